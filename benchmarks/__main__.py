@@ -1,0 +1,26 @@
+"""Runs each bench_*.py, whose `run()` yields Figures, and prints them as a Markdown table."""
+
+import sys
+from importlib import import_module
+from pathlib import Path
+
+
+def main(names):
+    known = sorted(p.stem.removeprefix("bench_") for p in Path(__file__).parent.glob("bench_*.py"))
+    if unknown := [name for name in names if name not in known]:
+        print(
+            f"No benchmark {', '.join(unknown)}. Choose from {', '.join(known)}.", file=sys.stderr
+        )
+        return 2
+    print("| Figure | fleet | Peer or floor | Result | Target | Met |\n|---|---|---|---|---|---|")
+    missed = False
+    for name in names or known:
+        for figure in import_module(f"benchmarks.bench_{name}").run():
+            cells = (figure.name, figure.ours, figure.beside, figure.result, figure.target)
+            print(f"| {' | '.join(cells)} | {'yes' if figure.met else '**no**'} |", flush=True)
+            missed |= not figure.met
+    return 4 if missed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

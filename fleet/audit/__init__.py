@@ -1,0 +1,1 @@
+"""Check services across the fleet without changing them."""

@@ -1,0 +1,1 @@
+"""Measure many candidate shapes of a service in one outage window."""

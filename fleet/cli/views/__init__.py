@@ -1,0 +1,1 @@
+"""Documents as people read them. Text from hosts and models stays text."""

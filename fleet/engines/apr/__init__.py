@@ -1,0 +1,1 @@
+"""aprender's `apr serve`."""

@@ -1,0 +1,1 @@
+"""AMD's ATOM server."""

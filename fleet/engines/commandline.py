@@ -1,0 +1,99 @@
+"""An engine's command line: reading it, changing it, and having the engine itself check it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from fleet.host.command import Command, Outcome
+from fleet.values import Value
+
+Role = Literal["model", "port", "bind", "log", "context", "slots", "kv_type"]
+
+
+class Shape(Value):
+    """Slots and context, asked for or served. In a shared pool the slots divide one context."""
+
+    slots: int | None = None
+    context_per_slot: int | None = None
+    shared_pool: bool | None = None
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What a command asks for, through its flags and its environment. None: left to the engine."""
+
+    model: str | None = None
+    projector: str | None = None
+    port: int | None = None
+    bind: str | None = None
+    log: str | None = None
+    shape: Shape = field(default_factory=Shape)
+    kv_type: str | None = None
+    """One name, or `k/v` where the two differ."""
+    files: tuple[str, ...] = ()
+    """Every path that must exist for it to boot: model, each shard, projector, draft model."""
+    host_offload: bool = False
+    """It asks for some weights or cache to stay off the GPU, so that is no spill."""
+    has_api_key: bool = False
+    problems: tuple[str, ...] = ()
+    """Mistakes that the engine's own parser lets through, such as `-c 32k`."""
+
+
+@dataclass(frozen=True)
+class FlagEdit:
+    """Drop every use of `spellings` (each with `values` arguments), then append `add`."""
+
+    spellings: tuple[str, ...]
+    values: int
+    add: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str
+    """As the engine names it: CUDA0."""
+    description: str
+    total_mib: int | None = None
+
+
+@dataclass(frozen=True)
+class Gate:
+    """What the engine said about a command, with no model loaded."""
+
+    method: Literal["parsed", "help", "none"]
+    """`parsed`: the engine parsed the exact argv. `help`: flag names were found in its help."""
+    problems: tuple[str, ...] = ()
+    version: str | None = None
+    devices: tuple[Device, ...] | None = None
+    """The GPUs that this binary can use; None where it cannot say."""
+    ledger_env: Mapping[str, str] = field(default_factory=dict)
+    """Variables that make this build print its memory ledger, and change nothing else."""
+
+
+class CommandLine(ABC):
+    @abstractmethod
+    def recognises(self, argv: Sequence[str]) -> bool:
+        """Whether this argv is the engine's server itself, rather than a script around it."""
+
+    @abstractmethod
+    def read(self, command: Command) -> Settings: ...
+
+    @abstractmethod
+    def set_flag(self, flag: str, value: str) -> FlagEdit:
+        """Replace a flag under all its spellings. An empty value gives the bare flag."""
+
+    @abstractmethod
+    def set_role(self, role: Role, value: str) -> tuple[FlagEdit, ...]:
+        """The flags that carry a setting; none where the engine has no such flag."""
+
+    @abstractmethod
+    def total_context(self, slots: int, context_per_slot: int) -> int:
+        """The value of the `context` role that gives each slot this much."""
+
+    @abstractmethod
+    def checks(self, command: Command) -> Mapping[str, Command]:
+        """Commands, free of side effects, whose outcomes `gate` judges."""
+
+    @abstractmethod
+    def gate(self, command: Command, outcomes: Mapping[str, Outcome]) -> Gate: ...

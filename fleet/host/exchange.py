@@ -1,0 +1,74 @@
+"""HTTP requests that a host makes to a server on itself, and the replies that it keeps."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+FILL = "@FILL@"
+
+
+@dataclass(frozen=True)
+class Request:
+    name: str
+    """Lower-case letters, digits and dashes; unique among one server's requests."""
+    path: str
+    body: str | None = None
+    """JSON to POST; None for a GET."""
+
+
+@dataclass(frozen=True)
+class Fill:
+    """Requests that the host sizes to the slot that the server really gives.
+
+    The host sends `count`, whose text is all of `lines` joined, and finds the tokens in its reply:
+    the number after `"count":` or `"prompt_tokens":`, else the length of the `"tokens"` list. It
+    finds the slot's size in an earlier reply with `context_pattern`. In each body it then replaces
+    every FILL with an equal share of the lines, cycled, so that they come to `percent` of the slot
+    less `reserve` tokens. With `all_slots` it sends one request per slot at once, cycling through
+    `bodies`; with `shared_pool` too, it first divides the slot's size among them.
+    Replies are named `NAME-0`, `NAME-1` and so on. A slot too small to fill gets none.
+    """
+
+    name: str
+    path: str
+    bodies: tuple[str, ...]
+    lines: tuple[str, ...]
+    """Text that needs no escaping in JSON, each with its own trailing space."""
+    count: Request
+    shape_reply: str
+    """The name of the earlier request whose reply the two patterns search."""
+    context_pattern: str
+    """A POSIX extended regular expression whose first group is the tokens per slot."""
+    slots_pattern: str
+    context: int | None
+    """Used where the pattern finds nothing; `slots` likewise."""
+    slots: int | None
+    percent: int = 95
+    reserve: int = 128
+    all_slots: bool = False
+    shared_pool: bool = False
+
+
+Step = Request | Fill
+
+
+@dataclass(frozen=True)
+class Reply:
+    status: int | None
+    """The HTTP status; None where no whole reply came."""
+    body: str
+    seconds: float | None = None
+    timed_out: bool = False
+
+    @property
+    def json(self) -> Any:
+        """The parsed body, or None where it is not JSON."""
+        try:
+            return json.loads(self.body)
+        except (ValueError, RecursionError):
+            return None
+
+
+Replies = Mapping[str, Reply]
+"""By request name. A request that was never sent has no entry."""

@@ -1,0 +1,1 @@
+"""The inventory: which hosts there are and what runs on them."""

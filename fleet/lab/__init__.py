@@ -1,0 +1,1 @@
+"""The built-in host: real sshd, systemd and llama-server on loopback."""

@@ -1,0 +1,1 @@
+"""Model headers, read into one description."""

@@ -1,0 +1,1 @@
+"""Say what fits, and how fast it runs, from model headers alone."""

@@ -1,0 +1,1 @@
+"""Configure, launch and verify a model server."""

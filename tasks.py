@@ -1,0 +1,56 @@
+"""fleet's tasks for `inv`, with the developer tasks beside them."""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from invoke.context import Context
+
+from fleet.cli import collection
+from fleet.cli.command import command
+
+ROOT = Path(__file__).parent
+BIN = Path(sys.executable).parent
+
+
+def _run(*argv: str | Path) -> int:
+    return subprocess.run(argv, cwd=ROOT, check=False).returncode
+
+
+@command({"only": "A test file or folder.", "match": "Run tests whose names match, as pytest -k."})
+def test(context: Context, only: str = "tests", match: str = "") -> int:
+    """Run the tests."""
+    return _run(sys.executable, "-m", "pytest", "-m", "not optin", "-k", match, only)
+
+
+@command()
+def lint(context: Context) -> int:
+    """Run ruff, mypy, the import rules, and shellcheck on the rendered scripts."""
+    from fleet.host.scripts import TEMPLATES, script
+
+    with tempfile.TemporaryDirectory() as folder:
+        for template in TEMPLATES.rglob("*.sh"):
+            if "\nmain() {" in template.read_text():
+                name = str(template.relative_to(TEMPLATES))
+                Path(folder, name.replace("/", "-")).write_text(script(name).text)
+        # A library holds functions that not every script calls, or calls only by name.
+        shellcheck = ("shellcheck", "--exclude=SC2317,SC2329,SC2153")
+        return max(
+            _run(BIN / "ruff", "check"),
+            _run(BIN / "ruff", "format", "--check"),
+            _run(BIN / "mypy"),
+            _run(BIN / "lint-imports"),
+            _run(*shellcheck, "inv", ".ci/run", *Path(folder).iterdir()),
+        )
+
+
+@command({"only": "Run this benchmark alone. May be repeated."}, repeated=["only"])
+def bench(context: Context, only: list[str] | None = None) -> int:
+    """Measure speed and memory beside their peers and floors."""
+    return _run(sys.executable, "-m", "benchmarks", *(only or ()))
+
+
+namespace = collection()
+for _task in (test, lint, bench):
+    namespace.add_task(_task)

@@ -1,0 +1,40 @@
+import os
+from pathlib import Path
+from pkgutil import iter_modules
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+pytest_plugins = [
+    f"tests.fixtures.{module.name}"
+    for module in iter_modules([str(Path(__file__).parent / "fixtures")])
+]
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    max_examples=60,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def private_state(tmp_path_factory, monkeypatch):
+    """No test reads the example inventory or the developer's own records."""
+    folder = tmp_path_factory.mktemp("controller")
+    (folder / "inventory.yaml").write_text("hosts: {}\n")
+    monkeypatch.setenv("FLEET_STATE_DIR", str(folder / "state"))
+    monkeypatch.setenv("FLEET_INVENTORY", str(folder / "inventory.yaml"))
+    return folder
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+        report.longrepr = f"No test may skip in CI: {report.longrepr[-1]}"
+    return report
