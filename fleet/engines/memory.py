@@ -1,0 +1,162 @@
+"""What an engine allocates for a model, as pure arithmetic."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from fleet.host.command import Command
+from fleet.models.description import Format, Model
+
+Basis = Literal["exact", "estimated", "measured"]
+
+
+@dataclass(frozen=True)
+class Device:
+    """A GPU, or main memory."""
+
+    name: str
+    total_mib: float
+    """What programs can use: the card's size less what its driver reserves."""
+    free_mib: float
+    vendor: str | None = None
+    """nvidia or amd; `cpu` for main memory."""
+    architecture: str | None = None
+    """A gfx name, or a compute capability such as 9.0."""
+    index: int | None = None
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.vendor != "cpu"
+
+
+@dataclass(frozen=True)
+class Request:
+    """The shape to serve. None leaves a choice to the engine or the planner."""
+
+    context: int = 4096
+    """Tokens for each slot; with `shared_pool`, for all of them together."""
+    slots: int = 1
+    kv_type: str | None = None
+    quantization: str | None = None
+    """Weights as they would be after conversion to this. None: as they are."""
+    tensor_parallel: int | None = None
+    """The number of devices to divide the model among. None: the fewest that fit."""
+    utilization: float | None = None
+    """The share of each GPU for an engine that takes a fixed share."""
+    shared_pool: bool = False
+    gpu_layers: int | None = None
+    """The layers to put on GPUs, where the engine can keep the rest on the host. None: all."""
+    host_experts: int = 0
+    """The number of leading layers whose experts stay on the host."""
+    micro_batch: int | None = None
+    flash_attention: bool = True
+    full_window_cache: bool = False
+    """Sliding-window layers get a cache as long as the others'."""
+    build: int | None = None
+    """The engine's build, where its rules have changed over time. None: today's."""
+
+
+@dataclass(frozen=True)
+class Usage:
+    """MiB on one device."""
+
+    weights: float = 0
+    kv_cache: float = 0
+    state: float = 0
+    compute: float = 0
+    overhead: float = 0
+
+    @property
+    def total(self) -> float:
+        return self.weights + self.kv_cache + self.state + self.compute + self.overhead
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.weights + other.weights,
+            self.kv_cache + other.kv_cache,
+            self.state + other.state,
+            self.compute + other.compute,
+            self.overhead + other.overhead,
+        )
+
+
+@dataclass(frozen=True)
+class Footprint:
+    devices: tuple[Usage, ...]
+    """In the order of the devices given."""
+    context: int
+    """Tokens for each slot, after the engine's padding."""
+    cache_exact: bool
+    """Whether the KV cache and the recurrent state follow rules known for this model."""
+    host: Usage = Usage()  # noqa: RUF009 (frozen)
+    """What stays in main memory beside GPUs."""
+
+    @property
+    def all_devices(self) -> Usage:
+        return sum(self.devices, Usage())
+
+
+class MemoryModel(ABC):
+    formats: tuple[Format, ...]
+    """The formats that the engine loads without conversion."""
+    splits_tensors: bool
+    """Several GPUs work on each token together, rather than one after another."""
+    context_step = 1
+    """The engine rounds a context up to a multiple of this."""
+
+    @abstractmethod
+    def prepare(self, model: Model, quantization: str | None) -> Model:
+        """The model as this engine would load it. BadInput for a quantization that it lacks."""
+
+    @abstractmethod
+    def kv_type(self, model: Model, name: str | None) -> str:
+        """The engine's own name for a cache type, or its default. BadInput if it has none."""
+
+    @abstractmethod
+    def footprint(self, model: Model, devices: Sequence[Device], request: Request) -> Footprint:
+        """A prepared model, divided among exactly these devices."""
+
+    @abstractmethod
+    def split_problem(self, model: Model, count: int) -> str | None:
+        """Why the model cannot be divided among this many devices."""
+
+    def counts(self, available: int) -> Sequence[int]:
+        """The numbers of devices worth trying, ascending."""
+        return range(1, available + 1)
+
+    def ceiling_mib(self, device: Device, request: Request) -> float:
+        """The most that the engine will take of a device."""
+        return device.free_mib
+
+    def margin_mib(self, device: Device) -> float:
+        """Room to keep under the ceiling, for what the estimates miss."""
+        return min(0.05 * device.total_mib, 1024)
+
+    def utilization(self, request: Request) -> float | None:
+        """The share of each GPU that the engine takes, whatever the shape; None if it does not."""
+        return None
+
+    def load_problem(self, model: Model, device: Device) -> str | None:
+        """Why the engine cannot run this model on this device at all."""
+        return None
+
+    def quantization_problem(self, model: Model, device: Device, request: Request) -> str | None:
+        """Why the device cannot run these weights or this cache type."""
+        return None
+
+    def start_problem(self, device: Device, request: Request) -> str | None:
+        """Why the engine would refuse to start on the device as it is now."""
+        return None
+
+    def risks(self, model: Model, devices: Sequence[Device], request: Request) -> tuple[str, ...]:
+        """Known ways for a shape that fits to fail or disappoint."""
+        return ()
+
+    def token_capacity(self, model: Model, request: Request, cache_mib: float) -> int | None:
+        """The tokens in a pool of this size on each device; None for an engine with no pool."""
+        return None
+
+    def tuned(self, request: Request, command: Command) -> Request:
+        """The request, with whatever else in a command line changes memory."""
+        return request
