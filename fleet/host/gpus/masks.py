@@ -1,0 +1,50 @@
+"""Which GPUs the *_VISIBLE_DEVICES variables leave, as CUDA and HIP would read them."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from fleet.host.gpus.values import Gpu
+
+MASKS = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
+
+
+def apply_masks(gpus: Sequence[Gpu], env: Mapping[str, str]) -> tuple[Gpu, ...]:
+    masks = _in_force(gpus, env)
+    if not masks:
+        return tuple(gpus)
+    if not _order_is_known(gpus, masks, env):
+        return tuple(gpu.model_copy(update={"visible": None}) for gpu in gpus)
+    left = sorted(gpus, key=lambda gpu: gpu.runtime_index or 0)
+    for mask in masks:
+        left = _filter(left, mask)
+    return tuple(gpu.model_copy(update={"visible": gpu in left}) for gpu in gpus)
+
+
+def _in_force(gpus: Sequence[Gpu], env: Mapping[str, str]) -> list[str]:
+    """Each mask indexes what the one before it left."""
+    rocr, hip, cuda = (env.get(name) for name in MASKS)
+    amd = any(gpu.vendor == "amd" for gpu in gpus)
+    return [mask for mask in ([rocr, hip or cuda or None] if amd else [cuda]) if mask is not None]
+
+
+def _order_is_known(gpus: Sequence[Gpu], masks: list[str], env: Mapping[str, str]) -> bool:
+    if {gpu.runtime_index for gpu in gpus} != set(range(len(gpus))):
+        return False
+    # By default CUDA puts the fastest card first, by a measure that it does not publish.
+    mixed = len({gpu.name for gpu in gpus if gpu.vendor == "nvidia"}) > 1
+    by_number = any(entry.strip().isdigit() for entry in masks[0].split(","))
+    return not (mixed and by_number and env.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID")
+
+
+def _filter(gpus: list[Gpu], mask: str) -> list[Gpu]:
+    """An invalid entry drops itself and everything after it."""
+    kept: list[Gpu] = []
+    for entry in (part.strip() for part in mask.split(",")):
+        if re.fullmatch(r"[0-9]{1,6}", entry):
+            named = gpus[int(entry) : int(entry) + 1]
+        else:
+            named = [g for g in gpus if entry and (g.runtime_uuid or "").startswith(entry)]
+        if len(named) != 1 or named[0] in kept:
+            break
+        kept += named
+    return kept

@@ -1,0 +1,5 @@
+#% include "lib/gpus.sh"
+
+main() {
+    report_gpus
+}
