@@ -24,6 +24,8 @@ class Settings:
     """What a command asks for, through its flags and its environment. None: left to the engine."""
 
     model: str | None = None
+    served_name: str | None = None
+    """The name that a request must give, where the command line settles it."""
     projector: str | None = None
     port: int | None = None
     bind: str | None = None
@@ -42,11 +44,17 @@ class Settings:
 
 @dataclass(frozen=True)
 class FlagEdit:
-    """Drop every use of `spellings` (each with `values` arguments), then append `add`."""
+    """Drop every use of `spellings`, each with up to `values` arguments, then append `add`.
+
+    `--flag=value` is a use too. A word that begins like a flag is never a value, because one
+    flag can be bare on one build and take a value on the next.
+    """
 
     spellings: tuple[str, ...]
     values: int
     add: tuple[str, ...]
+    after: str | None = None
+    """For a positional argument: `add` instead replaces the value that follows this word."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +72,7 @@ class Gate:
     method: Literal["parsed", "help", "none"]
     """`parsed`: the engine parsed the exact argv. `help`: flag names were found in its help."""
     problems: tuple[str, ...] = ()
+    """Those of `Settings.problems` too."""
     version: str | None = None
     devices: tuple[Device, ...] | None = None
     """The GPUs that this binary can use; None where it cannot say."""

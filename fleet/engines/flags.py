@@ -1,0 +1,151 @@
+"""What every engine's command line has in common: finding, replacing and vetting flags."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+from fleet.engines.commandline import FlagEdit
+from fleet.engines.logtext import lines_of
+from fleet.engines.replies import excerpt
+from fleet.host.command import Outcome
+
+_FLAG = re.compile(r"--?[A-Za-z]")
+_FLAG_IN_HELP = re.compile(r"(?<![\w-])--?[A-Za-z][\w-]*")
+
+
+@dataclass(frozen=True)
+class Option:
+    """One setting under all its names."""
+
+    spellings: tuple[str, ...]
+    variable: str | None = None
+
+
+def is_flag(word: str) -> bool:
+    return _FLAG.match(word) is not None
+
+
+def dashed(flag: str) -> str:
+    """Most engines read `--ctx_size` as `--ctx-size`."""
+    return flag.replace("_", "-") if flag.startswith("--") else flag
+
+
+def variants(spellings: Iterable[str]) -> tuple[str, ...]:
+    forms = (
+        form
+        for flag in spellings
+        for form in (flag, dashed(flag), flag[:2] + flag[2:].replace("-", "_"))
+    )
+    return tuple(dict.fromkeys(forms))
+
+
+def uses(args: Sequence[str]) -> Iterator[tuple[str, str | None]]:
+    """Each flag as typed, with the value that follows it, if one does."""
+    for word, following in zip(args, (*args[1:], None), strict=False):
+        if is_flag(word):
+            flag, equals, value = word.partition("=")
+            if equals:
+                yield flag, value
+            else:
+                yield flag, None if following is None or is_flag(following) else following
+
+
+class Arguments:
+    """Settings by precedence: the last flag, else the variable."""
+
+    def __init__(self, args: Sequence[str], env: Mapping[str, str]) -> None:
+        self._uses = [(dashed(flag), value) for flag, value in uses(args)]
+        self._env = env
+
+    def every(self, option: Option) -> list[str | None]:
+        spellings = {dashed(flag) for flag in option.spellings}
+        found = [value for flag, value in self._uses if flag in spellings]
+        if not found and option.variable and option.variable in self._env:
+            return [self._env[option.variable]]
+        return found
+
+    def has(self, option: Option) -> bool:
+        return bool(self.every(option))
+
+    def text(self, option: Option) -> str | None:
+        found = self.every(option)
+        return (found[-1] or None) if found else None
+
+    def integer(self, option: Option) -> int | None:
+        text = (self.text(option) or "").strip()
+        return int(text) if re.fullmatch(r"[-+]?[0-9]{1,18}", text) else None
+
+    def positive(self, option: Option) -> int | None:
+        value = self.integer(option)
+        return value if value is not None and value > 0 else None
+
+    def last_of(self, spellings: Collection[str]) -> str | None:
+        return next((flag for flag, _ in reversed(self._uses) if flag in spellings), None)
+
+
+def replacement(families: Iterable[Sequence[str]], flag: str, value: str) -> FlagEdit:
+    """Set a flag in place of every member of its family: its aliases and its negation."""
+    family = next((names for names in families if dashed(flag) in map(dashed, names)), ())
+    if not family and flag.startswith("--"):
+        stem = flag[2:].removeprefix("no-")
+        family = (f"--{stem}", f"--no-{stem}")
+    return FlagEdit(variants((flag, *family)), 1, (flag, value) if value else (flag,))
+
+
+def without(args: Sequence[str], spellings: Collection[str], values: int = 1) -> tuple[str, ...]:
+    kept, owed = [], 0
+    for word in args:
+        if word.partition("=")[0] in spellings:
+            owed = 0 if "=" in word else values
+        elif owed and not is_flag(word):
+            owed -= 1
+        else:
+            owed = 0
+            kept.append(word)
+    return tuple(kept)
+
+
+def edited(argv: Sequence[str], edits: Iterable[FlagEdit]) -> tuple[str, ...]:
+    words = tuple(argv)
+    for edit in edits:
+        words = without(words, edit.spellings, edit.values)
+        if edit.after not in words:
+            words += edit.add
+            continue
+        place = words.index(edit.after) + 1
+        taken = place < len(words) and not is_flag(words[place])
+        words = (*words[:place], *edit.add[-1:], *words[place + taken :])
+    return words
+
+
+def flags_in_help(text: str) -> frozenset[str]:
+    return frozenset(_FLAG_IN_HELP.findall(text))
+
+
+def missing_from_help(args: Sequence[str], known: Collection[str]) -> tuple[str, ...]:
+    problems = []
+    for flag in dict.fromkeys(flag for flag, _ in uses(args)):
+        if flag not in known and dashed(flag) not in known:
+            nearest = get_close_matches(flag, sorted(known), n=1, cutoff=0.75)
+            hint = f"; the nearest is {nearest[0]}" if nearest else ""
+            problems.append(f"{flag} is not in this build's help{hint}")
+    return tuple(problems)
+
+
+def cannot_run(program: str, outcome: Outcome | None) -> str | None:
+    """The problem, where a check did not get as far as reading its arguments."""
+    if outcome is None:
+        return f"{program} was not checked"
+    if outcome.status in (124, 137):
+        return f"{program} did not answer in time"
+    if outcome.status in (126, 127):
+        return f"{program} cannot be run: {last_words(outcome)}"
+    if outcome.status > 128:
+        return f"{program} was ended by signal {outcome.status - 128}: {last_words(outcome)}"
+    return None
+
+
+def last_words(outcome: Outcome) -> str:
+    lines = lines_of(outcome.output)
+    return excerpt(lines[-1], 300) if lines else f"exit {outcome.status} with no output"

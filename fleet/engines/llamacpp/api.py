@@ -1,0 +1,132 @@
+"""llama-server's HTTP interface."""
+
+from dataclasses import replace
+
+from fleet.engines.api import Api, Completion, Liveness, NextToken, Served, SlotSize
+from fleet.engines.commandline import Settings, Shape
+from fleet.engines.replies import (
+    count_at,
+    flag_at,
+    list_at,
+    number_at,
+    payload,
+    positive_at,
+    post,
+    probability,
+    text_at,
+)
+from fleet.host.exchange import Replies, Reply, Request
+
+_TOP_TOKENS = 40
+
+
+class LlamaApi(Api):
+    times_itself = True
+    always_caches = False
+
+    def liveness(self) -> Liveness:
+        return Liveness(
+            health_path="/health",
+            token=post("token", "/completion", prompt="Hello", n_predict=1, ignore_eos=True),
+            token_pattern='"tokens_predicted": ?[1-9]',
+            identity_path="/v1/models",
+            identity_pattern='"id": ?"([^"]*)"',
+            busy_path="/slots",
+            busy_pattern='"is_processing": ?true|"state": ?1',
+        )
+
+    def describe(self) -> tuple[Request, ...]:
+        # /slots wakes a sleeping server, so /props goes first to see that it slept.
+        return (
+            Request("props", "/props"),
+            Request("models", "/v1/models"),
+            Request("slots", "/slots"),
+        )
+
+    def served(self, replies: Replies) -> Served:
+        props, models = payload(replies.get("props")), payload(replies.get("models"))
+        slots = list_at(payload(replies.get("slots")))
+        context = count_at(slots, 0, "n_ctx") or count_at(
+            props, "default_generation_settings", "n_ctx"
+        )
+        busy = [flag_at(slot, "is_processing") or count_at(slot, "state") == 1 for slot in slots]
+        return Served(
+            model=text_at(models, "data", 0, "id") or text_at(props, "model_alias"),
+            model_path=text_at(props, "model_path"),
+            shape=Shape(
+                slots=len(slots) or count_at(props, "total_slots") or None,
+                context_per_slot=context or None,
+            ),
+            vision=flag_at(props, "modalities", "vision"),
+            busy_slots=sum(busy) if slots else None,
+            asleep=flag_at(props, "is_sleeping") is True,
+        )
+
+    def slot_size(self) -> SlotSize:
+        return SlotSize("props", '"n_ctx": ?([0-9]+)', '"total_slots": ?([0-9]+)')
+
+    def accepts_images(self, settings: Settings) -> bool:
+        downloaded = settings.model is not None and not settings.model.endswith(".gguf")
+        # A model from the hub brings its projector along.
+        return settings.projector is not None or (downloaded and not settings.files)
+
+    def timed(self, name: str, prompt: str, *, max_tokens: int, model: str | None) -> Request:
+        return post(
+            name,
+            "/completion",
+            model=model,
+            prompt=prompt,
+            n_predict=max_tokens,
+            temperature=0,
+            ignore_eos=True,
+            cache_prompt=False,
+        )
+
+    def read_completion(self, reply: Reply | None) -> Completion | None:
+        body = payload(reply)
+        if (text := text_at(body, "content")) is not None:
+            found: Completion | None = Completion(
+                text,
+                tokens=count_at(body, "tokens_predicted"),
+                prompt_tokens=count_at(body, "tokens_evaluated"),
+                finish_reason=text_at(body, "stop_type"),
+            )
+        else:
+            found = super().read_completion(reply)
+        # One token is timed as taking no time at all.
+        decoded = (count_at(body, "timings", "predicted_n") or 0) > 1
+        return found and replace(
+            found,
+            prefill_tps=positive_at(body, "timings", "prompt_per_second"),
+            decode_tps=positive_at(body, "timings", "predicted_per_second") if decoded else None,
+        )
+
+    def tokenize(self, name: str, text: str, model: str | None) -> Request:
+        return post(name, "/tokenize", model=model, content=text)
+
+    def next_token(self, name: str, prompt: str, model: str | None) -> Request:
+        return post(
+            name,
+            "/completion",
+            model=model,
+            prompt=prompt,
+            n_predict=1,
+            n_probs=_TOP_TOKENS,
+            post_sampling_probs=False,
+            temperature=0,
+            cache_prompt=True,
+            response_fields=["completion_probabilities", "tokens_evaluated"],
+        )
+
+    def read_next_token(self, reply: Reply | None) -> NextToken | None:
+        body = payload(reply)
+        top = {
+            str(token): probability(logprob)
+            for entry in list_at(body, "completion_probabilities", 0, "top_logprobs")
+            if (token := count_at(entry, "id")) is not None
+            and (logprob := number_at(entry, "logprob")) is not None
+        }
+        return NextToken(top, count_at(body, "tokens_evaluated")) if top else None
+
+
+API = LlamaApi()

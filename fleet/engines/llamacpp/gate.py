@@ -1,0 +1,157 @@
+"""Having llama-server check a command itself.
+
+It handles arguments from left to right and `--version` exits at once, so in last place that
+checks everything before it and loads no model.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from fleet.engines import flags
+from fleet.engines.commandline import Device, Gate
+from fleet.engines.llamacpp import options
+from fleet.engines.logtext import lines_of
+from fleet.engines.replies import excerpt
+from fleet.host.command import Command, Outcome
+
+_NO_SUCH_FLAG = "--fleet-no-such-flag"
+_NOWHERE = "/dev/null/fleet"
+_VERBOSITY = ("LLAMA_LOG_VERBOSITY", "LLAMA_ARG_LOG_VERBOSITY")
+_ACTS_WHEN_PARSED = ("LLAMA_ARG_LOG_FILE", "LLAMA_LOG_FILE", "LLAMA_ARG_RPC")
+_VERSION = re.compile(r"^version: (.+)", re.MULTILINE)
+_DEVICE = re.compile(r"(\S+): (.*) \((\d+) MiB, \d+ MiB free\)")
+_REJECTION = re.compile(r"error: (invalid|unknown)|error while handling")
+
+
+def checks(command: Command) -> dict[str, Command]:
+    program, args = command.argv[0], _harmless(command)
+    env = {name: value for name, value in command.env.items() if name not in _ACTS_WHEN_PARSED}
+    plain = {
+        name: value
+        for name, value in env.items()
+        if not name.startswith(("LLAMA_ARG_", "LLAMA_LOG_"))
+    }
+
+    def alone(*words: str) -> Command:
+        return Command((program, *words), plain, command.cwd)
+
+    def whole(*words: str) -> Command:
+        return Command((program, *args, *words), env, command.cwd)
+
+    found = {
+        # Twice, because a last flag that lacks its value swallows one and the server would start.
+        "parse": whole("--version", "--version"),
+        "version": alone("--version"),
+        "control": alone(_NO_SUCH_FLAG, "--version"),
+        "help": alone("--help"),
+        "devices": alone("--list-devices"),
+        # Neither path can exist, so this prints the first lines of a boot and exits.
+        "banner": alone("--model", f"{_NOWHERE}.gguf", "--host", f"{_NOWHERE}.sock", "--port", "0"),
+    }
+    if args and flags.is_flag(args[-1]):
+        found["ending"] = whole("--version", _NO_SUCH_FLAG, "--version")
+    return found
+
+
+def judge(command: Command, outcomes: Mapping[str, Outcome]) -> Gate:
+    program = command.argv[0]
+    if problem := flags.cannot_run(program, outcomes.get("version")):
+        return Gate("none", (problem,))
+    version = _version(outcomes["version"])
+    help_text = _output(outcomes, "help")
+    devices = _devices(outcomes.get("devices"))
+    ledger_env = _ledger_env(command, help_text, _output(outcomes, "banner"))
+    if version and not _version(outcomes.get("control")):
+        return Gate("parsed", _rejections(command, outcomes), version, devices, ledger_env)
+    known = flags.flags_in_help(help_text)
+    if known.isdisjoint(options.MODEL.spellings):
+        said = flags.last_words(outcomes["version"])
+        return Gate("none", (f"{program} gives neither llama-server's version nor help: {said}",))
+    problems = flags.missing_from_help(command.argv[1:], known - _removed(help_text))
+    return Gate("help", problems, version, devices, ledger_env)
+
+
+def _harmless(command: Command) -> tuple[str, ...]:
+    """Parsing `--log-file` truncates production's log, and parsing `--rpc` dials out."""
+    args = command.argv[1:]
+    dropped = options.LOG.spellings + options.RPC.spellings
+    if flags.Arguments(args, command.env).has(options.RPC):
+        # These may name the remote devices, which the check will not have.
+        dropped += options.DEVICE.spellings + options.TENSOR_OVERRIDE.spellings
+    return flags.without(args, flags.variants(dropped))
+
+
+def _output(outcomes: Mapping[str, Outcome], name: str) -> str:
+    return outcomes[name].output if name in outcomes else ""
+
+
+def _version(outcome: Outcome | None) -> str | None:
+    match = _VERSION.search(outcome.output) if outcome and outcome.status == 0 else None
+    return excerpt(match[1]) if match else None
+
+
+def _rejections(command: Command, outcomes: Mapping[str, Outcome]) -> tuple[str, ...]:
+    parse = outcomes.get("parse")
+    if problem := flags.cannot_run(command.argv[0], parse):
+        return (problem,)
+    assert parse is not None
+    if _version(parse):
+        if _NO_SUCH_FLAG in _output(outcomes, "ending"):
+            return (f"{_harmless(command)[-1]} needs a value on this build",)
+        return ()
+    if parse.status == 0:
+        return ("an argument makes the server exit at once instead of serving",)
+    lines = lines_of(parse.output)
+    reason = next(filter(_REJECTION.search, lines), None) or flags.last_words(parse)
+    if "--version" in reason:
+        return (f"{_harmless(command)[-1]} needs a value on this build",)
+    return (excerpt(reason, 300), *_other_unknown_flags(command, outcomes, reason))
+
+
+def _other_unknown_flags(
+    command: Command, outcomes: Mapping[str, Outcome], reason: str
+) -> Sequence[str]:
+    """The parser stops at its first complaint; the help can show the rest in the same run."""
+    help_text = _output(outcomes, "help")
+    known = flags.flags_in_help(help_text) - _removed(help_text)
+    if known.isdisjoint(options.MODEL.spellings):
+        return ()
+    return flags.missing_from_help(command.argv[1:], known | flags.flags_in_help(reason))
+
+
+def _entries(help_text: str) -> list[str]:
+    return re.split(r"\n(?=-)", help_text)
+
+
+def _removed(help_text: str) -> frozenset[str]:
+    """Flags that the help still lists in order to say that they are gone."""
+    heads = (
+        re.split(r"\s{2,}(?!\s|-)|\n", entry)[0]
+        for entry in _entries(help_text)
+        if "argument has been removed" in " ".join(entry.split())
+    )
+    return flags.flags_in_help(" ".join(heads))
+
+
+def _devices(outcome: Outcome | None) -> tuple[Device, ...] | None:
+    if outcome is None or outcome.status != 0 or "Available devices:" not in outcome.output:
+        return None
+    listed = lines_of(outcome.output.partition("Available devices:")[2])
+    return tuple(
+        Device(match[1], match[2], int(match[3]))
+        for match in filter(None, map(_DEVICE.fullmatch, listed))
+        if match[1] not in ("BLAS", "CPU")
+    )
+
+
+def _ledger_env(command: Command, help_text: str, banner: str) -> dict[str, str]:
+    """Level 4 is the ledger on builds that hide it, and a flood with every prompt on the rest.
+
+    The first builds to hide it kept the old help, but all of those print a hint as they start.
+    """
+    has_trace_level = any(
+        "--log-verbosity" in entry and "trace" in entry for entry in _entries(help_text)
+    )
+    hidden = has_trace_level or re.search(r"verbosity = \d+ \(adjust with", banner)
+    louder = any(command.env.get(name) == "5" for name in _VERBOSITY)
+    return dict.fromkeys(_VERBOSITY, "4") if hidden and not louder else {}

@@ -1,0 +1,75 @@
+"""The llama-server options that fleet reads or replaces."""
+
+from fleet.engines.flags import Option
+
+
+def _option(spellings: str, variable: str | None = None) -> Option:
+    return Option(tuple(spellings.split()), variable and f"LLAMA_ARG_{variable}")
+
+
+MODEL = _option("--model -m", "MODEL")
+HUB_MODEL = _option("--hf-repo -hf -hfr", "HF_REPO")
+MODEL_URL = _option("--model-url -mu", "MODEL_URL")
+ROUTER = _option("--models-dir --models-preset", "MODELS_DIR")
+ALIAS = _option("--alias -a", "ALIAS")
+PROJECTOR = _option("--mmproj -mm", "MMPROJ")
+PROJECTOR_URL = _option("--mmproj-url -mmu", "MMPROJ_URL")
+DRAFT = _option("--model-draft -md --spec-draft-model", "MODEL_DRAFT")
+LORA = _option("--lora")
+CONTROL_VECTOR = _option("--control-vector")
+TEMPLATE_FILE = _option("--chat-template-file", "CHAT_TEMPLATE_FILE")
+PORT = _option("--port", "PORT")
+BIND = _option("--host", "HOST")
+LOG = _option("--log-file", "LOG_FILE")
+CONTEXT = _option("--ctx-size -c", "CTX_SIZE")
+SLOTS = _option("--parallel -np", "N_PARALLEL")
+SLOT_LIMIT = _option("--kv-unified-per-slot")
+K_TYPE = _option("--cache-type-k -ctk", "CACHE_TYPE_K")
+V_TYPE = _option("--cache-type-v -ctv", "CACHE_TYPE_V")
+FLASH_ATTENTION = _option("--flash-attn -fa", "FLASH_ATTN")
+GPU_LAYERS = _option("--n-gpu-layers --gpu-layers -ngl", "N_GPU_LAYERS")
+DEVICE = _option("--device -dev", "DEVICE")
+TENSOR_OVERRIDE = _option("--override-tensor -ot", "OVERRIDE_TENSOR")
+CPU_MOE_LAYERS = _option("--n-cpu-moe -ncmoe", "N_CPU_MOE")
+RPC = _option("--rpc", "RPC")
+BATCH = _option("--batch-size -b", "BATCH")
+MICRO_BATCH = _option("--ubatch-size -ub", "UBATCH")
+THREADS = _option("--threads -t", "THREADS")
+CACHE_RAM = _option("--cache-ram -cram", "CACHE_RAM")
+FIT_CONTEXT = _option("--fit-ctx -fitc", "FIT_CTX")
+API_KEY = Option(("--api-key",), "LLAMA_API_KEY")
+API_KEY_FILE = _option("--api-key-file", "API_KEY_FILE")
+
+UNIFIED = _option("--kv-unified -kvu", "KV_UNIFIED")
+NOT_UNIFIED = _option("--no-kv-unified -no-kvu", "NO_KV_UNIFIED")
+KV_OFFLOAD = _option("--kv-offload -kvo", "KV_OFFLOAD")
+NO_KV_OFFLOAD = _option("--no-kv-offload -nkvo", "NO_KV_OFFLOAD")
+CPU_MOE = _option("--cpu-moe -cmoe", "CPU_MOE")
+NO_CPU_MOE = _option("--no-cpu-moe", "NO_CPU_MOE")
+
+WHOLE_NUMBERS = (
+    *(CONTEXT, SLOTS, SLOT_LIMIT, FIT_CONTEXT, BATCH, MICRO_BATCH),
+    *(PORT, THREADS, GPU_LAYERS, CPU_MOE_LAYERS, CACHE_RAM),
+)
+
+FAMILIES = (
+    MODEL.spellings + HUB_MODEL.spellings + MODEL_URL.spellings,
+    UNIFIED.spellings + NOT_UNIFIED.spellings,
+    KV_OFFLOAD.spellings + NO_KV_OFFLOAD.spellings,
+    *(option.spellings for option in WHOLE_NUMBERS),
+    *(option.spellings for option in (ALIAS, PROJECTOR, DRAFT, K_TYPE, V_TYPE, FLASH_ATTENTION)),
+    *(option.spellings for option in (DEVICE, TENSOR_OVERRIDE, CPU_MOE)),
+    ("--fit", "-fit"),
+    ("--fit-target", "-fitt"),
+    ("--tensor-split", "-ts"),
+    ("--split-mode", "-sm"),
+    ("--main-gpu", "-mg"),
+    ("--threads-batch", "-tb"),
+    ("--predict", "--n-predict", "-n"),
+    ("--verbosity", "--log-verbosity", "-lv"),
+    ("--cont-batching", "-cb", "--no-cont-batching", "-nocb"),
+    ("--n-gpu-layers-draft", "--gpu-layers-draft", "-ngld", "--spec-draft-ngl"),
+    ("--draft-max", "--draft", "--draft-n", "--spec-draft-n-max"),
+    ("--draft-min", "--draft-n-min", "--spec-draft-n-min"),
+)
+"""Flags of which an arm's one replaces all."""

@@ -1,0 +1,102 @@
+"""What a llama-server command asks for."""
+
+import re
+from collections.abc import Iterator
+
+from fleet.engines.commandline import Settings, Shape
+from fleet.engines.flags import Arguments, Option
+from fleet.engines.llamacpp import options
+from fleet.host.command import Command
+
+_SHARD = re.compile(r"(.*)-\d{5}-of-(\d{5})\.gguf", re.DOTALL)
+_TRUE = ("1", "true", "on", "enabled")
+_EVERY_LAYER = 99
+"""By custom `-ngl 99` or more means all; a smaller number was chosen to leave layers behind."""
+
+
+def read_settings(command: Command) -> Settings:
+    given = Arguments(command.argv[1:], command.env)
+    k_type, v_type = given.text(options.K_TYPE) or "f16", given.text(options.V_TYPE) or "f16"
+    remote = given.text(options.HUB_MODEL) or given.text(options.MODEL_URL)
+    return Settings(
+        model=given.text(options.MODEL) or remote,
+        projector=given.text(options.PROJECTOR) or given.text(options.PROJECTOR_URL),
+        port=given.positive(options.PORT),
+        bind=given.text(options.BIND),
+        log=given.text(options.LOG) or command.env.get("LLAMA_LOG_FILE") or None,
+        shape=_shape(given),
+        kv_type=k_type if k_type == v_type else f"{k_type}/{v_type}",
+        files=tuple(dict.fromkeys(_files(given, downloads=remote is not None))),
+        host_offload=_host_offload(given),
+        has_api_key=bool(given.text(options.API_KEY) or given.text(options.API_KEY_FILE)),
+        problems=(*_misread_numbers(given), *_bad_combinations(given, v_type)),
+    )
+
+
+def _switch(given: Arguments, on: Option, off: Option) -> bool | None:
+    if flag := given.last_of(on.spellings + off.spellings):
+        return flag in on.spellings
+    if given.has(off):
+        return False
+    return (given.text(on) or "").lower() in _TRUE if given.has(on) else None
+
+
+def _shape(given: Arguments) -> Shape:
+    context, slots = given.positive(options.CONTEXT), given.positive(options.SLOTS)
+    shared = bool(_switch(given, options.UNIFIED, options.NOT_UNIFIED))
+    if slots is None:
+        # One slot on older builds, four in one pool on newer: each may use the whole context.
+        return Shape(context_per_slot=_limited(given, context), shared_pool=shared or None)
+    if shared:
+        return Shape(slots=slots, context_per_slot=_limited(given, context), shared_pool=True)
+    return Shape(slots=slots, context_per_slot=context and context // slots, shared_pool=False)
+
+
+def _limited(given: Arguments, context: int | None) -> int | None:
+    return min(filter(None, (context, given.positive(options.SLOT_LIMIT))), default=None)
+
+
+def _files(given: Arguments, *, downloads: bool) -> Iterator[str]:
+    models = (options.DRAFT,) if downloads else (options.MODEL, options.DRAFT)
+    for path in filter(None, map(given.text, models)):
+        yield from _shards(path)
+    others = (options.PROJECTOR, options.TEMPLATE_FILE, options.API_KEY_FILE)
+    yield from filter(None, map(given.text, others))
+    for adapter in (*given.every(options.LORA), *given.every(options.CONTROL_VECTOR)):
+        yield from filter(None, (adapter or "").split(","))
+
+
+def _shards(path: str) -> list[str]:
+    match = _SHARD.fullmatch(path)
+    if not match:
+        return [path]
+    return [f"{match[1]}-{n:05}-of-{match[2]}.gguf" for n in range(1, int(match[2]) + 1)]
+
+
+def _host_offload(given: Arguments) -> bool:
+    layers = given.integer(options.GPU_LAYERS)
+    return (
+        (layers is not None and 0 <= layers < _EVERY_LAYER)
+        or given.text(options.DEVICE) == "none"
+        or any("=CPU" in (rule or "") for rule in given.every(options.TENSOR_OVERRIDE))
+        or given.positive(options.CPU_MOE_LAYERS) is not None
+        or _switch(given, options.CPU_MOE, options.NO_CPU_MOE) is True
+        or _switch(given, options.KV_OFFLOAD, options.NO_KV_OFFLOAD) is False
+    )
+
+
+def _misread_numbers(given: Arguments) -> Iterator[str]:
+    """llama.cpp reads a number's leading digits and ignores the rest."""
+    for option in options.WHOLE_NUMBERS:
+        text = (given.text(option) or "").strip()
+        if match := re.fullmatch(r"([-+]?[0-9]{1,18})([^0-9].*)", text, re.DOTALL):
+            meant = int(match[1]) * 1024 if match[2] in "kK" else "a plain whole number"
+            yield f"{option.spellings[0]} {text} would be read as {int(match[1])}: write {meant}"
+
+
+def _bad_combinations(given: Arguments, v_type: str) -> Iterator[str]:
+    no_flash = given.text(options.FLASH_ATTENTION) in ("off", "0", "false", "disabled")
+    if no_flash and v_type not in ("f32", "f16", "bf16"):
+        yield f"a {v_type} V cache needs flash attention, which --flash-attn turns off"
+    if given.has(options.MODEL) and not given.text(options.MODEL):
+        yield "--model is empty, so the server would start with no model"

@@ -1,0 +1,39 @@
+"""A log as clean lines, and finding the one that matters."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+LONGEST_LINE = 1000
+"""Debug logs hold whole prompts on one line; nothing that is read from a log is longer."""
+
+_ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+
+
+def lines_of(text: str) -> list[str]:
+    """Without colour codes and blank lines."""
+    lines = (line.strip()[:LONGEST_LINE] for line in _ESCAPE.sub("", text).splitlines())
+    return [line for line in lines if line]
+
+
+def first_line(lines: Sequence[str], patterns: Iterable[str]) -> str | None:
+    """The first line that matches the earliest of the patterns to match at all."""
+    for pattern in patterns:
+        if line := next(filter(re.compile(pattern).search, lines), None):
+            return line
+    return None
+
+
+def last_match(lines: Sequence[str], pattern: str) -> re.Match[str] | None:
+    return next(filter(None, map(re.compile(pattern).search, reversed(lines))), None)
+
+
+def last_integer(lines: Sequence[str], pattern: str) -> int | None:
+    """The pattern's first group, which may have thousands commas."""
+    match = last_match(lines, pattern)
+    return int(match[1].replace(",", "")) if match else None
+
+
+def total(sizes: Iterable[float | None]) -> float | None:
+    """The sum of the known sizes; None where none is known."""
+    known = [size for size in sizes if size is not None]
+    return round(sum(known), 2) if known else None
