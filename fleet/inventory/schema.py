@@ -1,106 +1,163 @@
 """What an inventory may say. Sizes and times are already numbers here."""
 
-from typing import Literal
+import math
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, Field, model_validator
 
+from fleet.inventory.fields import (
+    Arm,
+    ArmKey,
+    ArmName,
+    Destination,
+    Index,
+    Label,
+    Literally,
+    Many,
+    Mib,
+    Port,
+    Seconds,
+    Text,
+    Tokens,
+    Unit,
+    Variable,
+    empty_section,
+)
+from fleet.inventory.names import MAX_ARMS
+from fleet.inventory.tree import Blank
 from fleet.values import Value
 
 EngineName = Literal["llamacpp", "vllm", "atom", "apr"]
 ProbeName = Literal["chat", "tools", "vision", "rate", "fill", "drift"]
 DEFAULT_PROBES: tuple[ProbeName, ...] = ("chat", "tools", "vision", "rate", "fill", "drift")
 
+MAX_HOSTS = 10_000
+
 
 class Entry(Value):
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _blank_means_default(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return empty_section(given)
+        known = {field.alias or name for name, field in cls.model_fields.items()}
+        return {k: v for k, v in given.items() if not (isinstance(v, Blank) and k in known)}
 
 
 class Keys(Entry):
     """The variables through which the service's script takes each setting."""
 
-    binary: str = "LLAMA_BIN"
-    model: str = "MODEL"
-    port: str = "PORT"
-    log: str = "LOG_FILE"
-    context: str = "CTX_SIZE"
-    slots: str = "PARALLEL"
-    kv_type: str = "KV_CACHE_TYPE"
+    binary: Variable = "LLAMA_BIN"
+    model: Variable = "MODEL"
+    port: Variable = "PORT"
+    log: Variable = "LOG_FILE"
+    context: Variable = "CTX_SIZE"
+    slots: Variable = "PARALLEL"
+    kv_type: Variable = "KV_CACHE_TYPE"
 
 
 class Prompt(Entry):
     """A question of the operator's own, put to every arm."""
 
-    prompt: str
-    expect: str
+    prompt: Text
+    expect: Text
     """Text that the answer must contain, in any case."""
-    max_tokens: int = 256
+    max_tokens: Tokens = 256
 
 
 class Service(Entry):
     """One model server: a systemd unit, or start, stop and is_active commands."""
 
     engine: EngineName = "llamacpp"
-    port: int
-    unit: str | None = None
+    port: Port
+    unit: Unit | None = None
     scope: Literal["system", "user"] = "system"
-    start: str | None = None
+    start: Text | None = None
     """Shell command that starts the service and returns, where systemd does not manage it."""
-    stop: str | None = None
-    is_active: str | None = None
+    stop: Text | None = None
+    is_active: Text | None = None
     """Shell command that exits 0 while the service runs."""
-    script: str | None = None
+    script: Text | None = None
     """The script that launches the server. Default: the unit's ExecStart."""
-    env_file: str | None = None
-    env_file_var: str | None = None
+    env_file: Text | None = None
+    env_file_var: Variable | None = None
     """The variable that tells the script to read another env file."""
     keys: Keys = Keys()
-    log: str | None = None
+    log: Text | None = None
     """Production's log file, where the log key does not name it."""
-    model: str | None = None
+    model: Text | None = None
     """The model that production should be serving."""
-    context_per_slot: int | None = None
+    context_per_slot: Tokens | None = None
     """The context that each slot of production should have."""
-    gpus: tuple[int, ...] | None = None
+    gpus: Many[Index] | None = None
     """The GPUs that production uses, by their index in nvidia-smi or amd-smi."""
-    flags: tuple[str, ...] | None = None
+    flags: tuple[Literally, ...] | None = None
     """The arguments that the script passes, with $KEY for a value. Used where the script cannot
     be run in isolation to see them."""
-    probes: tuple[ProbeName, ...] = DEFAULT_PROBES
+    probes: Many[ProbeName] = DEFAULT_PROBES
     """What to ask each arm. An empty list measures memory only."""
-    prompts: dict[str, Prompt] = {}
-    command: str | None = None
+    prompts: dict[Label, Prompt] = {}
+    command: Text | None = None
     """Shell command run on the host against each arm, with its address in FLEET_URL."""
-    pause: tuple[str, ...] = ()
+    pause: Many[Text] = ()
     """Names of processes that are held still during the window, with their children."""
-    margin_mib: int = 512
+    margin_mib: Mib = Field(default=512, alias="margin")
     """An arm with less free memory than this at its peak is tight."""
-    boot_timeout_s: float = 300
-    probe_timeout_s: float = 600
-    arms: dict[str, dict[str, str]] = {}
+    boot_timeout_s: Seconds = Field(default=300, alias="boot_timeout")
+    probe_timeout_s: Seconds = Field(default=600, alias="probe_timeout")
+    arms: Annotated[dict[ArmName, Arm], Field(max_length=MAX_ARMS)] = {}
     """Candidate shapes: for each name, the keys or flags that differ from production's."""
-    matrix: dict[str, tuple[str, ...]] = {}
+    matrix: dict[ArmKey, Annotated[Many[Literally], Field(min_length=1)]] = {}
     """Keys with several values. Every combination becomes an arm."""
+
+    @model_validator(mode="after")
+    def _has_one_way_to_start(self) -> Self:
+        commands = {"start": self.start, "stop": self.stop, "is_active": self.is_active}
+        missing = [key for key, command in commands.items() if command is None]
+        if self.unit and len(missing) < len(commands):
+            raise ValueError("Give `unit`, or `start`, `stop` and `is_active`, but not both.")
+        if not self.unit and missing:
+            raise ValueError(
+                "Give `unit`, or all of `start`, `stop` and `is_active` "
+                f"(missing: {', '.join(missing)})."
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _has_few_enough_arms(self) -> Self:
+        combinations = math.prod(map(len, self.matrix.values())) if self.matrix else 0
+        if len(self.arms) + combinations > MAX_ARMS:
+            raise ValueError(f"With its `matrix` this has more arms than the limit of {MAX_ARMS}.")
+        return self
 
 
 class Install(Entry):
     """Where an engine lives on a host: exactly one of these."""
 
-    binary: str | None = None
-    venv: str | None = None
-    image: str | None = None
+    binary: Text | None = None
+    venv: Text | None = None
+    image: Text | None = None
+
+    @model_validator(mode="after")
+    def _has_one_place(self) -> Self:
+        if [self.binary, self.venv, self.image].count(None) != 2:
+            raise ValueError("Give exactly one of `binary`, `venv` and `image`.")
+        return self
 
 
 class HostEntry(Entry):
-    ssh: str | None = None
+    ssh: Destination | None = None
     """The SSH destination. Default: the host's name, resolved as ssh would."""
     builtin: bool = False
     """The lab: fleet makes this host itself, on loopback."""
-    groups: tuple[str, ...] = ()
+    groups: Many[Label] = ()
     engines: dict[EngineName, Install] = {}
-    services: dict[str, Service] = {}
+    services: dict[Label, Service] = {}
 
 
 class Inventory(Entry):
-    ssh_config: str | None = None
+    ssh_config: Text | None = None
     """An OpenSSH client configuration, as ssh -F takes it."""
-    hosts: dict[str, HostEntry] = {}
+    hosts: Annotated[dict[Label, HostEntry], Field(max_length=MAX_HOSTS)] = {}

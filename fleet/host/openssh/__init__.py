@@ -1,0 +1,1 @@
+"""What makes a Fabric connection behave as the operator's own ssh does."""

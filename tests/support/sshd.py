@@ -1,0 +1,124 @@
+"""A real sshd on loopback, with its own keys, and a client configuration that reaches it."""
+
+import getpass
+import os
+import shlex
+import shutil
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def keygen(path, kind="ed25519", passphrase=""):
+    bits = ["-b", "2048"] if kind == "rsa" else []
+    argv = ["ssh-keygen", "-q", "-t", kind, *bits, "-N", passphrase, "-C", path.name, "-f", path]
+    subprocess.run(argv, check=True)
+    return path
+
+
+def public(path):
+    return " ".join(Path(f"{path}.pub").read_text().split()[:2])
+
+
+def wait_until(condition, what="the condition", seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.02)
+    return found
+
+
+class Sshd:
+    """`settings` are lines of sshd_config, and `env` reaches every session."""
+
+    def __init__(self, folder, *settings, env=None, host_keys=("ed25519",)):
+        folder.mkdir(parents=True, exist_ok=True)
+        self.folder = folder
+        self.port = free_port()
+        self.key = keygen(folder / "client")
+        self.host_keys = [keygen(folder / f"host-{kind}", kind) for kind in host_keys]
+        self.authorized = folder / "authorized_keys"
+        self.authorized.write_text(public(self.key) + "\n")
+        self.known_hosts = folder / "known_hosts"
+        self.known_hosts.write_text(f"{self.name} {public(self.host_keys[0])}\n")
+        self.log = folder / "sshd.log"
+        # The developer's own start-up files would slow every login, and may print.
+        self.env = {"HOME": folder, **(env or {})}
+        self.settings = list(settings)
+        self.process = None
+
+    @property
+    def name(self):
+        """As known_hosts spells it."""
+        return f"[127.0.0.1]:{self.port}"
+
+    def stanza(self, pattern="box", **options):
+        options = {
+            "HostName": "127.0.0.1",
+            "Port": self.port,
+            "User": getpass.getuser(),
+            "IdentityFile": self.key,
+            "IdentityAgent": "none",
+            "UserKnownHostsFile": self.known_hosts,
+            "GlobalKnownHostsFile": "/dev/null",
+            **options,
+        }
+        lines = (f"  {key} {value}\n" for key, value in options.items() if value is not None)
+        return f"Host {pattern}\n{''.join(lines)}"
+
+    def client_config(self, pattern="box", **options):
+        path = self.folder / "ssh_config"
+        path.write_text(self.stanza(pattern, **options))
+        return path
+
+    def logins(self):
+        return self.log.read_text().count("Accepted publickey")
+
+    def start(self):
+        config = self.folder / "sshd_config"
+        variables = " ".join(f'"{name}={value}"' for name, value in self.env.items())
+        lines = [
+            *self.settings,
+            f"ListenAddress 127.0.0.1:{self.port}",
+            *(f"HostKey {key}" for key in self.host_keys),
+            f"AuthorizedKeysFile {self.authorized}",
+            f"SetEnv {variables}",
+            "PidFile none",
+            "StrictModes no",
+            "UsePAM no",
+            "PasswordAuthentication no",
+            "KbdInteractiveAuthentication no",
+            "MaxStartups 200",
+        ]
+        config.write_text("\n".join(lines) + "\n")
+        self.log.write_text("")
+        argv = [shutil.which("sshd", path="/usr/sbin:/usr/bin"), "-D", "-f", config, "-E", self.log]
+        self.process = subprocess.Popen(_with_privsep_folder(argv), stdin=subprocess.DEVNULL)
+        wait_until(lambda: "listening" in self.log.read_text() or self.process.poll(), "sshd")
+        assert self.process.poll() is None, self.log.read_text()
+        return self
+
+    def stop(self):
+        self.process.terminate()
+        self.process.wait()
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *error):
+        self.stop()
+
+
+def _with_privsep_folder(argv):
+    """As root, sshd needs /run/sshd. A private mount supplies it without touching the machine."""
+    if os.geteuid() != 0 or Path("/run/sshd").is_dir():
+        return argv
+    prepare = "mount -t tmpfs -o mode=755 tmpfs /run && mkdir /run/sshd"
+    return ["unshare", "--mount", "sh", "-c", f"{prepare} && exec {shlex.join(map(str, argv))}"]
