@@ -72,3 +72,23 @@ class Reply:
 
 Replies = Mapping[str, Reply]
 """By request name. A request that was never sent has no entry."""
+
+
+@dataclass(frozen=True)
+class Liveness:
+    """What a host needs to tell, alone, that a server is ready, idle, alive and the same model.
+
+    Patterns are POSIX extended regular expressions over a reply's body.
+    """
+
+    health_path: str
+    """Answers 200 once the model is loaded."""
+    token: Request
+    """Generates one token, and needs no model name."""
+    token_pattern: str
+    identity_path: str
+    identity_pattern: str
+    """Its first group names the model that is loaded."""
+    busy_path: str | None
+    busy_pattern: str
+    """Matches while a request is in flight."""

@@ -1,0 +1,1 @@
+"""The guarded window: the one place where production is stopped, and always started again."""
