@@ -27,15 +27,17 @@ def test(context: Context, only: str = "tests", match: str = "") -> int:
 @command()
 def lint(context: Context) -> int:
     """Run ruff, mypy, the import rules, and shellcheck on the rendered scripts."""
-    from fleet.host.scripts import TEMPLATES, script
+    from fleet.host.scripts import TEMPLATES, program, script
 
     with tempfile.TemporaryDirectory() as folder:
         for template in TEMPLATES.rglob("*.sh"):
             if "\nmain() {" in template.read_text():
                 name = str(template.relative_to(TEMPLATES))
-                Path(folder, name.replace("/", "-")).write_text(script(name).text)
+                text = program(name) if template.name == "window.sh" else script(name).text
+                Path(folder, name.replace("/", "-")).write_text(text)
         # A library holds functions that not every script calls, or calls only by name.
-        shellcheck = ("shellcheck", "--exclude=SC2317,SC2329,SC2153")
+        # `a && b || bail` is meant: bail when either fails.
+        shellcheck = ("shellcheck", "--exclude=SC2317,SC2329,SC2153,SC2015")
         return max(
             _run(BIN / "ruff", "check"),
             _run(BIN / "ruff", "format", "--check"),

@@ -1,0 +1,95 @@
+"""The strongest guard that an account can have for a service, and what it still lacks."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import get_args
+
+from fleet.errors import BadInput
+from fleet.host.account import Account
+from fleet.host.window.outcome import Guard
+from fleet.inventory.schema import Service
+
+_OLDEST_BASH = 404
+
+
+@dataclass(frozen=True)
+class Concern:
+    """Something that pre-flight found, with what to do about it."""
+
+    message: str
+    fix: str | None = None
+
+
+def parse_guard(text: str | None) -> Guard | None:
+    guards: tuple[Guard, ...] = get_args(Guard)
+    if text and text not in guards:
+        raise BadInput(f"--guard {text} is unknown.", f"Use {', '.join(guards)}.")
+    return next((guard for guard in guards if guard == text), None)
+
+
+def strongest_guard(account: Account, service: Service) -> Guard:
+    if account.root:
+        return "system"
+    # What a start command launches from a user unit would end with a manager that does not linger.
+    if account.user_manager and (service.unit or account.lingers):
+        return "user"
+    return "process"
+
+
+def needs_sudo(account: Account, service: Service, guard: Guard) -> bool:
+    return (
+        bool(service.unit) and service.scope == "system" and guard != "system" and account.uid > 0
+    )
+
+
+def missing_rights(
+    account: Account, service: Service, guard: Guard, dependents: Sequence[str] = ()
+) -> Iterator[Concern]:
+    if account.missing:
+        yield Concern(f"The host lacks {', '.join(account.missing)}.", "Install them.")
+    if account.bash < _OLDEST_BASH:
+        yield Concern("The host's bash is older than 4.4.", "Install a newer one.")
+    if guard == "system" and not account.root:
+        yield Concern(
+            "The system guard needs `sudo systemd-run` without a password.",
+            _sudoers(account, [account.systemctl.removesuffix("systemctl") + "systemd-run"]),
+        )
+    if guard == "user" and not account.user_manager:
+        yield Concern(
+            f"The user guard needs a systemd user manager, and {account.user} has none.",
+            _linger(account),
+        )
+    if service.unit and needs_sudo(account, service, guard):
+        wanted = [("start", service.unit), ("stop", service.unit)]
+        wanted += [("start", unit) for unit in dependents]
+        if lacking := [f"{v} {u}" for v, u in wanted if not account.may_systemctl(v, u)]:
+            yield Concern(
+                f"{account.user} may not run `sudo systemctl {lacking[0]}` without a password.",
+                _sudoers(account, [f"{account.systemctl} {words}" for words in lacking]),
+            )
+
+
+def logout_risk(account: Account, guard: Guard) -> Concern | None:
+    """Where the window depends on the controller's connection."""
+    if guard == "user" and not account.lingers:
+        return Concern(
+            f"{account.user} does not linger, so a lost connection ends the window early.",
+            _linger(account),
+        )
+    if guard == "process" and account.logout_kills:
+        return Concern(
+            "This host ends a user's processes at logout, so a lost connection ends the window "
+            "and may leave production down.",
+            _linger(account),
+        )
+    return None
+
+
+def _linger(account: Account) -> str:
+    return f"On the host: sudo loginctl enable-linger {account.user}"
+
+
+def _sudoers(account: Account, commands: Sequence[str]) -> str:
+    escaped = (command.replace("\\", "\\\\").replace(":", "\\:") for command in commands)
+    lines = "\n".join(f"{account.user} ALL=(root) NOPASSWD: {command}" for command in escaped)
+    return f"Add to the host with `sudo visudo -f /etc/sudoers.d/fleet`:\n{lines}"

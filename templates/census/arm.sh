@@ -1,0 +1,185 @@
+# One arm, from its boot to the end of its last process.
+
+ARM='' SERVER_PIDS=()
+
+run_arm() { # N
+    local kills status=''
+    OUT=$DIR/evidence/$1
+    before "$DEADLINE" || cut_short budget
+    prepare_arm "$1" || cut_short disk-full
+    await_idle_gpus
+    (: <>"/dev/tcp/127.0.0.1/$ARM_PORT") 2>/dev/null && cut_short port-taken
+    kills=$(oom_kills)
+    event arm "$1" boot
+    boot_arm "$1"
+    if await_boot; then
+        event arm "$1" ready
+        mapfile -t SERVER_PIDS < <(arm_pids)
+        find_api_key "${SERVER_PIDS[@]}" || API_KEY=$PRODUCTION_KEY
+        measure "$1"
+        # A server that has just dropped a request may need a moment to finish dying.
+        [[ $ENDING == served ]] && ! is_healthy && ! { await_exit 100 "$ARM"; arm_runs; } && ENDING=died
+    fi
+    if [[ $ENDING == died ]]; then
+        wait "$ARM"
+        status=$?
+    fi
+    [[ $ENDING == budget ]] && cut_short budget
+    # An arm whose evidence could not be written has no result.
+    has_space && [[ $ENDING != disk-full ]] || cut_short disk-full
+    [[ $(service_state) =~ ^(active|starting)$ ]] && cut_short intruder
+    event arm "$1" end "$ENDING" "${status:--}" "$(($(oom_kills) - kills))"
+    end_arm 500 || cut_short unkillable
+    keep_shared_log "$1"
+    API_KEY=$PRODUCTION_KEY
+}
+
+prepare_arm() { # N
+    PRODUCTION_KEY=$API_KEY OWN=$DIR/arms/$1/own
+    mkdir -- "$OUT" && mkdir -m 711 -- "${OWN%/*}" && mkdir -- "$OWN" && compose_launch "$1" "$OWN" || return
+    [[ ${ARGV[0]##*/} != @(docker|podman) ]] || name_container "$1"
+    ((${#AS_SERVICE[@]} == 0)) || chown -R -- "$SERVICE_UID" "$OWN"
+    variable_value PATH
+    ENVIRONMENT+=("PATH=$DIR/arms/bin:$VALUE")
+    use_endpoint 1
+}
+
+# A script that ends the old server by name would end its neighbours too.
+disarm_killers() {
+    local name
+    mkdir -m 755 -- "$DIR/arms/bin" || return
+    for name in pkill killall; do
+        install -m 755 <(printf '#!/bin/sh\n') "$DIR/arms/bin/$name" || return
+    done
+}
+
+# A container is its daemon's child, not ours, so it is removed by the id that the client writes.
+name_container() { # N
+    local -n variables=LAUNCH_$1_VARIABLES
+    local i kept=() variable
+    for ((i = 0; i < ${#ARGV[@]}; i++)); do
+        case ${ARGV[i]} in
+        --name | --cidfile) ((i++)) ;;
+        --name=* | --cidfile=*) ;;
+        *) kept+=("${ARGV[i]}") ;;
+        esac
+    done
+    ARGV=("${kept[@]:0:2}" "--cidfile=$OWN/container")
+    for variable in "${variables[@]}"; do ARGV+=("--env=${variable%%=*}"); done
+    ARGV+=("${kept[@]:2}")
+    echo "${ARGV[0]}" >"${OWN%/*}/runtime"
+}
+
+has_space() {
+    printf '%65536s' '' >"$DIR/space" && rm -f -- "$DIR/space"
+} 2>/dev/null
+
+oom_kills() {
+    sed -n 's/^oom_kill //p' /proc/vmstat | grep . || echo 0
+}
+
+boot_arm() {
+    (
+        trap - HUP INT QUIT TERM PIPE USR1
+        # When memory runs out, the kernel should choose the arm and nobody else's process.
+        echo 1000 >/proc/self/oom_score_adj
+        adopt_limits 2>/dev/null
+        ARM_MARK=FLEET_ARM=${DIR##*/}
+        export "${ARM_MARK?}"
+        exec_launch setsid
+    ) >"$OUT/console.log" 2>&1 9>&- &
+    ARM=$!
+    announce arm "$ARM"
+}
+
+adopt_limits() {
+    local name limits=() limit self=$BASHPID
+    for name in AS CORE DATA MEMLOCK NICE NOFILE NPROC RTPRIO STACK; do
+        limit=${PROPERTY[Limit${name}Soft]:-}:${PROPERTY[Limit$name]:-}
+        [[ $limit == : ]] || limits+=("--${name,,}=${limit//infinity/unlimited}")
+    done
+    # Only root may raise a limit. Anybody else gets those that are allowed.
+    ((${#limits[@]} == 0)) || prlimit --pid "$self" "${limits[@]}" ||
+        for limit in "${limits[@]}"; do prlimit --pid "$self" "$limit"; done
+    [[ ${PROPERTY[Nice]:-0} == 0 ]] || renice "${PROPERTY[Nice]}" -p "$self" >/dev/null
+    limit=${PROPERTY[CPUAffinity]:-}
+    [[ -z $limit ]] || taskset --cpu-list --pid "${limit// /,}" "$self" >/dev/null
+    umask "${PROPERTY[UMask]:-$OPERATOR_UMASK}"
+}
+
+# A script that ends well may have left its server running in the background.
+arm_runs() {
+    is_alive "$ARM" && return
+    wait "$ARM" && [[ -n $(arm_pids) ]]
+}
+
+await_boot() { # sets ENDING when the arm does not come up
+    clock
+    local began=$NOW polls=0
+    until is_healthy; do
+        ENDING=''
+        before $((began + BOOT_S * 100)) || ENDING='boot-timeout'
+        before "$DEADLINE" || ENDING=budget
+        ((++polls % 20)) || ! log_floods || ENDING=flood
+        arm_runs || ENDING=died
+        [[ -z $ENDING ]] || return 1
+        nap 0.04
+    done
+    # Production will take about as long to boot as an arm does, and that time counts too.
+    clock
+    local needed=$(((NOW - began) * 3 / 2 + 100))
+    ((needed <= RESERVE_CS)) || DEADLINE=$((DOWN_AT + MAX_DOWNTIME_S * 100 - needed)) RESERVE_CS=$needed
+    return 0
+}
+
+log_floods() {
+    local size
+    for size in $(stat -c %s -- "$OUT/console.log" "$OWN/server.log" 2>/dev/null); do
+        ((size > MAX_LOG_BYTES)) && return
+    done
+    return 1
+}
+
+# By descent, never by name: the arm's session, the mark in its environment, and whatever else is
+# in the window's own cgroup. A process can leave the first two, but not the third.
+arm_pids() {
+    local PID STARTED pid cgroup
+    {
+        recorded_pid "$DIR/arm.pid" && { [[ $PID == "$ARM" ]] || is_alive "$PID" "$STARTED"; } && session_pids "$PID"
+        pids_where environ -zxF "FLEET_ARM=${DIR##*/}"
+        cgroup=$(sed -nE "s|^[^:]*:[^:]*:(.*/fleet-window-${DIR##*/}\.service)\$|\1|p; T; q" /proc/self/cgroup)
+        [[ -z $cgroup ]] || cgroup_pids "$cgroup"
+    } 2>/dev/null | sort -un | while read -r pid; do
+        is_alive "$pid" && [[ ${STAT[3]} != "$$" && ${STAT[3]} != "$WATCHDOG" ]] && echo "$pid"
+    done
+}
+
+end_arm() { # HUNDREDTHS to wait between SIGTERM and SIGKILL
+    local pids signal=TERM wait=$1 round
+    remove_containers
+    for ((round = 0; round < 8; round++)); do
+        mapfile -t pids < <(arm_pids)
+        ((${#pids[@]})) || { ARM='' && return 0; }
+        kill "-$signal" "${pids[@]}" 2>/dev/null
+        await_exit "$wait" "${pids[@]}"
+        signal=KILL wait=400
+    done
+    return 1
+}
+
+remove_containers() {
+    local runtime id
+    for runtime in "$DIR"/arms/*/runtime; do
+        [[ -e $runtime ]] || continue
+        [[ -v BASE_ENVIRONMENT ]] || load_service
+        id=$("${AS_SERVICE[@]}" cat -- "${runtime%/*}/own/container" 2>/dev/null)
+        [[ $id =~ ^[0-9a-f]+$ ]] && timeout -k 1 30 "${AS_SERVICE[@]}" "$(<"$runtime")" rm --force "$id" 9>&-
+        rm -f -- "$runtime"
+    done
+}
+
+# A script that cannot be told where to log has written the arm's boot into production's log.
+keep_shared_log() { # N
+    [[ -n $PRODUCTION_LOG && $PRODUCTION_LOG -nt ${OWN%/*} && ! -s $OWN/server.log ]] || return 0
+    timeout -k 1 5 "${AS_SERVICE[@]}" tail -c 4M -- "$PRODUCTION_LOG" >"$OUT/server.log"
+}

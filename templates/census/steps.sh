@@ -1,0 +1,110 @@
+# The requests of the probes, in the order that the controller listed them. Replies go to OUT.
+# STEP_N is a step's kind and arguments, from fleet.host.http.
+
+measure() { # N: sets ENDING
+    local -n steps=STEPS_$1
+    local step sampler
+    ENDING=served
+    settle
+    cpu_ticks "${SERVER_PIDS[@]}" >"$OUT/cpu"
+    (($1 != 0)) || note_traffic
+    keep_sampling "$1" &
+    sampler=$!
+    for step in "${steps[@]}"; do
+        run_step "$step" "$1" || break
+    done
+    [[ $ENDING == served && -n $ARM_COMMAND && $1 -gt 0 ]] && run_operator_command
+    kill -KILL "$sampler" && wait "$sampler"
+    (($1 != 0)) || note_traffic
+    cpu_ticks "${SERVER_PIDS[@]}" >>"$OUT/cpu"
+    sample >>"$OUT/samples"
+    [[ -e $OUT/flood ]] && ENDING=flood
+} 2>/dev/null
+
+note_traffic() {
+    is_busy && : >"$OUT/traffic"
+}
+
+run_step() { # STEP [ARM]
+    local -n arguments=STEP_$1
+    [[ ${arguments[0]} == fill ]] && event arm "$2" fill
+    "step_${arguments[0]}" "${arguments[@]:1}"
+}
+
+send() { # NAME PATH [BODY_FILE]
+    exchange "$LIMIT" "$2" ${3:+--data-binary "@$3"} >"$OUT/$1.reply"
+}
+
+sent() { # STATUS ENDING_IF_LATE: whether to go on
+    case $1 in
+    0) return 0 ;;
+    124 | 137) before "$DEADLINE" && ENDING=$2 || ENDING=budget ;;
+    *) has_space && return 0 || ENDING=disk-full ;;
+    esac
+    return 1
+}
+
+step_request() { # NAME PATH BODY
+    local cap=$PROBE_S
+    [[ -n $3 || $cap -lt 30 ]] || cap=30
+    time_limit "$cap" || { ENDING=budget && return 1; }
+    in_background send "$1" "$2" ${3:+"$DIR/$3"}
+    sent $? hung
+}
+
+number_in() { # REPLY PATTERN FALLBACK
+    [[ $(cat -- "$OUT/$1.reply") =~ $2 ]] && echo "${BASH_REMATCH[1]}" || echo "$3"
+}
+
+count_tokens() { # REPLY
+    local reply counted='"(count|prompt_tokens)": *([0-9]+)' listed='"tokens": *\[([^]]+)\]'
+    reply=$(<"$OUT/$1.reply")
+    [[ $reply =~ $counted ]] && echo "${BASH_REMATCH[2]}" && return
+    [[ $reply =~ $listed ]] && echo "$(($(printf %s "${BASH_REMATCH[1]}" | tr -cd , | wc -c) + 1))"
+}
+
+# NAME PATH COUNT_STEP SHAPE_REPLY CONTEXT_PATTERN CONTEXT SLOTS_PATTERN SLOTS PERCENT RESERVE
+# ALL_SLOTS SHARED_POOL LINES BODY...
+step_fill() {
+    local -n count=STEP_$3
+    local context slots=1 tokens lines bodies=("${@:14}") senders=() status=0 i
+    run_step "$3" && tokens=$(count_tokens "${count[1]}") || { [[ $ENDING == served ]]; return; }
+    context=$(number_in "$4" "$5" "$6")
+    [[ -z ${11} ]] || slots=$(number_in "$4" "$7" "${8:-1}")
+    [[ -z ${12} ]] || context=$((context / slots))
+    mapfile -t lines <"$DIR/${13}"
+    local wanted=$(((${context:-0} * $9 / 100 - ${10}) * ${#lines[@]} / tokens))
+    ((wanted >= 2)) || return 0
+    for ((i = 0; i < slots && i < ${#bodies[@]}; i++)); do
+        write_fill "$DIR/${bodies[i]}" "$DIR/${13}" "$wanted" >"$DIR/fill-$i" || { ENDING=disk-full && return 1; }
+    done
+    time_limit "$PROBE_S" || { ENDING=budget && return 1; }
+    for ((i = 0; i < slots; i++)); do
+        send "$1-$i" "$2" "$DIR/fill-$((i % ${#bodies[@]}))" &
+        senders+=($!)
+    done
+    for i in "${senders[@]}"; do wait "$i" || status=$?; done
+    rm -f -- "$DIR"/fill-*
+    sent "$status" slow-fill
+}
+
+write_fill() { # BODY_FILE LINES_FILE LINES: the body, with an equal share of lines at each mark
+    local rest marks
+    rest=$(<"$1")
+    marks=$(grep -o @FILL@ -- "$1" | wc -l)
+    while [[ $rest == *@FILL@* ]]; do
+        printf %s "${rest%%@FILL@*}"
+        yes -- "$(<"$2")" | head -n $(($3 / marks)) | tr -d '\n'
+        rest=${rest#*@FILL@}
+    done
+    printf %s "$rest"
+}
+
+run_operator_command() {
+    time_limit "$PROBE_S" || { ENDING=budget && return; }
+    FLEET_URL=$URL FLEET_API_KEY=$API_KEY FLEET_ARM=${DIR##*/} in_background \
+        setsid timeout -k 1 "$LIMIT" "${AS_OPERATOR[@]}" env -C "$OPERATOR_HOME" bash -c "$ARM_COMMAND" \
+        >"$OUT/command.log" 2>&1
+    echo $? >"$OUT/command.status"
+    before "$DEADLINE" || ENDING=budget
+}

@@ -1,0 +1,62 @@
+# The census: measure production, then boot and measure each arm in its place.
+#% include "window/runner.sh"
+#% include "lib/gpus.sh"
+#% include "census/arm.sh"
+#% include "census/steps.sh"
+#% include "census/memory.sh"
+
+job_before() { # STATE
+    mkdir -m 711 -- "$DIR/arms" && mkdir -- "$DIR/evidence" "$DIR/evidence/"{0,after} && disarm_killers ||
+        cut_short disk-full
+    [[ $1 == active ]] || return 0
+    event arm 0 ready
+    use_endpoint 0
+    OUT=$DIR/evidence/0 SERVER_PIDS=("${PRODUCTION_PIDS[@]}")
+    measure 0
+    event arm 0 end "$ENDING"
+}
+
+job_during() {
+    local arm
+    sample_gpus >"$DIR/evidence/0/idle" || cut_short gpu-tool
+    trap 'cut_short intruder' USR1
+    watch_for_production &
+    for ((arm = 1; arm <= ARMS; arm++)); do
+        run_arm "$arm"
+    done
+}
+
+# A timer or a colleague may start production. Production wins.
+watch_for_production() {
+    until [[ $(service_state) =~ ^(active|starting)$ ]]; do sleep 0.5; done
+    kill -USR1 $$
+} 9>&-
+
+job_undo() {
+    end_arm 100
+}
+
+# Lets the controller see whether production came back in the same shape.
+job_after() {
+    local step
+    OUT=$DIR/evidence/after
+    clock
+    DEADLINE=$((NOW + 1000))
+    for step in "${STEPS_AFTER[@]}"; do run_step "$step"; done
+}
+
+job_evidence() {
+    local log
+    for log in arms/*/own/server.log; do
+        [[ -f $log ]] && section "evidence/$(echo "$log" | cut -d / -f 2)/server.log" as_service_scrubbed "$log"
+    done
+    return 0
+}
+
+as_service_scrubbed() { # FILE: the service's user may have put a link in its place
+    timeout -k 1 10 "${AS_SERVICE[@]}" tail -c 4M -- "$DIR/$1" | scrub
+}
+
+main() {
+    dispatch "$@"
+}

@@ -1,0 +1,11 @@
+# Everything for looking at a service, in the order that the parts need.
+#% include "lib/base.sh"
+#% include "lib/processes.sh"
+#% include "lib/service.sh"
+#% include "lib/secrets.sh"
+#% include "lib/unitfile.sh"
+#% include "lib/launch.sh"
+#% include "lib/capture.sh"
+#% include "lib/files.sh"
+#% include "lib/http.sh"
+#% include "lib/facts.sh"

@@ -1,0 +1,16 @@
+# What identifies a file without reading all of it; see fleet.host.files. Needs launch.sh.
+
+identify() { # PATH
+    [[ -r $1 ]] && stat -L --printf '%s %Y ' -- "$1" || return
+    if [[ -d $1 ]]; then
+        (cd -- "$1" && stat -L -c '%n %s %Y' -- *)
+    else
+        head -c 4M -- "$1" && tail -c 4M -- "$1"
+    fi 2>/dev/null | sha256sum
+}
+
+identify_file() { # FOLDER PATH: as the service's user sees it
+    # shellcheck disable=SC2016 # For the inner shell.
+    timeout -k 1 30 "${AS_SERVICE[@]}" "$BASH" --norc -c \
+        "$(declare -f identify)"'; cd -- "$1" && identify "$2"' - "$1" "$2"
+}

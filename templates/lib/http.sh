@@ -1,0 +1,52 @@
+# Requests to a server on this host. Needs secrets.sh. ENDPOINT_N is from fleet.host.http.
+
+API_KEY=''
+
+use_endpoint() { # N
+    local -n endpoint=ENDPOINT_$1
+    URL=${endpoint[0]} HEALTH_PATH=${endpoint[1]}
+    TOKEN_PATH=${endpoint[2]} TOKEN_BODY=${endpoint[3]} TOKEN_PATTERN=${endpoint[4]}
+    IDENTITY_PATH=${endpoint[5]} IDENTITY_PATTERN=${endpoint[6]}
+    BUSY_PATH=${endpoint[7]} BUSY_PATTERN=${endpoint[8]}
+}
+
+key_option() {
+    local key=${API_KEY//\\/\\\\}
+    [[ -z $key ]] || printf 'header = "Authorization: Bearer %s"\n' "${key//\"/\\\"}"
+}
+
+http() { # SECONDS PATH CURL_ARGUMENT...
+    timeout -k 1 "$1" curl -q --silent --globoff --noproxy '*' --config <(key_option) \
+        --header 'Content-Type: application/json' --header 'Expect:' "${@:3}" "$URL$2" 9>&-
+}
+
+fetch() { # SECONDS PATH CURL_ARGUMENT...: the body of a good reply, of at most 4 MiB
+    http "$@" --fail | head -c 4194304 | tr -d '\0'
+}
+
+# The body, then a line of "HTTP_STATUS SECONDS CURL_STATUS", as fleet.host.http.read_reply reads.
+exchange() { # SECONDS PATH CURL_ARGUMENT...
+    http "$@" --write-out '\n%{http_code} %{time_total}' | head -c 16777216
+    local status=("${PIPESTATUS[@]}")
+    ((status[0] == 0)) || printf '\n000 0'
+    printf ' %d\n' "${status[0]}" && return "${status[0]}"
+}
+
+is_healthy() {
+    http 2 "$HEALTH_PATH" --fail --output /dev/null
+}
+
+generates_token() { # SECONDS
+    [[ $(fetch "$1" "$TOKEN_PATH" --data-binary "$TOKEN_BODY") =~ $TOKEN_PATTERN ]]
+}
+
+model_identity() {
+    [[ $(fetch 10 "$IDENTITY_PATH") =~ $IDENTITY_PATTERN ]] && printf '%s\n' "${BASH_REMATCH[1]}"
+}
+
+# Status 0: a request is in flight. 1: none is. 2: the server does not say.
+is_busy() {
+    local reply
+    [[ -n $BUSY_PATH ]] && reply=$(fetch 5 "$BUSY_PATH") && [[ -n $reply ]] || return 2
+    [[ $reply =~ $BUSY_PATTERN ]]
+}

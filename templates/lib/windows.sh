@@ -1,0 +1,76 @@
+# Where windows are kept on a host, and the one lock that they share. Needs processes.sh.
+
+SYSTEM_STATE=${FLEET_HOST_DIR:-/var/lib/fleet}
+USER_STATE=${FLEET_HOST_DIR:-${XDG_STATE_HOME:-${HOME:-}/.local/state}/fleet-host}
+
+# The lock is an flock on a folder: any account can take it, and it dies with its holder.
+find_lock() { # sets LOCK
+    LOCK=/tmp/fleet-window
+    [[ -k /run/lock ]] && LOCK=/run/lock/fleet-window
+    [[ -z ${FLEET_HOST_DIR:-} ]] || LOCK=$FLEET_HOST_DIR/lock
+}
+
+lock_holder() { # the summary of the window that holds the lock; fails when none does
+    local LOCK file newest=''
+    find_lock
+    [[ -d $LOCK ]] || return 1
+    flock --nonblock --shared --conflict-exit-code 75 "$LOCK" true
+    (($? == 75)) || return 1
+    for file in "$LOCK"/holder.*; do
+        [[ -f $file && (-z $newest || $file -nt $newest) ]] && newest=$file
+    done
+    [[ -z $newest ]] || head -c 262144 -- "$newest"
+    return 0
+}
+
+# A state is the name of an empty file, because a rename succeeds on a full disk:
+# new, then untouched or down; from down: restored, failed or unknown.
+window_state() { # FOLDER
+    local state
+    for state in new down untouched restored failed unknown; do
+        [[ -e $1/state.$state ]] && echo "$state" && return
+    done
+    return 1
+}
+
+recorded_pid() { # FILE: sets PID and STARTED; fails when it was written before this boot
+    local boot current
+    { read -r PID STARTED boot <"$1" && read -r current </proc/sys/kernel/random/boot_id; } 2>/dev/null &&
+        [[ $boot == "$current" ]]
+}
+
+record_pid() { # PID: a line that names this process for ever
+    local boot
+    read_stat "$1" && read -r boot </proc/sys/kernel/random/boot_id && echo "$1 ${STAT[19]} $boot"
+}
+
+window_runs() { # FOLDER: its runner, its watchdog or its unit is still at work
+    local file PID STARTED manager=--system
+    for file in "$1"/{runner,watchdog}.pid; do
+        recorded_pid "$file" && is_alive "$PID" "$STARTED" && return
+    done
+    [[ -e $1/guard.process ]] && return 1
+    [[ -e $1/guard.user ]] && manager=--user
+    [[ $(timeout -k 1 10 systemctl "$manager" is-active "fleet-window-${1##*/}.service" 2>/dev/null) =~ ^(active|.*ing)$ ]]
+}
+
+describe_window() { # FOLDER: as fleet.host.window.handle reads it
+    local running=''
+    [[ -r $1/summary ]] || return 1
+    # Looked at first: a window that has ended has also written its last state and event.
+    window_runs "$1" && running=1
+    printf 'running=%s\nfolder=%s\nstate=%s\n' "$running" "$1" "$(window_state "$1")"
+    printf 'now=%s\nsummary=%s\n' "$(date +%s.%N)" "$(head -n 1 -- "$1/summary")"
+    [[ -e $1/collected ]] && echo collected=1
+    echo events=
+    head -c 1048576 -- "$1/events"
+}
+
+report_windows() { # every window that this account can see, and the lock's holder
+    local folder folders=("$SYSTEM_STATE"/windows/*)
+    [[ $USER_STATE == "$SYSTEM_STATE" ]] || folders+=("$USER_STATE"/windows/*)
+    for folder in "${folders[@]}"; do
+        [[ -d $folder ]] && section "window ${folder##*/}" describe_window "$folder"
+    done
+    section lock lock_holder
+}

@@ -1,0 +1,35 @@
+# Who the operator is on this host, and which guards that account can have.
+#% include "lib/base.sh"
+#% include "lib/processes.sh"
+#% include "lib/windows.sh"
+
+succeeds() { # NAME COMMAND...
+    timeout -k 1 10 "${@:2}" >/dev/null 2>&1 && echo "$1=1"
+}
+
+account() {
+    local tool
+    printf '%s\n' "user=$(id -un)" "uid=$EUID" "gid=$(id -g)" "home=$HOME" "path=$PATH" "umask=$(umask)" \
+        "systemctl=$(type -P systemctl)" "systemd_run=$(type -P systemd-run)" "page=$(getconf PAGESIZE)" \
+        "bash=$((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1]))" "system_state=$SYSTEM_STATE" "user_state=$USER_STATE"
+    printf missing=
+    for tool in curl flock setsid timeout grep sed base64 sha256sum; do
+        type -P "$tool" >/dev/null || printf '%s ' "$tool"
+    done
+    echo
+    # A host whose state has been moved is a guest on its machine, and leaves the system alone.
+    if [[ -z ${FLEET_HOST_DIR:-} ]] && succeeds systemd systemctl --system show --property Version; then
+        if ((EUID == 0)); then echo root=1; else succeeds root sudo -n -k systemd-run --version; fi
+    fi
+    succeeds user_manager systemctl --user show --property Version
+    [[ -e /var/lib/systemd/linger/$(id -un) || -n ${FLEET_HOST_DIR:-} ]] && echo linger=1
+    [[ -z ${FLEET_HOST_DIR:-} && $(timeout -k 1 5 busctl get-property org.freedesktop.login1 /org/freedesktop/login1 \
+        org.freedesktop.login1.Manager KillUserProcesses 2>/dev/null) == 'b true' ]] && echo logout_kills=1
+    return 0
+}
+
+main() {
+    section account account
+    ((EUID == 0)) || section sudo env LC_ALL=C COLUMNS=10000 timeout -k 1 10 sudo -n -k -ll
+    report_windows
+}

@@ -1,0 +1,29 @@
+# Launching DIR/window.sh under a guard. Needs windows.sh.
+
+launch() { # run or repair: returns once the program has begun, or has ended
+    local seen i
+    seen=$(stat -c %s -- "$DIR/events")
+    if [[ $GUARD == process ]]; then
+        setsid --fork "$BASH" -- "$DIR/window.sh" "$1" </dev/null >/dev/null 2>&1
+    else
+        launch_unit "$1"
+    fi || return
+    for ((i = 0; i < 500; i++)); do
+        (($(stat -c %s -- "$DIR/events") > seen)) && return
+        sleep 0.03
+    done
+}
+
+launch_unit() {
+    local options=("${UNIT_PROPERTIES[@]/#/--property=}")
+    # Root keeps its own PATH: the operator's may lead to files that others can write.
+    [[ $GUARD == system ]] || options+=("--setenv=PATH=$PATH")
+    [[ -z ${FLEET_HOST_DIR:-} ]] || options+=("--setenv=FLEET_HOST_DIR=$FLEET_HOST_DIR")
+    # systemd expands $ and % on a command line, so the path travels in the environment.
+    # KillMode=mixed: once the runner is gone, what is left gets SIGKILL with no wait.
+    # shellcheck disable=SC2016 # For systemd to expand.
+    timeout -k 1 30 systemd-run "--$GUARD" --quiet --collect "--unit=fleet-window-${DIR##*/}" \
+        --description='fleet window' "--setenv=FLEET_WINDOW=$DIR/window.sh" "${options[@]}" \
+        --property={Type=exec,KillMode=mixed,OOMPolicy=continue,IgnoreSIGPIPE=no} \
+        --property="ExecStopPost=$BASH \${FLEET_WINDOW} take-over" "$BASH" '${FLEET_WINDOW}' "$1"
+}

@@ -1,0 +1,52 @@
+# Puts a window's folder on the host and launches its runner under the guard.
+#% include "lib/base.sh"
+#% include "lib/processes.sh"
+#% include "lib/windows.sh"
+#% include "window/guard.sh"
+
+prune() { # keeps the newest KEEP of the windows that are over and collected, and all others
+    local folder over=()
+    for folder in "$WINDOWS"/*; do
+        [[ -e $folder/collected && (-e $folder/state.restored || -e $folder/state.untouched) ]] && over+=("$folder")
+    done
+    ((${#over[@]} <= KEEP)) || rm -rf -- "${over[@]:0:${#over[@]}-KEEP}"
+    for folder in "$WINDOWS"/.upload.*; do
+        [[ -d $folder ]] && (($(date +%s) - $(stat -c %Y -- "$folder") > 3600)) && rm -rf -- "$folder"
+    done
+    return 0
+}
+
+unpack() { # into the current folder
+    local i
+    for i in "${!NAMES[@]}"; do
+        [[ ${NAMES[i]} != */* ]] || mkdir -p -- "${NAMES[i]%/*}" || return
+        printf %s "${CONTENTS[i]}" | base64 -d >"${NAMES[i]}" || return
+    done
+    printf %s "$CHECKSUMS" | sha256sum --check --quiet || return
+    touch state.new "guard.$GUARD" events control runner.log || return
+    # These are rewritten in place, which a full disk allows.
+    printf '%100s\n' '' | tee runner.pid watchdog.pid >arm.pid || return
+    fallocate --keep-size --length 256KiB events 2>/dev/null
+    # Anybody may follow a window. Only its owner may read what it gathered.
+    chmod 644 summary events runner.pid watchdog.pid && chmod 711 .
+}
+
+upload() {
+    local partial
+    (umask 022 && mkdir -p -- "$WINDOWS") && prune && partial=$(mktemp -d -- "$WINDOWS/.upload.XXXXXX") || return
+    (umask 077 && cd -- "$partial" && unpack) && mv -T -- "$partial" "$WINDOWS/$RUN_ID" && return
+    rm -rf -- "$partial"
+    return 1
+}
+
+upload_and_launch() {
+    upload && launch run
+}
+
+main() {
+    WINDOWS=$USER_STATE/windows
+    [[ $GUARD == system ]] && WINDOWS=$SYSTEM_STATE/windows
+    DIR=$WINDOWS/$RUN_ID
+    section launch upload_and_launch
+    section window describe_window "$DIR"
+}

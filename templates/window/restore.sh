@@ -1,0 +1,124 @@
+# Bringing production back. It may run more than once, from the runner's EXIT trap, the unit's
+# ExecStopPost, the watchdog or an operator, and knows only what is in the window's folder.
+
+REPAIRING='' OUTCOME=failed PROOF=''
+
+restore() {
+    set +eu
+    trap '' HUP INT TERM PIPE USR1
+    trap - EXIT
+    [[ -z $WATCHDOG ]] || kill -WINCH "$WATCHDOG"
+    end_runner_session
+    job_undo
+    if in_state down && [[ -e $DIR/was-running ]]; then
+        bring_back
+    else
+        resume_processes
+        [[ -z $CUT ]] || event cut "$CUT"
+        change_state new untouched || { event restored as-found && change_state down restored; }
+    fi
+    [[ -z $WATCHDOG ]] || kill -KILL "$WATCHDOG"
+}
+
+# A stop that is still on its way to systemd must not land after the start. Under sudo it cannot
+# be killed from here, so it is waited for.
+end_runner_session() {
+    local PID STARTED pid others=()
+    recorded_pid "$DIR/runner.pid" || return 0
+    # Days later the number may be another session's.
+    [[ -z $REPAIRING ]] && { is_alive "$PID" "$STARTED" || ! is_alive "$PID"; } || return 0
+    local round
+    for round in 1 2 3; do
+        others=()
+        for pid in $(session_pids "$PID"); do
+            [[ $pid != "$$" ]] && is_alive "$pid" && others+=("$pid")
+        done
+        ((${#others[@]})) || return 0
+        kill -KILL "${others[@]}" 2>/dev/null
+        await_exit $((round == 1 ? 100 : 20)) "${others[@]}"
+    done
+    # What is left is stuck in a driver, which must not hold production up, or is root's.
+    for pid in "${others[@]}"; do kill -0 "$pid" 2>/dev/null || await_exit 3000 "$pid"; done
+}
+
+bring_back() {
+    local attempt=0 starter pause deadline
+    clock
+    deadline=$((NOW + RESTORE_S * 100))
+    use_endpoint 0
+    # The pauses add up to more than the 10 s after which systemd's default start limit clears.
+    for pause in 0 0.5 1 2 4 8; do
+        sleep "$pause" 9>&-
+        start_service "$RESTORE_S" &
+        starter=$!
+        event starting
+        ((attempt++)) || after_first_start
+        wait "$starter"
+        await_token "$deadline" && break
+        before "$deadline" || break
+        # The system is going down, and refuses every start. The window stays open for repair.
+        [[ $(timeout -k 1 5 systemctl is-system-running 2>/dev/null) == stopping ]] && return
+        [[ -z $UNIT ]] || control_unit 10 reset-failed "$START_NAME" 2>/dev/null
+    done
+    [[ $OUTCOME == restored ]] && event verified
+    start_dependents
+    [[ $OUTCOME == restored ]] || last_words >"$DIR/journal"
+    [[ $OUTCOME == restored ]] && job_after
+    event "$OUTCOME" "$PROOF"
+    change_state down "$OUTCOME"
+}
+
+after_first_start() {
+    resume_processes
+    [[ -z $CUT ]] || event cut "$CUT"
+}
+
+# Status 0: there is an outcome. 1: the service is not running, and another start may help.
+await_token() { # DEADLINE
+    local polls=0
+    while before "$1"; do
+        # Somebody else's server on the port would not make the service active.
+        if is_healthy && [[ $(service_state) == active ]] && answers; then
+            judge_model
+            return 0
+        fi
+        # A start command may return before its server can be seen.
+        if ((++polls % 5 == 0)) && [[ (-n $UNIT || $polls -gt 40) && $(service_state) == inactive ]]; then
+            OUTCOME=failed PROOF=not-running
+            return 1
+        fi
+        sleep 0.03 9>&-
+    done
+    OUTCOME=unknown PROOF=no-token
+}
+
+# Whoever takes over has no API key yet, and a restarted server may have a new one.
+answers() {
+    generates_token 60 || { load_production; generates_token 60; }
+}
+
+judge_model() {
+    local now was
+    now=$(model_identity) was=$(<"$DIR/identity")
+    OUTCOME=restored PROOF="token $now"
+    # An operator who repairs by hand may choose another model.
+    [[ $now == "$was" || -n $REPAIRING ]] || OUTCOME=failed PROOF="other-model $now"
+}
+
+start_dependents() {
+    local unit name
+    while read -r unit; do
+        [[ $(unit_property ActiveState "$unit") == active ]] && continue
+        for name in "$unit" "${unit%.service}"; do
+            control_unit 60 start "$name" 2>/dev/null && continue 2
+        done
+        [[ $OUTCOME == restored ]] && OUTCOME=failed PROOF="dependent $unit"
+    done <"$DIR/dependents"
+}
+
+last_words() {
+    journal_tail 20
+    [[ -n $UNIT ]] || tail -n 10 -- "$DIR/control.log"
+    [[ -v BASE_ENVIRONMENT ]] || load_service
+    [[ -z $PRODUCTION_LOG ]] || timeout -k 1 5 "${AS_SERVICE[@]}" tail -n 10 -- "$PRODUCTION_LOG"
+} 2>/dev/null

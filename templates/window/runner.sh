@@ -1,0 +1,199 @@
+# The window's program. A job template includes this and defines job_before (production is still
+# up), job_during (it is stopped), job_undo (first step of every restore) and job_after.
+#% include "lib/base.sh"
+#% include "lib/processes.sh"
+#% include "lib/service.sh"
+#% include "lib/secrets.sh"
+#% include "lib/unitfile.sh"
+#% include "lib/launch.sh"
+#% include "lib/http.sh"
+#% include "lib/windows.sh"
+#% include "window/control.sh"
+#% include "window/pause.sh"
+#% include "window/restore.sh"
+#% include "window/watchdog.sh"
+
+CUT='' WATCHDOG='' DEADLINE=0
+
+event() { # KIND DETAIL...
+    local text="$*"
+    printf '%s %s\n' "${EPOCHREALTIME:-$(date +%s.%N)}" "${text//$'\n'/ }" >>"$DIR/events"
+} 2>/dev/null
+
+in_state() { # STATE
+    [[ -e $DIR/state.$1 ]]
+}
+
+change_state() { # FROM TO
+    mv -T -- "$DIR/state.$1" "$DIR/state.$2" 2>/dev/null
+}
+
+# Ends the window early. The reason is written down only after production's start is issued.
+cut_short() { # REASON DETAIL...
+    trap '' HUP INT TERM PIPE USR1
+    CUT="$*"
+    exit 0
+}
+
+signalled() {
+    [[ -e $DIR/abort ]] && cut_short aborted
+    cut_short signal
+}
+
+time_limit() { # SECONDS: sets LIMIT to that, or to what is left before DEADLINE if that is less
+    clock
+    local left=$((DEADLINE - NOW))
+    ((left > 0)) || return 1
+    ((left < $1 * 100)) || left=$(($1 * 100))
+    printf -v LIMIT '%d.%02d' $((left / 100)) $((left % 100))
+}
+
+take_lock() { # SECONDS
+    local LOCK holder
+    find_lock
+    mkdir -m 1777 -- "$LOCK" 2>/dev/null
+    [[ -d $LOCK && ! -L $LOCK ]] && exec 9<"$LOCK" && flock --wait "$1" 9 || return
+    holder=$(mktemp -- "$LOCK/.XXXXXX") && cat -- "$DIR/summary" >"$holder" && chmod 644 -- "$holder" &&
+        mv -fT -- "$holder" "$LOCK/holder.$EUID"
+    return 0
+}
+
+announce() { # NAME PID: the file was made at upload, so this needs no new space
+    record_pid "$2" 1<>"$DIR/$1.pid"
+}
+
+load_production() { # sets PRODUCTION_PIDS and API_KEY
+    mapfile -t PRODUCTION_PIDS < <(service_pids)
+    find_api_key "${PRODUCTION_PIDS[@]}" || guess_api_key
+}
+
+wait_until_idle() {
+    ((WAIT_IDLE_S)) || return 0
+    event waiting
+    clock
+    local deadline=$((NOW + WAIT_IDLE_S * 100))
+    use_endpoint 0
+    # A server too busy to answer is not idle.
+    until is_busy; (($? == 1)); do
+        before "$deadline" || cut_short busy
+        nap 0.1
+    done
+}
+
+# Whatever restore will need is on the disk before anything stops.
+note_production() {
+    use_endpoint 0
+    { model_identity >"$DIR/identity" && dependent_units >"$DIR/dependents" && : >"$DIR/was-running"; } ||
+        cut_short unprepared
+    # On a running unit this does nothing, but it shows that sudo works from here.
+    [[ -z $UNIT || ${#SUDO[@]} -eq 0 ]] || in_background start_service 30 || cut_short no-rights
+    keep_production_log
+    timeout -k 1 20 sync -- "$DIR"/{identity,dependents,was-running,window.sh,manifest.json,summary}
+}
+
+keep_production_log() {
+    if [[ -n $PRODUCTION_LOG ]]; then
+        timeout -k 1 30 "${AS_SERVICE[@]}" tail -c 256M -- "$PRODUCTION_LOG"
+    elif [[ -n ${PROPERTY[InvocationID]:-} ]]; then
+        in_scope 10 journalctl --quiet --output cat "_SYSTEMD_INVOCATION_ID=${PROPERTY[InvocationID]}" | head -n 5000
+    fi >"$DIR/production.log" 2>/dev/null
+}
+
+go_down() {
+    [[ -e $DIR/abort ]] && cut_short aborted
+    change_state new down || cut_short unprepared
+    timeout -k 1 5 sync -- "$DIR"
+    clock
+    DOWN_AT=$NOW
+    DEADLINE=$((NOW + MAX_DOWNTIME_S * 100 - RESERVE_CS))
+    [[ -e $DIR/was-running ]] || return 0
+    event stopping
+    time_limit "$MAX_DOWNTIME_S" && in_background stop_service "$LIMIT"
+    while [[ $(service_state) != inactive ]] || any_alive "${PRODUCTION_PIDS[@]}"; do
+        before "$DEADLINE" || cut_short not-stopped
+        nap 0.02
+    done
+    event stopped
+}
+
+run_window() {
+    announce runner $$
+    trap restore EXIT
+    trap signalled HUP INT TERM
+    in_state new || exit 0
+    take_lock 1 || cut_short locked
+    start_watchdog
+    event opened
+    load_service
+    local state
+    state=$(service_state)
+    [[ $state == active || $state == inactive ]] || cut_short unsteady "$state"
+    PRODUCTION_PIDS=()
+    [[ $state == inactive ]] || load_production
+    pause_processes
+    clock
+    DEADLINE=$((NOW + BEFORE_S * 100))
+    job_before "$state"
+    if [[ $state == active ]]; then
+        note_production
+        wait_until_idle
+        [[ $(service_state) == active ]] || cut_short unsteady stopped
+    fi
+    go_down
+    job_during
+    event finished
+}
+
+# For a runner that died without restoring, and for the operator's `restore`.
+take_over() {
+    trap '' HUP INT TERM PIPE
+    in_state new || in_state down || exit 0
+    [[ -e /dev/fd/9 ]] || take_lock 1
+    CUT=${1:-runner-died}
+    restore
+}
+
+repair() {
+    trap '' HUP INT TERM PIPE
+    take_lock 1 || { event repair-refused && exit 0; }
+    end_runner_session
+    announce runner $$
+    change_state failed down || change_state unknown down
+    event repairing
+    REPAIRING=1
+    start_watchdog
+    take_over lost
+}
+
+# Everything that was gathered, framed as sections, with secrets taken out.
+evidence() { # MARK
+    local MARK=$1 file
+    load_service
+    load_values
+    load_production
+    cd -- "$DIR" || return
+    section manifest.json cat manifest.json
+    for file in production.log journal runner.log evidence/*/*; do
+        [[ -f $file && ! -L $file ]] && section "$file" scrubbed "$file"
+    done
+    job_evidence
+}
+
+scrubbed() { # FILE
+    tail -c 4M -- "$1" | scrub
+}
+
+#% include "lib/sections.sh"
+
+dispatch() {
+    DIR=${0%/*}
+    umask 077
+    [[ $1 == evidence ]] || exec </dev/null >/dev/null 2>>"$DIR/runner.log"
+    case $1 in
+    run) run_window ;;
+    take-over) take_over ;;
+    repair) repair ;;
+    watchdog) watchdog "$2" ;;
+    evidence) evidence "$2" ;;
+    esac
+}
