@@ -4,9 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from fleet.engines import prometheus
 from fleet.engines.commandline import Settings, Shape
 from fleet.engines.replies import count_at, payload, post, text_at
-from fleet.host.exchange import Replies, Reply, Request
+from fleet.host.exchange import Liveness, Replies, Reply, Request
 
 
 @dataclass(frozen=True)
@@ -21,26 +22,6 @@ class Served:
     busy_slots: int | None = None
     asleep: bool = False
     on_cpu: bool | None = None
-
-
-@dataclass(frozen=True)
-class Liveness:
-    """What a host needs to tell, alone, that a server is ready, idle, alive and the same model.
-
-    Patterns are POSIX extended regular expressions over a reply's body.
-    """
-
-    health_path: str
-    """Answers 200 once the model is loaded."""
-    token: Request
-    """Generates one token, and needs no model name."""
-    token_pattern: str
-    identity_path: str
-    identity_pattern: str
-    """Its first group names the model that is loaded."""
-    busy_path: str | None
-    busy_pattern: str
-    """Matches while a request is in flight."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +51,8 @@ class SlotSize:
     reply: str
     context_pattern: str
     slots_pattern: str
+    is_the_pool: bool = False
+    """Where slots share a pool, the size that is found is that of the whole pool."""
 
 
 class Api(ABC):
@@ -83,8 +66,16 @@ class Api(ABC):
     """It can be made to generate every token that was asked for."""
     calls_tools = True
 
-    @abstractmethod
-    def liveness(self) -> Liveness: ...
+    def liveness(self) -> Liveness:
+        return Liveness(
+            health_path="/health",
+            token=self.completion("token", "Hello", max_tokens=1, exact=True),
+            token_pattern='"(completion_tokens|tokens_generated)": ?[1-9]',
+            identity_path="/v1/models",
+            identity_pattern='"id": ?"([^"]*)"',
+            busy_path="/metrics",
+            busy_pattern=prometheus.BUSY,
+        )
 
     @abstractmethod
     def describe(self) -> tuple[Request, ...]:
@@ -93,8 +84,8 @@ class Api(ABC):
     @abstractmethod
     def served(self, replies: Replies) -> Served: ...
 
-    @abstractmethod
-    def slot_size(self) -> SlotSize: ...
+    def slot_size(self) -> SlotSize:
+        return SlotSize("models", '"max_model_len": ?([0-9]+)', '"max_num_seqs": ?([0-9]+)')
 
     def accepts_images(self, settings: Settings) -> bool:
         """False where the command line alone shows that it cannot."""

@@ -28,6 +28,24 @@ class Ledger(Value):
     devices: tuple[DeviceLedger, ...] = ()
 
 
+def ledger_of_ranks(
+    ranks: int,
+    *,
+    on_host: bool = False,
+    model_mib: float | None = None,
+    kv_mib: float | None = None,
+    compute_mib: float | None = None,
+) -> Ledger:
+    """The ledger of equal ranks, from the figures of one."""
+    sizes = {"model_mib": model_mib, "kv_mib": kv_mib, "compute_mib": compute_mib}
+    known = {name: size for name, size in sizes.items() if size is not None}
+    if not known:
+        return Ledger()
+    devices = [{"device": f"rank {rank}", "on_host": on_host, **known} for rank in range(ranks)]
+    totals = {name: round(size * ranks, 2) for name, size in known.items()}
+    return Ledger.model_validate({**totals, "devices": devices})
+
+
 @dataclass(frozen=True)
 class BootLog:
     ledger: Ledger = field(default_factory=Ledger)

@@ -10,6 +10,13 @@ from fleet.values import Value
 
 Role = Literal["model", "port", "bind", "log", "context", "slots", "kv_type"]
 
+_LIBRARY_NAMES = ("PATH", "HOME", "TMPDIR", "LD_LIBRARY_PATH", "LD_PRELOAD", "GLIBC_TUNABLES")
+_LIBRARY_PREFIXES = (
+    *("CUDA_", "CUBLAS_", "NVIDIA_", "NCCL_", "HIP_", "HIPBLASLT_", "ROCR_", "ROCM_", "ROCBLAS_"),
+    *("RCCL_", "HSA_", "AMD_", "GPU_MAX_", "VK_", "RADV_", "OMP_", "GOMP_", "KMP_", "MKL_"),
+    *("OPENBLAS_", "MALLOC_", "HF_", "OTEL_"),
+)
+
 
 class Shape(Value):
     """Slots and context, asked for or served. In a shared pool the slots divide one context."""
@@ -81,6 +88,13 @@ class Gate:
 
 
 class CommandLine(ABC):
+    variable_prefixes: tuple[str, ...] = ()
+    """How the names of the engine's own environment variables begin."""
+
+    def reads_variable(self, name: str) -> bool:
+        """Whether the engine or a library under it reads this variable, with no script's help."""
+        return name in _LIBRARY_NAMES or name.startswith(self.variable_prefixes + _LIBRARY_PREFIXES)
+
     @abstractmethod
     def recognises(self, argv: Sequence[str]) -> bool:
         """Whether this argv is the engine's server itself, rather than a script around it."""

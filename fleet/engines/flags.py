@@ -1,14 +1,25 @@
 """What every engine's command line has in common: finding, replacing and vetting flags."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 
-from fleet.engines.commandline import FlagEdit
-from fleet.engines.logtext import lines_of
+from fleet.engines.commandline import FlagEdit, Gate
+from fleet.engines.logtext import last_match, lines_of
 from fleet.engines.replies import excerpt
 from fleet.host.command import Outcome
+
+TORCH_VARIABLES = (
+    "TORCH",
+    "PYTORCH_",
+    "PYTHON",
+    "TRITON_",
+    "AITER_",
+    "TRANSFORMERS_",
+    "TOKENIZERS_",
+)
+"""How the variables begin that every engine built on PyTorch reads."""
 
 _FLAG = re.compile(r"--?[A-Za-z]")
 _FLAG_IN_HELP = re.compile(r"(?<![\w-])--?[A-Za-z][\w-]*")
@@ -123,14 +134,40 @@ def flags_in_help(text: str) -> frozenset[str]:
     return frozenset(_FLAG_IN_HELP.findall(text))
 
 
-def missing_from_help(args: Sequence[str], known: Collection[str]) -> tuple[str, ...]:
+def missing_from_help(
+    args: Sequence[str], known: Collection[str], spelt: Callable[[str], str] = dashed
+) -> tuple[str, ...]:
+    """`spelt` gives a flag as the engine's parser would look it up."""
     problems = []
     for flag in dict.fromkeys(flag for flag, _ in uses(args)):
-        if flag not in known and dashed(flag) not in known:
+        if flag not in known and spelt(flag) not in known:
             nearest = get_close_matches(flag, sorted(known), n=1, cutoff=0.75)
             hint = f"; the nearest is {nearest[0]}" if nearest else ""
             problems.append(f"{flag} is not in this build's help{hint}")
     return tuple(problems)
+
+
+def gate_by_help(
+    program: str, args: Sequence[str], outcome: Outcome | None, spelt: Callable[[str], str] = str
+) -> Gate:
+    """Judges `PROGRAM ARGS --help`, for a parser that checks each value on its way to the help."""
+    if problem := cannot_run(program, outcome):
+        return Gate("none", (problem,))
+    assert outcome is not None
+    if outcome.status != 0:
+        if complaint := usage_error(outcome):
+            return Gate("help", (complaint,))
+        return Gate("none", (f"{program} cannot print its help: {last_words(outcome)}",))
+    known = flags_in_help(outcome.output)
+    if "--help" not in known:
+        return Gate("none", (f"{program} printed no help: {last_words(outcome)}",))
+    return Gate("help", missing_from_help(args, known, spelt))
+
+
+def usage_error(outcome: Outcome) -> str | None:
+    """What argparse or clap complained of."""
+    match = last_match(lines_of(outcome.output), r"(?:^|: )(error: .*)")
+    return excerpt(match[1], 300) if match and outcome.status == 2 else None
 
 
 def cannot_run(program: str, outcome: Outcome | None) -> str | None:
@@ -139,7 +176,7 @@ def cannot_run(program: str, outcome: Outcome | None) -> str | None:
         return f"{program} was not checked"
     if outcome.status in (124, 137):
         return f"{program} did not answer in time"
-    if outcome.status in (126, 127):
+    if outcome.status in (125, 126, 127):  # 125: the container did not start.
         return f"{program} cannot be run: {last_words(outcome)}"
     if outcome.status > 128:
         return f"{program} was ended by signal {outcome.status - 128}: {last_words(outcome)}"

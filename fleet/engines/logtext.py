@@ -33,6 +33,12 @@ def last_integer(lines: Sequence[str], pattern: str) -> int | None:
     return int(match[1].replace(",", "")) if match else None
 
 
+def last_gib_as_mib(lines: Sequence[str], before: str) -> float | None:
+    """The size that follows a pattern. Engines that write GB mean GiB."""
+    match = last_match(lines, before + r"(\d{1,9}(?:\.\d+)?) ?Gi?B")
+    return round(float(match[1]) * 1024, 2) if match else None
+
+
 def total(sizes: Iterable[float | None]) -> float | None:
     """The sum of the known sizes; None where none is known."""
     known = [size for size in sizes if size is not None]

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from fleet.engines.api import Api, Completion, Liveness, NextToken, Served, SlotSize
+from fleet.engines.api import Api, Completion, NextToken, Served, SlotSize
 from fleet.engines.commandline import Settings, Shape
 from fleet.engines.replies import (
     count_at,
@@ -15,7 +15,7 @@ from fleet.engines.replies import (
     probability,
     text_at,
 )
-from fleet.host.exchange import Replies, Reply, Request
+from fleet.host.exchange import Liveness, Replies, Reply, Request
 
 _TOP_TOKENS = 40
 
@@ -25,12 +25,10 @@ class LlamaApi(Api):
     always_caches = False
 
     def liveness(self) -> Liveness:
-        return Liveness(
-            health_path="/health",
+        return replace(
+            super().liveness(),
             token=post("token", "/completion", prompt="Hello", n_predict=1, ignore_eos=True),
             token_pattern='"tokens_predicted": ?[1-9]',
-            identity_path="/v1/models",
-            identity_pattern='"id": ?"([^"]*)"',
             busy_path="/slots",
             busy_pattern='"is_processing": ?true|"state": ?1',
         )
@@ -63,7 +61,7 @@ class LlamaApi(Api):
         )
 
     def slot_size(self) -> SlotSize:
-        return SlotSize("props", '"n_ctx": ?([0-9]+)', '"total_slots": ?([0-9]+)')
+        return SlotSize("props", '"n_ctx": ?([0-9]+)', '"total_slots": ?([0-9]+)', is_the_pool=True)
 
     def accepts_images(self, settings: Settings) -> bool:
         downloaded = settings.model is not None and not settings.model.endswith(".gguf")

@@ -23,6 +23,13 @@ _ROLES: Mapping[Role, Option] = {
 
 
 class LlamaCommandLine(CommandLine):
+    # Not all of LLAMA_: scripts have names of their own there, such as LLAMA_BIN.
+    variable_prefixes = (
+        *("LLAMA_ARG_", "LLAMA_LOG_", "LLAMA_API_KEY", "LLAMA_CACHE", "LLAMA_OFFLINE"),
+        *("LLAMA_CHAT_TEMPLATE_KWARGS", "LLAMA_SERVER_SLOTS_DEBUG", "LLAMA_SET_ROWS"),
+        *("LLAMA_GRAPH_", "LLAMA_ATTN_", "GGML_", "MTMD_"),
+    )
+
     def recognises(self, argv: Sequence[str]) -> bool:
         return bool(argv) and _PROGRAM.fullmatch(PurePosixPath(argv[0]).name) is not None
 

@@ -49,7 +49,7 @@ def steps(api: Api, setup: ProbeSetup) -> tuple[Step, ...]:
         reserve=_RESERVE,
         all_slots=setup.fill_slots,
         # Slots that the command line leaves to the engine share a pool, if there are several.
-        shared_pool=shape.shared_pool is not False,
+        shared_pool=where.is_the_pool and shape.shared_pool is not False,
     )
     return (fill,)
 

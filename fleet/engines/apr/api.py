@@ -1,0 +1,52 @@
+"""apr's HTTP interface, of which there are two: its main router's and its CPU fallback's."""
+
+from dataclasses import replace
+
+from fleet.engines.api import Api, Completion, Served
+from fleet.engines.commandline import Settings
+from fleet.engines.replies import count_at, payload, text_at
+from fleet.host.exchange import Liveness, Replies, Reply, Request
+
+
+class AprApi(Api):
+    always_caches = False
+    exact_length = False
+    calls_tools = False
+
+    def liveness(self) -> Liveness:
+        return replace(super().liveness(), busy_path=None)
+
+    def describe(self) -> tuple[Request, ...]:
+        return Request("health", "/health"), Request("models", "/v1/models")
+
+    def served(self, replies: Replies) -> Served:
+        mode = text_at(payload(replies.get("health")), "compute_mode")
+        return Served(
+            model=text_at(payload(replies.get("models")), "data", 0, "id"),
+            vision=False,
+            on_cpu=mode == "cpu" if mode else None,
+        )
+
+    def accepts_images(self, settings: Settings) -> bool:
+        return False
+
+    def completion(
+        self,
+        name: str,
+        prompt: str,
+        *,
+        max_tokens: int,
+        model: str | None = None,
+        exact: bool = False,
+    ) -> Request:
+        """apr has one model and yet requires a name."""
+        return super().completion(name, prompt, max_tokens=max_tokens, model=model or "default")
+
+    def read_completion(self, reply: Reply | None) -> Completion | None:
+        body = payload(reply)
+        if (text := text_at(body, "text")) is not None:
+            return Completion(text, tokens=count_at(body, "tokens_generated"))
+        return super().read_completion(reply)
+
+
+API = AprApi()

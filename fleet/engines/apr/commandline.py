@@ -1,0 +1,99 @@
+"""apr's command line: `apr serve run FILE`, or `apr serve FILE` on older builds."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from fleet.engines import flags
+from fleet.engines.commandline import CommandLine, FlagEdit, Gate, Role, Settings, Shape
+from fleet.engines.flags import Arguments, Option
+from fleet.engines.invocation import Invocation, invocation_of
+from fleet.host.command import Command, Outcome
+
+PORT = Option(("--port", "-p"))
+BIND = Option(("--host",))
+CONTEXT = Option(("--context-length",), "REALIZR_CONTEXT_LENGTH")
+CONTEXT_OVERRIDE = Option((), "REALIZR_MAX_SEQ_LEN")
+BACKEND = Option(("--backend",))
+NO_GPU = Option(("--no-gpu",))
+
+_ROLES: Mapping[Role, Option] = {"port": PORT, "bind": BIND, "context": CONTEXT}
+_WITH_A_VALUE = (
+    *(*PORT.spellings, *BIND.spellings, *CONTEXT.spellings, *BACKEND.spellings),
+    *("--trace-level", "--otlp-endpoint", "--gpu-layers"),
+)
+_KEY_VARIABLES = ("APR_API_KEY", "APR_API_KEY_HASH")
+_DEFAULT_CONTEXT = 4096
+
+
+class AprCommandLine(CommandLine):
+    variable_prefixes = ("APR_", "APRENDER_", "REALIZR_", "REALIZAR_", "RUST_", "RAYON_", "WGPU_")
+
+    def recognises(self, argv: Sequence[str]) -> bool:
+        return _args(invocation_of(Command(tuple(argv)))) is not None
+
+    def read(self, command: Command) -> Settings:
+        invocation = invocation_of(command)
+        if (args := _args(invocation)) is None:
+            return Settings()
+        given = Arguments(args, invocation.env)
+        model = next((w for w in flags.without(args, _WITH_A_VALUE) if not flags.is_flag(w)), None)
+        asked, forced = given.positive(CONTEXT), given.positive(CONTEXT_OVERRIDE)
+        overridden = f"REALIZR_MAX_SEQ_LEN={forced} overrides --context-length {asked}"
+        return Settings(
+            model=model,
+            port=invocation.host_port(given.positive(PORT) or 8080),
+            bind=given.text(BIND) or "127.0.0.1",
+            shape=Shape(context_per_slot=forced or asked or _DEFAULT_CONTEXT),
+            files=invocation.host_files(model),
+            host_offload=given.has(NO_GPU) or given.text(BACKEND) == "cpu",
+            has_api_key=any(invocation.env.get(name) for name in _KEY_VARIABLES),
+            problems=(overridden,) if asked and forced and asked != forced else (),
+        )
+
+    def set_flag(self, flag: str, value: str) -> FlagEdit:
+        edit = flags.replacement([PORT.spellings], flag, value)
+        # The model may follow a bare flag.
+        return edit if value else replace(edit, values=0)
+
+    def set_role(self, role: Role, value: str) -> tuple[FlagEdit, ...]:
+        if role == "model":
+            return (FlagEdit((), 0, (value,), after="run"),)
+        return (self.set_flag(_ROLES[role].spellings[0], value),) if role in _ROLES else ()
+
+    def total_context(self, slots: int, context_per_slot: int) -> int:
+        return context_per_slot
+
+    def checks(self, command: Command) -> Mapping[str, Command]:
+        if not self.recognises(command.argv):
+            return {}
+        invocation = invocation_of(command)
+        program = invocation.words[: invocation.after_program("apr")]
+        return {
+            "help": invocation.beside(command, (*invocation.words, "--help")),
+            "version": invocation.beside(command, (*program, "--version")),
+        }
+
+    def gate(self, command: Command, outcomes: Mapping[str, Outcome]) -> Gate:
+        if (args := _args(invocation_of(command))) is None:
+            return Gate("none", (f"{command.argv[0]} does not start an apr server",))
+        said = flags.gate_by_help(command.argv[0], args, outcomes.get("help"))
+        version = re.search(r"(?m)^apr (\d.*)", outcomes.get("version", Outcome(0, "")).output)
+        return replace(
+            said,
+            problems=said.problems + self.read(command).problems,
+            version=version[1].strip() if version else None,
+        )
+
+
+def _args(invocation: Invocation) -> tuple[str, ...] | None:
+    start = invocation.after_program("apr")
+    match invocation.words[start:] if start else ():
+        case ("serve", "plan", *_):
+            return None
+        case ("serve", "run", *args) | ("serve", *args):
+            return tuple(args)
+    return None
+
+
+COMMANDLINE = AprCommandLine()

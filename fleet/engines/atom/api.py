@@ -1,0 +1,48 @@
+"""ATOM's HTTP interface. It tells neither its context nor its token probabilities."""
+
+from dataclasses import replace
+
+from fleet.engines import prometheus
+from fleet.engines.api import Api, Completion, Served
+from fleet.engines.commandline import Settings
+from fleet.engines.replies import payload, positive_at, text_at
+from fleet.host.exchange import Replies, Reply, Request
+
+_AS_OPENAI = {"max_tokens": "length", "eos": "stop", "stop_sequence": "stop"}
+
+
+class AtomApi(Api):
+    times_itself = True
+
+    def describe(self) -> tuple[Request, ...]:
+        return (
+            Request("models", "/v1/models"),
+            Request("info", "/server_info"),
+            Request("metrics", "/metrics"),
+        )
+
+    def served(self, replies: Replies) -> Served:
+        return Served(
+            model=text_at(payload(replies.get("models")), "data", 0, "id"),
+            model_path=text_at(payload(replies.get("info")), "model_id"),
+            busy_slots=prometheus.requests_running(replies.get("metrics")),
+        )
+
+    def accepts_images(self, settings: Settings) -> bool:
+        """A text-only model may ignore an image, which would look like a wrong answer."""
+        return False
+
+    def read_completion(self, reply: Reply | None) -> Completion | None:
+        found, body = super().read_completion(reply), payload(reply)
+        if found is None:
+            return None
+        first, each = positive_at(body, "usage", "ttft_s"), positive_at(body, "usage", "tpot_s")
+        return replace(
+            found,
+            finish_reason=_AS_OPENAI.get(found.finish_reason or "", found.finish_reason),
+            prefill_tps=found.prompt_tokens / first if first and found.prompt_tokens else None,
+            decode_tps=1 / each if each else None,
+        )
+
+
+API = AtomApi()

@@ -1,0 +1,92 @@
+"""ATOM's command line: `python -m atom.entrypoints.openai_server`, usually in a container."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from fleet.engines import flags
+from fleet.engines.commandline import CommandLine, FlagEdit, Gate, Role, Settings, Shape
+from fleet.engines.flags import Arguments, Option
+from fleet.engines.invocation import Invocation, invocation_of
+from fleet.host.command import Command, Outcome
+
+MODEL = Option(("--model",))
+SERVED_NAME = Option(("--served-model-name",))
+PORT = Option(("--server-port",))
+"""`--port` is the one on which its ranks meet."""
+BIND = Option(("--host",))
+CONTEXT = Option(("--max-model-len",))
+SLOTS = Option(("--max-num-seqs",))
+KV_TYPE = Option(("--kv_cache_dtype",))
+"""The only spelling that every version accepts."""
+TENSOR_PARALLEL = Option(("--tensor-parallel-size", "-tp"))
+
+_ROLES: Mapping[Role, Option] = {
+    "model": MODEL,
+    "port": PORT,
+    "bind": BIND,
+    "context": CONTEXT,
+    "slots": SLOTS,
+    "kv_type": KV_TYPE,
+}
+_MODULE = r"atom\.entrypoints\.(openai_server|openai\.api_server)"
+_DEFAULT_MODEL = "Qwen/Qwen3-0.6B"
+_MOST_RANKS = 8
+
+
+class AtomCommandLine(CommandLine):
+    variable_prefixes = ("ATOM_", "ENABLE_CK", "CK_DIR", *flags.TORCH_VARIABLES)
+
+    def recognises(self, argv: Sequence[str]) -> bool:
+        return invocation_of(Command(tuple(argv))).after_module(_MODULE) is not None
+
+    def read(self, command: Command) -> Settings:
+        if not self.recognises(command.argv):
+            return Settings()
+        invocation = invocation_of(command)
+        given = Arguments(_args(invocation), invocation.env)
+        model = given.text(MODEL) or _DEFAULT_MODEL
+        ranks = given.integer(TENSOR_PARALLEL)
+        bad_ranks = ranks is not None and not 1 <= ranks <= _MOST_RANKS
+        return Settings(
+            model=model,
+            served_name=given.text(SERVED_NAME) or model,
+            port=invocation.host_port(given.positive(PORT) or 8000),
+            bind=given.text(BIND) or "0.0.0.0",
+            shape=Shape(
+                slots=given.positive(SLOTS),
+                context_per_slot=given.positive(CONTEXT),
+                shared_pool=True,
+            ),
+            kv_type=given.text(KV_TYPE) or "bf16",
+            files=invocation.host_files(model),
+            problems=(f"-tp {ranks} is outside ATOM's 1 to {_MOST_RANKS}",) if bad_ranks else (),
+        )
+
+    def set_flag(self, flag: str, value: str) -> FlagEdit:
+        return flags.replacement([TENSOR_PARALLEL.spellings], flag, value)
+
+    def set_role(self, role: Role, value: str) -> tuple[FlagEdit, ...]:
+        return (self.set_flag(_ROLES[role].spellings[0], value),) if role in _ROLES else ()
+
+    def total_context(self, slots: int, context_per_slot: int) -> int:
+        return context_per_slot
+
+    def checks(self, command: Command) -> Mapping[str, Command]:
+        if not self.recognises(command.argv):
+            return {}
+        # ATOM builds its parser inside the function that starts the server.
+        invocation = invocation_of(command)
+        return {"help": invocation.beside(command, (*invocation.words, "--help"))}
+
+    def gate(self, command: Command, outcomes: Mapping[str, Outcome]) -> Gate:
+        if not self.recognises(command.argv):
+            return Gate("none", (f"{command.argv[0]} does not start an ATOM server",))
+        said = flags.gate_by_help("ATOM", _args(invocation_of(command)), outcomes.get("help"))
+        return replace(said, problems=said.problems + self.read(command).problems)
+
+
+def _args(invocation: Invocation) -> tuple[str, ...]:
+    return invocation.words[invocation.after_module(_MODULE) :]
+
+
+COMMANDLINE = AtomCommandLine()

@@ -1,0 +1,53 @@
+"""vLLM's HTTP interface."""
+
+from fleet.engines import prometheus
+from fleet.engines.api import Api, NextToken, Served
+from fleet.engines.commandline import Shape
+from fleet.engines.replies import at, count_at, number_at, payload, post, probability, text_at
+from fleet.host.exchange import Replies, Reply, Request
+
+_TOP_TOKENS = 20
+"""The most that a server allows by default."""
+
+
+class VllmApi(Api):
+    def describe(self) -> tuple[Request, ...]:
+        return Request("models", "/v1/models"), Request("metrics", "/metrics")
+
+    def served(self, replies: Replies) -> Served:
+        model = at(payload(replies.get("models")), "data", 0)
+        context = count_at(model, "max_model_len")
+        return Served(
+            model=text_at(model, "id"),
+            model_path=text_at(model, "root"),
+            shape=Shape(context_per_slot=context, shared_pool=True if model else None),
+            busy_slots=prometheus.requests_running(replies.get("metrics")),
+        )
+
+    def tokenize(self, name: str, text: str, model: str | None) -> Request:
+        return post(name, "/tokenize", model=model, prompt=text, add_special_tokens=False)
+
+    def next_token(self, name: str, prompt: str, model: str | None) -> Request:
+        return post(
+            name,
+            "/v1/completions",
+            model=model,
+            prompt=prompt,
+            max_tokens=1,
+            temperature=0,
+            logprobs=_TOP_TOKENS,
+            return_tokens_as_token_ids=True,
+        )
+
+    def read_next_token(self, reply: Reply | None) -> NextToken | None:
+        body = payload(reply)
+        listed = at(body, "choices", 0, "logprobs", "top_logprobs", 0)
+        top = {
+            token: probability(logprob)
+            for token in (listed if isinstance(listed, dict) else ())
+            if (logprob := number_at(listed, token)) is not None
+        }
+        return NextToken(top, count_at(body, "usage", "prompt_tokens")) if top else None
+
+
+API = VllmApi()

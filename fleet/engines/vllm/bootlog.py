@@ -1,0 +1,82 @@
+"""vLLM's log. Its memory figures are for one rank, and some versions repeat them for each."""
+
+import re
+from collections.abc import Sequence
+
+from fleet.engines.bootlog import BootLog, Ledger, LogReader, ledger_of_ranks
+from fleet.engines.commandline import Shape
+from fleet.engines.logtext import first_line, last_gib_as_mib, last_integer, lines_of
+from fleet.engines.pythonlog import TORCH_OUT_OF_MEMORY, after_ready, root_cause
+
+_PREFIX = re.compile(
+    r"^(?:\(\w+ pid=\d+\) *)*(?:(?P<level>[A-Z]+) \d\d-\d\d [\d:.]+ (?:\[\S+\]|\S+\]) *)?"
+)
+_BOOT_BEGINS = "non-default args:"
+_OUT_OF_MEMORY = (
+    r"Free memory on device .* on startup is less than desired",
+    r"To serve at least one request with the model.?s max seq len",
+    r"is larger than the maximum number of tokens that can be stored in KV cache",
+    r"No available memory for the cache blocks",
+    r"out of memory occurred when warming up",
+    TORCH_OUT_OF_MEMORY,
+)
+_WEIGHTS = r"(?:Loading model weights|Model loading) took "
+_CACHE = r"(?:Available KV cache memory: |kv_cache_size=|reserved for KV Cache is )"
+_ACTIVATIONS = r"(?:torch peak memory increase: |activation peak memory takes )"
+_WARNINGS = (r"support for FP8 computation", r"Cannot use FlashAttention", r"is preempted by")
+
+
+class VllmLog(LogReader):
+    def read(self, text: str) -> BootLog:
+        logged = [(_PREFIX.match(line), line) for line in lines_of(text)]
+        starts = [n for n, (_, line) in enumerate(logged) if _BOOT_BEGINS in line]
+        last_boot = [(m["level"], line[m.end() :]) for m, line in logged[max([0, *starts]) :] if m]
+        lines = [line for _, line in last_boot]
+        # Optional libraries that fail to import are logged, with a traceback, as warnings.
+        serious = [line for level, line in last_boot if level not in ("WARNING", "DEBUG")]
+        serving = after_ready(serious)
+        since = serious if serving is None else serving
+        return BootLog(
+            ledger=_ledger(lines),
+            shape=Shape(
+                slots=last_integer(lines, r"'max_num_seqs': (\d+)"),
+                context_per_slot=_context(lines),
+                shared_pool=True,
+            ),
+            capacity_tokens=_capacity(lines),
+            ready=serving is not None,
+            out_of_memory=first_line(serious, _OUT_OF_MEMORY),
+            error=first_line(since, _OUT_OF_MEMORY) or root_cause(since),
+            warnings=tuple(filter(None, (first_line(lines, [sign]) for sign in _WARNINGS))),
+        )
+
+
+def _context(lines: Sequence[str]) -> int | None:
+    return last_integer(lines, r"Maximum concurrency for (\d[\d,]*) tokens") or last_integer(
+        lines, r"(?:Using max model len |max_seq_len=)(\d+)"
+    )
+
+
+def _capacity(lines: Sequence[str]) -> int | None:
+    if tokens := last_integer(lines, r"KV cache size: (\d[\d,]*) tokens"):
+        return tokens
+    blocks = last_integer(lines, r"# (?:GPU|cuda|rocm) blocks: (\d+)")
+    return blocks and blocks * (last_integer(lines, r"\bblock_size=(\d+)") or 16)
+
+
+def _ledger(lines: Sequence[str]) -> Ledger:
+    def ranks(kind: str) -> int:
+        return last_integer(lines, rf"\b{kind}_parallel_size(?:': |=)(\d{{1,3}})") or 1
+
+    if ranks("pipeline") > 1:
+        return Ledger()  # Stages differ, and the log has the figures of only some.
+    return ledger_of_ranks(
+        ranks("tensor") * ranks("data"),
+        on_host=first_line(lines, ["device_config=cpu"]) is not None,
+        model_mib=last_gib_as_mib(lines, _WEIGHTS),
+        kv_mib=last_gib_as_mib(lines, _CACHE),
+        compute_mib=last_gib_as_mib(lines, _ACTIVATIONS),
+    )
+
+
+BOOTLOG = VllmLog()

@@ -1,0 +1,173 @@
+"""vLLM's command line: `vllm serve`, `python -m vllm.entrypoints...`, or its container image."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import PurePosixPath
+
+from fleet.engines import flags
+from fleet.engines.commandline import CommandLine, FlagEdit, Gate, Role, Settings, Shape
+from fleet.engines.flags import Arguments, Option
+from fleet.engines.invocation import Invocation, invocation_of
+from fleet.engines.logtext import lines_of
+from fleet.engines.pythonlog import root_cause
+from fleet.host.command import Command, Outcome
+from fleet.host.scripts import TEMPLATES
+
+MODEL = Option(("--model",))
+SERVED_NAME = Option(("--served-model-name",))
+CONFIG = Option(("--config",))
+PORT = Option(("--port",))
+BIND = Option(("--host",))
+CONTEXT = Option(("--max-model-len",))
+SLOTS = Option(("--max-num-seqs",))
+KV_TYPE = Option(("--kv-cache-dtype",))
+OFFLOAD = Option(("--cpu-offload-gb",))
+API_KEY = Option(("--api-key",), "VLLM_API_KEY")
+
+_ROLES: Mapping[Role, Option] = {
+    "port": PORT,
+    "bind": BIND,
+    "context": CONTEXT,
+    "slots": SLOTS,
+    "kv_type": KV_TYPE,
+}
+_FAMILIES = (
+    ("--tensor-parallel-size", "-tp"),
+    ("--pipeline-parallel-size", "-pp"),
+    ("--data-parallel-size", "-dp"),
+    ("--quantization", "-q"),
+)
+_MULTIPLIERS = {"": 1, "k": 10**3, "K": 2**10, "m": 10**6, "M": 2**20}
+
+
+@dataclass(frozen=True)
+class _Server:
+    invocation: Invocation
+    program: tuple[str, ...]
+    args: tuple[str, ...]
+
+    @property
+    def given(self) -> Arguments:
+        return Arguments(self.args, self.invocation.env)
+
+    @property
+    def positional(self) -> str | None:
+        return self.args[0] if self.args and not flags.is_flag(self.args[0]) else None
+
+    @property
+    def model(self) -> str | None:
+        return self.positional or self.given.text(MODEL)
+
+    @property
+    def python(self) -> str:
+        """The interpreter that is likeliest to have this vLLM."""
+        beside = PurePosixPath(self.program[0]).with_name("python3")
+        return self.invocation.python or str(beside)
+
+
+class VllmCommandLine(CommandLine):
+    variable_prefixes = ("VLLM_", "RAY_", "FLASHINFER_", *flags.TORCH_VARIABLES)
+
+    def recognises(self, argv: Sequence[str]) -> bool:
+        return _find(Command(tuple(argv))) is not None
+
+    def read(self, command: Command) -> Settings:
+        server = _find(command)
+        if server is None:
+            return Settings()
+        given = server.given
+        context = _length(given.text(CONTEXT))
+        return Settings(
+            model=server.model,
+            served_name=given.text(SERVED_NAME) or server.model,
+            port=_port(server),
+            bind=given.text(BIND) or (None if given.has(CONFIG) else "0.0.0.0"),
+            shape=Shape(slots=given.positive(SLOTS), context_per_slot=context, shared_pool=True),
+            kv_type=given.text(KV_TYPE),
+            files=server.invocation.host_files(server.model, given.text(CONFIG)),
+            host_offload=(given.text(OFFLOAD) or "0").strip("0.") != "",
+            has_api_key=given.text(API_KEY) is not None,
+        )
+
+    def set_flag(self, flag: str, value: str) -> FlagEdit:
+        edit = flags.replacement(_FAMILIES, flag, value)
+        return replace(edit, after="serve") if flag == "--model" else edit
+
+    def set_role(self, role: Role, value: str) -> tuple[FlagEdit, ...]:
+        option = MODEL if role == "model" else _ROLES.get(role)
+        return (self.set_flag(option.spellings[0], value),) if option else ()
+
+    def total_context(self, slots: int, context_per_slot: int) -> int:
+        return context_per_slot
+
+    def checks(self, command: Command) -> Mapping[str, Command]:
+        server = _find(command)
+        if server is None:
+            return {}
+        parser = (TEMPLATES / "engines" / "vllm_parse.py").read_text()
+        # Some versions of `vllm serve` take the model only as a positional argument.
+        rest = flags.without(server.args[bool(server.positional) :], MODEL.spellings)
+        args = (*filter(None, [server.model]), *rest)
+        reads = list(filter(None, [server.given.text(CONFIG)]))
+        return {
+            "parse": server.invocation.beside(command, (server.python, "-c", parser, *args), reads),
+            "help": server.invocation.beside(command, (*server.program, "--help=all")),
+            "old-help": server.invocation.beside(command, (*server.program, "--help")),
+        }
+
+    def gate(self, command: Command, outcomes: Mapping[str, Outcome]) -> Gate:
+        server = _find(command)
+        if server is None:
+            return Gate("none", (f"{command.argv[0]} does not start a vLLM server",))
+        helps = [outcomes[name] for name in ("help", "old-help") if name in outcomes]
+        full = next((o for o in helps if "--tensor-parallel-size" in o.output), None)
+        parse = outcomes.get("parse", Outcome(127, ""))
+        version = re.search(r"^fleet: parser of (\S+)", parse.output, re.MULTILINE)
+        if version and any(outcome.status == 0 for outcome in helps):
+            return Gate("parsed", _rejections(server, parse), version[1])
+        shown = full or outcomes.get("old-help")
+        return flags.gate_by_help(server.program[0], server.args, shown, _as_registered)
+
+
+def _find(command: Command) -> _Server | None:
+    invocation = invocation_of(command)
+    words, container = invocation.words, invocation.container
+    if start := invocation.after_module(r"vllm\.entrypoints\.[\w.]*api_server"):
+        return _Server(invocation, words[:start], words[start:])
+    start = invocation.after_program("vllm") or invocation.after_module(r"vllm[\w.]*\.main")
+    if start and words[start : start + 1] == ("serve",):
+        return _Server(invocation, words[: start + 1], words[start + 1 :])
+    if container and "vllm-openai" in container.image and not container.values("--entrypoint"):
+        return _Server(invocation, ("vllm", "serve"), words)
+    return None
+
+
+def _port(server: _Server) -> int | None:
+    port = server.given.positive(PORT) or (None if server.given.has(CONFIG) else 8000)
+    return port and server.invocation.host_port(port)
+
+
+def _length(text: str | None) -> int | None:
+    """vLLM reads 32k as 32,000 and 32K as 32,768."""
+    match = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]{1,6})?)([kKmM]?)", text or "")
+    return (round(float(match[1]) * _MULTIPLIERS[match[2]]) or None) if match else None
+
+
+def _as_registered(flag: str) -> str:
+    """`--compilation-config.level` sets one field of a flag, and `-O3` is `-O 3`."""
+    return "-O" if flag.startswith("-O") else flags.dashed(flag.partition(".")[0])
+
+
+def _rejections(server: _Server, parse: Outcome) -> tuple[str, ...]:
+    if parse.status == 0 and "fleet: accepted" in parse.output:
+        return ()
+    return (
+        flags.cannot_run(server.python, parse)
+        or flags.usage_error(parse)
+        or root_cause(lines_of(parse.output))
+        or flags.last_words(parse),
+    )
+
+
+COMMANDLINE = VllmCommandLine()
