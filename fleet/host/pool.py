@@ -1,0 +1,105 @@
+"""The same work on many hosts, a bounded number at a time. One host's failure is its own."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack
+from dataclasses import dataclass
+from queue import Empty, SimpleQueue
+from typing import Generic, TypeVar
+
+from fleet.errors import BadInput, FleetError, Refused
+from fleet.host.access import Site, open_site
+from fleet.inventory import Loaded
+from fleet.progress import Progress
+
+T = TypeVar("T")
+
+PARALLEL = 32
+MAX_PARALLEL = 200
+"""A host holds up to five descriptors while it connects, and 1,024 is a common limit."""
+
+
+@dataclass(frozen=True)
+class Done(Generic[T]):
+    name: str
+    result: T
+
+
+@dataclass(frozen=True)
+class Failed:
+    name: str
+    error: FleetError
+
+
+def visit_hosts(
+    loaded: Loaded,
+    names: Sequence[str],
+    work: Callable[[Site], T],
+    progress: Progress,
+    *,
+    parallel: int = PARALLEL,
+) -> list[Done[T] | Failed]:
+    """One outcome for each name, in the order given.
+
+    `work` runs in a thread, and its host is closed as soon as it returns. Whatever it raises,
+    other than a FleetError, is a bug and ends the visit.
+    """
+    if not 1 <= parallel <= MAX_PARALLEL:
+        raise BadInput(f"--parallel {parallel} is out of range.", f"Use 1 to {MAX_PARALLEL}.")
+    outcomes: dict[str, Done[T] | Failed] = {}
+    with ExitStack() as opened:
+        sites = []
+        # Opened in this thread, so that an interrupt also takes the lab down again.
+        for name in dict.fromkeys(names):
+            try:
+                sites.append(opened.enter_context(open_site(loaded, name, progress)))
+            except Refused as error:
+                outcomes[name] = Failed(name, error)
+        for outcome in _as_finished(sites, work, parallel):
+            outcomes[outcome.name] = outcome
+            # In tenths, because in a pipe each step is a line.
+            if len(names) > 1 and len(outcomes) % max(1, len(names) // 10) == 0:
+                progress.step(f"{len(outcomes):,} of {len(names):,} hosts done")
+    return [outcomes[name] for name in names]
+
+
+def _as_finished(
+    sites: Sequence[Site], work: Callable[[Site], T], parallel: int
+) -> Iterator[Done[T] | Failed]:
+    """Daemon threads: an executor would hold a Ctrl-C until every silent host's deadline."""
+    waiting: SimpleQueue[Site] = SimpleQueue()
+    finished: SimpleQueue[Future[Done[T] | Failed]] = SimpleQueue()
+    abandoned = threading.Event()
+
+    def take_turns() -> None:
+        while not abandoned.is_set():
+            try:
+                site = waiting.get_nowait()
+            except Empty:
+                return
+            finished.put(_visit(site, work))
+
+    for site in sites:
+        waiting.put(site)
+    try:
+        for _ in sites[:parallel]:
+            threading.Thread(target=take_turns, daemon=True).start()
+        for _ in sites:
+            yield finished.get().result()
+    finally:
+        abandoned.set()
+
+
+def _visit(site: Site, work: Callable[[Site], T]) -> Future[Done[T] | Failed]:
+    outcome: Future[Done[T] | Failed] = Future()
+    try:
+        with site.host:
+            outcome.set_result(Done(site.name, work(site)))
+    except FleetError as error:
+        # A traceback would keep the host's whole output alive.
+        error.__cause__ = error.__context__ = None
+        outcome.set_result(Failed(site.name, error.with_traceback(None)))
+    except BaseException as bug:
+        outcome.set_exception(bug)
+    return outcome
