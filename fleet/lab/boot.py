@@ -1,0 +1,153 @@
+"""Starting a lab that is down."""
+
+import http.client
+import pwd
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+from fleet.errors import Refused
+from fleet.lab import home, keeper
+from fleet.lab.assets import locked
+from fleet.lab.machine import Footing, Programs, find_programs, footings, user_name
+from fleet.progress import Progress
+from fleet.rendering import program, render
+
+NO_MANAGER = "no-manager"
+"""A file that holds the reason, where the lab has none."""
+
+_BOOT_S = 60
+
+
+def boot(folder: Path, progress: Progress) -> None:
+    programs = find_programs(progress)
+    _make_keys(folder / "ssh", programs)
+    for footing in footings():
+        port = home.furnish(folder, progress, managed=footing.manager is not None)
+        progress.step("Starting the lab")
+        (folder / NO_MANAGER).write_text(footing.without_manager or "")
+        if _start(folder, programs, footing):
+            if not _wait(partial(_healthy, port), _BOOT_S):
+                progress.warn(f"The lab's chat server is not up. See {folder}/home/chat.log.")
+            return
+    words = (folder / "lab.log").read_text(errors="replace").strip().splitlines()[-5:]
+    raise Refused("\n".join(["The lab would not start:", *words]), f"See {folder}/lab.log.")
+
+
+def _start(folder: Path, programs: Programs, footing: Footing) -> bool:
+    # A socket's path is limited to 108 bytes, which the lab's own folder may exceed.
+    runtime = tempfile.mkdtemp(prefix="fleet-lab-", dir="/tmp")
+    port = home.free_port()
+    _configure(folder, programs, footing, port, _variables(folder, runtime, programs))
+    command = [
+        *footing.wrapper,
+        "env",
+        "-i",
+        f"PATH={programs.path}",
+        "bash",
+        str(folder / "boot.sh"),
+    ]
+    arguments = [str(folder), runtime, str(footing.cgroup or ""), *command]
+    (folder / keeper.KEEP).unlink(missing_ok=True)
+    with locked(folder / keeper.ALIVE) as alive, (folder / "lab.log").open("w") as log:
+        process = subprocess.Popen(
+            [sys.executable, "-I", keeper.__file__, *arguments],
+            stdin=alive,
+            stdout=log,
+            stderr=log,
+            cwd="/",
+            start_new_session=True,
+        )
+    # The keeper may outlive this process, which is no leak for Popen to warn of.
+    threading.Thread(target=process.wait, daemon=True).start()
+    if _wait(lambda: process.returncode is not None or _greets(port), _BOOT_S) and _greets(port):
+        return True
+    process.terminate()
+    process.wait()
+    return False
+
+
+def _variables(folder: Path, runtime: str, programs: Programs) -> dict[str, str]:
+    units = (f"{runtime}/systemd/user.control", f"{runtime}/systemd/transient")
+    return {
+        "HOME": f"{folder}/home",
+        "PATH": programs.path,
+        "LANG": "C.UTF-8",
+        "FLEET_HOST_DIR": f"{folder}/host",
+        "XDG_RUNTIME_DIR": runtime,
+        "SYSTEMD_UNIT_PATH": ":".join([*units, f"{folder}/home/.config/systemd/user"]),
+        "SYSTEMD_GENERATOR_PATH": f"{runtime}/none",
+        "SYSTEMD_ENVIRONMENT_GENERATOR_PATH": f"{runtime}/none",
+    }
+
+
+def _configure(
+    folder: Path, programs: Programs, footing: Footing, port: int, variables: dict[str, str]
+) -> None:
+    ssh = {"folder": folder / "ssh", "port": port, "user": user_name()}
+    exported = [f"{name}={value}" for name, value in variables.items()]
+    quoted = " ".join(f'"{variable}"' for variable in exported)
+    (folder / "ssh/sshd_config").write_text(render("lab/sshd_config.j2", variables=quoted, **ssh))
+    (folder / "ssh/config").write_text(render("lab/ssh_config.j2", **ssh))
+    if footing.private_mounts:
+        (folder / "ssh/passwd").write_text(_passwd(folder))
+    settings = {
+        "FOLDER": str(folder / "ssh"),
+        "SSHD": str(programs.sshd),
+        "MANAGER": footing.manager,
+        "PRIVATE_MOUNTS": footing.private_mounts,
+        "NEEDS_VAR_EMPTY": programs.from_conda,
+        "VARIABLES": exported,
+        "AS_USER": [],
+    }
+    (folder / "boot.sh").write_text(program("lab/boot.sh", settings))
+
+
+def _passwd(folder: Path) -> str:
+    """Root may log in, and sshd has its unprivileged account."""
+    own = [f"root:*:0:0::{folder}/home:/bin/bash", "sshd:*:65533:65534::/run/sshd:/bin/false"]
+    others = (entry for entry in pwd.getpwall() if entry.pw_name not in ("root", "sshd"))
+    return "\n".join([*own, *(":".join(map(str, entry)) for entry in others), ""])
+
+
+def _make_keys(folder: Path, programs: Programs) -> None:
+    folder.mkdir(mode=0o700, exist_ok=True)
+    for key in (folder / "host_key", folder / "client_key"):
+        if not key.with_suffix(".pub").exists():
+            key.unlink(missing_ok=True)
+            options = ["-q", "-t", "ed25519", "-N", "", "-C", "lab", "-f", str(key)]
+            subprocess.run([programs.keygen, *options], stdin=subprocess.DEVNULL, check=True)
+    (folder / "known_hosts").write_text(f"lab {(folder / 'host_key.pub').read_text()}")
+
+
+def _wait(condition: Callable[[], bool], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.03)
+    return True
+
+
+def _greets(port: int) -> bool:
+    try:
+        with socket.create_connection(("127.0.0.1", port), timeout=5) as connection:
+            return connection.recv(4) == b"SSH-"
+    except OSError:
+        return False
+
+
+def _healthy(port: int) -> bool:
+    try:
+        with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=5)) as connection:
+            connection.request("GET", "/health")
+            return connection.getresponse().status == 200
+    except (OSError, http.client.HTTPException):
+        return False

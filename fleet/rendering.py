@@ -1,0 +1,67 @@
+"""Files from templates/.
+
+A bash template is static and defines `main`. Its `#% include "lib/x.sh"` lines pick parts; values
+reach it only through a quoted block of settings.
+"""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from functools import cache
+from pathlib import Path
+
+import jinja2
+
+from fleet.errors import BadInput
+
+Setting = str | int | bool | Sequence[str | int] | None
+
+_PACKAGE = Path(__file__).parent
+# A wheel carries the templates inside the package; a checkout keeps them beside it.
+TEMPLATES = next(p for p in (_PACKAGE / "templates", _PACKAGE.parent / "templates") if p.is_dir())
+
+
+def program(template: str, settings: Mapping[str, Setting] | None = None) -> str:
+    """A script to keep on a host, which takes its own arguments."""
+    return assemble(settings or {}, template) + 'main "$@"\n'
+
+
+def render(template: str, **values: object) -> str:
+    """Any other template, such as a unit file. The caller escapes what it passes."""
+    return _environment().get_template(template).render(**values)
+
+
+def assignments(settings: Mapping[str, Setting]) -> str:
+    """Bash that gives each name its value. False and None are empty; a sequence is an array."""
+    return "".join(f"{name}={_quoted(value)}\n" for name, value in settings.items())
+
+
+def assemble(settings: Mapping[str, Setting], *templates: str) -> str:
+    return render("lib/layout.j2", settings=assignments(settings), parts=templates)
+
+
+def _quoted(value: Setting) -> str:
+    if value is None or isinstance(value, bool):
+        return "1" if value else "''"
+    if isinstance(value, int):
+        return str(value)
+    if not isinstance(value, str):
+        return f"({' '.join(_quoted(item) for item in value)})"
+    if "\0" in value:
+        raise BadInput(f"{value!r} holds a NUL character, which no command line can carry.")
+    return shlex.quote(value)
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    return jinja2.Environment(
+        loader=jinja2.FileSystemLoader(TEMPLATES),
+        line_statement_prefix="#%",
+        # Bash uses Jinja's usual comment opener in ${#array[@]}.
+        comment_start_string="<#jinja",
+        comment_end_string="jinja#>",
+        block_start_string="<%jinja",
+        block_end_string="jinja%>",
+        undefined=jinja2.StrictUndefined,
+        keep_trailing_newline=True,
+        auto_reload=False,
+    )

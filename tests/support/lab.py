@@ -1,0 +1,67 @@
+"""A handle on a lab, for tests and benchmarks."""
+
+import json
+import subprocess
+import urllib.request
+from contextlib import contextmanager
+from pathlib import Path
+
+from fleet.host.ssh import SshHost
+from fleet.lab import Lab, running
+
+
+def post(port, path, body=None, timeout=60):
+    data = None if body is None else json.dumps(body).encode()
+    request = urllib.request.Request(f"http://127.0.0.1:{port}{path}", data)
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with direct.open(request, timeout=timeout) as reply:
+        return json.load(reply)
+
+
+def generates(port):
+    """Whether the server on this port gives a token now."""
+    try:
+        return post(port, "/completion", {"prompt": "Hi", "n_predict": 1})["tokens_predicted"] > 0
+    except OSError:
+        return False
+
+
+class LabHandle:
+    def __init__(self, lab):
+        self.lab = lab
+        self.folder = lab.folder
+        self.home = lab.folder / "home"
+        self.host_dir = lab.folder / "host"
+        self.ssh_config = lab.ssh_config
+        self.inventory_path = lab.inventory_path
+        self.env = {"FLEET_LAB_DIR": str(lab.folder)}
+
+    @property
+    def service(self):
+        return self.lab.entry.services["chat"]
+
+    @property
+    def port(self):
+        return self.service.port
+
+    def host(self):
+        return SshHost("lab", self.lab.destination, self.ssh_config)
+
+    def run(self, script, check=True):
+        """Bash in the lab. As root, the lab numbers its processes apart from the machine's."""
+        argv = ["ssh", "-F", self.ssh_config, "lab", "bash", "-s"]
+        done = subprocess.run(argv, input=script, capture_output=True, text=True, timeout=120)
+        assert done.returncode == 0 or not check, done.stdout + done.stderr
+        return done.stdout.strip()
+
+    def generates(self):
+        return generates(self.port)
+
+
+@contextmanager
+def own_lab(folder):
+    with running(lab=Lab(Path(folder))) as lab:
+        try:
+            yield LabHandle(lab)
+        finally:
+            (lab.folder / "keep").unlink(missing_ok=True)
