@@ -79,6 +79,8 @@ class Arm(Value):
     argv: tuple[str, ...] = ()
     requested: Requested = Requested()
     served: Shape = Shape()
+    capacity_tokens: int | None = None
+    """All the tokens that its cache holds, where the engine logs that."""
     ledger: Ledger = Ledger()
     predicted: Predicted | None = None
     memory: Memory = Memory()

@@ -29,6 +29,8 @@ DEEPEST = 16384
 _SHORT_POSITIONS = 8
 _DEEP_POSITIONS = 12
 _AROUND_FILLER = 160
+_NOISE = 0.002
+"""Another build or batch size sums in another order, which alone gives about this much."""
 _FLOOR = 1e-6
 """Probabilities arrive in single precision, so what is left of their sum is noise below this."""
 
@@ -78,6 +80,11 @@ def divergence(reference: Mapping[str, float], other: Mapping[str, float]) -> fl
     pairs = [(p, other[token]) for token, p in reference.items() if token in other]
     pairs.append((1 - sum(p for p, _ in pairs), 1 - sum(q for _, q in pairs)))
     return max(0.0, sum(p * math.log(p / max(q, _FLOOR)) for p, q in pairs if p > _FLOOR))
+
+
+def alike(one: float, other: float) -> bool:
+    """Whether two mean divergences are too close for so few positions to tell them apart."""
+    return abs(one - other) <= max(_NOISE, 0.2 * max(one, other))
 
 
 def _prompts(setup: ProbeSetup) -> Iterator[tuple[str, str]]:

@@ -20,9 +20,10 @@ def judge(api: Api, setup: ProbeSetup, replies: Replies, reference: Replies | No
         name: _judge_answer(prompt, replies.get(f"prompt-{number}"))
         for number, (name, prompt) in enumerate(setup.prompts.items())
     }
-    misses = [f"{name}: {r.detail}" for name, r in results.items() if r.status != "pass"]
-    tally = f"{len(results) - len(misses)} of {len(results)} as expected"
-    return worst(results.values()).model_copy(update={"detail": "; ".join((tally, *misses))})
+    missed = tuple(name for name, result in results.items() if result.status != "pass")
+    tally = f"{len(results) - len(missed)} of {len(results)} as expected"
+    detail = "; ".join((tally, *(f"{name}: {results[name].detail}" for name in missed)))
+    return worst(results.values()).model_copy(update={"detail": detail, "missed": missed})
 
 
 def _judge_answer(prompt: Prompt, reply: Reply | None) -> ProbeResult:

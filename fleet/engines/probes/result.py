@@ -61,6 +61,8 @@ class ProbeResult(Value):
     kl_divergence_deep: float | None = None
     """The same over the deep positions alone."""
     positions: int | None = None
+    missed: tuple[str, ...] = ()
+    """The names of the operator's prompts that did not pass."""
 
 
 def spread_of(rates: Iterable[float | None]) -> Spread | None:

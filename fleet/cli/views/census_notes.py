@@ -1,0 +1,90 @@
+"""The sentences of a census report: reasons, the recommendation and the restore."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from fleet.census.record import Arm, Census, Goal
+from fleet.cli.views.census_tables import STATUSES, VERDICTS
+from fleet.cli.views.page import Block, Cell, Note, Notes, Verbatim
+from fleet.quantities import format_duration, format_tokens
+
+RESTORE_STATES = {
+    "restored": Cell("restored", "good"),
+    "failed": Cell("NOT RESTORED", "bad"),
+    "unknown": Cell("NOT VERIFIED", "bad"),
+}
+
+
+def reasons(census: Census) -> Notes:
+    rows = [
+        Note(Cell(arm.name, verdict.tone), f"{verdict.text}: {arm.reason}")
+        for arm in census.arms
+        if arm.reason and (verdict := VERDICTS[arm.verdict])
+    ]
+    rows += [Note(Cell(arm.name, "dim"), f"not run: {arm.reason}") for arm in census.dropped]
+    return Notes("Verdicts", rows)
+
+
+def remarks(census: Census, arms: Sequence[Arm]) -> Notes:
+    """What several arms have in common is said once."""
+    names: dict[Note, list[str]] = defaultdict(list)
+    for arm in arms:
+        for note in dict.fromkeys(_remarks_on(arm)):
+            names[note].append(arm.name)
+    probed = [arm.name for arm in arms if arm.probes]
+    rows = [
+        Note(note.label, f"{'all' if who == probed and who[1:] else ', '.join(who)}: {note.text}")
+        for note, who in sorted(names.items(), key=lambda item: item[0].label.text)
+    ]
+    return Notes("Notes", [*rows, *(Note(Cell("warning", "warn"), w) for w in census.warnings)])
+
+
+def recommendation(census: Census) -> Notes:
+    best = census.recommendation
+    if best is None:
+        return Notes("", [])
+    rows = [Note(Cell(best.arm, "good") if best.arm else Cell("none", "warn"), best.reason)]
+    if best.tied_with:
+        rows.append(Note(Cell("tied with"), ", ".join(best.tied_with)))
+    return Notes(f"Recommended for {_goal(census.goal)}" if census.goal else "Recommended", rows)
+
+
+def window(census: Census) -> list[Block]:
+    restore = census.restore
+    proof = restore.proof or "no proof was recorded"
+    if (restore.attempts or 0) > 1:
+        proof += f" ({restore.attempts} attempts)"
+    rows = [Note(RESTORE_STATES[restore.state], proof)]
+    if census.cut_short:
+        rows.append(Note(Cell("cut short", "warn"), census.cut_short))
+    rows.append(Note(Cell("downtime"), _downtime(census)))
+    return [
+        Notes("Production", rows),
+        Verbatim("Its last log lines", restore.journal),
+        Verbatim("Run this next", [restore.repair] if restore.repair else []),
+    ]
+
+
+def _remarks_on(arm: Arm) -> Iterator[Note]:
+    for name, result in arm.probes.items():
+        # Production is spared some probes by design, and an arm's verdict explains the rest.
+        expected = result.status == "skipped" and arm.verdict not in ("fits", "tight", "reshaped")
+        if result.detail and not expected:
+            word = {"pass": "", "fail": " failed"}.get(result.status, f" {result.status}")
+            tone = "" if result.status == "pass" else STATUSES[result.status].tone
+            yield Note(Cell(name + word, tone), result.detail)
+    yield from (Note(Cell("speed *", "warn"), flag) for flag in arm.rate_flags)
+    yield from (Note(Cell("warning", "warn"), warning) for warning in arm.warnings)
+
+
+def _goal(goal: Goal) -> str:
+    if goal.context_per_slot is not None:
+        return f"{goal.slots or 1}×{format_tokens(goal.context_per_slot)}"
+    return "the longest context" + (f" in {goal.slots} slots" if (goal.slots or 0) > 1 else "")
+
+
+def _downtime(census: Census) -> str:
+    asides = [f"limit {format_duration(census.max_downtime_s)}", f"{census.guard} guard"]
+    if census.expected_downtime_s is not None:
+        asides.insert(0, f"forecast {format_duration(census.expected_downtime_s)}")
+    return f"{format_duration(census.downtime_s)} ({', '.join(asides)})"

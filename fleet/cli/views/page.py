@@ -1,0 +1,106 @@
+"""A report as blocks that the terminal, Markdown and HTML each draw in their own way."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from fleet.cli.output import printable
+
+Tone = Literal["", "good", "warn", "bad", "dim"]
+
+NOTHING = "–"
+
+
+def one_line(text: str) -> str:
+    """A line break from a host could pass for a line of the report."""
+    breaks = {"\n": "\\n", "\t": "\\t", "\u2028": "\\u2028", "\u2029": "\\u2029"}
+    return printable(text).translate(str.maketrans(breaks))
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    tone: Tone = ""
+
+
+@dataclass(frozen=True)
+class Grid:
+    title: str
+    headers: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    figures_from: int | None = None
+    """The first of the columns that hold numbers."""
+    caption: str = ""
+
+    def is_figure(self, column: int) -> bool:
+        return self.figures_from is not None and column >= self.figures_from
+
+
+@dataclass(frozen=True)
+class Note:
+    label: Cell
+    text: str
+
+
+@dataclass(frozen=True)
+class Notes:
+    title: str
+    rows: Sequence[Note]
+
+
+@dataclass(frozen=True)
+class Verbatim:
+    title: str
+    rows: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Span:
+    series: str
+    start: float
+    end: float
+
+
+@dataclass(frozen=True)
+class Bar:
+    label: str
+    spans: Sequence[Span]
+    text: str
+    mark: float | None = None
+
+
+@dataclass(frozen=True)
+class Chart:
+    """Drawn in HTML alone."""
+
+    title: str
+    rows: Sequence[Bar]
+    series: Sequence[str]
+    caption: str = ""
+
+    @property
+    def extent(self) -> float:
+        ends = [span.end for bar in self.rows for span in bar.spans]
+        return max([*ends, *(bar.mark or 0 for bar in self.rows)], default=0) or 1
+
+
+Block = Grid | Notes | Verbatim | Chart
+
+
+@dataclass(frozen=True)
+class Page:
+    title: str
+    subtitle: Sequence[str]
+    blocks: Sequence[Block]
+
+    def shown(self, *, charts: bool) -> list[Block]:
+        return [b for b in self.blocks if b.rows and (charts or not isinstance(b, Chart))]
+
+
+def figure(value: float | None) -> str:
+    """Three digits or more, and none that a reader would not compare."""
+    if value is None:
+        return NOTHING
+    if abs(value) >= 99.95 or value == 0:
+        return f"{value:,.0f}"
+    return f"{value:.1f}" if abs(value) >= 9.995 else f"{value:.2f}"

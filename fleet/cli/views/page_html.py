@@ -1,0 +1,23 @@
+"""A page as one HTML file, with no script and nothing to fetch."""
+
+from importlib.resources import files
+
+from fleet.cli.views.page import Page, one_line
+
+
+def html_page(page: Page) -> str:
+    from jinja2 import Environment, StrictUndefined
+
+    environment = Environment(
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=lambda value: one_line(str(value)),
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    template = (files(__package__) / "page.html.j2").read_text(encoding="utf-8")
+    blocks = [(type(block).__name__, block) for block in page.shown(charts=True)]
+    html = environment.from_string(template).render(page=page, blocks=blocks)
+    # In ASCII it is the same page whatever the encoding of standard output.
+    return html.encode("ascii", "xmlcharrefreplace").decode()
