@@ -10,11 +10,21 @@ from typing import Protocol
 from fleet.engines import Engine
 from fleet.engines.api import Api
 from fleet.engines.probes import chat, drift, fill, prompts, rate, tools, vision
+from fleet.engines.probes.command import judge_command
 from fleet.engines.probes.garbage import find_garbage, find_loop
 from fleet.engines.probes.result import ProbeResult, ProbeSetup, Spread
 from fleet.host.exchange import Replies, Step
 
-__all__ = ["ProbeResult", "ProbeSetup", "Spread", "find_garbage", "find_loop", "judge", "steps"]
+__all__ = [
+    "ProbeResult",
+    "ProbeSetup",
+    "Spread",
+    "find_garbage",
+    "find_loop",
+    "judge",
+    "judge_command",
+    "steps",
+]
 
 
 class Probe(Protocol):
