@@ -1,0 +1,127 @@
+"""Starting ATOM's OpenAI server, in the spellings that every release accepts."""
+
+import json
+import re
+from collections.abc import Mapping
+
+from fleet.engines import flags
+from fleet.engines.atom import gemm
+from fleet.engines.launcher import (
+    Build,
+    Gemm,
+    Launch,
+    Launcher,
+    Setup,
+    Switches,
+    Words,
+    managing,
+    valued,
+)
+from fleet.engines.memory import Device
+from fleet.host.command import Outcome
+from fleet.models.description import Model
+from fleet.rendering import TEMPLATES
+
+_ONLINE = {"FP8": "ptpc_fp8", "MXFP4": "mxfp4"}
+_ONLINE_ON = {"gfx942": ("FP8",), "gfx950": ("FP8", "MXFP4")}
+
+
+class AtomLauncher(Launcher):
+    program = "python3"
+    module = "atom.entrypoints"
+    images = ("rocm/atom", "rocm/atom-dev")
+    rank = 0
+    takes = frozenset(
+        {"gpu", "backend", "batch", "no_fp8_cache", "tensor_parallel", "slots", "kv_type"}
+        | {"gpu_memory_utilization", "gemm", "gemm_csv"}
+    )
+    backends = ("rocm",)
+    managed = managing(
+        {
+            "--model": "--model",
+            "--port": "--server-port --port",
+            "--bind": "--host",
+            "--context-length": "--max-model-len",
+            "--slots": "--max-num-seqs",
+            "--kv-type": "--kv-cache-dtype",
+            "--quant": "--online-quant-config",
+            "--tensor-parallel": "--tensor-parallel-size -tp",
+            "--gpu-memory-utilization": "--gpu-memory-utilization",
+        }
+    )
+    stop_signal = "SIGINT"
+    boot_timeout_s = 2700
+    fatal = "proc died|Memory access fault|HSA_STATUS_ERROR|Not enough memory for KV cache"
+    uses_spare_port = True
+
+    def probes(self, program: str, switches: Switches, model: str | None) -> Mapping[str, Words]:
+        source = (TEMPLATES / "engines" / "atom_probe.py").read_text()
+        return {"install": (program, "-c", source, model or "", *switches.gemm_csv)}
+
+    def read_build(self, outcomes: Mapping[str, Outcome]) -> Build:
+        outcome = outcomes["install"]
+        report = re.search(r"(?m)^fleet: (\{.*\})$", outcome.output)
+        if not report:
+            return Build(flags.cannot_run(self.program, outcome) or flags.last_words(outcome))
+        found = json.loads(report[1])
+        return Build(
+            runs_on=frozenset({"amd"}),
+            architectures=frozenset(found["architectures"]) or None,
+            features=frozenset(found["features"]),
+            details={"tables": tuple(gemm.Table(**table) for table in found["tables"])},
+        )
+
+    def quantizations(self, build: Build, model: Model, device: Device) -> Words:
+        if "--online_quant_config" not in build.features:
+            return ()
+        stored, possible = model.quantization, _ONLINE_ON.get(device.architecture or "", ())
+        if stored.block_scaled:
+            return tuple(name for name in possible if name != stored.name)
+        return possible if stored.is_float else ()
+
+    def cache_types(self, model: Model, device: Device) -> tuple[str | None, ...]:
+        if device.architecture not in _ONLINE_ON:
+            return (None,)
+        # ATOM's recipes and CI run their FP8 and FP4 checkpoints with an FP8 cache.
+        return (None, "fp8") if model.quantization.is_float else ("fp8", None)
+
+    def launch(self, setup: Setup) -> Launch:
+        request, has = setup.request, setup.build.features
+        words = valued(
+            ("--model", setup.path),
+            ("--served-model-name", "--served-model-name" in has and setup.served_name),
+            ("--host", setup.bind),
+            ("--server-port", setup.port),
+            # Its ranks meet here, and the default would collide with a second ATOM's.
+            ("--port", setup.spare_port),
+            ("-tp", len(setup.devices)),
+            ("--max-model-len", request.context),
+            ("--max-num-seqs", setup.switches.slots),
+            ("--gpu-memory-utilization", request.utilization),
+            ("--kv_cache_dtype", request.kv_type),
+            ("--online_quant_config", request.quantization and _online(request.quantization)),
+        )
+        kernels = gemm.choose(setup)
+        batch = ("--batch needs no flag: ATOM always batches.",) if setup.switches.batch else ()
+        return Launch(
+            (setup.program, "-m", "atom.entrypoints.openai_server", *words),
+            kernels.env,
+            kernels.files,
+            kernels.choices,
+            batch,
+            kernels.gemm,
+        )
+
+    def observe(self, chosen: Gemm, log: str) -> Gemm:
+        return gemm.observe(chosen, log)
+
+
+def _online(quantization: str) -> str:
+    config = {
+        "global_quant_config": _ONLINE[quantization],
+        "exclude_layer": ["lm_head", "*.gate.*"],
+    }
+    return json.dumps(config, separators=(",", ":"))
+
+
+LAUNCHER = AtomLauncher()

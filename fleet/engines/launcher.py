@@ -1,0 +1,192 @@
+"""From a decided shape and the operator's options to an engine's own arguments and variables."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+
+from fleet.engines import flags
+from fleet.engines.memory import Device, Request
+from fleet.errors import BadInput
+from fleet.host.command import Outcome
+from fleet.models.description import Model
+from fleet.values import Value
+
+Words = tuple[str, ...]
+
+
+class Choice(Value):
+    setting: str
+    value: str
+    reason: str
+    override: str
+    """The option that changes it."""
+    lossy: bool = False
+
+
+class Gemm(Value):
+    backend: str
+    """triton, or asm for AITER's own assembly and CK kernels."""
+    has_ck: bool
+    tuned: tuple[str, ...] = ()
+    """The operator's tables that are loaded beside the shipped ones."""
+    notes: tuple[str, ...] = ()
+    """Where a switch or a table has no effect."""
+    logged: tuple[str, ...] | None = None
+    """What the boot log says of GEMM kernels; None before a boot."""
+
+
+@dataclass(frozen=True)
+class Switches:
+    """Options that not every engine has, each named as on the command line."""
+
+    no_gpu: bool = False
+    gpu: bool = False
+    backend: str | None = None
+    batch: bool = False
+    no_cors: bool = False
+    no_metrics: bool = False
+    trace: bool = False
+    trace_level: str | None = None
+    profile: bool = False
+    otlp_endpoint: str | None = None
+    no_fp8_cache: bool = False
+    api_key_file: str | None = None
+    tensor_parallel: int | None = None
+    slots: int | None = None
+    kv_type: str | None = None
+    gpu_layers: int | None = None
+    gpu_memory_utilization: float | None = None
+    gemm: str | None = None
+    gemm_csv: Words = ()
+
+    def given(self) -> Iterator[str]:
+        return (f.name for f in fields(self) if getattr(self, f.name) is not f.default)
+
+
+@dataclass(frozen=True)
+class Build:
+    """What one installed engine can do. None: it did not say."""
+
+    problem: str | None = None
+    """Why it cannot be used at all."""
+    runs_on: frozenset[str] | None = None
+    """Of nvidia, amd and cpu."""
+    architectures: frozenset[str] | None = None
+    features: frozenset[str] = frozenset()
+    """Names that only the engine's launcher understands."""
+    details: Mapping[str, object] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Setup:
+    program: str
+    build: Build
+    model: Model
+    """As it is stored, before any quantization at load."""
+    path: str
+    served_name: str
+    devices: tuple[Device, ...]
+    request: Request
+    cache_mib: float
+    """The KV cache that the request needs on one device."""
+    bind: str
+    port: int
+    spare_port: int
+    folder: str
+    """Where the host will keep `Launch.files`."""
+    switches: Switches
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.devices[0].is_gpu
+
+
+@dataclass(frozen=True)
+class Launch:
+    words: Words
+    env: Mapping[str, str] = field(default_factory=dict)
+    files: Mapping[str, str] = field(default_factory=dict)
+    """Text by file name."""
+    choices: tuple[Choice, ...] = ()
+    notes: tuple[str, ...] = ()
+    gemm: Gemm | None = None
+
+
+class Launcher(ABC):
+    program: str
+    """Its name on a PATH, and in a virtual environment's bin."""
+    module: str | None = None
+    """The package that `program` must have, where that is an interpreter."""
+    images: Words = ()
+    """Repositories of its published container images."""
+    program_in_image: str | None = None
+    rank: int
+    """Of two engines that can serve a model, the lower is chosen."""
+    takes: frozenset[str]
+    """The `Switches` that it has an equivalent for."""
+    backends: Words = ("cpu", "cuda", "rocm")
+    managed: Mapping[str, str]
+    """Flags that fleet sets, each with the option that decides it."""
+    key_variable: str | None = None
+    stop_signal = "SIGTERM"
+    boot_timeout_s = 600
+    fatal: str | None = None
+    """A POSIX extended pattern for a log line after which the process lives but never serves."""
+    uses_spare_port = False
+    private_caches = False
+    """Each slot has a cache of its own, so their number is a choice."""
+    offloads = False
+    """It can leave layers on the host."""
+    most_devices = 8
+
+    def refusal(self, switches: Switches) -> str | None:
+        """The options that it has no equivalent for."""
+        lacking = [option_name(name) for name in switches.given() if name not in self.takes]
+        if switches.backend not in (None, *self.backends) and "backend" in self.takes:
+            lacking.append(f"--backend {switches.backend}")
+        return f"has no equivalent of {', '.join(lacking)}" if lacking else None
+
+    def check_arguments(self, args: Sequence[str]) -> None:
+        for flag, _ in flags.uses(args):
+            if option := self.managed.get(flags.dashed(flag)):
+                raise BadInput(f"--engine-args: fleet sets {flag} itself.", f"Use {option}.")
+
+    @abstractmethod
+    def probes(self, program: str, switches: Switches, model: str | None) -> Mapping[str, Words]:
+        """Quick commands, free of side effects. `model` is a folder that is on the host already."""
+
+    @abstractmethod
+    def read_build(self, outcomes: Mapping[str, Outcome]) -> Build: ...
+
+    def quantizations(self, build: Build, model: Model, device: Device) -> Words:
+        """What it can turn these weights into as it loads them, the least lossy first."""
+        return ()
+
+    def cache_types(self, model: Model, device: Device) -> tuple[str | None, ...]:
+        """KV cache types to try, in order. None is the engine's own, which loses nothing."""
+        return (None,)
+
+    @abstractmethod
+    def launch(self, setup: Setup) -> Launch: ...
+
+    def observe(self, chosen: Gemm, log: str) -> Gemm:
+        """The backend as the boot log shows it."""
+        return chosen
+
+
+def option_name(switch: str) -> str:
+    return f"--{switch.replace('_', '-')}"
+
+
+def managing(options: Mapping[str, str]) -> dict[str, str]:
+    """`Launcher.managed`, from each option's flags in one string."""
+    return {flag: option for option, spellings in options.items() for flag in spellings.split()}
+
+
+def valued(*pairs: tuple[str, object]) -> Words:
+    """Flags with their values. True gives the bare flag; None and False give nothing."""
+    words: list[str] = []
+    for flag, value in pairs:
+        if value is not None and value is not False:
+            words += [flag] if value is True else [flag, str(value)]
+    return tuple(words)

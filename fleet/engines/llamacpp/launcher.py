@@ -1,0 +1,102 @@
+"""Starting llama-server with a stated shape, in the spelling of the host's build."""
+
+import re
+from collections.abc import Mapping
+
+from fleet.engines import flags
+from fleet.engines.launcher import Build, Launch, Launcher, Setup, Switches, Words, managing, valued
+from fleet.engines.llamacpp import options
+from fleet.engines.memory import Device
+from fleet.host.command import Outcome
+from fleet.models.description import Model
+
+_EVERY_LAYER = 999
+_FEATURES = {
+    "fit-switch": r"--fit +\[?\(?on\b",
+    "flash-switch": r"--flash-attn +\W?(on|auto)\b",
+    "flash": r"--flash-attn\b",
+    "jinja": r"--jinja\b",
+    "device": r"--device\b",
+}
+_VENDORS = {"CUDA": ("nvidia",), "ROCm": ("amd",), "Vulkan": ("nvidia", "amd")}
+
+
+def _spelt(*group: flags.Option) -> str:
+    return " ".join(flag for option in group for flag in option.spellings)
+
+
+class LlamaLauncher(Launcher):
+    program = "llama-server"
+    images = ("ghcr.io/ggml-org/llama.cpp",)
+    program_in_image = "/app/llama-server"
+    rank = 2
+    takes = frozenset(
+        {"gpu", "no_gpu", "backend", "batch", "no_metrics", "trace", "no_fp8_cache"}
+        | {"api_key_file", "slots", "kv_type", "gpu_layers"}
+    )
+    managed = managing(
+        {
+            "--model": _spelt(options.MODEL, options.HUB_MODEL, options.MODEL_URL),
+            "--port": _spelt(options.PORT),
+            "--bind": _spelt(options.BIND),
+            "--context-length": _spelt(options.CONTEXT),
+            "--slots": _spelt(options.SLOTS),
+            "--kv-type": _spelt(options.K_TYPE, options.V_TYPE),
+            "--gpu-layers": _spelt(options.GPU_LAYERS),
+            "--gpus": _spelt(options.DEVICE),
+            "--api-key-file": _spelt(options.API_KEY_FILE),
+        }
+    )
+    key_variable = options.API_KEY.variable
+    private_caches = True
+    offloads = True
+    most_devices = 16
+
+    def probes(self, program: str, switches: Switches, model: str | None) -> Mapping[str, Words]:
+        return {"help": (program, "--help"), "devices": (program, "--list-devices")}
+
+    def read_build(self, outcomes: Mapping[str, Outcome]) -> Build:
+        listing = outcomes["devices"].output.partition("Available devices:")
+        kinds = re.findall(r"(?m)^ +([A-Za-z]+)\d+: ", listing[2])
+        vendors = {vendor for kind in kinds for vendor in _VENDORS.get(kind, ())}
+        text = outcomes["help"].output
+        return Build(
+            problem=flags.cannot_run(self.program, outcomes["help"]),
+            runs_on=frozenset({"cpu", *vendors}) if listing[1] else None,
+            features=frozenset(name for name, sign in _FEATURES.items() if re.search(sign, text)),
+        )
+
+    def cache_types(self, model: Model, device: Device) -> tuple[str | None, ...]:
+        return (None, "q8_0")
+
+    def launch(self, setup: Setup) -> Launch:
+        request, switches, has = setup.request, setup.switches, setup.build.features
+        k_type, _, v_type = (request.kv_type or "f16").partition("/")
+        v_type = v_type or k_type
+        layers = _EVERY_LAYER if request.gpu_layers is None else request.gpu_layers
+        # The plan counts on flash attention, which is off by default where the flag is bare.
+        flash = setup.on_gpu or v_type not in ("f32", "f16", "bf16")
+        words = valued(
+            ("--model", setup.path),
+            ("--alias", setup.served_name),
+            ("--host", setup.bind),
+            ("--port", setup.port),
+            ("--ctx-size", request.context * request.slots),
+            ("--parallel", request.slots),
+            ("--cache-type-k", k_type),
+            ("--cache-type-v", v_type),
+            ("--flash-attn", flash and ("on" if "flash-switch" in has else "flash" in has)),
+            ("--n-gpu-layers", layers if setup.on_gpu else 0),
+            ("--n-cpu-moe", request.host_experts or None),
+            ("--device", not setup.on_gpu and "device" in has and "none"),
+            ("--fit", "fit-switch" in has and "off"),
+            ("--jinja", "jinja" in has),
+            ("--cont-batching", switches.batch),
+            ("--metrics", not switches.no_metrics),
+            ("--verbose", switches.trace),
+        )
+        notes = ("--trace writes every prompt and reply to the log.",) if switches.trace else ()
+        return Launch((setup.program, *words), notes=notes)
+
+
+LAUNCHER = LlamaLauncher()
