@@ -9,6 +9,7 @@ from fleet.engines.probes import ProbeResult
 from fleet.errors import ExitCode
 from fleet.host.files import FileIdentity
 from fleet.host.window.outcome import Guard, Restore
+from fleet.plan.document import Predicted
 from fleet.values import Document, Value
 
 KIND = "census"
@@ -44,17 +45,6 @@ class Memory(Value):
     peak_mib: float | None = None
     free_at_peak_mib: float | None = None
     devices: tuple[DeviceMemory, ...] = ()
-
-
-class Predicted(Value):
-    """The planner's figures for an arm, made before the window."""
-
-    model_mib: float | None = None
-    kv_mib: float | None = None
-    state_mib: float | None = None
-    compute_mib: float | None = None
-    overhead_mib: float | None = None
-    total_mib: float | None = None
 
 
 class Identity(Value):

@@ -1,10 +1,11 @@
 """What an engine allocates for a model, as pure arithmetic."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from fleet.errors import BadInput
 from fleet.host.command import Command
 from fleet.models.description import Format, Model
 
@@ -54,7 +55,7 @@ class Request:
     full_window_cache: bool = False
     """Sliding-window layers get a cache as long as the others'."""
     build: int | None = None
-    """The engine's build, where its rules have changed over time. None: today's."""
+    """The engine's build, where its rules have changed over time. None: a recent one."""
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,7 @@ class Footprint:
     """Tokens for each slot, after the engine's padding."""
     cache_exact: bool
     """Whether the KV cache and the recurrent state follow rules known for this model."""
-    host: Usage = Usage()  # noqa: RUF009 (frozen)
+    host: Usage = Usage()
     """What stays in main memory beside GPUs."""
 
     @property
@@ -104,6 +105,12 @@ class MemoryModel(ABC):
     """Several GPUs work on each token together, rather than one after another."""
     context_step = 1
     """The engine rounds a context up to a multiple of this."""
+    at_home_on_cpu = True
+    options: tuple[str, ...] = ()
+    """The fields of a request, beyond its shape and types, that mean something to the engine."""
+    smaller_kv_types: tuple[str, ...] = ()
+    """Worth trying where the cache does not fit, the least lossy first; likewise below."""
+    smaller_quantizations: tuple[str, ...] = ()
 
     @abstractmethod
     def prepare(self, model: Model, quantization: str | None) -> Model:
@@ -160,3 +167,15 @@ class MemoryModel(ABC):
     def tuned(self, request: Request, command: Command) -> Request:
         """The request, with whatever else in a command line changes memory."""
         return request
+
+    def unmodelled(self, command: Command) -> str | None:
+        """What in a command line moves memory in a way that these rules do not follow."""
+        return None
+
+
+def round_up(value: int, step: int) -> int:
+    return value + -value % step
+
+
+def unknown_choice(option: str, value: str, engine: str, choices: Iterable[str]) -> BadInput:
+    return BadInput(f"{option}: {engine} has no {value[:40]!r}.", f"Use {', '.join(choices)}.")

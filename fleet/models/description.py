@@ -107,6 +107,8 @@ class Model:
     projector_size: int = 0
     source: str = ""
     """The path, or hf://org/repo."""
+    on_host: bool = False
+    """Whether that path is on the host that was asked, rather than on this machine."""
     repository: str | None = None
     """org/repo, for a model on the hub."""
     revision: str | None = None
@@ -133,6 +135,19 @@ class Model:
         for tensor in self.tensors:
             found[tensor.role] = found.get(tensor.role, 0) + tensor.size
         return found
+
+    @cached_property
+    def layer_sizes(self) -> tuple[tuple[int, int], ...]:
+        """For each layer, the bytes outside its experts and the bytes in them."""
+        found = [[0, 0] for _ in self.layers]
+        for tensor in self.tensors:
+            if tensor.layer is not None and tensor.role != "unused":
+                found[tensor.layer][tensor.role in EXPERT_ROLES] += tensor.size
+        return tuple((dense, experts) for dense, experts in found)
+
+    @cached_property
+    def loaded_size(self) -> int:
+        return sum(size for role, size in self.sizes.items() if role != "unused")
 
     @cached_property
     def parameters(self) -> int:

@@ -138,3 +138,14 @@ class Plan(Document):
     notes: tuple[str, ...] = ()
     censuses: tuple[str, ...] = ()
     """The stored runs that corrected overhead and speed."""
+
+
+class Predicted(Value):
+    """The planner's figures for a command line, summed over its devices."""
+
+    model_mib: float | None = None
+    kv_mib: float | None = None
+    state_mib: float | None = None
+    compute_mib: float | None = None
+    overhead_mib: float | None = None
+    total_mib: float | None = None

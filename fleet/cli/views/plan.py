@@ -1,0 +1,171 @@
+"""A plan, for a terminal."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from fleet.cli.output import plain
+from fleet.engines import engine_named
+from fleet.plan.document import Budget, Plan
+from fleet.quantities import format_mib, format_tokens
+
+_BAR = 60
+# Each part has a letter as well as a colour, so that the bar can be read in a pipe.
+_PARTS = (
+    ("weights", "W", "blue", "Weights"),
+    ("kv_cache", "K", "green", "KV cache"),
+    ("state", "S", "cyan", "Recurrent state"),
+    ("compute", "C", "magenta", "Compute"),
+    ("overhead", "O", "yellow", "Overhead"),
+)
+_COLOURS = {"ready": "green", "warnings": "yellow", "blocked": "red"}
+
+
+def plan_view(plan: Plan) -> RenderableType:
+    return Group(
+        _pairs(_subject(plan)),
+        "",
+        _budget(plan),
+        "",
+        _pairs(_capacity(plan), _speed(plan)),
+        "",
+        _contracts(plan),
+        "",
+        _verdict(plan),
+    )
+
+
+def _pairs(*parts: Iterator[tuple[str, str]]) -> Table:
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="bold", min_width=9, no_wrap=True)
+    table.add_column(overflow="fold")
+    for part in parts:
+        for label, text in part:
+            table.add_row(label, plain(text))
+    return table
+
+
+def _subject(plan: Plan) -> Iterator[tuple[str, str]]:
+    model, hardware = plan.model, plan.hardware
+    size = f"{_count(model.parameters)} parameters"
+    if model.active_parameters < model.parameters:
+        size += f" ({_count(model.active_parameters)} active)"
+    yield "Model", f"{model.name}: {model.architecture}, {size}, {model.quantization}"
+    cards = " + ".join(
+        f"{count} × {name}" if hardware.kind == "gpu" else name
+        for name, count in Counter(device.name for device in hardware.devices).items()
+    )
+    used = f", of which {hardware.used} used" if hardware.used < len(hardware.devices) else ""
+    freed = f"; its service would free {format_mib(hardware.freed_mib)}" * bool(hardware.freed_mib)
+    yield "Hardware", f"{cards}{used} ({hardware.source}{freed})"
+    shape = f"{plan.batch_size} × {format_tokens(plan.seq_len)} tokens, {plan.kv_type} cache"
+    ranks = f", TP {plan.tensor_parallel}" * (plan.tensor_parallel > 1)
+    share = plan.gpu_memory_utilization
+    taken = f", {share:.0%} of each GPU" if share else ""
+    yield "Engine", f"{engine_named(plan.engine).title}: {shape}{ranks}{taken}"
+
+
+def _budget(plan: Plan) -> RenderableType:
+    budget, alike = plan.memory_budget, plan.tensor_parallel > 1
+    bars = Table.grid(padding=(0, 2))
+    bars.add_column(style="bold", min_width=9, no_wrap=True)
+    bars.add_column(no_wrap=True, overflow="crop")
+    bars.add_column(justify="right", no_wrap=True)
+    for one in (budget,) if alike else plan.device_budgets:
+        share = f"{one.total_mib / one.available_mib:.0%}" if one.available_mib else "full"
+        bars.add_row("Each GPU" if alike else plain(one.device), _bar(one), share)
+    table = Table.grid(padding=(0, 2))
+    table.add_column(justify="right", min_width=9)
+    table.add_column()
+    table.add_column(justify="right")
+    table.add_column(style="dim")
+    for key, letter, colour, title in _PARTS:
+        if (size := getattr(budget, f"{key}_mib")) or key != "state":
+            table.add_row(Text(letter, colour), title, format_mib(size), getattr(budget.basis, key))
+    where = f" on {budget.device}" * (len(plan.device_budgets) > 1 and not alike)
+    available = f"of {format_mib(budget.available_mib)}{where}"
+    table.add_row("", Text("Total", "bold"), Text(format_mib(budget.total_mib), "bold"), available)
+    if plan.host_memory_mib:
+        table.add_row("", "In main memory", format_mib(plan.host_memory_mib), "")
+    return Group(bars, table)
+
+
+def _bar(budget: Budget) -> Text:
+    """The whole width is what is available, or what is needed where that is more."""
+    scale = (_BAR - 2) / max(budget.available_mib, budget.total_mib, 1)
+    bar, reached = Text("["), 0.0
+    for key, letter, colour, _ in _PARTS:
+        reached += getattr(budget, f"{key}_mib")
+        bar.append(letter * (round(reached * scale) + 1 - len(bar)), f"reverse {colour}")
+    bar.append("." * (_BAR - 1 - len(bar)), "dim")
+    if budget.total_mib <= budget.available_mib:
+        return bar + "]"
+    limit = round(budget.available_mib * scale) + 1
+    return bar[:limit] + "]" + Text(bar.plain[limit:], "reverse red")
+
+
+def _capacity(plan: Plan) -> Iterator[tuple[str, str]]:
+    context = f"{plan.batch_size} × {format_tokens(plan.max_context)}"
+    limited = " (the model's limit)" * (plan.max_context == plan.model.context_limit)
+    yield "Longest", f"{context} tokens{limited}" if plan.max_context else "no context fits"
+    batch = f"{plan.max_batch:,} × {format_tokens(plan.seq_len)} tokens"
+    yield "Widest", batch if plan.max_batch else "no slot of that length fits"
+    if plan.kv_capacity_tokens:
+        yield "Pool", f"{plan.kv_capacity_tokens:,} tokens"
+    if len(plan.splits) > 1:
+        lengths = (
+            f"{split.count}: "
+            + ("illegal" if split.problem else format_tokens(split.max_context or 0))
+            for split in plan.splits
+        )
+        yield "By GPUs", f"longest on {'; '.join(lengths)}"
+
+
+def _speed(plan: Plan) -> Iterator[tuple[str, str]]:
+    roof, rates = plan.roofline, plan.throughput
+    if rates.single_decode_tps is None:
+        yield "Decode", "unknown until a census has measured it"
+    else:
+        text = f"{rates.single_decode_tps:,.1f} tokens/s for one stream"
+        if rates.batch_size > 1 and rates.batched_tps:
+            text += f", {rates.batched_tps:,.0f} for the batch"
+        yield "Decode", f"{text} ({rates.basis})"
+    yield (
+        "A token",
+        f"reads {format_mib(roof.read_per_token_mib)}, {roof.gflop_per_token:.3g} GFLOP",
+    )
+    if roof.bandwidth_ceiling_tps:
+        text = f"{roof.bandwidth_ceiling_tps:,.0f} tokens/s by bandwidth"
+        if roof.compute_ceiling_tps:
+            text += f", {roof.compute_ceiling_tps:,.0f} by compute: {roof.bottleneck}-bound"
+        yield "Ceilings", text
+
+
+def _contracts(plan: Plan) -> Table:
+    table = Table.grid(padding=(0, 2))
+    table.add_column(no_wrap=True)
+    table.add_column(no_wrap=True)
+    table.add_column(overflow="fold")
+    for contract in plan.contracts:
+        mark = (
+            Text("pass", "green") if contract.passed else Text("FAIL", _COLOURS[contract.severity])
+        )
+        table.add_row(mark, contract.name, plain(contract.detail))
+    return table
+
+
+def _verdict(plan: Plan) -> RenderableType:
+    lines = [plain(f"Note: {note}") for note in plan.notes]
+    if plan.censuses:
+        lines.append(plain(f"Note: Corrected by the census of {', '.join(plan.censuses)}."))
+    lines.append(Text(plan.verdict.upper(), f"bold {_COLOURS[plan.verdict]}"))
+    if plan.would_fit:
+        lines += [Text("What would fit:"), *(plain(f"  {change}") for change in plan.would_fit)]
+    return Group(*lines)
+
+
+def _count(parameters: int) -> str:
+    return f"{parameters / 1e9:.3g}B" if parameters >= 1e9 else f"{parameters / 1e6:.3g}M"

@@ -1,0 +1,82 @@
+"""What ATOM allocates for a model."""
+
+from dataclasses import replace
+
+from fleet.engines.flags import Option
+from fleet.engines.memory import Device, Request, unknown_choice
+from fleet.engines.paged import (
+    PagedMemory,
+    amd_overhead_mib,
+    arguments_of,
+    element_bytes,
+    local_heads,
+    sequences,
+)
+from fleet.host.command import Command
+from fleet.models.description import Model
+
+_CLASSES = """
+    DeepseekV3ForCausalLM DeepseekV32ForCausalLM DeepseekV4ForCausalLM Glm4MoeForCausalLM
+    GlmMoeDsaForCausalLM GptOssForCausalLM KimiK25ForConditionalGeneration
+    KimiK3ForConditionalGeneration LlamaForCausalLM MiMoV2FlashForCausalLM MiMoV2ForCausalLM
+    MiniMaxM2ForCausalLM MiniMaxM3SparseForCausalLM MiniMaxM3SparseForConditionalGeneration
+    Mistral3ForConditionalGeneration MistralForCausalLM MixtralForCausalLM Qwen3ForCausalLM
+    Qwen3MoeForCausalLM Qwen3NextForCausalLM Qwen3_5ForConditionalGeneration
+    Qwen3_5MoeForCausalLM Qwen3_5MoeForConditionalGeneration
+"""
+CLASSES = frozenset(_CLASSES.split())
+"""What ATOM's server loaded in August 2026."""
+
+_ONLINE = Option(("--online_quant_config",))
+_KV_TYPES = {"auto": "bf16", "bf16": "bf16", "bfloat16": "bf16", "f16": "bf16", "fp8": "fp8"}
+_SCALE_BYTES = 4
+_SAFETY = 0.02
+_MOST_RANKS = 8
+
+
+class AtomMemory(PagedMemory):
+    title = "ATOM"
+
+    def kv_type(self, model: Model, name: str | None) -> str:
+        if (kind := (name or "auto").lower()) not in _KV_TYPES:
+            raise unknown_choice("--kv-type", kind, self.title, ("bf16", "fp8"))
+        return _KV_TYPES[kind]
+
+    def cache_bytes(self, model: Model, request: Request, tokens: int) -> int:
+        element, token = element_bytes(request), 0
+        for layer in model.layers:
+            head = layer.key_length * element
+            head += 0 if model.latent else layer.value_length * element + 2 * _SCALE_BYTES
+            token += local_heads(layer, request) * head
+        return token * tokens * sequences(request)
+
+    def overhead_mib(self, model: Model, device: Device, ranks: int) -> float:
+        return amd_overhead_mib(ranks) + _SAFETY * device.total_mib
+
+    def split_problem(self, model: Model, count: int) -> str | None:
+        if count > _MOST_RANKS:
+            return f"ATOM uses at most {_MOST_RANKS} GPUs"
+        return super().split_problem(model, count)
+
+    def load_problem(self, model: Model, device: Device) -> str | None:
+        if device.vendor not in ("amd", None):
+            return "ATOM runs only on AMD GPUs"
+        if model.classes and not CLASSES.intersection(model.classes):
+            return f"ATOM cannot load {model.classes[0]}"
+        return None
+
+    def start_problem(self, device: Device, request: Request) -> None:
+        """ATOM starts beside other processes: see the ceiling."""
+
+    def ceiling_mib(self, device: Device, request: Request) -> float:
+        """Other processes' memory counts against its share."""
+        others = device.total_mib - device.free_mib
+        return max(device.total_mib * self.utilization(request) - others, 0)
+
+    def tuned(self, request: Request, command: Command) -> Request:
+        online = arguments_of(command).text(_ONLINE) or ""
+        scheme = "MXFP4" if "mxfp4" in online else "FP8" if "fp8" in online else None
+        return replace(super().tuned(request, command), quantization=scheme)
+
+
+MEMORY = AtomMemory()

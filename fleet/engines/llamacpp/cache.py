@@ -1,0 +1,91 @@
+"""llama.cpp's attention cache and recurrent state, to the byte."""
+
+from dataclasses import dataclass
+
+from fleet.engines.memory import Request, round_up
+from fleet.models.description import Layer, Model
+from fleet.models.ggml import TYPES, TensorType
+
+CACHE_TYPES = ("f16", "bf16", "f32", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl")
+PADDING = 256
+_MICRO_BATCH = 512
+
+# The first build with each rule.
+_SHORT_WINDOW_CACHE = 5429
+_CACHE_FOR_EACH_SLOT = 5913
+_UNPADDED = 6868
+_PADDED_AGAIN = 6975
+_LATENT_WITHOUT_V = 7832
+
+
+@dataclass(frozen=True)
+class Cells:
+    """A cache has `streams` equal parts: one for each slot, or one that all slots share."""
+
+    streams: int
+    full: int
+    """In each stream, for a layer that sees the whole context."""
+    sequences: int
+    """In each stream."""
+    padding: int
+    micro_batch: int
+
+    def for_window(self, window: int) -> int:
+        return round_up(min(self.full, window * self.sequences + self.micro_batch), self.padding)
+
+
+def since(request: Request, build: int) -> bool:
+    return request.build is None or request.build >= build
+
+
+def cache_types(request: Request) -> tuple[TensorType, TensorType]:
+    key, _, value = (request.kv_type or "f16").upper().partition("/")
+    return TYPES[key], TYPES[value or key]
+
+
+def cells_of(request: Request) -> Cells:
+    if since(request, _PADDED_AGAIN):
+        padding = PADDING
+    elif since(request, _UNPADDED):
+        padding = 1
+    else:
+        padding = PADDING if request.flash_attention else 32
+    total = request.context * (1 if request.shared_pool else request.slots)
+    streams = (
+        1 if request.shared_pool or not since(request, _CACHE_FOR_EACH_SLOT) else request.slots
+    )
+    return Cells(
+        streams=streams,
+        full=round_up(total // streams, padding),
+        sequences=request.slots // streams,
+        padding=padding,
+        micro_batch=min(request.micro_batch or _MICRO_BATCH, round_up(total, padding)),
+    )
+
+
+def cache_bytes(model: Model, request: Request) -> list[int]:
+    """For each layer."""
+    cells = cells_of(request)
+    key, value = cache_types(request)
+    shortens = since(request, _SHORT_WINDOW_CACHE) and not request.full_window_cache
+    has_values = not (model.latent and since(request, _LATENT_WITHOUT_V))
+    # Without flash attention V is stored transposed, and every layer gets the widest row.
+    least = 0 if request.flash_attention else max(map(_value_width, model.layers))
+
+    def size(layer: Layer) -> int:
+        if not layer.kv_heads:
+            return 0
+        cell = key.size(layer.kv_heads * layer.key_length)
+        cell += value.size(max(_value_width(layer), least)) if has_values else 0
+        length = cells.for_window(layer.window) if layer.window and shortens else cells.full
+        return cell * length * cells.streams
+
+    return [size(layer) for layer in model.layers]
+
+
+def state_bytes(layer: Layer, request: Request) -> int:
+    return 4 * (layer.conv_state + layer.ssm_state) * request.slots
+
+
+def _value_width(layer: Layer) -> int:
+    return layer.kv_heads * layer.value_length

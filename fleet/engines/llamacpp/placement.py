@@ -1,0 +1,85 @@
+"""Where llama.cpp puts each layer, with its weights and its cache."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from itertools import accumulate
+
+from fleet.engines.llamacpp.cache import cache_bytes, since, state_bytes
+from fleet.engines.llamacpp.compute import compute_bytes, late_bytes
+from fleet.engines.memory import Device, Request, Usage
+from fleet.models.description import MIB, Model
+
+_HOST = -1
+_OUTPUT_GOES_FIRST = 7407
+_PROJECTOR_COMPUTE_MIB = 250
+_PROCESS_MIB = 64
+
+
+def in_main_memory(model: Model, request: Request) -> Usage:
+    return Usage(
+        weights=(model.loaded_size + model.projector_size) / MIB,
+        kv_cache=sum(cache_bytes(model, request)) / MIB,
+        state=sum(state_bytes(layer, request) for layer in model.layers) / MIB,
+        compute=compute_bytes(model, request, gpu=False, has_output=True) / MIB
+        + _PROJECTOR_COMPUTE_MIB * bool(model.projector_size),
+        overhead=_PROCESS_MIB,
+    )
+
+
+def on_gpus(model: Model, gpus: Sequence[Device], request: Request) -> tuple[Usage, ...]:
+    """The usage of each GPU, and last the host's."""
+    *homes, output_home = _homes(len(model.layers), gpus, request)
+    weights = _weights(model, homes, output_home, len(gpus), request)
+    cache, state = [0] * len(weights), [0] * len(weights)
+    for home, layer, size in zip(homes, model.layers, cache_bytes(model, request), strict=True):
+        cache[home] += size
+        state[home] += state_bytes(layer, request)
+    pipelined = len(gpus) > 1 and _HOST not in homes and not request.host_experts
+    usages = [
+        Usage(*(size / MIB for size in own)) for own in zip(weights, cache, state, strict=True)
+    ]
+    for index, gpu in enumerate(gpus):
+        # The first GPU also works through long prompts for the layers on the host.
+        has_output = index == max(output_home, 0)
+        compute = compute_bytes(
+            model, request, gpu=True, has_output=has_output, pipelined=pipelined
+        )
+        overhead = _runtime_mib(gpu) + late_bytes(model, request) / MIB
+        usages[index] += Usage(compute=compute / MIB, overhead=overhead)
+    if model.projector_size:
+        usages[0] += Usage(weights=model.projector_size / MIB, compute=_PROJECTOR_COMPUTE_MIB)
+    return tuple(usages)
+
+
+def _homes(layers: int, gpus: Sequence[Device], request: Request) -> list[int]:
+    """The GPU of each layer and then of the output, in proportion to free memory."""
+    offloaded = layers + 1 if request.gpu_layers is None else min(request.gpu_layers, layers + 1)
+    first = max(layers + since(request, _OUTPUT_GOES_FIRST) - offloaded, 0)
+    bounds = list(accumulate(max(gpu.free_mib, 1) for gpu in gpus))
+    return [
+        bisect_right(bounds, bounds[-1] * (index - first) / offloaded)
+        if first <= index < first + offloaded
+        else _HOST
+        for index in range(layers + 1)
+    ]
+
+
+def _weights(
+    model: Model, homes: Sequence[int], output_home: int, gpus: int, request: Request
+) -> list[int]:
+    weights = [0] * (gpus + 1)
+    for index, (home, (dense, experts)) in enumerate(zip(homes, model.layer_sizes, strict=True)):
+        weights[home] += dense
+        weights[_HOST if index < request.host_experts else home] += experts
+    embedding = model.sizes.get("embedding", 0)
+    inputs = embedding + model.sizes.get("lookup", 0)
+    weights[output_home] += max(model.loaded_size - sum(weights) - inputs, 0)
+    weights[_HOST] += inputs
+    if model.tied and output_home != _HOST:
+        weights[output_home] += embedding
+    return weights
+
+
+def _runtime_mib(gpu: Device) -> float:
+    """The driver's context and the scratch pools, which are larger on larger cards."""
+    return 200 + 0.004 * gpu.total_mib

@@ -1,0 +1,178 @@
+"""What vLLM and ATOM share: tensor parallelism, and a paged cache in a fixed share of each GPU."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+
+from fleet.engines.flags import Arguments, Option
+from fleet.engines.invocation import invocation_of
+from fleet.engines.memory import (
+    Device,
+    Footprint,
+    MemoryModel,
+    Request,
+    Usage,
+    round_up,
+    unknown_choice,
+)
+from fleet.engines.ranks import activation_bytes, rank_weight_bytes, split_problem
+from fleet.errors import BadInput
+from fleet.host.command import Command
+from fleet.models.description import MIB, Layer, Model, Quantization
+from fleet.models.schemes import BITS, GROUPS, stored
+from fleet.quantities import format_mib
+
+BLOCK = 16
+"""Tokens in a page of the cache."""
+UTILIZATION = 0.9
+GIB = 1024
+
+_RANKS = Option(("--tensor-parallel-size", "-tp"))
+_UTILIZATION = Option(("--gpu-memory-utilization",))
+_OTHER_PARALLELISM = (
+    Option(("--pipeline-parallel-size", "-pp")),
+    Option(("--data-parallel-size", "-dp")),
+)
+_MOVES_MEMORY = (
+    Option(("--cpu-offload-gb",)),
+    Option(("--kv-cache-memory-bytes", "--kv-cache-memory")),
+    Option(("--config",)),
+)
+_ALIASES = {"FP16": "F16", "FP32": "F32", "FP4": "MXFP4", "FLOAT16": "F16", "BFLOAT16": "BF16"}
+_FP8_ON_AMD = ("gfx942", "gfx950", "gfx12")
+
+
+class PagedMemory(MemoryModel):
+    title: str
+    formats = ("safetensors",)
+    splits_tensors = True
+    context_step = BLOCK
+    at_home_on_cpu = False
+    options = ("utilization",)
+    smaller_kv_types = ("fp8",)
+    smaller_quantizations = ("FP8", "MXFP4")
+
+    @abstractmethod
+    def cache_bytes(self, model: Model, request: Request, tokens: int) -> int:
+        """On each rank, for `tokens` in each of the request's sequences."""
+
+    @abstractmethod
+    def overhead_mib(self, model: Model, device: Device, ranks: int) -> float: ...
+
+    def prepare(self, model: Model, quantization: str | None) -> Model:
+        if model.format in ("gguf", "apr"):
+            raise BadInput(
+                f"{self.title} is planned from safetensors or a config, not from {model.format}.",
+                "Leave --engine out, or give the model's Transformers checkpoint.",
+            )
+        name = (quantization or model.quantization.name).upper()
+        if (name := _ALIASES.get(name, name)) == model.quantization.name:
+            return model
+        if name not in BITS:
+            raise unknown_choice("--quant", quantization or "", self.title, BITS)
+        scheme = Quantization(name, GROUPS.get(name), kv_type=model.quantization.kv_type)
+        tensors = tuple(stored(tensor, scheme) for tensor in model.tensors)
+        return replace(model, tensors=tensors, quantization=scheme, weights_exact=False)
+
+    def footprint(self, model: Model, devices: Sequence[Device], request: Request) -> Footprint:
+        ranks, device = len(devices), devices[0]
+        request = replace(request, tensor_parallel=ranks)
+        context = round_up(request.context, BLOCK)
+        state = sum(
+            2 * layer.conv_state + (model.ssm_state_bytes or 2) * layer.ssm_state
+            for layer in model.layers
+        )
+        usage = Usage(
+            weights=rank_weight_bytes(model, ranks) / MIB,
+            kv_cache=self.cache_bytes(model, request, context) / MIB,
+            state=state * request.slots / ranks / MIB,
+            compute=activation_bytes(model, device, ranks) / MIB,
+            overhead=self.overhead_mib(model, device, ranks),
+        )
+        # A hybrid's state is padded to whole pages, by rules that change with the version.
+        return Footprint((usage,) * ranks, context, model.known and not state)
+
+    def split_problem(self, model: Model, count: int) -> str | None:
+        return split_problem(model, count)
+
+    def counts(self, available: int) -> Sequence[int]:
+        return [count for count in (1, 2, 4, 8) if count <= available]
+
+    def ceiling_mib(self, device: Device, request: Request) -> float:
+        if not device.is_gpu:
+            return device.free_mib
+        return min(device.total_mib * self.utilization(request), device.free_mib)
+
+    def margin_mib(self, device: Device) -> float:
+        """Small, because the share of the card that the engine leaves is a margin already."""
+        return min(0.01 * device.total_mib, 512)
+
+    def utilization(self, request: Request) -> float:
+        return request.utilization or UTILIZATION
+
+    def token_capacity(self, model: Model, request: Request, cache_mib: float) -> int:
+        page = self.cache_bytes(model, replace(request, slots=1), BLOCK)
+        return max(int(cache_mib * MIB // page), 0) * BLOCK if page else 0
+
+    def quantization_problem(self, model: Model, device: Device, request: Request) -> str | None:
+        scheme, architecture = model.quantization, device.architecture
+        if device.vendor != "amd" or not architecture:
+            return None
+        if scheme.name == "NVFP4":
+            return "NVFP4 weights need an NVIDIA card"
+        if scheme.name == "FP8" and not architecture.startswith(_FP8_ON_AMD):
+            return f"FP8 weights need gfx942, gfx950 or gfx12, and this card is {architecture}"
+        able = ("gfx942", "gfx950") if scheme.experts_only else ("gfx950",)
+        if scheme.name == "MXFP4" and architecture not in able:
+            return f"MXFP4 weights need {' or '.join(able)}, and this card is {architecture}"
+        return None
+
+    def start_problem(self, device: Device, request: Request) -> str | None:
+        share = self.utilization(request)
+        if not device.is_gpu or device.free_mib >= share * device.total_mib:
+            return None
+        return (
+            f"{self.title} takes {share:.0%} of a card, {format_mib(share * device.total_mib)}, "
+            f"and only {format_mib(device.free_mib)} is free"
+        )
+
+    def tuned(self, request: Request, command: Command) -> Request:
+        given = arguments_of(command)
+        try:
+            share = float(given.text(_UTILIZATION) or UTILIZATION)
+        except ValueError:
+            share = UTILIZATION
+        return replace(
+            request,
+            tensor_parallel=given.positive(_RANKS) or 1,
+            utilization=share if 0 < share <= 1 else UTILIZATION,
+        )
+
+    def unmodelled(self, command: Command) -> str | None:
+        given = arguments_of(command)
+        found = [option for option in _OTHER_PARALLELISM if (given.positive(option) or 1) > 1]
+        found += [option for option in _MOVES_MEMORY if given.text(option) not in (None, "0")]
+        return found[0].spellings[0] if found else None
+
+
+def arguments_of(command: Command) -> Arguments:
+    invocation = invocation_of(command)
+    return Arguments(invocation.words, invocation.env)
+
+
+def sequences(request: Request) -> int:
+    return 1 if request.shared_pool else request.slots
+
+
+def element_bytes(request: Request) -> int:
+    return 1 if (request.kv_type or "").startswith("fp8") else 2
+
+
+def local_heads(layer: Layer, request: Request) -> int:
+    """With more ranks than KV heads, each rank keeps a copy of one."""
+    return layer.kv_heads and max(layer.kv_heads // (request.tensor_parallel or 1), 1)
+
+
+def amd_overhead_mib(ranks: int) -> float:
+    """Cautious: 3.9 GiB of graphs seen on one MI300X, and 14.1 GiB outside torch at TP 8."""
+    return (3.9 + 1 + 13.1 * (ranks - 1) / 7) * GIB

@@ -1,0 +1,136 @@
+"""A Transformers checkpoint: a config.json, with whatever weight files stand beside it."""
+
+import posixpath
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from fleet.errors import BadInput
+from fleet.models import roles
+from fleet.models.config import describe_config
+from fleet.models.description import Model, ModelFile, Quantization, Tensor
+from fleet.models.diagnosis import adapter, corrupt, missing_shards
+from fleet.models.fields import Fields
+from fleet.models.folder import Folder
+from fleet.models.inference import config_from_shapes
+from fleet.models.safetensors import Entry, read_entries
+from fleet.models.schemes import BITS
+
+CONFIG = "config.json"
+_INDEX = "model.safetensors.index.json"
+_SHARD = re.compile(r"(.*)-(\d{5})-of-(\d{5,6})\.safetensors", re.DOTALL)
+
+
+def read_config(folder: Folder, name: str) -> Model:
+    """The config alone."""
+    own = name.removesuffix(CONFIG).removesuffix("json") + "hf_quant_config.json"
+    modelopt = Fields(folder.json(own) if own in folder.sizes else {}, folder.path(own))
+    title = posixpath.basename(folder.root) if name == CONFIG else name.removesuffix(".json")
+    return describe_config(Fields(folder.json(name), folder.path(name)), modelopt, title)
+
+
+def read_checkpoint(folder: Folder, name: str | None, *, headers: bool) -> Model:
+    """Without `headers`, the weights are the sizes of their files, and no shard is opened."""
+    if name is None and CONFIG not in folder.sizes and "adapter_config.json" in folder.sizes:
+        raise adapter(folder.root)
+    names = _shards(folder, name) if name else _weight_files(folder)
+    if not names:
+        return _without_safetensors(folder)
+    if CONFIG not in folder.sizes:
+        model = _without_config(folder, names)
+    elif headers:
+        model = _with_entries(read_config(folder, CONFIG), list(read_entries(folder, names)))
+    else:
+        model = _with_total(read_config(folder, CONFIG), sum(folder.sizes[n] for n in names))
+    files = tuple(ModelFile(name, folder.sizes[name]) for name in names)
+    source = folder.root if CONFIG in folder.sizes else folder.path(names[0])
+    return replace(model, format="safetensors", files=files, source=source)
+
+
+def _weight_files(folder: Folder) -> list[str]:
+    """Some repositories hold the weights twice. The index's total_size can be wrong by half."""
+    if _INDEX in folder.sizes:
+        listed = Fields(folder.json(_INDEX), folder.path(_INDEX)).section("weight_map").values
+        if not listed:
+            raise corrupt(folder.path(_INDEX), "it has no weight_map")
+        return _present(folder, sorted({str(name) for name in listed.values()}))
+    names = sorted(n for n in folder.sizes if n.endswith(".safetensors") and "/" not in n)
+    usual = [name for name in names if name.startswith("model")] or names
+    return (
+        _shards(folder, usual[0])
+        if usual and _SHARD.fullmatch(usual[0])
+        else (["model.safetensors"] if "model.safetensors" in usual else usual)
+    )
+
+
+def _shards(folder: Folder, name: str) -> list[str]:
+    found = _SHARD.fullmatch(name)
+    if not found:
+        return [name]
+    names = [f"{found[1]}-{n:05}-of-{found[3]}.safetensors" for n in range(int(found[3]) + 1)]
+    # gpt-oss numbers its shards from zero.
+    return _present(folder, names if names[0] in folder.sizes else names[1:] or [name])
+
+
+def _present(folder: Folder, names: list[str]) -> list[str]:
+    if missing := [name for name in names if name not in folder.sizes]:
+        raise missing_shards(folder.root, missing, len(names))
+    return names
+
+
+def _without_safetensors(folder: Folder) -> Model:
+    if CONFIG not in folder.sizes:
+        raise BadInput(
+            f"{folder.root} holds no model: no config.json, safetensors, GGUF or apr file."
+        )
+    return replace(read_config(folder, CONFIG), source=folder.root)
+
+
+def _without_config(folder: Folder, names: Sequence[str]) -> Model:
+    path = folder.path(names[0])
+    entries = list(read_entries(folder, names))
+    config = Fields(config_from_shapes(path, entries), path)
+    title = posixpath.basename(names[0]).removesuffix(".safetensors")
+    note = "No config.json stands beside the weights: the shape is inferred from the tensors."
+    return replace(
+        _with_entries(describe_config(config, Fields({}, path), title), entries), notes=(note,)
+    )
+
+
+def _with_entries(model: Model, entries: Sequence[Entry]) -> Model:
+    scheme = model.quantization
+    bits = BITS.get(scheme.name, 16)
+    tensors = roles.merged(
+        roles.described(
+            e.name,
+            len(e.shape),
+            e.shape[-1] if e.shape else 1,
+            e.parameters(bits),
+            e.size,
+            len(model.layers),
+        )
+        for e in entries
+    )
+    if model.tied:
+        tensors = tuple(replace(t, role="unused") if t.role == "output" else t for t in tensors)
+    largest = max(entries, key=lambda entry: entry.size).dtype
+    if scheme.is_float and Quantization(largest).is_float:
+        scheme = Quantization(largest)
+    return replace(model, tensors=tensors, quantization=scheme, weights_exact=True, notes=())
+
+
+def _with_total(model: Model, total: int) -> Model:
+    """Share the real bytes among the counted tensors."""
+    counted, table = sum(model.sizes.values()), model.sizes["embedding"]
+    if (
+        model.quantization.is_float
+        and 1.9 < total / counted * BITS[model.quantization.name] / 16 < 2.3
+    ):
+        model = replace(model, quantization=Quantization("F32"))
+    elif model.tied and abs(total - counted - table) < 0.02 * table:
+        # A tied output layer is sometimes saved as well, and never loaded.
+        copy = Tensor("unused", None, 0, table, model.hidden)
+        model, counted = replace(model, tensors=(*model.tensors, copy)), counted + table
+    tensors = tuple(replace(t, size=round(t.size * total / counted)) for t in model.tensors)
+    exact = not any(t.role == "unused" and t.parameters for t in tensors)
+    return replace(model, tensors=tensors, weights_exact=exact, notes=())

@@ -1,0 +1,76 @@
+"""Reading a binary header from the front, a piece at a time, in bounded memory."""
+
+import struct
+from typing import Any
+
+from fleet.errors import BadInput
+from fleet.models.description import MIB
+from fleet.models.diagnosis import absurd, truncated
+from fleet.models.folder import Folder, Span
+
+HEADER_LIMIT = 256 * MIB
+_LARGEST_READ = 4 * MIB
+_LENGTH = struct.Struct("<Q").unpack_from
+
+
+class Cursor:
+    def __init__(self, folder: Folder, name: str) -> None:
+        self.path = folder.path(name)
+        self.size = folder.sizes[name]
+        self._folder = folder
+        self._name = name
+        self._buffer = b""
+        self._start = 0
+        self._at = 0
+        self._next_read = MIB // 4
+
+    @property
+    def position(self) -> int:
+        return self._start + self._at
+
+    def take(self, length: int) -> bytes:
+        self._need(length)
+        self._at += length
+        return self._buffer[self._at - length : self._at]
+
+    def unpack(self, layout: str) -> tuple[Any, ...]:
+        return struct.unpack(f"<{layout}", self.take(struct.calcsize(f"<{layout}")))
+
+    def count(self, layout: str, what: str, limit: int) -> int:
+        count: int = self.unpack(layout)[0]
+        if count > limit:
+            raise absurd(self.path, count, what, limit)
+        return count
+
+    def skip(self, length: int) -> None:
+        self._check(length)
+        self._at += length
+
+    def skip_strings(self, count: int) -> None:
+        """Pass strings that each follow a 64-bit length. A vocabulary makes this the hot loop."""
+        while count:
+            self._need(8)
+            buffer, at, last = self._buffer, self._at, len(self._buffer) - 8
+            while count and at <= last:
+                at += 8 + _LENGTH(buffer, at)[0]
+                count -= 1
+            self._at = at
+        self._check(0)
+
+    def _check(self, length: int) -> None:
+        end = self.position + length
+        if end > HEADER_LIMIT:
+            raise absurd(self.path, end, "bytes for itself", HEADER_LIMIT)
+        if end > self.size:
+            raise truncated(self.path, self.size)
+
+    def _need(self, length: int) -> None:
+        if self._at + length <= len(self._buffer):
+            return
+        self._check(length)
+        self._start, self._at = self.position, 0
+        wanted = min(max(length, self._next_read), self.size - self._start)
+        self._next_read = min(self._next_read * 8, _LARGEST_READ)
+        (self._buffer,) = self._folder.read([Span(self._name, self._start, wanted)])
+        if len(self._buffer) < length:
+            raise BadInput(f"{self.path} shrank while it was being read.")

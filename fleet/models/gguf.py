@@ -1,0 +1,169 @@
+"""A model from one GGUF file or a set of shards."""
+
+import posixpath
+import re
+from collections import Counter
+from collections.abc import Sequence
+from math import prod
+
+from fleet.errors import BadInput
+from fleet.models import roles
+from fleet.models.description import Model, ModelFile, Quantization
+from fleet.models.diagnosis import absurd, adapter, corrupt, missing_shards
+from fleet.models.fields import MOST_TOKENS, Fields
+from fleet.models.folder import Folder
+from fleet.models.ggml import FILE_TYPES, TYPES_BY_ID
+from fleet.models.gguf_header import MOST_TENSORS, Entry, Skipped, read_header
+from fleet.models.gguf_layers import KNOWN, is_latent, layers_of
+
+_SHARD = re.compile(r"(.*)-(\d{5})-of-(\d{5})\.gguf", re.DOTALL)
+
+
+def read_gguf(folder: Folder, name: str) -> Model:
+    names = _shards(folder, name)
+    first = read_header(folder, names[0])
+    _reject_other_kinds(first.fields)
+    entries = list(first.entries)
+    for other in names[1:]:
+        entries += read_header(folder, other).entries
+        if len(entries) > MOST_TENSORS:
+            raise absurd(folder.path(other), len(entries), "tensors", MOST_TENSORS)
+    _check_whole(first.fields, len(names), len(entries))
+    files = tuple(ModelFile(name, folder.sizes[name]) for name in names)
+    return describe(first.fields, entries, files)
+
+
+def read_projector(folder: Folder, name: str) -> int:
+    """The bytes of a multimodal projector's tensors."""
+    header = read_header(folder, name)
+    if not _is_projector(header.fields):
+        raise BadInput(f"--mmproj: {folder.path(name)} is not a multimodal projector.")
+    return sum(entry.size for entry in header.entries)
+
+
+def describe(header: Fields, entries: Sequence[Entry], files: tuple[ModelFile, ...]) -> Model:
+    architecture = header.text("general.architecture")
+    fields = Fields(header.values, header.path, f"{architecture}.")
+    layers = layers_of(architecture, fields)
+    return Model(
+        name=header.text("general.name") or _stem(header.path),
+        format="gguf",
+        architecture=architecture,
+        layers=layers,
+        tensors=tuple(
+            roles.described(
+                e.name,
+                len(e.shape),
+                e.shape[0] if e.shape else 1,
+                prod(e.shape),
+                e.size,
+                len(layers),
+            )
+            for e in entries
+        ),
+        quantization=Quantization(_quantization(header, entries)),
+        hidden=fields.required("embedding_length"),
+        vocabulary=_vocabulary(header, fields, entries),
+        context_limit=fields.count("context_length", most=MOST_TOKENS) or None,
+        feed_forward=max(fields.per_layer(len(layers), "feed_forward_length")),
+        expert_feed_forward=max(fields.per_layer(len(layers), "expert_feed_forward_length")),
+        experts=fields.count("expert_count"),
+        active_experts=max(fields.per_layer(len(layers), "expert_used_count")),
+        latent=is_latent(fields),
+        known=architecture in KNOWN,
+        source=header.path,
+        files=files,
+    )
+
+
+def choose_gguf(folder: Folder, quant: str | None) -> str:
+    """The one model in a folder or repository that `quant` names."""
+    names = sorted(
+        {
+            _shard_names(name)[0]
+            for name in folder.sizes
+            if name.endswith(".gguf") and not re.search("mmproj|imatrix", name, re.IGNORECASE)
+        }
+    )
+    if not names:
+        raise BadInput(f"{folder.root} holds only a projector, not a model.")
+    # Q4_K must not match Q4_K_M, nor F16 BF16.
+    tag = re.compile(rf"(?<![a-z0-9]){re.escape(quant or '')}(?![a-z0-9_])", re.IGNORECASE)
+    matching = [name for name in names if not quant or tag.search(name)]
+    if len(matching) == 1:
+        return matching[0]
+    problem = f"has no GGUF for --quant {quant}" if not matching else "holds several GGUF models"
+    choices = matching or names
+    raise BadInput(
+        f"{folder.root} {problem}.",
+        "Choose one with --quant, or add its file name to --model:\n  "
+        + "\n  ".join([*choices[:40], *(["…"] if len(choices) > 40 else [])]),
+    )
+
+
+def _shard_names(name: str) -> list[str]:
+    found = _SHARD.fullmatch(name)
+    if not found or not int(found[3]):
+        return [name]
+    return [f"{found[1]}-{n:05}-of-{found[3]}.gguf" for n in range(1, int(found[3]) + 1)]
+
+
+def _shards(folder: Folder, name: str) -> list[str]:
+    names = _shard_names(name)
+    if missing := [shard for shard in names if shard not in folder.sizes]:
+        raise missing_shards(folder.root, missing, len(names))
+    return names
+
+
+def _stem(path: str) -> str:
+    name = posixpath.basename(path)
+    return found[1] if (found := _SHARD.fullmatch(name)) else name.removesuffix(".gguf")
+
+
+def _is_projector(fields: Fields) -> bool:
+    return fields.text("general.architecture") == "clip" or fields.text("general.type") == "mmproj"
+
+
+def _reject_other_kinds(fields: Fields) -> None:
+    kind = fields.text("general.type")
+    if _is_projector(fields):
+        raise BadInput(
+            f"{fields.path} is a multimodal projector, not a model.",
+            "Give the language model as --model, and this file as --mmproj.",
+        )
+    if kind == "adapter" or fields.text("adapter.type"):
+        raise adapter(fields.path)
+    if kind == "imatrix":
+        raise BadInput(f"{fields.path} is an importance matrix, not a model.")
+    if not fields.text("general.architecture") and fields.count("split.count") < 2:
+        raise corrupt(fields.path, "its header names no architecture")
+
+
+def _check_whole(fields: Fields, files: int, tensors: int) -> None:
+    if (shards := fields.count("split.count") or 1) != files:
+        raise BadInput(
+            f"{fields.path} is one of {shards} shards, but its name does not lead to the others.",
+            f"Name the shards NAME-00001-of-{shards:05}.gguf and so on, in one folder.",
+        )
+    if (expected := fields.count("split.tensors.count", default=tensors)) != tensors:
+        raise corrupt(fields.path, f"its shards hold {tensors} tensors in place of {expected}")
+    if not tensors:
+        raise BadInput(f"{fields.path} holds no tensors: it is a vocabulary, not a model.")
+
+
+def _vocabulary(header: Fields, fields: Fields, entries: Sequence[Entry]) -> int:
+    for entry in entries:
+        if entry.name == "token_embd.weight" and len(entry.shape) == 2:
+            return entry.shape[1]
+    tokens = header.get("tokenizer.ggml.tokens")
+    return tokens.length if isinstance(tokens, Skipped) else fields.count("vocab_size")
+
+
+def _quantization(header: Fields, entries: Sequence[Entry]) -> str:
+    if name := FILE_TYPES.get(header.count("general.file_type", default=-1, most=2**32)):
+        return name
+    sizes: Counter[int] = Counter()
+    for entry in entries:
+        sizes[entry.type_id] += entry.size
+    commonest = max(sizes, key=sizes.__getitem__, default=0)
+    return TYPES_BY_ID[commonest].name if commonest in TYPES_BY_ID else f"TYPE{commonest}"

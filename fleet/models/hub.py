@@ -1,0 +1,150 @@
+"""A repository on the Hugging Face hub, as a folder. Nothing is saved to disk."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import islice
+
+import httpx2
+from huggingface_hub import constants, errors, get_session, hf_hub_url, hf_raise_for_status
+from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
+
+from fleet.errors import BadInput, FleetError, Refused, Unreachable
+from fleet.models.folder import Folder, Place, Span
+
+_TIMEOUT_S = 20
+_MOST_PAGES = 20
+_REFERENCE = re.compile(
+    r"(?P<repository>[\w.-]+/[\w.-]+)(?:@(?P<revision>[\w.-]+))?"
+    r"(?::(?P<quant>[\w.-]+)|(?:/(?:blob|resolve|tree)/(?P<linked>[\w.-]+))?(?:/(?P<file>[^?]*))?)"
+    r"(?:\?.*)?",
+    re.ASCII,
+)
+
+
+@dataclass(frozen=True)
+class Reference:
+    repository: str
+    revision: str | None = None
+    file: str | None = None
+    quant: str | None = None
+
+
+def parse_reference(text: str) -> Reference:
+    found = _REFERENCE.fullmatch(text)
+    if not found or ".." in text:
+        raise BadInput(
+            f"{text!r} is not a repository on the hub.",
+            "Write hf://org/repo, hf://org/repo:Q4_K_M or hf://org/repo/file.gguf.",
+        )
+    revision = found["revision"] or found["linked"]
+    return Reference(found["repository"], revision, found["file"] or None, found["quant"])
+
+
+class HubFolder(Folder):
+    def __init__(self, reference: Reference) -> None:
+        self._reference = reference
+        with explained(reference):
+            sizes = dict(_listing(reference))
+        super().__init__(f"hf://{reference.repository}", sizes)
+
+    def read(self, spans: Sequence[Span]) -> list[bytes]:
+        with explained(self._reference):
+            return [self._read(span) for span in spans]
+
+    def _read(self, span: Span) -> bytes:
+        length = min(span.length, self.sizes[span.name] - span.offset)
+        if length <= 0:
+            return b""
+        url = hf_hub_url(self._reference.repository, span.name, revision=self._reference.revision)
+        wanted = {"Range": f"bytes={span.offset}-{span.offset + length - 1}"}
+        headers = {**build_hf_headers(), **wanted, "Accept-Encoding": "identity"}
+        with get_session().stream("GET", url, headers=headers, timeout=_TIMEOUT_S) as response:
+            hf_raise_for_status(response)
+            # A mirror that ignores Range sends the whole file: take what is needed and hang up.
+            start = 0 if response.status_code == 206 else span.offset
+            data, seen = bytearray(), 0
+            for chunk in response.iter_bytes():
+                data += chunk[max(start - seen, 0) :]
+                seen += len(chunk)
+                if len(data) >= length:
+                    break
+        return bytes(data[:length])
+
+
+def find_on_hub(reference: Reference) -> Place:
+    folder = HubFolder(reference)
+    if reference.file and reference.file not in folder.sizes:
+        raise BadInput(
+            f"{folder.root} has no file {reference.file}.",
+            "Leave the file name out to see the repository's models.",
+        )
+    return Place(folder, reference.file)
+
+
+def _listing(reference: Reference) -> Iterator[tuple[str, int]]:
+    for page in islice(pages(reference), _MOST_PAGES):
+        yield from (
+            (item["path"], int(item["size"])) for item in page.json() if item["type"] == "file"
+        )
+
+
+def pages(reference: Reference) -> Iterator[httpx2.Response]:
+    """HfApi.list_repo_tree takes no timeout, and would wait for ever on a silent network."""
+    tree = f"{reference.repository}/tree/{reference.revision or 'main'}"
+    url: str | None = f"{constants.ENDPOINT}/api/models/{tree}?recursive=true"
+    while url:
+        page = get_session().get(url, headers=build_hf_headers(), timeout=_TIMEOUT_S)
+        hf_raise_for_status(page)
+        yield page
+        url = page.links.get("next", {}).get("url")
+
+
+@contextmanager
+def explained(reference: Reference) -> Iterator[None]:
+    name = reference.repository
+    local = "A local config.json or model file can be planned without the hub."
+    try:
+        yield
+    except errors.HfHubHTTPError as error:
+        raise _refusal(error, reference) from None
+    except errors.OfflineModeIsEnabled:
+        raise Unreachable(
+            f"Cannot read {name}: HF_HUB_OFFLINE keeps the hub offline.", local
+        ) from None
+    except httpx2.HTTPError as error:
+        cause = str(error) or type(error).__name__
+        raise Unreachable(
+            f"Cannot read {name}: the hub is unreachable, or this machine is offline ({cause}).",
+            local,
+        ) from None
+    except errors.HFValidationError as error:
+        raise BadInput(f"{name} is not a repository's name: {error}") from None
+    except (ValueError, KeyError, TypeError):
+        raise Unreachable(
+            f"Cannot read {name}: what answered at {constants.ENDPOINT} is not the hub.",
+            "Check HF_ENDPOINT and any proxy.",
+        ) from None
+
+
+def _refusal(error: errors.HfHubHTTPError, reference: Reference) -> FleetError:
+    name, status = reference.repository, error.response.status_code
+    login = "run `hf auth login` or set HF_TOKEN"
+    if isinstance(error, errors.GatedRepoError):
+        return BadInput(
+            f"{name} is gated, and no token with access to it was sent.",
+            f"Accept its terms at https://huggingface.co/{name}, then {login}.",
+        )
+    if isinstance(error, errors.RevisionNotFoundError):
+        return BadInput(f"{name} has no revision {reference.revision}.")
+    if isinstance(error, errors.RepositoryNotFoundError) or status == 404:
+        return BadInput(
+            f"{name} was not found: it is no path, and the hub has no such repository.",
+            f"Check the spelling. If the repository is private, {login}.",
+        )
+    if status in (401, 403):
+        return BadInput(
+            f"The hub denied access to {name} (HTTP {status}).", f"To sign in, {login}."
+        )
+    return Refused(f"The hub answered HTTP {status} for {name}.", "Try again later.")

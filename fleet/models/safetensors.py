@@ -1,0 +1,103 @@
+"""The headers of safetensors files."""
+
+from collections.abc import Iterator, Sequence
+from math import prod
+from typing import Any, NamedTuple
+
+from fleet.models.description import MIB
+from fleet.models.diagnosis import absurd, adapter, corrupt, reject_impostor, truncated
+from fleet.models.folder import Folder, Span, json_object
+
+_HEADER_LIMIT = 32 * MIB
+_BATCH = 8 * MIB
+_MOST_TENSORS = 1_000_000
+_SCALES = ("scale", "scales", "scale_inv", "scale_2", "qzeros", "zero_point", "g_idx", "_shape")
+
+
+class Entry(NamedTuple):
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    size: int
+
+    def parameters(self, bits: float) -> int:
+        """Scales are not parameters, and a packed integer holds several of `bits` each."""
+        if self.name.endswith(_SCALES):
+            return 0
+        packed = self.name.endswith(("qweight", "_packed", "blocks")) or self.dtype == "U8"
+        return self.size * 8 // int(bits) if packed and bits < 16 else prod(self.shape)
+
+
+def looks_like_safetensors(start: bytes) -> bool:
+    return (start[8:9] == b"{" and start[:1] != b"{") or start[5:9] == b"\0\0\0{"
+
+
+def read_entries(folder: Folder, names: Sequence[str]) -> Iterator[Entry]:
+    """Every tensor of these files. Headers are fetched together, to spare a host round trips."""
+    starts = folder.read([Span(name, 0, 512) for name in names])
+    spans = [_header_span(folder, name, start) for name, start in zip(names, starts, strict=True)]
+    count = 0
+    for batch in _batches(spans):
+        for span, data in zip(batch, folder.read(batch), strict=True):
+            entries = _entries(folder, span, data)
+            if (count := count + len(entries)) > _MOST_TENSORS:
+                raise absurd(folder.path(span.name), count, "tensors", _MOST_TENSORS)
+            yield from entries
+
+
+def _header_span(folder: Folder, name: str, start: bytes) -> Span:
+    path, size = folder.path(name), folder.sizes[name]
+    if not looks_like_safetensors(start):
+        reject_impostor(path, start)
+        if size < 9:
+            raise truncated(path, size)
+        raise corrupt(path, "it does not begin as a safetensors file does")
+    length = int.from_bytes(start[:8], "little")
+    if length > _HEADER_LIMIT:
+        raise absurd(path, length, "bytes for itself", _HEADER_LIMIT)
+    if 8 + length > size:
+        raise truncated(path, size)
+    return Span(name, 8, length)
+
+
+def _batches(spans: Sequence[Span]) -> Iterator[list[Span]]:
+    batch: list[Span] = []
+    for span in spans:
+        if batch and sum(other.length for other in batch) + span.length > _BATCH:
+            yield batch
+            batch = []
+        batch.append(span)
+    yield batch
+
+
+def _entries(folder: Folder, span: Span, data: bytes) -> list[Entry]:
+    path, size = folder.path(span.name), folder.sizes[span.name]
+    header = json_object(data, f"The header of {path}")
+    header.pop("__metadata__", None)
+    if not header:
+        raise corrupt(path, "it holds no tensors")
+    if any(".lora_" in name for name in header):
+        raise adapter(path)
+    entries = [_entry(path, name, given) for name, given in header.items()]
+    needed = 8 + span.length + max(given["data_offsets"][1] for given in header.values())
+    if needed > size:
+        raise truncated(path, size, needed)
+    return entries
+
+
+def _entry(path: str, name: str, given: Any) -> Entry:
+    match given:
+        case {
+            "dtype": str(dtype),
+            "shape": list(shape),
+            "data_offsets": [int(begin), int(end)],
+        } if (
+            0 <= begin <= end
+            and len(shape) <= 8
+            and all(isinstance(length, int) and 0 <= length < 2**42 for length in shape)
+        ):
+            # No format packs more than eight elements into a byte.
+            if prod(shape) > 8 * (end - begin):
+                raise absurd(path, prod(shape), f"elements in {name:.80}", 8 * (end - begin))
+            return Entry(name[:256], dtype, tuple(shape), end - begin)
+    raise corrupt(path, f"its header's entry for {name:.80} is malformed")

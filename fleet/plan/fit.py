@@ -1,0 +1,110 @@
+"""One model on one set of devices: whether a shape fits, and the largest that does."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from fleet.engines.memory import Device, Footprint, MemoryModel, Request
+from fleet.models.description import Model
+
+MOST_CONTEXT = 2**24
+MOST_SLOTS = 2**16
+
+
+@dataclass(frozen=True)
+class Fit:
+    memory: MemoryModel
+    model: Model
+    """As the engine would load it."""
+    devices: tuple[Device, ...]
+    """Every one of these is used."""
+    request: Request
+    overhead_mib: float | None = None
+    """Measured, on each device. It replaces the engine's estimate."""
+
+    def having(self, **changes: Any) -> "Fit":
+        """The same with another request."""
+        return replace(self, request=replace(self.request, **changes))
+
+    @cached_property
+    def footprint(self) -> Footprint:
+        found = self.memory.footprint(self.model, self.devices, self.request)
+        if self.overhead_mib is None:
+            return found
+        usages = tuple(replace(usage, overhead=self.overhead_mib) for usage in found.devices)
+        return replace(found, devices=usages)
+
+    @cached_property
+    def ceilings(self) -> tuple[float, ...]:
+        return tuple(self.memory.ceiling_mib(device, self.request) for device in self.devices)
+
+    @property
+    def rooms(self) -> list[float]:
+        """MiB left under each ceiling."""
+        usages = self.footprint.devices
+        return [top - usage.total for top, usage in zip(self.ceilings, usages, strict=True)]
+
+    @property
+    def margins(self) -> list[float]:
+        return [self.memory.margin_mib(device) for device in self.devices]
+
+    @property
+    def tightest(self) -> int:
+        """The first device that overflows, else the one with the least room past its margin."""
+        rooms, margins = self.rooms, self.margins
+        return min(range(len(rooms)), key=lambda i: (rooms[i] >= 0, rooms[i] - margins[i]))
+
+    @property
+    def fits(self) -> bool:
+        return min(self.rooms) >= 0
+
+    @property
+    def fits_with_margin(self) -> bool:
+        return all(room >= margin for room, margin in zip(self.rooms, self.margins, strict=True))
+
+    @property
+    def pool_mib(self) -> float | None:
+        """On each device, for an engine that fills its share of a GPU with cache."""
+        if self.memory.utilization(self.request) is None or not self.devices[0].is_gpu:
+            return None
+        return max(min(self.rooms) + self.footprint.devices[0].kv_cache, 0)
+
+    def largest_context(self, holds: Callable[["Fit"], bool] | None = None) -> int:
+        """For each slot, with the margin and within the model's limit; 0 for none."""
+        holds = holds or (lambda fit: fit.fits_with_margin)
+        limit, step = self.model.context_limit or MOST_CONTEXT, self.memory.context_step
+        steps = _largest(-(-limit // step), lambda n: holds(self.having(context=n * step)))
+        return min(steps * step, limit)
+
+    def largest_batch(self) -> int:
+        return _largest(MOST_SLOTS, lambda n: self.having(slots=n).fits_with_margin)
+
+    def most_gpu_layers(self) -> int | None:
+        """The output counts as a layer. None where not even the buffers fit."""
+        counts = range(len(self.model.layers) + 1, -1, -1)
+        return next((n for n in counts if self.having(gpu_layers=n).fits_with_margin), None)
+
+    def fewest_host_experts(self) -> int | None:
+        """The layers whose experts must stay on the host; None where all would not be enough."""
+        counts = range(len(self.model.layers) + 1)
+        return next((n for n in counts if self.having(host_experts=n).fits_with_margin), None)
+
+
+def fit_on(
+    memory: MemoryModel,
+    model: Model,
+    devices: Sequence[Device],
+    request: Request,
+    overhead_mib: float | None = None,
+) -> Fit:
+    """From a model as it was read. BadInput for a quantization or cache type the engine lacks."""
+    prepared = memory.prepare(model, request.quantization)
+    kv_type = memory.kv_type(prepared, request.kv_type)
+    request = replace(request, kv_type=kv_type, tensor_parallel=len(devices))
+    return Fit(memory, prepared, tuple(devices), request, overhead_mib)
+
+
+def _largest(most: int, holds: Callable[[int], bool]) -> int:
+    return bisect_left(range(1, most + 1), True, key=lambda n: not holds(n))
