@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import IO
 
 from platformdirs import user_cache_path
 
@@ -64,12 +63,12 @@ def cached(name: str, make: Callable[[Path], None], progress: Progress = SILENT)
 
 
 @contextmanager
-def locked(path: Path, kind: int = fcntl.LOCK_EX) -> Iterator[IO[str]]:
+def locked(path: Path, kind: int = fcntl.LOCK_EX) -> Iterator[None]:
     """Wait for a lock that dies with its holder."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a") as file:
         fcntl.flock(file, kind)
-        yield file
+        yield
 
 
 async def _install(specs: Sequence[str], prefix: Path) -> None:

@@ -4,9 +4,7 @@ import http.client
 import pwd
 import socket
 import subprocess
-import sys
 import tempfile
-import threading
 import time
 from collections.abc import Callable
 from contextlib import closing
@@ -15,7 +13,6 @@ from pathlib import Path
 
 from fleet.errors import Refused
 from fleet.lab import home, keeper
-from fleet.lab.assets import locked
 from fleet.lab.machine import Footing, Programs, find_programs, footings, user_name
 from fleet.progress import Progress
 from fleet.rendering import program, render
@@ -37,8 +34,9 @@ def boot(folder: Path, progress: Progress) -> None:
             if not _wait(partial(_healthy, port), _BOOT_S):
                 progress.warn(f"The lab's chat server is not up. See {folder}/home/chat.log.")
             return
-    words = (folder / "lab.log").read_text(errors="replace").strip().splitlines()[-5:]
-    raise Refused("\n".join(["The lab would not start:", *words]), f"See {folder}/lab.log.")
+    log = folder / keeper.LOG
+    words = log.read_text(errors="replace").strip().splitlines()[-5:]
+    raise Refused("\n".join(["The lab would not start:", *words]), f"See {log}.")
 
 
 def _start(folder: Path, programs: Programs, footing: Footing) -> bool:
@@ -54,19 +52,7 @@ def _start(folder: Path, programs: Programs, footing: Footing) -> bool:
         "bash",
         str(folder / "boot.sh"),
     ]
-    arguments = [str(folder), runtime, str(footing.cgroup or ""), *command]
-    (folder / keeper.KEEP).unlink(missing_ok=True)
-    with locked(folder / keeper.ALIVE) as alive, (folder / "lab.log").open("w") as log:
-        process = subprocess.Popen(
-            [sys.executable, "-I", keeper.__file__, *arguments],
-            stdin=alive,
-            stdout=log,
-            stderr=log,
-            cwd="/",
-            start_new_session=True,
-        )
-    # The keeper may outlive this process, which is no leak for Popen to warn of.
-    threading.Thread(target=process.wait, daemon=True).start()
+    process = keeper.launch(folder, runtime, footing.cgroups, command)
     if _wait(lambda: process.returncode is not None or _greets(port), _BOOT_S) and _greets(port):
         return True
     process.terminate()

@@ -1,6 +1,6 @@
 """The process that owns a lab, and ends all of it once nobody needs it.
 
-    keeper.py FOLDER RUNTIME_FOLDER CGROUP COMMAND...
+    keeper.py FOLDER RUNTIME_FOLDER CGROUP... -- COMMAND...
 
 It runs as a script, on the standard library alone. Every command that uses the lab holds a shared
 lock, which the kernel drops however that command ends. The keeper's standard input is the
@@ -14,7 +14,9 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
@@ -22,9 +24,30 @@ from typing import IO
 USERS = "users.lock"
 ALIVE = "alive.lock"
 KEEP = "keep"
+LOG = "lab.log"
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
+
+
+def launch(
+    folder: Path, runtime: str, cgroups: Sequence[Path], command: Sequence[str]
+) -> "subprocess.Popen[bytes]":
+    """The caller holds its share of USERS. The cgroups are made, and removed with `runtime`."""
+    (folder / KEEP).unlink(missing_ok=True)
+    with (folder / ALIVE).open("a") as alive, (folder / LOG).open("w") as log:
+        fcntl.flock(alive, fcntl.LOCK_EX)
+        process = subprocess.Popen(
+            [sys.executable, "-I", __file__, folder, runtime, *cgroups, "--", *command],
+            stdin=alive,
+            stdout=log,
+            stderr=log,
+            cwd="/",
+            start_new_session=True,
+        )
+    # The keeper may outlive its caller, which is no leak for Popen to warn of.
+    threading.Thread(target=process.wait, daemon=True).start()
+    return process
 
 
 def try_lock(file: IO[str], kind: int) -> bool:
@@ -76,10 +99,10 @@ def _prctl(option: int, value: int) -> None:
     ctypes.CDLL(None).prctl(option, value, 0, 0, 0)
 
 
-def _enter(cgroup: str) -> None:
+def _enter(cgroups: Sequence[Path]) -> None:
     _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    if cgroup:
-        Path(cgroup, "cgroup.procs").write_text("0")
+    for cgroup in cgroups:
+        (cgroup / "cgroup.procs").write_text("0")
 
 
 def _needed(folder: Path, users: IO[str]) -> bool:
@@ -94,25 +117,28 @@ def _needed(folder: Path, users: IO[str]) -> bool:
     return False
 
 
-def keep(folder: Path, runtime: str, cgroup: str, command: list[str]) -> None:
+def keep(folder: Path, runtime: str, cgroups: Sequence[Path], command: Sequence[str]) -> None:
     signals: list[int] = []
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
         signal.signal(number, lambda number, _: signals.append(number))
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
     users = (folder / USERS).open("a")
     try:
-        if cgroup:
-            Path(cgroup).mkdir()
-        lab = subprocess.Popen(command, stdin=subprocess.DEVNULL, preexec_fn=lambda: _enter(cgroup))
+        for cgroup in cgroups:
+            cgroup.mkdir()
+        lab = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, preexec_fn=lambda: _enter(cgroups)
+        )
         while not signals and lab.pid not in _reap() and _needed(folder, users):
             time.sleep(0.05)
     finally:
         end_descendants()
-        if cgroup:
-            remove_cgroup(Path(cgroup))
+        for cgroup in cgroups:
+            remove_cgroup(cgroup)
         shutil.rmtree(runtime, ignore_errors=True)
         os.close(0)
 
 
 if __name__ == "__main__":
-    keep(Path(sys.argv[1]), sys.argv[2], sys.argv[3], sys.argv[4:])
+    end = sys.argv.index("--")
+    keep(Path(sys.argv[1]), sys.argv[2], [*map(Path, sys.argv[3:end])], sys.argv[end + 1 :])

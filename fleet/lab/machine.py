@@ -14,7 +14,7 @@ from fleet.progress import Progress
 
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _MANAGERS = ("/usr/lib/systemd/systemd", "/lib/systemd/systemd")
-_NAMESPACES = ("unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc")
+NAMESPACES = ("unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc")
 _DELEGATED = ("systemd-run", "--user", "--scope", "--quiet", "--collect", "--property=Delegate=yes")
 
 
@@ -33,7 +33,7 @@ class Footing:
 
     wrapper: tuple[str, ...] = ()
     manager: str | None = None
-    cgroup: Path | None = None
+    cgroups: tuple[Path, ...] = ()
     """To be made for the lab, and removed after it."""
     private_mounts: bool = False
     without_manager: str | None = None
@@ -63,8 +63,8 @@ def supply_ssh_client(progress: Progress) -> None:
 
 def footings() -> list[Footing]:
     """The ways to try, best first. The last one has no manager."""
-    private = os.geteuid() == 0 and _works(*_NAMESPACES, "true")
-    bare = _NAMESPACES if private else ()
+    private = os.geteuid() == 0 and _works(*NAMESPACES, "true")
+    bare = NAMESPACES if private else ()
 
     def without(reason: str) -> Footing:
         return Footing(bare, private_mounts=private, without_manager=reason)
@@ -76,8 +76,8 @@ def footings() -> list[Footing]:
         return [without("systemd is not installed")]
     failed = without("systemd would not start")
     if private and (parent := own_cgroup()):
-        cgroup = parent / f"fleet-lab-{secrets.token_hex(4)}"
-        return [Footing((*_NAMESPACES, "--cgroup"), manager, cgroup, private_mounts=True), failed]
+        cgroups = (parent / f"fleet-lab-{secrets.token_hex(4)}",)
+        return [Footing((*NAMESPACES, "--cgroup"), manager, cgroups, private_mounts=True), failed]
     if os.geteuid() != 0 and _works(*_DELEGATED, "true"):
         return [Footing(_DELEGATED, manager), failed]
     return [without("this account may not have a cgroup of its own")]
