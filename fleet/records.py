@@ -1,5 +1,6 @@
 """Stored results: one folder for each run, holding its document and its raw evidence."""
 
+import errno
 import hashlib
 import json
 import os
@@ -129,7 +130,9 @@ def prune_runs(kind: str, keep: int) -> None:
 
 def write_atomically(path: Path, data: bytes | str) -> None:
     """A reader sees the old file or the new one. A link is followed, and the mode is kept."""
-    path = path.resolve()
+    path = Path(os.path.realpath(path))
+    if path.exists() and not path.is_file():
+        raise OSError(errno.EINVAL, "It is not an ordinary file", str(path))
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{secrets.token_hex(8)}.tmp")
     try:

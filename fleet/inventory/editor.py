@@ -18,7 +18,7 @@ from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 from fleet.errors import BadInput, Refused
 from fleet.inventory.reader import read_inventory, read_text
 from fleet.inventory.schema import HostEntry, Inventory, Service
-from fleet.inventory.tree import with_spaces
+from fleet.inventory.tree import normalised
 from fleet.records import write_atomically
 
 
@@ -76,7 +76,7 @@ def _rewrite(
     path: Path, text: str, change: Callable[[CommentedMap], None], wanted: Inventory
 ) -> None:
     """Nothing is written unless the new text reads back as exactly what was wanted."""
-    source = with_spaces(text.replace("\r\n", "\n"))
+    source = normalised(text)
     yaml = _yaml(source)
     try:
         document = yaml.load(source)
@@ -100,9 +100,16 @@ def _own(parent: CommentedMap, key: str) -> CommentedMap:
     if not isinstance(child, CommentedMap) or not child:
         parent[key] = CommentedMap()
     elif key not in dict(parent.non_merged_items()) or _is_alias(parent, key):
-        parent[key] = CommentedMap(child.items())
+        parent[key] = _copied(child)
     mapping: CommentedMap = parent[key]
     return mapping
+
+
+def _copied(mapping: CommentedMap) -> CommentedMap:
+    return CommentedMap(
+        (key, _copied(value) if isinstance(value, CommentedMap) else value)
+        for key, value in mapping.items()
+    )
 
 
 def _is_alias(parent: CommentedMap, key: str) -> bool:

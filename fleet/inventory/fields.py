@@ -1,5 +1,6 @@
 """The kinds of value in an inventory, and how each is read from the text that was typed."""
 
+import unicodedata
 from collections.abc import Callable
 from typing import Annotated, Any, TypeVar
 
@@ -40,6 +41,12 @@ def _one_or_many(value: Any) -> Any:
     return [value]
 
 
+def _keyword(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    return unicodedata.normalize("NFKC", value).strip().lower().replace(".", "")
+
+
 def _filled(text: str) -> str | None:
     return names.text_problem(text) if text.strip() else "This cannot be empty."
 
@@ -72,6 +79,10 @@ Tokens = Annotated[int, _spelt(quantities.parse_tokens), _AMOUNT]
 Mib = Annotated[int, _spelt(lambda *given: round(quantities.parse_mib(*given))), _AMOUNT]
 Seconds = Annotated[float, _spelt(quantities.parse_duration), _AMOUNT]
 
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+Keyword = Annotated[T, BeforeValidator(_keyword)]
+"""One of a few words, in any case: `vLLM` and `llama.cpp` are the engines' own spellings."""
 Many = Annotated[tuple[T, ...], BeforeValidator(_one_or_many)]
 """A list, where one item may stand alone."""
 Arm = Annotated[

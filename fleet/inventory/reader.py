@@ -102,9 +102,7 @@ def _cause(error: ErrorDetails) -> str:
         choices = context["expected"].replace(" or ", ", ").replace("'", "").split(", ")
         return f"{_shown(given)} is unknown. {suggestion(str(given), choices)}"
     if kind == "too_long":
-        return (
-            f"There are {context['actual_length']:,}, over the limit of {context['max_length']:,}."
-        )
+        return f"There are {len(given):,}, over the limit of {context['max_length']:,}."
     if kind == "too_short":
         return "This needs at least one value."
     if kind in _EXPECTED:

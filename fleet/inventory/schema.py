@@ -1,21 +1,25 @@
 """What an inventory may say. Sizes and times are already numbers here."""
 
 import math
+from collections.abc import Callable, Sized
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import ConfigDict, Field, field_validator, model_validator
 
+from fleet.inventory.codes import FindingCode
 from fleet.inventory.fields import (
     Arm,
     ArmKey,
     ArmName,
     Destination,
     Index,
+    Keyword,
     Label,
     Literally,
     Many,
     Mib,
     Port,
+    Positive,
     Seconds,
     Text,
     Tokens,
@@ -70,10 +74,10 @@ class Prompt(Entry):
 class Service(Entry):
     """One model server: a systemd unit, or start, stop and is_active commands."""
 
-    engine: EngineName = "llamacpp"
+    engine: Keyword[EngineName] = "llamacpp"
     port: Port
     unit: Unit | None = None
-    scope: Literal["system", "user"] = "system"
+    scope: Keyword[Literal["system", "user"]] = "system"
     start: Text | None = None
     """Shell command that starts the service and returns, where systemd does not manage it."""
     stop: Text | None = None
@@ -91,12 +95,16 @@ class Service(Entry):
     """The model that production should be serving."""
     context_per_slot: Tokens | None = None
     """The context that each slot of production should have."""
+    min_tps: Positive | None = None
+    """The tokens a second below which an audit calls production slow."""
+    silence: Many[Keyword[FindingCode]] = ()
+    """Audit findings about this service that are known, and do not count."""
     gpus: Many[Index] | None = None
     """The GPUs that production uses, by their index in nvidia-smi or amd-smi."""
     flags: tuple[Literally, ...] | None = None
     """The arguments that the script passes, with $KEY for a value. Used where the script cannot
     be run in isolation to see them."""
-    probes: Many[ProbeName] = DEFAULT_PROBES
+    probes: Many[Keyword[ProbeName]] = DEFAULT_PROBES
     """What to ask each arm. An empty list measures memory only."""
     prompts: dict[Label, Prompt] = {}
     command: Text | None = None
@@ -153,11 +161,37 @@ class HostEntry(Entry):
     builtin: bool = False
     """The lab: fleet makes this host itself, on loopback."""
     groups: Many[Label] = ()
-    engines: dict[EngineName, Install] = {}
+    engines: dict[Keyword[EngineName], Install] = {}
     services: dict[Label, Service] = {}
+    silence: Many[Keyword[FindingCode]] = ()
+    """Audit findings on this host that are known, and do not count."""
+
+    @field_validator("engines", mode="wrap")
+    @classmethod
+    def _names_each_engine_once(cls, given: Any, read: Callable[[Any], Sized]) -> Sized:
+        engines = read(given)
+        if len(engines) < len(given):
+            raise ValueError("An engine is given twice, in two spellings.")
+        return engines
+
+
+class AuditPolicy(Entry):
+    """What holds for the audit of every host."""
+
+    notify: Text | None = None
+    """Shell command on the controller. It gets the audit's JSON when something has changed."""
+    silence: Many[Keyword[FindingCode]] = ()
+    """Findings that do not count on any host."""
+    history: Annotated[int, Field(ge=1, le=100_000)] = 200
+    """How many audits are kept."""
+    min_disk_mib: Mib = Field(default=5120, alias="min_disk")
+    """Less free disk than this is low."""
+    max_temperature: Positive = 85
+    """A GPU at this many degrees Celsius is hot."""
 
 
 class Inventory(Entry):
     ssh_config: Text | None = None
     """An OpenSSH client configuration, as ssh -F takes it."""
+    audit: AuditPolicy = AuditPolicy()
     hosts: Annotated[dict[Label, HostEntry], Field(max_length=MAX_HOSTS)] = {}

@@ -5,6 +5,7 @@ directly: the limits then hold before anything is built, and 1,000 hosts load in
 """
 
 import re
+import unicodedata
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +16,11 @@ MAX_VALUES = 1_000_000
 """With every alias expanded."""
 
 _Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+_TOO_DEEP = f"This is nested deeper than the limit of {MAX_DEPTH}."
 _NULLS = ("", "~", "null", "Null", "NULL")
+# What a web page or an input method leaves where a space was meant: at either end, or after a key.
+_UNSEEN = "[\xa0\u2000-\u200b\u202f\u2060\u3000\ufeff]"
+_FALSE_SPACE = re.compile(rf"(?:^[- \t]*|: ?){_UNSEEN}|{_UNSEEN}$")
 
 
 class Blank(str):
@@ -39,7 +44,7 @@ class Fault(Exception):
 
 
 def parse(text: str) -> Any:
-    text = with_spaces(text)
+    text = normalised(text)
     loader = _Loader(text)
     try:
         return _Builder(loader).document()
@@ -81,14 +86,14 @@ class _Builder:
         if isinstance(event, yaml.AliasEvent):
             return self._alias(event)
         if depth > MAX_DEPTH:
-            raise Fault(_line(event), f"This is nested deeper than the limit of {MAX_DEPTH}.")
+            raise Fault(_line(event), _TOO_DEEP)
         if event.tag and not event.tag.startswith("tag:yaml.org,2002:"):
             raise Fault(_line(event), f"YAML takes {event.tag} for a tag. Put the value in quotes.")
         before = self._values
         self._count(1, event)
         value: Any
         if isinstance(event, yaml.ScalarEvent):
-            value = Blank(event.value) if event.value in _NULLS and not event.style else event.value
+            value = _scalar(event)
         elif isinstance(event, yaml.MappingStartEvent):
             value = self._table(depth + 1)
         else:
@@ -137,6 +142,23 @@ class _Builder:
         return _merged(table) if "<<" in table else table
 
 
+def _scalar(event: Any) -> str:
+    text: str = event.value
+    if event.style:
+        return text
+    if not text.isascii() and (found := _FALSE_SPACE.search(text)):
+        raise Fault(_line(event), _false_space(found[0]))
+    return Blank(text) if text in _NULLS else text
+
+
+def _false_space(found: str) -> str:
+    character = found[-1]
+    return (
+        f"This line holds a {unicodedata.name(character).lower()} (U+{ord(character):04X}), "
+        "which YAML takes for text. Use an ordinary space, or put the value in quotes."
+    )
+
+
 def _merged(table: Table) -> Table:
     line, given = table.lines.pop("<<"), table.pop("<<")
     sources = given if isinstance(given, list) else [given]
@@ -150,11 +172,15 @@ def _merged(table: Table) -> Table:
     return merged
 
 
-def with_spaces(text: str) -> str:
-    """YAML forbids tabs in indentation, but a file indented only with tabs has one meaning."""
+def normalised(text: str) -> str:
+    """With one kind of line end, and spaces for tabs.
+
+    YAML forbids tabs in indentation, but a file indented only with tabs has one meaning.
+    """
+    text = re.sub(r"\r\n?", "\n", text)
     if "\t" not in text:
         return text
-    text = re.sub(r"(?m)^[ \t]+(?=\r?$)", "", text)
+    text = re.sub(r"(?m)^[ \t]+$", "", text)
     if re.search(r"(?m)^\t* +[^\s#]", text):
         return text
     return re.sub(r"(?m)^\t+", lambda tabs: "    " * len(tabs[0]), text)
@@ -163,11 +189,19 @@ def with_spaces(text: str) -> str:
 def _syntax_fault(text: str, error: yaml.MarkedYAMLError) -> Fault:
     mark = error.problem_mark or error.context_mark
     line = mark.line + 1 if mark else 1
-    content = "".join(text.split("\n")[line - 1 : line])
+    # LibYAML looks ahead, and may meet its own limit before ours is reached.
+    if "nesting depth" in str(error.problem):
+        return Fault(line, _TOO_DEEP)
+    lines = text.split("\n")
+    content = "".join(lines[line - 1 : line])
+    # YAML reads a key and a false space as one word, and stumbles only on the next line.
+    for number in range(max(1, line - 1), min(line, len(lines)) + 1):
+        if found := _FALSE_SPACE.search(lines[number - 1].partition("#")[0]):
+            return Fault(number, _false_space(found[0]))
+    if content.startswith("```"):
+        return Fault(line, "This is a Markdown code fence. Delete it, and the one that closes it.")
     if re.match(r" *\t", content):
         return Fault(line, "This line is indented with a tab, and others with spaces. Use spaces.")
-    if re.match(r"[ \t]*\xa0", content):
-        return Fault(line, "This line is indented with a no-break space. Use ordinary spaces.")
     cause = f"This is not valid YAML: {error.problem}"
     if error.context and error.context_mark and error.context_mark.line + 1 != line:
         cause += f" ({error.context} from line {error.context_mark.line + 1})"

@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -47,6 +48,29 @@ def test_each_section_has_its_output_and_status(host):
 def test_any_text_comes_back_as_it_was_sent(host, text):
     value = f"$(exit 1) '\" `x` %s \\{text}"
     assert host.run(bash('section v printf %s "$V"', V=value), timeout=60)["v"].text == value
+
+
+HOSTILE = [
+    *" '\"\\\n\t\r%*~#;é",
+    "$(>ran)",
+    "`>ran`",
+    "${IFS}",
+    "-n",
+    "../",
+    "{{ x }}",
+    "#% if",
+    "a",
+]
+
+
+@given(
+    st.lists(st.lists(st.sampled_from(HOSTILE), max_size=6).map("".join), min_size=1, max_size=4)
+)
+def test_words_keep_their_bounds_and_never_run(host, tmp_path, words):
+    script = bash("section v printf '%s\\0' \"${WORDS[@]}\"", WORDS=words)
+    in_folder = replace(script, text=f"cd {tmp_path}\n{script.text}")
+    assert host.run(in_folder, timeout=60)["v"].words == words
+    assert not list(tmp_path.iterdir())
 
 
 def test_megabytes_of_wide_characters_travel_both_ways_whole(host):

@@ -126,6 +126,13 @@ class TestConfiguration:
         )
         assert reached(config) == sshd.port
 
+    def test_a_name_never_reaches_the_shell_of_a_proxy_command(self, tmp_path, monkeypatch):
+        monkeypatch.chdir(tmp_path)
+        (tmp_path / "config").write_text("ProxyCommand false %h\n")
+        with pytest.raises(BadInput, match="not an SSH destination"):
+            reached(tmp_path / "config", "$(>ran)")
+        assert not (tmp_path / "ran").exists()
+
     def test_a_broken_configuration_is_reported_with_its_line(self, tmp_path):
         (tmp_path / "config").write_text("Host box\n  Prot 22\n")
         with pytest.raises(BadInput, match="line 2: Bad configuration option: prot"):

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fleet.errors import BadInput, Refused, Unreachable
+from fleet.inventory.names import destination_problem
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,9 @@ def with_port_as_url(destination: str) -> str:
 
 
 def resolve(destination: str, config: Path | None, timeout: float) -> Target:
+    # A host's name is its default destination, and ProxyCommand hands that to a shell.
+    if problem := destination_problem(destination):
+        raise BadInput(problem, "Give the host an `ssh:` destination in the inventory.")
     destination = with_port_as_url(destination)
     try:
         done = subprocess.run(
