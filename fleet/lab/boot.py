@@ -12,8 +12,8 @@ from functools import partial
 from pathlib import Path
 
 from fleet.errors import Refused
-from fleet.lab import home, keeper
-from fleet.lab.machine import Footing, Programs, find_programs, footings, user_name
+from fleet.lab import home, keeper, machine
+from fleet.lab.machine import NOBODY, Footing, Programs
 from fleet.progress import Progress
 from fleet.rendering import program, render
 
@@ -24,13 +24,13 @@ _BOOT_S = 60
 
 
 def boot(folder: Path, progress: Progress) -> None:
-    programs = find_programs(progress)
+    programs = machine.find_programs(progress)
     _make_keys(folder / "ssh", programs)
-    for footing in footings():
+    for footing in machine.footings():
         port = home.furnish(folder, progress, managed=footing.manager is not None)
         progress.step("Starting the lab")
         (folder / NO_MANAGER).write_text(footing.without_manager or "")
-        if _start(folder, programs, footing):
+        if _start(folder, programs, footing, progress):
             if not _wait(partial(_healthy, port), _BOOT_S):
                 progress.warn(f"The lab's chat server is not up. See {folder}/home/chat.log.")
             return
@@ -39,19 +39,14 @@ def boot(folder: Path, progress: Progress) -> None:
     raise Refused("\n".join(["The lab would not start:", *words]), f"See {log}.")
 
 
-def _start(folder: Path, programs: Programs, footing: Footing) -> bool:
+def _start(folder: Path, programs: Programs, footing: Footing, progress: Progress) -> bool:
+    demote = machine.as_nobody(folder / "ssh/passwd", progress) if footing.as_nobody else []
     # A socket's path is limited to 108 bytes, which the lab's own folder may exceed.
     runtime = tempfile.mkdtemp(prefix="fleet-lab-", dir="/tmp")
     port = home.free_port()
     _configure(folder, programs, footing, port, _variables(folder, runtime, programs))
-    command = [
-        *footing.wrapper,
-        "env",
-        "-i",
-        f"PATH={programs.path}",
-        "bash",
-        str(folder / "boot.sh"),
-    ]
+    clean = ["env", "-i", f"PATH={programs.path}"]
+    command = [*footing.wrapper, *clean, *demote, "bash", str(folder / "boot.sh")]
     process = keeper.launch(folder, runtime, footing.cgroups, command)
     if _wait(lambda: process.returncode is not None or _greets(port), _BOOT_S) and _greets(port):
         return True
@@ -77,13 +72,12 @@ def _variables(folder: Path, runtime: str, programs: Programs) -> dict[str, str]
 def _configure(
     folder: Path, programs: Programs, footing: Footing, port: int, variables: dict[str, str]
 ) -> None:
-    ssh = {"folder": folder / "ssh", "port": port, "user": user_name()}
+    ssh = {"folder": folder / "ssh", "port": port, "user": machine.user_name(footing)}
     exported = [f"{name}={value}" for name, value in variables.items()]
     quoted = " ".join(f'"{variable}"' for variable in exported)
     (folder / "ssh/sshd_config").write_text(render("lab/sshd_config.j2", variables=quoted, **ssh))
     (folder / "ssh/config").write_text(render("lab/ssh_config.j2", **ssh))
-    if footing.private_mounts:
-        (folder / "ssh/passwd").write_text(_passwd(folder))
+    (folder / "ssh/passwd").write_text(_passwd(folder))
     settings = {
         "FOLDER": str(folder / "ssh"),
         "SSHD": str(programs.sshd),
@@ -91,16 +85,19 @@ def _configure(
         "PRIVATE_MOUNTS": footing.private_mounts,
         "NEEDS_VAR_EMPTY": programs.from_conda,
         "VARIABLES": exported,
-        "AS_USER": [],
     }
     (folder / "boot.sh").write_text(program("lab/boot.sh", settings))
 
 
 def _passwd(folder: Path) -> str:
-    """Root may log in, and sshd has its unprivileged account."""
-    own = [f"root:*:0:0::{folder}/home:/bin/bash", "sshd:*:65533:65534::/run/sshd:/bin/false"]
-    others = (entry for entry in pwd.getpwall() if entry.pw_name not in ("root", "sshd"))
-    return "\n".join([*own, *(":".join(map(str, entry)) for entry in others), ""])
+    """Accounts that may log in, and sshd's unprivileged one. Only the lab ever sees them."""
+    own = {
+        "root": f"*:0:0::{folder}/home:/bin/bash",
+        "nobody": f"*:{NOBODY}:{NOBODY}::{folder}/home:/bin/bash",
+        "sshd": f"*:{NOBODY - 1}:{NOBODY}::/run/sshd:/bin/false",
+    }
+    others = {entry.pw_name: ":".join(map(str, entry[1:])) for entry in pwd.getpwall()}
+    return "".join(f"{name}:{rest}\n" for name, rest in {**others, **own}.items())
 
 
 def _make_keys(folder: Path, programs: Programs) -> None:

@@ -12,6 +12,7 @@ from fleet.errors import Refused
 from fleet.lab.assets import conda_packages
 from fleet.progress import Progress
 
+NOBODY = 65534
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _MANAGERS = ("/usr/lib/systemd/systemd", "/lib/systemd/systemd")
 NAMESPACES = ("unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc")
@@ -36,6 +37,8 @@ class Footing:
     cgroups: tuple[Path, ...] = ()
     """To be made for the lab, and removed after it."""
     private_mounts: bool = False
+    as_nobody: bool = False
+    """For root without namespaces, whose sshd would need an account and a folder on the machine."""
     without_manager: str | None = None
     """Why there is no manager."""
 
@@ -67,7 +70,8 @@ def footings() -> list[Footing]:
     bare = NAMESPACES if private else ()
 
     def without(reason: str) -> Footing:
-        return Footing(bare, private_mounts=private, without_manager=reason)
+        as_nobody = os.geteuid() == 0 and not private
+        return Footing(bare, private_mounts=private, as_nobody=as_nobody, without_manager=reason)
 
     manager = next(filter(os.path.exists, _MANAGERS), None)
     if os.environ.get("FLEET_LAB_MANAGER") == "none":
@@ -94,7 +98,21 @@ def own_cgroup() -> Path | None:
     return None
 
 
-def user_name() -> str:
+def as_nobody(passwd: Path, progress: Progress) -> list[str]:
+    """A prefix for commands. They may still open root's files, and see `passwd` as the accounts."""
+    library = conda_packages("nss_wrapper", ["nss_wrapper"], progress) / "lib/libnss_wrapper.so"
+    return [
+        *("setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"),
+        "--securebits=+no_setuid_fixup",
+        *("--inh-caps=+dac_override", "--ambient-caps=+dac_override"),
+        *("env", f"LD_PRELOAD={library.name}", f"LD_LIBRARY_PATH={library.parent}"),
+        *(f"NSS_WRAPPER_PASSWD={passwd}", "NSS_WRAPPER_GROUP=/etc/group"),
+    ]
+
+
+def user_name(footing: Footing) -> str:
+    if footing.as_nobody:
+        return "nobody"
     try:
         return pwd.getpwuid(os.geteuid()).pw_name
     except KeyError:

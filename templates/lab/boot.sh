@@ -31,7 +31,7 @@ start_manager() {
 main() {
     [[ -z $PRIVATE_MOUNTS ]] || furnish || exit
     export "${VARIABLES[@]}"
-    if [[ -n $MANAGER ]]; then start_manager; else "${AS_USER[@]}" "$HOME/chatctl" start; fi || exit
-    "${AS_USER[@]}" "$SSHD" -D -e -f "$FOLDER/sshd_config" &
+    if [[ -n $MANAGER ]]; then start_manager; else env -u LD_PRELOAD -u LD_LIBRARY_PATH "$HOME/chatctl" start; fi || exit
+    "$SSHD" -D -e -f "$FOLDER/sshd_config" &
     wait $!
 }

@@ -43,12 +43,15 @@ def unavailable():
 
 
 @contextmanager
-def whole_host(folder):
-    """A freshly installed host, with production answering. It ends with this process."""
+def whole_host(folder, binds=()):
+    """A freshly installed host, with production answering. It ends with this process.
+
+    `binds` are further folders of this machine to show it, as OUTSIDE or OUTSIDE:INSIDE.
+    """
     folder = Path(folder)
     (folder / "disk").mkdir(parents=True)
     with locked(folder / keeper.USERS, fcntl.LOCK_SH):
-        host = WholeHost(folder)
+        host = WholeHost(folder, binds)
         try:
             host.await_boot()
             yield host
@@ -67,7 +70,7 @@ def service_files(home, port):
 
 
 class WholeHost:
-    def __init__(self, folder):
+    def __init__(self, folder, binds):
         self.folder = folder
         self.ssh_port, self.port, self.neighbour_port = (free_port() for _ in range(3))
         self.ssh_config = folder / "ssh_config"
@@ -82,8 +85,8 @@ class WholeHost:
         name = f"fleet-whole-{secrets.token_hex(4)}"
         self.memory_cgroup = _memory_cgroup(name)
         self._seed()
-        binds = [f"--bind-ro={llama_build(build)}:/opt/llama/b{build}" for build in BUILDS]
-        binds.append(f"--bind-ro={model_gguf().parent}:{Path(MODEL).parent}")
+        binds = [*binds, *(f"{llama_build(build)}:/opt/llama/b{build}" for build in BUILDS)]
+        binds.append(f"{model_gguf().parent}:{Path(MODEL).parent}")
         power = Path(__file__).with_name("power.sh")
         command = [
             *NAMESPACES,
@@ -94,7 +97,8 @@ class WholeHost:
             f"{image.layer()}:{image.base()}",
         ]
         cgroups = [own_cgroup() / name, *filter(None, [self.memory_cgroup])]
-        self.keeper = keeper.launch(folder, str(folder / "seed"), cgroups, [*command, *binds])
+        command += [f"--bind-ro={bind}" for bind in binds]
+        self.keeper = keeper.launch(folder, str(folder / "seed"), cgroups, command)
 
     def _seed(self):
         seed = self.folder / "seed"
