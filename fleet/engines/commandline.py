@@ -88,6 +88,8 @@ class Gate:
 
 
 class CommandLine(ABC):
+    full_kv_type = "auto"
+    """The value of the `kv_type` role that loses nothing."""
     variable_prefixes: tuple[str, ...] = ()
     """How the names of the engine's own environment variables begin."""
 

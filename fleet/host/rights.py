@@ -69,6 +69,16 @@ def missing_rights(
             )
 
 
+def control_commands(account: Account, service: Service, guard: Guard) -> tuple[str, str]:
+    """How the service is stopped and started, for the operator to read."""
+    if not service.unit:
+        return service.stop or "", service.start or ""
+    prefix = "systemctl --user" if service.scope == "user" else "systemctl"
+    if needs_sudo(account, service, guard):
+        prefix = f"sudo -n {prefix}"
+    return f"{prefix} stop {service.unit}", f"{prefix} start {service.unit}"
+
+
 def logout_risk(account: Account, guard: Guard) -> Concern | None:
     """Where the window depends on the controller's connection."""
     if guard == "user" and not account.lingers:

@@ -32,18 +32,21 @@ class Surroundings:
     pausable: Mapping[str, Mapping[int, str]]
     """For each name under `pause`, its processes: `may`, `denied` or `ours`."""
 
-    def production_gpus(self, declared: tuple[int, ...] | None) -> tuple[Gpu, ...]:
+    def production_gpus(
+        self, declared: tuple[int, ...] | None, env: Mapping[str, str] | None = None
+    ) -> tuple[Gpu, ...]:
         """Those that the inventory names, else those that hold its processes.
 
-        A container hides its processes' numbers. Then it is every card that its masks leave.
+        A container hides its processes' numbers. Then it is every card that the masks in `env`
+        leave, or none without `env`.
         """
         cards, pids = self.gpus.gpus, set(self.service.pids)
         if declared is not None:
             return tuple(gpu for gpu in cards if gpu.index in declared)
         holding = tuple(g for g in cards if any(p.pid in pids for p in g.processes or ()))
-        return holding or tuple(
-            gpu for gpu in apply_masks(cards, self.service.values) if gpu.visible is not False
-        )
+        if holding or env is None:
+            return holding
+        return tuple(gpu for gpu in apply_masks(cards, env) if gpu.visible is not False)
 
 
 def look_around(target: Target) -> Surroundings:
@@ -54,7 +57,7 @@ def look_around(target: Target) -> Surroundings:
     return Surroundings(
         service=read_service(target.service, sections),
         gpus=read_gpus(sections),
-        ports=frozenset(int(row[1], 16) for row in _rows(sections["listening"], 3)),
+        ports=listening_ports(sections["listening"]),
         disk_free_mib=int(disk) if disk.isdigit() else None,
         cpus=cpus,
         busy=busy,
@@ -63,6 +66,10 @@ def look_around(target: Target) -> Surroundings:
             for number, name in enumerate(pause)
         },
     )
+
+
+def listening_ports(section: Section) -> frozenset[int]:
+    return frozenset(int(row[1], 16) for row in _rows(section, 3))
 
 
 def _rows(section: Section, width: int) -> list[list[str]]:

@@ -34,18 +34,22 @@ _IMPOSTORS = (
 )
 
 
+class Unloadable(BadInput):
+    """The file is certainly not a whole model, so no engine could load it either."""
+
+
 def reject_impostor(path: str, start: bytes) -> None:
     if not start:
-        raise BadInput(f"{path} is empty: its download did not begin.", _AGAIN)
+        raise Unloadable(f"{path} is empty: its download did not begin.", _AGAIN)
     text = start[:512].removeprefix(b"\xef\xbb\xbf").lstrip().lower()
     for beginnings, cause, fix in _IMPOSTORS:
         if text.startswith(beginnings):
-            raise BadInput(f"{path} {cause}.", fix)
+            raise Unloadable(f"{path} {cause}.", fix)
 
 
 def truncated(path: str, size: int, needed: int | None = None) -> BadInput:
     short = "ends inside its header" if needed is None else f"its header describes {needed:,}"
-    return BadInput(
+    return Unloadable(
         f"{path} is truncated: it has {size:,} bytes, and {short}.",
         "Resume or repeat the download.",
     )

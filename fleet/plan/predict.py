@@ -11,6 +11,7 @@ from fleet.host.base import Host
 from fleet.host.command import Command
 from fleet.host.gpus import Gpu
 from fleet.models.description import Model
+from fleet.models.diagnosis import Unloadable
 from fleet.models.reader import read_model
 from fleet.plan.document import Predicted
 from fleet.plan.fit import Fit, fit_on
@@ -79,6 +80,14 @@ class Predictor:
                 and (one.pool_mib is None or one.fits)
             )
         )
+
+    def damage(self, settings: Settings, cwd: str | None) -> str | None:
+        """Why the model could not be loaded, where its header makes that certain."""
+        try:
+            self._model(settings, cwd)
+        except FleetError as error:
+            return error.message if isinstance(error, Unloadable) else None
+        return None
 
     def _fit(
         self, settings: Settings, cwd: str | None, gpus: Sequence[Gpu], command: Command

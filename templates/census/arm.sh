@@ -41,7 +41,7 @@ prepare_arm() { # N
     ((${#AS_SERVICE[@]} == 0)) || chown -R -- "$SERVICE_UID" "$OWN"
     variable_value PATH
     ENVIRONMENT+=("PATH=$DIR/arms/bin:$VALUE")
-    use_endpoint 1
+    use_endpoint "$1"
 }
 
 # A script that ends the old server by name would end its neighbours too.

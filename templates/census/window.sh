@@ -48,13 +48,11 @@ job_after() {
 job_evidence() {
     local log
     for log in arms/*/own/server.log; do
-        [[ -f $log ]] && section "evidence/$(echo "$log" | cut -d / -f 2)/server.log" as_service_scrubbed "$log"
+        # The service's user may have put a link in its place.
+        [[ -s $log ]] && section "evidence/$(echo "$log" | cut -d / -f 2)/server.log" \
+            scrubbed both_ends "$DIR/$log" timeout -k 1 10 "${AS_SERVICE[@]}"
     done
     return 0
-}
-
-as_service_scrubbed() { # FILE: the service's user may have put a link in its place
-    timeout -k 1 10 "${AS_SERVICE[@]}" tail -c 4M -- "$DIR/$1" | scrub
 }
 
 main() {

@@ -6,9 +6,15 @@
 
 abort() {
     local PID STARTED
+    [[ -w $DIR ]] || return
     : >"$DIR/abort"
     recorded_pid "$DIR/runner.pid" && is_alive "$PID" "$STARTED" || return 0
     kill -TERM "$PID" && kill -CONT "$PID"
+}
+
+repair() {
+    # The manager that guarded the window may be what was lost.
+    launch repair || GUARD=process launch repair
 }
 
 answer() {
@@ -18,7 +24,7 @@ answer() {
 main() {
     case $ACTION in
     abort) section action abort ;;
-    repair) section action launch repair ;;
+    repair) section action repair ;;
     accept | reject) section action answer "$ACTION" ;;
     collected) section action touch -- "$DIR/collected" ;;
     collect) "$BASH" -- "$DIR/window.sh" evidence "$MARK" ;;

@@ -1,4 +1,4 @@
-# Lists the host's windows, or waits a little for one of them to move on.
+# Describes a window, after waiting a little for it to have more than SEEN events.
 #% include "lib/base.sh"
 #% include "lib/processes.sh"
 #% include "lib/windows.sh"
@@ -12,10 +12,6 @@ await_news() {
 }
 
 main() {
-    if [[ -n $DIR ]]; then
-        await_news
-        section window describe_window "$DIR"
-    else
-        report_windows
-    fi
+    await_news
+    section window describe_window "$DIR"
 }

@@ -40,7 +40,11 @@ upload() {
 }
 
 upload_and_launch() {
-    upload && launch run
+    upload || return
+    launch run && return
+    # If the runner starts after all, it finds that it may not stop anything.
+    mv -T -- "$DIR/state.new" "$DIR/state.untouched" && : >"$DIR/collected"
+    return 1
 }
 
 main() {

@@ -127,6 +127,8 @@ run_window() {
     load_service
     local state
     state=$(service_state)
+    # A change may be what cures a service that runs but does not serve.
+    [[ -z $UNSERVING ]] || state=inactive
     [[ $state == active || $state == inactive ]] || cut_short unsteady "$state"
     PRODUCTION_PIDS=()
     [[ $state == inactive ]] || load_production
@@ -173,14 +175,24 @@ evidence() { # MARK
     load_production
     cd -- "$DIR" || return
     section manifest.json cat manifest.json
-    for file in production.log journal runner.log evidence/*/*; do
-        [[ -f $file && ! -L $file ]] && section "$file" scrubbed "$file"
+    # Production's log may hold several boots, and only the last is its own.
+    [[ -f production.log ]] && section production.log scrubbed tail -c 4M production.log
+    for file in journal runner.log evidence/*/*; do
+        [[ -f $file && ! -L $file ]] && section "$file" scrubbed both_ends "$file"
     done
     job_evidence
 }
 
-scrubbed() { # FILE
-    tail -c 4M -- "$1" | scrub
+scrubbed() { # COMMAND...
+    "$@" | scrub
+}
+
+both_ends() { # FILE [WRAPPER...]: a long log has its ledger at the top and its death at the end
+    if (($("${@:2}" stat -L -c %s -- "$1") <= 2097152)); then
+        "${@:2}" head -c 2M -- "$1"
+    else
+        "${@:2}" head -c 1M -- "$1" && printf '\n[...]\n' && "${@:2}" tail -c 1M -- "$1"
+    fi
 }
 
 #% include "lib/sections.sh"

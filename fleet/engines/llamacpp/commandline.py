@@ -23,6 +23,7 @@ _ROLES: Mapping[Role, Option] = {
 
 
 class LlamaCommandLine(CommandLine):
+    full_kv_type = "f16"
     # Not all of LLAMA_: scripts have names of their own there, such as LLAMA_BIN.
     variable_prefixes = (
         *("LLAMA_ARG_", "LLAMA_LOG_", "LLAMA_API_KEY", "LLAMA_CACHE", "LLAMA_OFFLINE"),

@@ -1,0 +1,20 @@
+"""Reaching the host that a task names."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from fleet.cli.progress import ConsoleProgress
+from fleet.host.access import Site, open_site
+from fleet.inventory import load
+
+
+@contextmanager
+def visiting(
+    host: str, inventory: str, *, yes: bool = False
+) -> Iterator[tuple[Site, ConsoleProgress]]:
+    loaded, progress = load(inventory), ConsoleProgress(ask=not yes)
+    try:
+        with open_site(loaded, host, progress) as site:
+            yield site, progress
+    finally:
+        progress.close()

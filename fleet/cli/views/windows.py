@@ -1,0 +1,55 @@
+"""A host's windows, as people read them."""
+
+from collections.abc import Iterator
+
+from fleet.cli.views.census import moment
+from fleet.cli.views.census_notes import RESTORE_STATES
+from fleet.cli.views.page import Block, Cell, Grid, Note, Notes, Page, Verbatim
+from fleet.host.window.outcome import Restore
+from fleet.host.window.status import Status, WindowStatus
+from fleet.quantities import format_duration
+
+
+def status_page(status: Status) -> Page:
+    rows = [_row(window) for window in status.windows]
+    table = Grid("Windows", ("Run", "Job", "Service", "Production", "Down"), rows, figures_from=4)
+    blocks = [table, *(block for window in status.windows for block in _details(status, window))]
+    waiting = [
+        w for w in status.windows if not (w.running or w.collected or w.run_id in status.unrestored)
+    ]
+    if status.open or waiting:
+        purpose = "To follow it" if status.open else "To collect the results"
+        blocks.append(Verbatim(purpose, [f"fleet attach --host {status.host}"]))
+    headline = "A window is open." if status.open else "No window is open."
+    return Page(f"Status of {status.host}", (headline,), blocks)
+
+
+def restore_blocks(restore: Restore) -> Iterator[Block]:
+    yield Verbatim("Its last log lines", restore.journal)
+    yield Verbatim("Run this next", [restore.repair] if restore.repair else [])
+
+
+def _row(window: WindowStatus) -> tuple[Cell, ...]:
+    state = RESTORE_STATES[window.restore.state] if window.restore else Cell("window open", "warn")
+    down = Cell(format_duration(window.downtime_s))
+    return Cell(window.run_id), Cell(window.job), Cell(window.service), state, down
+
+
+def _details(status: Status, window: WindowStatus) -> Iterator[Block]:
+    if (
+        window is not status.windows[0]
+        and not window.running
+        and window.run_id not in status.unrestored
+    ):
+        return
+    opened = f"by {window.operator} as {window.account}, {moment(window.opened_at)}"
+    rows = [Note(Cell("opened"), opened), Note(Cell("guard"), window.guard)]
+    if window.activity:
+        rows.append(Note(Cell("now"), window.activity))
+    if window.cut_short:
+        rows.append(Note(Cell("cut short", "warn"), window.cut_short))
+    if window.restore:
+        rows.append(Note(RESTORE_STATES[window.restore.state], window.restore.proof or ""))
+    yield Notes(f"Window {window.run_id}", rows)
+    if window.restore:
+        yield from restore_blocks(window.restore)
