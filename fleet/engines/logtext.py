@@ -6,6 +6,12 @@ from collections.abc import Iterable, Sequence
 LONGEST_LINE = 1000
 """Debug logs hold whole prompts on one line; nothing that is read from a log is longer."""
 
+CANNOT_START = (
+    r"^\S+: (line \d+: .*(No such file or directory|not found|Permission denied|unbound variable)$"
+    r"|error while loading shared libraries)"
+)
+"""What the shell or the loader says in place of any engine."""
+
 _ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
@@ -13,6 +19,29 @@ def lines_of(text: str) -> list[str]:
     """Without colour codes and blank lines."""
     lines = (line.strip()[:LONGEST_LINE] for line in _ESCAPE.sub("", text).splitlines())
     return [line for line in lines if line]
+
+
+def last_boot(
+    lines: Sequence[str], milestones: Sequence[str], *, ready: str, stillborn: str
+) -> int:
+    """Where the last boot begins, in a log that is appended to.
+
+    A boot passes each milestone at most once, and none after it is ready. A `stillborn` line is
+    all that a start leaves which got to no milestone.
+    """
+    patterns = [re.compile(pattern) for pattern in (*milestones, stillborn)]
+    is_ready = re.compile(ready).search
+    every, dead = set(range(len(patterns))), len(milestones)
+    start, passed = 0, set[int]()
+    for number, line in enumerate(lines):
+        reached = next((n for n, pattern in enumerate(patterns) if pattern.search(line)), None)
+        if reached is None:
+            passed = every if is_ready(line) else passed
+            continue
+        if reached in passed or (reached == dead and passed):
+            start, passed = number, set()
+        passed = every if reached == dead else passed | {reached}
+    return start
 
 
 def first_line(lines: Sequence[str], patterns: Iterable[str]) -> str | None:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from fleet.engines.logtext import first_line
+from fleet.engines.logtext import CANNOT_START, first_line, last_boot
 
 READY = "Application startup complete"
 TORCH_OUT_OF_MEMORY = r"(CUDA|HIP) out of memory|OutOfMemoryError|hipErrorOutOfMemory"
@@ -28,6 +28,11 @@ def root_cause(lines: Sequence[str]) -> str | None:
                 return first_line(lines[number:], ["^Value error, |^Assertion failed"]) or line
             return line
     return first_line(lines, (*_OTHER_DEATHS, _ONLY_AN_ECHO.pattern))
+
+
+def last_python_boot(lines: Sequence[str], *milestones: str) -> int:
+    stillborn = rf"^[\w.]+( serve)?: error: |^\S*python[\d.]*: .*No module named|{CANNOT_START}"
+    return last_boot(lines, milestones, ready=READY, stillborn=stillborn)
 
 
 def after_ready(lines: Sequence[str]) -> Sequence[str] | None:

@@ -1,18 +1,22 @@
 """apr's log. It has no ledger and no settled wording, so only Rust's and CUDA's own are read."""
 
 from fleet.engines.bootlog import BootLog, LogReader
-from fleet.engines.logtext import first_line, lines_of
+from fleet.engines.logtext import CANNOT_START, first_line, last_boot, lines_of
 
+_BANNER = r"^=== APR Serve ==="
+_READY = r"(?i)listening on|server ready"
+_STILLBORN = rf"^error: (unexpected argument|invalid value)|{CANNOT_START}"
 _OUT_OF_MEMORY = (r"(?i)out[ _]of[ _]memory|memory allocation of \d+ bytes failed",)
-_ERRORS = (r"(?i)^error(\[\w+\])?: ", r"error while loading shared libraries", r"os error \d+")
+_ERRORS = (r"(?i)^error(\[\w+\])?: ", CANNOT_START, r"os error \d+")
 _ON_THE_CPU = r"(?i)(falling back|fall back|fallback) to (the )?CPU"
 
 
 class AprLog(LogReader):
     def read(self, text: str) -> BootLog:
         lines = lines_of(text)
+        lines = lines[last_boot(lines, [_BANNER], ready=_READY, stillborn=_STILLBORN) :]
         out_of_memory = first_line(lines, _OUT_OF_MEMORY)
-        ready = first_line(lines, [r"(?i)listening on|server ready"]) is not None
+        ready = first_line(lines, [_READY]) is not None
         return BootLog(
             ready=ready,
             out_of_memory=out_of_memory,

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from fleet.engines.bootlog import BootLog, DeviceLedger, Ledger, LogReader
 from fleet.engines.commandline import Shape
 from fleet.engines.logtext import first_line, last_integer, lines_of, total
-from fleet.engines.pythonlog import TORCH_OUT_OF_MEMORY, after_ready, root_cause
+from fleet.engines.pythonlog import TORCH_OUT_OF_MEMORY, after_ready, last_python_boot, root_cause
 
 _PREFIX = re.compile(r"^\[(?:atom|aiter)[ \d:]*\] *")
 _BUDGET = re.compile(r"Memory budget: .*block_bytes=(\d+), num_kvcache_blocks=(\d+)")
@@ -18,6 +18,7 @@ _AFTERMATH = (r"InductorError|cluster_dims", r"proc died", r"SHUTDOWN signal")
 class AtomLog(LogReader):
     def read(self, text: str) -> BootLog:
         lines = [_PREFIX.sub("", line) for line in lines_of(text)]
+        lines = lines[last_python_boot(lines, r"^Engine kwargs: ") :]
         serving = after_ready(lines)
         since = lines if serving is None else serving
         asked = last_integer(lines, r"Concurrent capacity .*max_model_len=(\d+)")

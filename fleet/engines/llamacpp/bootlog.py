@@ -7,11 +7,24 @@ from collections.abc import Iterator, Sequence
 from fleet.engines.bootlog import BootLog, Ledger, LogReader
 from fleet.engines.commandline import Shape
 from fleet.engines.llamacpp.ledger import read_ledger, split, without_trials
-from fleet.engines.logtext import first_line, last_integer, last_match, lines_of, total
+from fleet.engines.logtext import (
+    CANNOT_START,
+    first_line,
+    last_boot,
+    last_integer,
+    last_match,
+    lines_of,
+    total,
+)
 from fleet.engines.replies import text_at
 
 _PREFIX = re.compile(r"^(?:\[ *\d+\] )?(?:\d+\.\d\d\.\d{3}\.\d{3} )?(?:[DIWE] )?")
-_BOOT_BEGINS = re.compile(r"^srv +load_model: loading model ")
+_MILESTONES = (
+    r"^ggml_cuda_init: (found|failed)",
+    r"^build(_info)?: |^log_info: verbosity",
+    r"^srv +load_model: loading model ",
+)
+_REJECTED = r"^error: (invalid|unknown)|^error while handling"
 _READY = r"(?<!HTTP )server is listening on|llama_server: listening on|HTTP server listening"
 _OUT_OF_MEMORY = (
     r"cudaMalloc failed: out of memory|(CUDA|ROCm|HIP) error: out of memory",
@@ -22,7 +35,8 @@ _OUT_OF_MEMORY = (
 )
 _CRASHES = (r"(CUDA|ROCm|HIP) error: ", r"GGML_ASSERT\(|GGML_ABORT|: fatal error", r"^what\(\):")
 _BOOT_ERRORS = (
-    r"^error: (invalid|unknown)|^error while handling|error while loading shared libraries",
+    _REJECTED,
+    r"error while loading shared libraries",
     r"couldn't bind",
     r"gguf_init\w*: (failed|invalid)",
     r"error loading model",
@@ -47,7 +61,11 @@ _WARNINGS = (
 
 class LlamaLog(LogReader):
     def read(self, text: str) -> BootLog:
-        lines = without_trials(_last_boot([_message(line) for line in lines_of(text)]))
+        logged = [_message(line) for line in lines_of(text)]
+        start = last_boot(
+            logged, _MILESTONES, ready=_READY, stillborn=f"{_REJECTED}|{CANNOT_START}"
+        )
+        lines = without_trials(logged[start:])
         parts = split(lines)
         ledger = read_ledger(parts)
         ready_at = next((n for n, line in enumerate(lines) if re.search(_READY, line)), None)
@@ -75,12 +93,6 @@ def _message(line: str) -> str:
         except (ValueError, RecursionError):
             return line
     return _PREFIX.sub("", line)
-
-
-def _last_boot(lines: list[str]) -> list[str]:
-    """A log that is appended to holds earlier boots, each up to its last sign of loading."""
-    starts = [n for n, line in enumerate(lines) if _BOOT_BEGINS.search(line)]
-    return lines[starts[-1] :] if len(starts) > 1 else lines
 
 
 def _recovered(lines: Sequence[str], error: str | None) -> bool:

@@ -30,7 +30,7 @@ _SHORT_POSITIONS = 8
 _DEEP_POSITIONS = 12
 _AROUND_FILLER = 160
 _NOISE = 0.002
-"""Another build or batch size sums in another order, which alone gives about this much."""
+"""Another build or batch size sums in another order, which alone can give this much."""
 _FLOOR = 1e-6
 """Probabilities arrive in single precision, so what is left of their sum is noise below this."""
 

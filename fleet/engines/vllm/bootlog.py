@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from fleet.engines.bootlog import BootLog, Ledger, LogReader, ledger_of_ranks
 from fleet.engines.commandline import Shape
 from fleet.engines.logtext import first_line, last_gib_as_mib, last_integer, lines_of
-from fleet.engines.pythonlog import TORCH_OUT_OF_MEMORY, after_ready, root_cause
+from fleet.engines.pythonlog import TORCH_OUT_OF_MEMORY, after_ready, last_python_boot, root_cause
 
 _PREFIX = re.compile(
     r"^(?:\(\w+ pid=\d+\) *)*(?:(?P<level>[A-Z]+) \d\d-\d\d [\d:.]+ (?:\[\S+\]|\S+\]) *)?"
 )
-_BOOT_BEGINS = "non-default args:"
+_BOOT_BEGINS = r"^(non-default )?args: "
 _OUT_OF_MEMORY = (
     r"Free memory on device .* on startup is less than desired",
     r"To serve at least one request with the model.?s max seq len",
@@ -28,9 +28,9 @@ _WARNINGS = (r"support for FP8 computation", r"Cannot use FlashAttention", r"is 
 
 class VllmLog(LogReader):
     def read(self, text: str) -> BootLog:
-        logged = [(_PREFIX.match(line), line) for line in lines_of(text)]
-        starts = [n for n, (_, line) in enumerate(logged) if _BOOT_BEGINS in line]
-        last_boot = [(m["level"], line[m.end() :]) for m, line in logged[max([0, *starts]) :] if m]
+        prefixes = filter(None, map(_PREFIX.match, lines_of(text)))
+        logged = [(prefix["level"], prefix.string[prefix.end() :]) for prefix in prefixes]
+        last_boot = logged[last_python_boot([line for _, line in logged], _BOOT_BEGINS) :]
         lines = [line for _, line in last_boot]
         # Optional libraries that fail to import are logged, with a traceback, as warnings.
         serious = [line for level, line in last_boot if level not in ("WARNING", "DEBUG")]
