@@ -3,42 +3,29 @@
 from collections import Counter
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from functools import partial
 
 from fleet.census.record import Census, Hardware
-from fleet.cli.output import show
+from fleet.census.stored import every_arm
 from fleet.cli.views import census_charts as charts
 from fleet.cli.views import census_notes as notes
 from fleet.cli.views import census_tables as tables
 from fleet.cli.views.page import Block, Page
-from fleet.cli.views.page_html import html_page
-from fleet.cli.views.page_markdown import markdown_page
-from fleet.cli.views.page_text import TextPage
+from fleet.cli.views.pages import show_page
 from fleet.quantities import format_mib
 
 
 def show_census(census: Census, format: str) -> None:
-    show(census, format, text, markdown=markdown, html=html)
-
-
-def text(census: Census) -> TextPage:
-    return TextPage(_page(census))
-
-
-def markdown(census: Census) -> str:
-    return markdown_page(_page(census))
-
-
-def html(census: Census) -> str:
-    return html_page(_page(census, outcome_first=True))
+    show_page(census, format, partial(census_page, outcome_first=format == "html"))
 
 
 def moment(time: datetime) -> str:
     return f"{time.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
 
 
-def _page(census: Census, *, outcome_first: bool = False) -> Page:
+def census_page(census: Census, *, outcome_first: bool = False) -> Page:
     """The outcome goes where the eye lands: last on a terminal, first in a browser."""
-    arms = (census.baseline, *census.arms) if census.baseline else census.arms
+    arms = every_arm(census)
     outcome: Sequence[Block] = (notes.recommendation(census), *notes.window(census))
     details: Sequence[Block] = (
         tables.memory_table(arms),

@@ -1,0 +1,119 @@
+"""Finding stored censuses and their arms."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from difflib import get_close_matches
+from itertools import islice
+
+from fleet import records
+from fleet.census.record import KIND, Arm, Census, Verdict
+from fleet.errors import BadInput
+from fleet.values import Document, Value
+
+_LIKE_A_RUN_ID = re.compile(r"\d{8}(-[0-9a-z-]*)?")
+
+
+class Summary(Value):
+    run_id: str
+    host: str
+    service: str
+    started_at: datetime
+    downtime_s: float | None
+    restore: str
+    verdicts: dict[str, Verdict | None]
+    recommended: str | None
+
+
+class Runs(Document):
+    folder: str
+    runs: tuple[Summary, ...]
+    """Newest first."""
+    damaged: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Choice:
+    census: Census
+    arm: Arm | None = None
+    """None for the whole run."""
+
+
+def every_arm(census: Census) -> tuple[Arm, ...]:
+    return (census.baseline, *census.arms) if census.baseline else census.arms
+
+
+def list_runs(host: str | None, limit: int) -> Runs:
+    damaged: list[records.Damaged] = []
+    found = (census for census in _readable(damaged) if host in (None, census.host))
+    runs = tuple(map(_summary, islice(found, limit)))
+    folder = str(records.state_dir() / KIND)
+    return Runs(folder=folder, runs=runs, damaged=tuple(map(str, damaged)))
+
+
+def find_run(run_id: str | None, host: str | None = None) -> Census:
+    """The run with this id or unique prefix; without one, the newest."""
+    if run_id or host is None:
+        census: Census | None = records.load_run(KIND, run_id, Census)
+    else:
+        census = next((census for census in _readable([]) if census.host == host), None)
+    if census is None or host not in (None, census.host):
+        which = f" with the id {run_id!r}" if run_id else ""
+        raise BadInput(f"No census of {host!r}{which} is stored.", "`fleet runs` lists them.")
+    return census
+
+
+def choose(text: str | None, host: str | None) -> Choice:
+    """Reads `RUN`, `RUN:ARM`, or an arm of the newest run as `ARM` or `:ARM`."""
+    if not text:
+        return Choice(find_run(None, host))
+    run_id, colon, name = text.partition(":")
+    if run_id and not _LIKE_A_RUN_ID.fullmatch(run_id):
+        run_id, name = "", text
+    census = find_run(run_id, host)
+    return Choice(census, arm_named(census, name) if colon or name else None)
+
+
+def run_before(census: Census) -> Census:
+    for other in _readable([]):
+        same_service = (other.host, other.service) == (census.host, census.service)
+        if same_service and other.run_id < census.run_id:
+            return other
+    raise BadInput(
+        f"No census of {census.service} on {census.host} is stored from before {census.run_id}.",
+        "Name two arms to compare, with --before ARM --after ARM.",
+    )
+
+
+def arm_named(census: Census, name: str) -> Arm:
+    arms = {arm.name: arm for arm in every_arm(census)}
+    if name in arms:
+        return arms[name]
+    nearest = get_close_matches(name, arms, n=8, cutoff=0)
+    raise BadInput(
+        f"Run {census.run_id} has no arm {name!r}.",
+        f"Its arms include {', '.join(nearest)}." if nearest else "It has none at all.",
+    )
+
+
+def _readable(damaged: list[records.Damaged]) -> Iterator[Census]:
+    for run_id in records.run_ids(KIND):
+        found = records.read_run(KIND, run_id, Census)
+        if isinstance(found, records.Damaged):
+            damaged.append(found)
+        else:
+            yield found
+
+
+def _summary(census: Census) -> Summary:
+    return Summary(
+        run_id=census.run_id,
+        host=census.host,
+        service=census.service,
+        started_at=census.started_at,
+        downtime_s=census.downtime_s,
+        restore=census.restore.state,
+        verdicts={arm.name: arm.verdict for arm in census.arms},
+        recommended=census.recommendation.arm if census.recommendation else None,
+    )
