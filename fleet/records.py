@@ -102,7 +102,10 @@ def list_runs(kind: str, model: type[D]) -> Listing[D]:
 
 
 def read_run(kind: str, run_id: str, model: type[D]) -> D | Damaged:
-    path = run_dir(kind, run_id) / RECORD
+    return read_document(run_dir(kind, run_id) / RECORD, model)
+
+
+def read_document(path: Path, model: type[D]) -> D | Damaged:
     try:
         if path.stat().st_size > MAX_RECORD_BYTES:
             return Damaged(path, f"it is over the limit of {MAX_RECORD_BYTES // 1024**2} MiB")

@@ -92,6 +92,10 @@ class Host(ABC):
         )
 
     @abstractmethod
+    def connect(self, timeout: float) -> None:
+        """Do now what the first script would do, so that its time is its own."""
+
+    @abstractmethod
     def close(self) -> None: ...
 
     def __enter__(self) -> Self:

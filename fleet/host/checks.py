@@ -2,13 +2,21 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Protocol
 
 from fleet.host.command import Command, Outcome
 from fleet.host.files import FileIdentity, read_identity
-from fleet.host.scripts import Setting
-from fleet.host.target import Target
+from fleet.host.scripts import Sections, Setting
 
 _Key = tuple[tuple[str, ...], tuple[tuple[str, str], ...], str]
+
+
+class Runs(Protocol):
+    """Runs a template with one service's settings, as a Target does."""
+
+    def run(
+        self, template: str, settings: Mapping[str, Setting], *, timeout: float
+    ) -> Sections: ...
 
 
 @dataclass(frozen=True)
@@ -28,7 +36,7 @@ class Checked:
 
 
 def run_checks(
-    target: Target,
+    target: Runs,
     commands: Iterable[Command],
     files: Iterable[tuple[Command, str]] = (),
     programs: Iterable[tuple[Command, str]] = (),

@@ -92,3 +92,5 @@ class Liveness:
     busy_path: str | None
     busy_pattern: str
     """Matches while a request is in flight."""
+    asleep_pattern: str | None = None
+    """Matches a reply to `describe` while the model is unloaded. A later request would wake it."""

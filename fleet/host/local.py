@@ -15,6 +15,9 @@ class LocalHost(Host):
     def __init__(self, name: str = "this machine") -> None:
         self.name = name
 
+    def connect(self, timeout: float) -> None:
+        """There is no way to go."""
+
     def close(self) -> None:
         """Nothing stays open between scripts."""
 

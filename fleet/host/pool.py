@@ -45,8 +45,7 @@ def visit_hosts(
     `work` runs in a thread, and its host is closed as soon as it returns. Whatever it raises,
     other than a FleetError, is a bug and ends the visit.
     """
-    if not 1 <= parallel <= MAX_PARALLEL:
-        raise BadInput(f"--parallel {parallel} is out of range.", f"Use 1 to {MAX_PARALLEL}.")
+    check_parallel(parallel)
     outcomes: dict[str, Done[T] | Failed] = {}
     with ExitStack() as opened:
         sites = []
@@ -62,6 +61,12 @@ def visit_hosts(
             if len(names) > 1 and len(outcomes) % max(1, len(names) // 10) == 0:
                 progress.step(f"{len(outcomes):,} of {len(names):,} hosts done")
     return [outcomes[name] for name in names]
+
+
+def check_parallel(parallel: int) -> int:
+    if not 1 <= parallel <= MAX_PARALLEL:
+        raise BadInput(f"--parallel {parallel} is out of range.", f"Use 1 to {MAX_PARALLEL}.")
+    return parallel
 
 
 def _as_finished(

@@ -2,7 +2,8 @@
 
 import socket
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from paramiko import Channel
@@ -37,25 +38,38 @@ class SshHost(Host):
         if link:
             link.close()
 
+    def connect(self, timeout: float) -> None:
+        with self._within(timeout) as (target, deadline):
+            self._retrying(deadline)(self._live_link, target, deadline)
+
     def _execute(
         self, script: Script, capture: Capture, timeout: float, *, root: bool
     ) -> int | None:
+        with self._within(timeout) as (target, deadline):
+            channel = self._retrying(deadline)(self._open_channel, target, deadline)
+            argv = interpreter(deadline.left, sudo=root and target.user != "root")
+            try:
+                return _converse(channel, " ".join(argv), script, capture)
+            except NETWORK_ERRORS as error:
+                if not capture.finished:
+                    lost = f"The connection to {self.name} was lost: {_cause(error)}."
+                    raise Unreachable(lost) from error
+                self.close()
+                return None
+
+    @contextmanager
+    def _within(self, timeout: float) -> Iterator[tuple[Target, Deadline]]:
+        """Any failure drops the connection, and a failure of the network becomes Unreachable."""
         deadline = Deadline(timeout)
-        started = False
         try:
             self._target = self._target or resolve(self._destination, self._config, timeout)
-            channel = self._retrying(deadline)(self._open_channel, self._target, deadline)
-            started = True
-            argv = interpreter(deadline.left, sudo=root and self._target.user != "root")
-            return _converse(channel, " ".join(argv), script, capture)
+            yield self._target, deadline
         except BaseException as error:
             self.close()
-            if capture.finished and isinstance(error, NETWORK_ERRORS):
-                return None
             if deadline.passed and isinstance(error, (*NETWORK_ERRORS, FleetError)):
                 raise self._too_slow(timeout) from error
             if isinstance(error, NETWORK_ERRORS):
-                raise self._unreachable(error, started=started) from error
+                raise self._unreachable(error) from error
             raise
         finally:
             deadline.cancel()
@@ -70,22 +84,25 @@ class SshHost(Host):
             reraise=True,
         )
 
+    def _live_link(self, target: Target, deadline: Deadline) -> Link:
+        with self._connecting:
+            if not (self._link and self._link.transport.is_active()):
+                self.close()
+                self._link = open_link(target, deadline)
+            return self._link
+
     def _open_channel(self, target: Target, deadline: Deadline) -> Channel:
         try:
-            with self._connecting:
-                if not (self._link and self._link.transport.is_active()):
-                    self.close()
-                    self._link = open_link(target, deadline)
-                link = self._link
+            link = self._live_link(target, deadline)
             deadline.watch(link.route.socket)
             return link.transport.open_session(timeout=deadline.left)
         except NETWORK_ERRORS:
             self.close()
             raise
 
-    def _unreachable(self, error: Exception, *, started: bool) -> Unreachable:
-        if started or not self._target:
-            return Unreachable(f"The connection to {self.name} was lost: {_cause(error)}.")
+    def _unreachable(self, error: Exception) -> Unreachable:
+        if not self._target:
+            return Unreachable(f"Cannot run ssh for {self.name}: {_cause(error)}.")
         target = self._target
         return Unreachable(
             f"Cannot reach {self.name} at {target.hostname}:{target.port}: {_cause(error)}.",

@@ -29,6 +29,7 @@ class LlamaApi(Api):
             super().liveness(),
             token=post("token", "/completion", prompt="Hello", n_predict=1, ignore_eos=True),
             token_pattern='"tokens_predicted": ?[1-9]',
+            asleep_pattern='"is_sleeping": ?true',
             busy_path="/slots",
             busy_pattern='"is_processing": ?true|"state": ?1',
         )

@@ -1,0 +1,108 @@
+"""An audit as a report, with the worst first."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+from fleet.audit.record import RANK, Audit, Change, Finding, HostAudit, ServiceAudit
+from fleet.audit.rehearsal import Rehearsal
+from fleet.cli.output import show
+from fleet.cli.views.page import NOTHING, Cell, Grid, Note, Notes, Page, Tone, figure
+from fleet.cli.views.page_markdown import markdown_page
+from fleet.cli.views.page_text import TextPage
+from fleet.quantities import format_duration, format_tokens
+
+_TONES: Mapping[str, Tone] = {
+    "ok": "good",
+    "info": "dim",
+    "warning": "warn",
+    "critical": "bad",
+    "unreachable": "bad",
+}
+_CAN_START = {True: Cell("yes"), False: Cell("NO", "bad"), None: Cell(NOTHING)}
+_HEADERS = ("host", "state", "service", "answer", "can start", "context", "tok/s")
+_LISTED_CHANGES = 10
+
+
+def show_audit(audit: Audit, format: str) -> None:
+    show(
+        audit,
+        format,
+        lambda audit: TextPage(audit_page(audit)),
+        markdown=lambda audit: markdown_page(audit_page(audit)),
+        prometheus=_prometheus,
+    )
+
+
+def show_rehearsal(rehearsal: Rehearsal, format: str) -> None:
+    steps = {
+        "audit": ", ".join(rehearsal.hosts),
+        "run": "one script on each host, which --format json shows",
+        "notify": rehearsal.notify,
+        "write": rehearsal.prometheus,
+    }
+    notes = [Note(Cell(f"would {verb}"), text) for verb, text in steps.items() if text]
+    page = Page("Dry run: no host was contacted", [], [Notes("", notes)])
+    show(rehearsal, format if format in ("json", "yaml") else "text", lambda _: TextPage(page))
+
+
+def audit_page(audit: Audit) -> Page:
+    states = Counter(host.state for host in audit.hosts)
+    silenced = sum(len(host.silenced) for host in audit.hosts)
+    about = [f"{audit.started_at:%Y-%m-%d %H:%M:%S} UTC", format_duration(audit.seconds)]
+    about += ["quick: nothing generated"] * audit.quick + [f"{silenced} silenced"] * bool(silenced)
+    return Page(
+        f"Audit: {', '.join(f'{count:,} {state}' for state, count in states.items())}",
+        [", ".join(about)],
+        [
+            Grid("", _HEADERS, [row for host in audit.hosts for row in _rows(host)], 5),
+            Notes("Findings", list(_findings(audit))),
+            Notes("Changes", list(_changes(audit))),
+        ],
+    )
+
+
+def _prometheus(audit: Audit) -> str:
+    from fleet.audit.metrics import prometheus_text
+
+    return prometheus_text(audit)
+
+
+def _rows(host: HostAudit) -> Iterator[list[Cell]]:
+    head = [Cell(host.host), Cell(host.state, _TONES[host.state])]
+    for cells in list(map(_service, host.services)) or [[Cell(NOTHING)] * 5]:
+        yield [*head, *cells]
+        head = [Cell(""), Cell("")]
+
+
+def _service(service: ServiceAudit) -> list[Cell]:
+    context = format_tokens(service.context_per_slot) if service.context_per_slot else NOTHING
+    return [
+        Cell(service.name),
+        Cell(service.answer or ("down" if service.state == "inactive" else NOTHING)),
+        _CAN_START[service.can_start],
+        Cell(
+            f"{service.slots}×{context}" if service.slots and service.context_per_slot else context
+        ),
+        Cell(figure(service.decode_tps)),
+    ]
+
+
+def _findings(audit: Audit) -> Iterator[Note]:
+    found = [(host.host, finding) for host in audit.hosts for finding in host.findings]
+    for host, finding in sorted(found, key=lambda pair: -RANK[pair[1].severity]):
+        label = Cell(finding.severity, _TONES[finding.severity])
+        yield Note(label, f"{_place(host, finding)}: {' '.join(finding.message.splitlines())}")
+        yield Note(Cell("fix", "dim"), finding.fix)
+
+
+def _changes(audit: Audit) -> Iterator[Note]:
+    for kind in ("new", "cleared"):
+        places = [_place(c.host, c) for c in audit.changes if c.change == kind]
+        more = len(places) - _LISTED_CHANGES
+        if places:
+            listed = ", ".join(places[:_LISTED_CHANGES]) + (f" and {more:,} more" * (more > 0))
+            yield Note(Cell(kind), listed)
+
+
+def _place(host: str, about: Finding | Change) -> str:
+    return f"{host}{f'/{about.service}' if about.service else ''} {about.code}"
