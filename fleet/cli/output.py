@@ -38,7 +38,7 @@ def show(
 ) -> None:
     """Print a document. `pages` gives the other formats by name: markdown, html."""
     if format == "text":
-        console().print(text(document))
+        console().print(text(document), crop=False)
     elif format in pages:
         sys.stdout.write(pages[format](document))
     else:

@@ -1,6 +1,6 @@
 """Starting `apr serve run`, to which every server option passes under its own name."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from fleet.engines import flags
 from fleet.engines.launcher import Build, Launch, Launcher, Setup, Switches, Words, managing, valued
@@ -59,13 +59,19 @@ class AprLauncher(Launcher):
         env = {"REALIZR_MAX_SEQ_LEN": str(setup.request.context)}
         if switches.otlp_endpoint:
             env["OTEL_EXPORTER_OTLP_ENDPOINT"] = switches.otlp_endpoint
-        idle = switches.batch and not (setup.on_gpu and setup.model.format == "gguf")
         verb = ("serve", "run") if "run" in setup.build.features else ("serve",)
         return Launch(
             (setup.program, *verb, setup.path, *words),
             env,
-            notes=("--batch has no effect: apr batches only a GGUF on CUDA.",) if idle else (),
+            notes=tuple(_notes(setup)),
         )
+
+
+def _notes(setup: Setup) -> Iterator[str]:
+    if setup.switches.batch and not (setup.on_gpu and setup.model.format == "gguf"):
+        yield "--batch has no effect: apr batches only a GGUF on CUDA."
+    if setup.switches.backend == "wgpu":
+        yield "wgpu expands the weights to 32 bits, which the plan does not count."
 
 
 LAUNCHER = AprLauncher()

@@ -1,5 +1,6 @@
 """Which matrix kernels ATOM uses, and the tuned tables that steer AITER's."""
 
+import hashlib
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -43,7 +44,8 @@ def choose(setup: Setup) -> Launch:
     tables = cast("Sequence[Table]", setup.build.details.get("tables", ()))
     files = {}
     for table in (table for table in tables if table.rows):
-        name = f"{table.variable.lower()}.csv"
+        # Other rows get another name, so a changed table makes a changed unit.
+        name = f"tuned-{hashlib.sha256(table.text.encode()).hexdigest()[:12]}.csv"
         files[name] = table.text
         # Setting the variable replaces the shipped tables, so they are named again.
         env[table.variable] = ":".join([*table.shipped, f"{setup.folder}/{name}"])

@@ -86,7 +86,7 @@ class LlamaLauncher(Launcher):
             ("--cache-type-k", k_type),
             ("--cache-type-v", v_type),
             ("--flash-attn", flash and ("on" if "flash-switch" in has else "flash" in has)),
-            ("--n-gpu-layers", layers if setup.on_gpu else 0),
+            ("--n-gpu-layers", layers if setup.on_gpu else None if "device" in has else 0),
             ("--n-cpu-moe", request.host_experts or None),
             ("--device", not setup.on_gpu and "device" in has and "none"),
             ("--fit", "fit-switch" in has and "off"),

@@ -1,0 +1,91 @@
+"""Deciding a service for a host as it is now, and having its engine check the command."""
+
+from dataclasses import dataclass, replace
+
+from fleet.errors import BadInput, Refused
+from fleet.host.access import Site
+from fleet.host.account import Account
+from fleet.progress import Progress
+from fleet.serve.blueprint import Blueprint, Draft, Ports
+from fleet.serve.cards import Holding, sort_cards
+from fleet.serve.document import Scope
+from fleet.serve.gate import Examiner
+from fleet.serve.order import Order
+from fleet.serve.remote import Remote
+from fleet.serve.scene import Existing, Scene
+from fleet.serve.selection import Resources, select
+from fleet.serve.unit import unit_name
+
+
+@dataclass(frozen=True)
+class Designer:
+    site: Site
+    remote: Remote
+    draft: Draft
+    progress: Progress
+
+    def design(self, scene: Scene, *, model_on_host: bool) -> Blueprint:
+        order, located, old = self.draft.order, self.draft.located, scene.existing
+        gpu_claims, port_claims = self._claims(scene)
+        cards = sort_cards(scene.gpus, gpu_claims, old.holding if old else Holding(), order.gpus)
+        having = Resources(scene.engines, scene.gpus, cards, old.resident_mib if old else 0)
+        operator = self.remote.target(as_operator=True)
+        folder = located.folder if model_on_host else None
+        examiner = Examiner(operator, order, scene.gpus, cards.free, folder)
+        self.progress.step("Choosing")
+        selection = select(order, located.model, having, examiner.probe)
+        ports = Ports(_kept_ports(old, scene), scene.listening, port_claims)
+        blueprint = self.draft.blueprint(selection, scene.gpus, ports)
+        self.progress.step(f"Having {selection.engine.title} check the command")
+        plan = blueprint.plan.model_copy(
+            update={
+                "engine_version": examiner.gate(blueprint).version,
+                "replaces": bool(old and old.running and old.verified),
+            }
+        )
+        return replace(blueprint, manifest=blueprint.manifest.model_copy(update={"plan": plan}))
+
+    def _claims(self, scene: Scene) -> tuple[dict[int, str], dict[int, str]]:
+        """The cards and ports of other services, which are theirs even while they are down."""
+        gpus: dict[int, str] = {}
+        ports: dict[int, str] = {}
+        for name, service in self.site.entry.services.items():
+            if service.unit != unit_name(name):
+                gpus |= dict.fromkeys(service.gpus or (), name)
+                ports[service.port] = name
+        for name, manifest in scene.manifests():
+            gpus |= {gpu.index: name for gpu in manifest.plan.gpus}
+            ports |= dict.fromkeys(manifest.ports, name)
+        return gpus, ports
+
+
+def scope_for(order: Order, account: Account, old: Existing | None, host: str) -> Scope:
+    """The system's manager where the account may use it, since it needs no lingering."""
+    scope: Scope = "system" if account.root and order.scope != "user" else "user"
+    if old and order.scope not in (None, old.scope):
+        raise BadInput(
+            f"{order.name} is a {old.scope} service, and cannot change its scope in place.",
+            f"Run `fleet stop --host {host} --name {order.name}` first.",
+        )
+    return allowed_scope(
+        old.scope if old else "system" if order.scope == "system" else scope, account
+    )
+
+
+def allowed_scope(scope: Scope, account: Account) -> Scope:
+    if account.missing:
+        raise Refused(f"The host lacks {', '.join(account.missing)}.", "Install them.")
+    if scope == "system" and not account.root:
+        raise Refused(f"A system service needs {account.user} to have sudo without a password.")
+    if scope == "user" and not account.user_manager:
+        raise Refused(
+            f"{account.user} has no systemd user manager on the host.",
+            f"On the host: sudo loginctl enable-linger {account.user}",
+        )
+    return scope
+
+
+def _kept_ports(old: Existing | None, scene: Scene) -> tuple[int, ...]:
+    """A service that is down may have lost its ports to another program."""
+    ports = old.manifest.ports if old and old.manifest else ()
+    return ports if old and (old.running or scene.listening.isdisjoint(ports)) else ()
