@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from posixpath import basename
 from string import Template
 
@@ -55,7 +56,7 @@ class Recipe:
                 edits.append(line.set_flag(key, value))
             elif literal and key == keys.binary:
                 binary = value
-            elif literal and key in roles and (found := line.set_role(roles[key], value)):
+            elif literal and key in roles and (found := self._set_role(roles[key], value)):
                 edits += found
             else:
                 variables[key] = value
@@ -106,11 +107,14 @@ class Recipe:
         return replace(changes, variables=moved)
 
     def _role_edits(self, wanted: Mapping[Role, str | None]) -> list[FlagEdit]:
-        line = self.engine.commandline
-        return [e for role, value in wanted.items() if value for e in line.set_role(role, value)]
+        return [e for role, value in wanted.items() if value for e in self._set_role(role, value)]
+
+    def _set_role(self, role: Role, value: str) -> tuple[FlagEdit, ...]:
+        return self.engine.commandline.set_role(role, value, self._exec_start)
 
     def _launch(self, changes: Changes) -> Launch:
-        anchored = [e for e in changes.edits if e.after and e.after in self.facts.exec_start]
+        before_values = {word for word, after in pairwise(self._exec_start) if not is_flag(after)}
+        anchored = [edit for edit in changes.edits if edit.after in before_values]
         return Launch(
             variables=changes.variables,
             binary=changes.binary,

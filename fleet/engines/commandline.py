@@ -109,8 +109,11 @@ class CommandLine(ABC):
         """Replace a flag under all its spellings. An empty value gives the bare flag."""
 
     @abstractmethod
-    def set_role(self, role: Role, value: str) -> tuple[FlagEdit, ...]:
-        """The flags that carry a setting; none where the engine has no such flag."""
+    def set_role(self, role: Role, value: str, argv: Sequence[str] = ()) -> tuple[FlagEdit, ...]:
+        """The flags that carry a setting; none where the engine has no such flag.
+
+        `argv`, the command to be changed, shows where a model that has no flag stands.
+        """
 
     @abstractmethod
     def total_context(self, slots: int, context_per_slot: int) -> int:

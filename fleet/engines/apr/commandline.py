@@ -56,9 +56,11 @@ class AprCommandLine(CommandLine):
         # The model may follow a bare flag.
         return edit if value else replace(edit, values=0)
 
-    def set_role(self, role: Role, value: str) -> tuple[FlagEdit, ...]:
+    def set_role(self, role: Role, value: str, argv: Sequence[str] = ()) -> tuple[FlagEdit, ...]:
         if role == "model":
-            return (FlagEdit((), 0, (value,), after="run"),)
+            model = self.read(Command(tuple(argv))).model
+            before = argv[argv.index(model) - 1] if model else "run"
+            return (FlagEdit((), 0, (value,), after=before),)
         return (self.set_flag(_ROLES[role].spellings[0], value),) if role in _ROLES else ()
 
     def total_context(self, slots: int, context_per_slot: int) -> int:

@@ -65,7 +65,7 @@ class AtomCommandLine(CommandLine):
     def set_flag(self, flag: str, value: str) -> FlagEdit:
         return flags.replacement([TENSOR_PARALLEL.spellings], flag, value)
 
-    def set_role(self, role: Role, value: str) -> tuple[FlagEdit, ...]:
+    def set_role(self, role: Role, value: str, argv: Sequence[str] = ()) -> tuple[FlagEdit, ...]:
         return (self.set_flag(_ROLES[role].spellings[0], value),) if role in _ROLES else ()
 
     def total_context(self, slots: int, context_per_slot: int) -> int:

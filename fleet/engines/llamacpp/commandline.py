@@ -40,7 +40,7 @@ class LlamaCommandLine(CommandLine):
     def set_flag(self, flag: str, value: str) -> FlagEdit:
         return replacement(options.FAMILIES, flag, value)
 
-    def set_role(self, role: Role, value: str) -> tuple[FlagEdit, ...]:
+    def set_role(self, role: Role, value: str, argv: Sequence[str] = ()) -> tuple[FlagEdit, ...]:
         if role != "kv_type":
             return (self.set_flag(_ROLES[role].spellings[0], value),)
         k_type, _, v_type = value.partition("/")

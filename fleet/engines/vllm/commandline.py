@@ -94,7 +94,10 @@ class VllmCommandLine(CommandLine):
         edit = flags.replacement(_FAMILIES, flag, value)
         return replace(edit, after="serve") if flag == "--model" else edit
 
-    def set_role(self, role: Role, value: str) -> tuple[FlagEdit, ...]:
+    def set_role(self, role: Role, value: str, argv: Sequence[str] = ()) -> tuple[FlagEdit, ...]:
+        if role == "model" and (server := _find(Command(tuple(argv)))):
+            before = argv[-len(server.args) - 1] if server.positional else None
+            return (replace(self.set_flag("--model", value), after=before),)
         option = MODEL if role == "model" else _ROLES.get(role)
         return (self.set_flag(option.spellings[0], value),) if option else ()
 
