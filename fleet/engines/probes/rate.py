@@ -13,13 +13,15 @@ from fleet.host.exchange import Replies, Step
 
 _REPEATS = 3
 _TOKENS = 128
-_PROMPT_TOKENS = 512
+_PROMPT_TOKENS = 448
+"""With its answer it still fits a slot that was silently capped at 512."""
 _SHORTEST_PROMPT = 176
+_SMALL_SLOT = 1024
 
 
 def steps(api: Api, setup: ProbeSetup) -> tuple[Step, ...]:
     slot = setup.settings.shape.context_per_slot
-    prompt = filler(_SHORTEST_PROMPT if slot and slot < 2 * _PROMPT_TOKENS else _PROMPT_TOKENS)
+    prompt = filler(_SHORTEST_PROMPT if slot and slot < _SMALL_SLOT else _PROMPT_TOKENS)
     lengths = {"rate": _TOKENS} if api.times_itself else {"prefill": 1, "rate": _TOKENS}
     return tuple(
         api.timed(
