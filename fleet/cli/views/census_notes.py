@@ -46,7 +46,7 @@ def recommendation(census: Census) -> Notes:
     rows = [Note(Cell(best.arm, "good") if best.arm else Cell("none", "warn"), best.reason)]
     if best.tied_with:
         rows.append(Note(Cell("tied with"), ", ".join(best.tied_with)))
-    return Notes(f"Recommended for {_goal(census.goal)}" if census.goal else "Recommended", rows)
+    return Notes(f"Recommended for {_goal(census.goal)}", rows)
 
 
 def window(census: Census) -> list[Block]:
@@ -77,7 +77,9 @@ def _remarks_on(arm: Arm) -> Iterator[Note]:
     yield from (Note(Cell("warning", "warn"), warning) for warning in arm.warnings)
 
 
-def _goal(goal: Goal) -> str:
+def _goal(goal: Goal | None) -> str:
+    if goal is None:
+        return "production's shape or more"
     if goal.context_per_slot is not None:
         return f"{goal.slots or 1}×{format_tokens(goal.context_per_slot)}"
     return "the longest context" + (f" in {goal.slots} slots" if (goal.slots or 0) > 1 else "")

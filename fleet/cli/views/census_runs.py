@@ -7,7 +7,7 @@ from fleet.quantities import format_duration
 
 
 def runs_page(runs: Runs) -> Page:
-    headers = ("run", "host/service", "fit", "downtime", "production")
+    headers = ("host/service", "run", "fit", "downtime", "production")
     return Page(
         "Stored censuses, newest first" if runs.runs else "No census is stored",
         [f"Records and their evidence are in {runs.folder}"],
@@ -21,8 +21,8 @@ def runs_page(runs: Runs) -> Page:
 def _row(run: Summary) -> list[Cell]:
     fitting = sum(verdict in ("fits", "tight") for verdict in run.verdicts.values())
     return [
-        Cell(run.run_id),
         Cell(f"{run.host}/{run.service}"),
+        Cell(run.run_id),
         Cell(f"{fitting} of {len(run.verdicts)}"),
         Cell(format_duration(run.downtime_s)),
         RESTORE_STATES[run.restore],

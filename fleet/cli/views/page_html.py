@@ -1,11 +1,25 @@
 """A page as one HTML file, with no script and nothing to fetch."""
 
+from functools import cache
 from importlib.resources import files
+from typing import TYPE_CHECKING
 
 from fleet.cli.views.page import Page, one_line
 
+if TYPE_CHECKING:
+    from jinja2 import Template
+
 
 def html_page(page: Page) -> str:
+    blocks = [(type(block).__name__, block) for block in page.shown(charts=True)]
+    # In ASCII it is the same page whatever the encoding of standard output.
+    return (
+        _template().render(page=page, blocks=blocks).encode("ascii", "xmlcharrefreplace").decode()
+    )
+
+
+@cache
+def _template() -> "Template":
     from jinja2 import Environment, StrictUndefined
 
     environment = Environment(
@@ -16,8 +30,4 @@ def html_page(page: Page) -> str:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    template = (files(__package__) / "page.html.j2").read_text(encoding="utf-8")
-    blocks = [(type(block).__name__, block) for block in page.shown(charts=True)]
-    html = environment.from_string(template).render(page=page, blocks=blocks)
-    # In ASCII it is the same page whatever the encoding of standard output.
-    return html.encode("ascii", "xmlcharrefreplace").decode()
+    return environment.from_string((files(__package__) / "page.html.j2").read_text("utf-8"))

@@ -1,6 +1,6 @@
 """A page on a terminal or in a pipe. A narrow one folds text and never cuts it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
@@ -13,6 +13,8 @@ from fleet.cli.views.page import Block, Cell, Grid, Notes, Page, Verbatim, one_l
 _STYLES = {"": "", "good": "green", "warn": "yellow", "bad": "bold red", "dim": "dim"}
 _WIDEST_LABEL = 24
 _NARROWEST_NAME = 12
+_WIDEST_WHOLE = 26
+"""A wider column holds a sentence, which may fold."""
 _GAP = 2
 
 
@@ -47,7 +49,7 @@ def _cell(cell: Cell) -> Text:
 
 def _draw(block: Block, width: int) -> Iterator[RenderableType]:
     if isinstance(block, Grid):
-        yield _grid(block, width)
+        yield from _grid(block, width)
         if block.caption:
             yield _text(block.caption, "dim")
     elif isinstance(block, Notes):
@@ -56,23 +58,34 @@ def _draw(block: Block, width: int) -> Iterator[RenderableType]:
         yield from (Padding(_text(line), (0, 0, 0, _GAP)) for line in block.rows)
 
 
-def _grid(grid: Grid, width: int) -> Table:
-    rows = [[_cell(cell) for cell in row] for row in grid.rows]
+def _grid(grid: Grid, width: int) -> Iterator[Table]:
+    """A figure never folds. Names do, and figures that still do not fit go in a table below."""
     headers = [_text(header) for header in grid.headers]
+    rows = [[_cell(cell) for cell in row] for row in grid.rows]
     widths = [max(text.cell_len for text in column) for column in zip(headers, *rows, strict=True)]
-    # Names fold first, while the other columns leave them enough to be read.
-    only_names_fold = sum(widths[1:]) + _GAP * len(widths[1:]) + _NARROWEST_NAME <= width
-    table = Table(box=None, padding=(0, _GAP, 0, 0), pad_edge=False, header_style="underline")
-    for number, header in enumerate(headers):
-        table.add_column(
-            header,
-            justify="right" if grid.is_figure(number) else "left",
-            overflow="fold",
-            no_wrap=only_names_fold and number > 0,
-        )
-    for row in rows:
-        table.add_row(*row)
-    return table
+    room = width - min(widths[0], _NARROWEST_NAME)
+    for part in _parts_that_fit(widths, room):
+        table = Table(box=None, padding=(0, _GAP, 0, 0), pad_edge=False, header_style="underline")
+        for number in (0, *part):
+            table.add_column(
+                headers[number],
+                justify="right" if grid.is_figure(number) else "left",
+                overflow="fold",
+                no_wrap=number > 0 and widths[number] <= min(_WIDEST_WHOLE, room - _GAP),
+            )
+        for row in rows:
+            table.add_row(*(row[number] for number in (0, *part)))
+        yield table
+
+
+def _parts_that_fit(widths: Sequence[int], room: int) -> list[list[int]]:
+    parts: list[list[int]] = [[]]
+    for number in range(1, len(widths)):
+        needed = sum(min(widths[n], _WIDEST_WHOLE) + _GAP for n in (*parts[-1], number))
+        if parts[-1] and needed > room:
+            parts.append([])
+        parts[-1].append(number)
+    return parts
 
 
 def _notes(notes: Notes) -> Table:

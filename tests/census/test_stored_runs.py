@@ -1,0 +1,113 @@
+"""`runs`, `report` and `compare`."""
+
+import pytest
+
+from fleet import records
+from fleet.census.compare import compare_stored
+from fleet.census.record import KIND
+from fleet.census.stored import find_run, list_runs
+from fleet.errors import BadInput
+from tests.support.censuses import arm, census, failure, rate
+from tests.support.cli import inv, inv_json
+
+OLD, ELSEWHERE, NEW = (f"2026120{day}-080000-000abcd" for day in (1, 2, 3))
+
+
+def built(digest):
+    return {"binary": {"path": "/b/llama-server", "size_bytes": 1, "modified": 1, "digest": digest}}
+
+
+def store(run_id, **changes):
+    return records.save_run(KIND, run_id, census(run_id=run_id, **changes), {})
+
+
+@pytest.fixture
+def stored():
+    old = [
+        arm("a", probes={"rate": rate((40, 41))}, identity=built("1111"), ledger={"kv_mib": 200}),
+        arm("gone"),
+    ]
+    probes = {"rate": rate((44, 45.1)), "tools": failure("null")}
+    new = [
+        arm("a", probes=probes, identity=built("2222"), ledger={"kv_mib": 100}),
+        arm("b:1", probes={"rate": rate((30, 31))}, rate_flags=["CPU contention"]),
+    ]
+    store(OLD, arms=old, hardware={"driver": "590"})
+    store(ELSEWHERE, host="gpu2")
+    store(NEW, arms=new, hardware={"driver": "595"})
+
+
+def measures(pair):
+    return {measure.name: measure for measure in pair.measures}
+
+
+def test_by_default_the_newest_run_is_set_beside_the_same_services_last(stored):
+    found = compare_stored(None, None)
+    assert (found.before.run_id, found.after.run_id) == (OLD, NEW)
+    assert (found.before.unmatched, found.after.unmatched) == (("gone",), ("b:1",))
+    assert [(d.name, d.before, d.after) for d in found.setup] == [("driver", "590", "595")]
+    assert [pair.after for pair in found.pairs] == ["production", "a"]
+
+
+def test_a_pair_shows_what_differed_and_what_that_changed(stored):
+    (pair,) = compare_stored(f"{OLD[:8]}:a", NEW).pairs
+    assert [(d.name, d.after) for d in pair.setup] == [("binary", "llama-server (2222)")]
+    assert [(d.name, d.before, d.after) for d in pair.probes] == [("tools", None, "fail")]
+    decode, prefill = (measures(pair)[f"probes.rate.{p}_tps"] for p in ("decode", "prefill"))
+    assert (decode.judgement, decode.change_pct, prefill.judgement) == ("faster", 10, "tie")
+    assert measures(pair)["ledger.kv_mib"].change_pct == -50
+    assert "memory.peak_mib" not in measures(pair)
+
+
+def test_an_arm_is_not_called_slower_on_a_rate_taken_under_contention(stored):
+    for names in (("a", "b:1"), (":b:1", "a")):
+        (pair,) = compare_stored(*names).pairs
+        assert measures(pair)["probes.rate.decode_tps"].judgement == "unsure"
+        assert "CPU contention" in pair.cautions[0]
+    (pair,) = compare_stored("a", "production").pairs
+    assert measures(pair)["ledger.kv_mib"].after == 2560
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "message"),
+    [
+        (NEW, NEW, "the same thing"),
+        ("a", None, "the same thing"),
+        (None, OLD, "from before"),
+        ("prod", "a", "has no arm 'prod'.\nIts arms include production"),
+        (OLD, "b:1", "has no arm 'b:1'"),
+        ("20250101", None, "No stored census has the id"),
+        ("../../etc", None, "has no arm"),
+    ],
+)
+def test_a_bad_choice_is_explained(stored, before, after, message):
+    with pytest.raises(BadInput, match=message):
+        compare_stored(before, after)
+
+
+def test_runs_can_be_narrowed_to_a_host(stored):
+    assert [run.run_id for run in list_runs("gpu1", 5).runs] == [NEW, OLD]
+    assert [run.run_id for run in list_runs(None, 2).runs] == [NEW, ELSEWHERE]
+    assert find_run(None, "gpu2").run_id == ELSEWHERE
+    with pytest.raises(BadInput, match="No census of 'gpu2'"):
+        find_run(NEW, "gpu2")
+
+
+def test_one_damaged_record_hides_no_other(stored):
+    (records.run_dir(KIND, ELSEWHERE) / records.RECORD).write_text('{"schema": 1, "run')
+    listed = inv("runs").stdout
+    assert f"{NEW}  2 of 2" in listed and OLD in listed and "damaged" in listed
+    assert "not whole JSON" in inv("report", "--run", ELSEWHERE, code=2).stderr
+    assert inv_json("compare")["before"]["run_id"] == OLD
+
+
+def test_the_tasks_print_each_format(stored):
+    assert inv_json("report", "--run", OLD[:8]) == find_run(OLD).model_dump(mode="json")
+    assert inv("report", "--format", "html").stdout.startswith("<!DOCTYPE html>")
+    compared = inv("compare", "--format", "markdown").stdout
+    assert "| decode, tokens/s | 40.5 | 44.5 | faster +10.0% |" in compared
+
+
+def test_with_nothing_stored_a_list_is_empty_and_a_report_is_an_error():
+    assert inv_json("runs")["runs"] == []
+    assert "Run `fleet census` first" in inv("report", code=2).stderr

@@ -1,0 +1,162 @@
+"""Reports in every readable format."""
+
+import io
+import re
+from html.parser import HTMLParser
+
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+from rich.console import Console
+
+from fleet.cli.views.census import census_page
+from fleet.cli.views.page import one_line
+from fleet.cli.views.page_html import html_page
+from fleet.cli.views.page_markdown import escaped, markdown_page
+from fleet.cli.views.page_text import TextPage
+from tests.support.censuses import arm, census, failure, on_a_gpu, rate
+
+GITHUB = MarkdownIt().enable(["table", "strikethrough"])
+PIECES = "<script> </td> [red] [/] ![a](b) **x** _y_ ` ``` | \\ &amp; # - 1. ~~z~~ :smile: {{7*7}}"
+HOSTILE = st.lists(
+    st.sampled_from([*PIECES.split(), *" \n\r\t\"'\u202e", "\x1b[2J", "東京"]),
+    min_size=1,
+    max_size=6,
+).map("".join)
+
+
+class Parsed(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, *(name for name, _ in attributes)))
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def as_text(record, width=80):
+    console = Console(file=io.StringIO(), width=width)
+    console.print(TextPage(census_page(record)))
+    return console.file.getvalue()
+
+
+def as_markdown(record):
+    return Parsed(GITHUB.render(markdown_page(census_page(record))))
+
+
+def as_html(record):
+    return Parsed(html_page(census_page(record)))
+
+
+@pytest.fixture(params=["text", "markdown", "html"])
+def words(request):
+    """What a reader of one format sees, with single spaces."""
+    read = {
+        "text": as_text,
+        "markdown": lambda record: as_markdown(record).text,
+        "html": lambda record: Parsed(html_page(census_page(record)).replace("><", "> <")).text,
+    }[request.param]
+    return lambda record: " ".join(read(record).split())
+
+
+def saying(text):
+    """A census in which everything that comes from outside is this text."""
+    probes = {"chat": failure("wrong", text), "rate": rate((1, 2))}
+    more = {"reason": text, "warnings": [text], "rate_flags": [text], **on_a_gpu(100)}
+    return census(
+        host=text,
+        hardware={"gpus": [text]},
+        arms=[arm(text, text, probes=probes, started_s=0, ended_s=1, **more)],
+        dropped=[{"name": text, "reason": text}],
+        recommendation={"arm": text, "reason": text},
+        restore={"state": "failed", "proof": text, "journal": [text], "repair": text},
+        cut_short=text,
+    )
+
+
+def test_a_report_holds_every_part(words):
+    shown = words(census())
+    for part in (
+        "q8-2x128k FITS 2×128k q8_0 5,440 22,700 1,435 22,796",
+        "f16-2x128k NO FIT (2×128k) f16 – – – –",
+        "cudaMalloc failed: out of memory",
+        "not run: needs 37.1 GiB",
+        "900 / 820 22,850 / 22,690",
+        "38.4 (38.2–38.6) 21.4 at 124,410",
+        "q4-2x280k 94% 0.0612 0.0918 15,900",
+        "q4-2x280k pass pass – pass pass FAIL",
+        "production * 2,430",
+        "production: live traffic",
+        "Recommended for 2×128k q8-2x128k",
+        "chat.gguf generated a token",
+        "8m32s (forecast 8m, limit 15m, system guard)",
+    ):
+        assert part in shown
+
+
+@pytest.mark.parametrize(
+    ("state", "said"), [("failed", "NOT RESTORED"), ("unknown", "NOT VERIFIED")]
+)
+def test_a_restore_without_proof_shows_the_journal_and_the_repair(words, state, said):
+    restore = {"state": state, "journal": ["exited, status=1"], "repair": "fleet restore --host g"}
+    shown = words(census(restore=restore, downtime_s=None, baseline=None, arms=[]))
+    assert said in shown and "exited, status=1" in shown and "fleet restore --host g" in shown
+    assert re.search("downtime:? unknown", shown)
+
+
+def test_the_fullest_of_several_gpus_is_named(words):
+    devices = [{"device": f"GPU {n}", "free_at_peak_mib": mib} for n, mib in enumerate((9000, 200))]
+    assert "a GPU 1 – – – 200" in words(census(arms=[arm("a", memory={"devices": devices})]))
+
+
+def test_no_total_is_measured_where_the_memory_of_others_is_unknown():
+    unknown = {"predicted": {"total_mib": 500}, "memory": {"kind": "gpu", "used_mib": 900}}
+    assert "500 / –" in as_text(census(arms=[arm("a", **unknown)]))
+
+
+@pytest.mark.parametrize("width", [50, 80, 200])
+def test_a_terminal_of_any_width_loses_nothing(width):
+    huge = {**on_a_gpu(1_400_000), "reason": "y" * 300}
+    shown = as_text(
+        census(arms=[arm("Z" * 100, "q8_0/q4_0", 256, 163000, pool=True, **huge)]), width
+    )
+    assert all(len(line) <= width and line == line.rstrip() for line in shown.splitlines())
+    assert (
+        shown.count("Z") in range(300, 1000, 100) and shown.count("yy") >= 140 and "…" not in shown
+    )
+    assert shown.count("1,400,000") == 3
+
+
+@settings(max_examples=25)
+@given(HOSTILE)
+@example(PIECES)
+def test_text_from_a_host_stays_text(text):
+    text = f"a{text}z"
+    record, harmless = saying(text), saying("x")
+    for parse in (as_markdown, as_html):
+        assert parse(record).tags == parse(harmless).tags
+        assert parse(record).text.count(one_line(text)) >= 12
+    terminal = as_text(record, 400)
+    assert one_line(text) in terminal and not re.search("[\x00-\x09\x0b-\x1f\u202e]", terminal)
+
+
+@given(HOSTILE)
+@example("- x")
+@example("1. x")
+def test_no_beginning_of_a_line_is_markdown(text):
+    parsed = Parsed(GITHUB.render(f"{escaped(text)}x"))
+    assert (parsed.tags, parsed.text) == ([("p",)], f"{one_line(text).strip()}x\n")
+
+
+def test_the_html_page_needs_nothing_else_and_draws_to_scale():
+    html = html_page(census_page(census()))
+    names = {name for tag in Parsed(html).tags for name in tag}
+    assert html.isascii() and not names & {"script", "link", "img", "src", "href"}
+    assert f'title="weights" style="left:0.0%;width:{100 * 16030.2 / 24135:.2f}%"' in html
+    assert f'title="restore" style="left:{100 * (512 - 21) / 512:.1f}%' in html
+    assert "Decode, tokens/s" in html and "KL divergence" in html
