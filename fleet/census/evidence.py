@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from fleet.engines.bootlog import BootLog, LogReader
 from fleet.host.exchange import Reply
-from fleet.host.http import read_reply
+from fleet.host.http import read_replies
 from fleet.host.window.handle import Event, Window
 
 
@@ -36,11 +36,7 @@ class Evidence:
 
     @property
     def replies(self) -> dict[str, Reply]:
-        return {
-            name.removesuffix(".reply"): reply
-            for name, text in self.files.items()
-            if name.endswith(".reply") and (reply := read_reply(text))
-        }
+        return read_replies(self.files)
 
     @property
     def logs(self) -> list[str]:

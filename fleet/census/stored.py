@@ -1,7 +1,7 @@
 """Finding stored censuses and their arms."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from difflib import get_close_matches
@@ -62,6 +62,23 @@ def find_run(run_id: str | None, host: str | None = None) -> Census:
         which = f" with the id {run_id!r}" if run_id else ""
         raise BadInput(f"No census of {host!r}{which} is stored.", "`fleet runs` lists them.")
     return census
+
+
+def find_arm(
+    name: str, run_id: str | None, hosts: Sequence[str], service: str | None = None
+) -> tuple[Census, Arm]:
+    """In that run; without one, in the newest of these hosts' in which the arm got its turn."""
+    runs = [find_run(run_id)] if run_id else _readable([])
+    own = [run for run in runs if run.host in hosts and service in ("", None, run.service)]
+    if not own:
+        which = f" with the id {run_id!r}" if run_id else ""
+        where = " or ".join(map(repr, hosts[:3]))
+        raise BadInput(f"No census of {where}{which} is stored.", "`fleet runs` lists them.")
+    tried = (
+        run for run in own for arm in run.arms if arm.name == name and arm.verdict != "skipped"
+    )
+    census = next(tried, own[0])
+    return census, arm_named(census, name)
 
 
 def choose(text: str | None, host: str | None) -> Choice:

@@ -42,7 +42,7 @@ def verdict_of(arm: Arm, fate: Fate, limits: Limits) -> tuple[Verdict, str]:
     device = tightest(arm.memory)
     if device is None:
         return "fits", "it served, but its memory could not be read"
-    room = f"{format_mib(device.free_at_peak_mib)} free on {device.device} at its peak"
+    room = f"{format_mib(device.free_at_peak_mib)} of {device.device} free at its peak"
     if (device.free_at_peak_mib or 0) < limits.margin_mib:
         return "tight", f"{room}, under the margin of {format_mib(limits.margin_mib)}"
     return "fits", room

@@ -1,14 +1,14 @@
 """Requests in the form that the host's scripts take, and the replies that they keep."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from fleet.host.exchange import Fill, Liveness, Reply, Request, Step
 from fleet.host.scripts import Setting
 from fleet.host.target import Target
 
 _ENDING = re.compile(r"(?:\n\d{3} [\d.,]+)?\n(\d{3}) ([\d.,]+) (\d+)\n\Z")
-_TIMED_OUT = (28, 124, 137)
+_TIMED_OUT = 28
 _LOCAL = {None: "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1", "[::]": "::1"}
 
 
@@ -45,15 +45,29 @@ def read_reply(text: str) -> Reply | None:
         return None
     body, curl_status = text[: ending.start()], int(ending[3])
     if curl_status:
-        return Reply(None, body, timed_out=curl_status in _TIMED_OUT)
+        return Reply(None, body, timed_out=curl_status == _TIMED_OUT)
     return Reply(int(ending[1]), body, float(ending[2].replace(",", ".")))
+
+
+def read_replies(files: Mapping[str, str]) -> dict[str, Reply]:
+    """By request name, from the NAME.reply files that a window keeps."""
+    return {
+        name.removesuffix(".reply"): reply
+        for name, text in files.items()
+        if name.endswith(".reply") and (reply := read_reply(text))
+    }
+
+
+def request_words(requests: Iterable[Request]) -> list[str]:
+    """The value of a REQUESTS setting."""
+    return [word for one in requests for word in (one.name, one.path, one.body or "")]
 
 
 def ask(
     target: Target, url: str, requests: Sequence[Request], *, seconds: int = 60
 ) -> dict[str, Reply]:
     """Has the host send requests to its service, with the service's own API key."""
-    words = [word for r in requests for word in (r.name, r.path, r.body or "")]
+    words = request_words(requests)
     settings: dict[str, Setting] = {"URL": url, "REQUESTS": words, "REQUEST_S": seconds}
     sections = target.run("service/ask.sh", settings, timeout=60 + seconds * len(requests))
     return {name: reply for name, said in sections.items() if (reply := read_reply(said.text))}

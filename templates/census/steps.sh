@@ -31,14 +31,24 @@ run_step() { # STEP [ARM]
     "step_${arguments[0]}" "${arguments[@]:1}"
 }
 
-send() { # NAME PATH [BODY_FILE]
-    exchange "$LIMIT" "$2" ${3:+--data-binary "@$3"} >"$OUT/$1.reply"
+# A census sends hundreds of requests, so each costs one process and no more.
+send() { # NAME PATH [BODY_FILE]: starts it in the background
+    (
+        ulimit -c 0 -f 16384
+        become_curl "$LIMIT" "$2" --write-out "$REPLY_ENDING" ${3:+--data-binary "@$3"}
+    ) >"$OUT/$1.reply" &
+}
+
+await_reply() { # NAME PID
+    wait "$2"
+    end_reply $? >>"$OUT/$1.reply"
 }
 
 sent() { # STATUS ENDING_IF_LATE: whether to go on
     case $1 in
     0) return 0 ;;
-    124 | 137) before "$DEADLINE" && ENDING=$2 || ENDING=budget ;;
+    # curl's clock and ours may disagree by a moment about the deadline.
+    28) before $((DEADLINE - 5)) && ENDING=$2 || ENDING=budget ;;
     *) has_space && return 0 || ENDING=disk-full ;;
     esac
     return 1
@@ -48,7 +58,8 @@ step_request() { # NAME PATH BODY
     local cap=$PROBE_S
     [[ -n $3 || $cap -lt 30 ]] || cap=30
     time_limit "$cap" || { ENDING=budget && return 1; }
-    in_background send "$1" "$2" ${3:+"$DIR/$3"}
+    send "$1" "$2" ${3:+"$DIR/$3"}
+    await_reply "$1" $!
     sent $? hung
 }
 
@@ -80,10 +91,10 @@ step_fill() {
     done
     time_limit "$PROBE_S" || { ENDING=budget && return 1; }
     for ((i = 0; i < slots; i++)); do
-        send "$1-$i" "$2" "$DIR/fill-$((i % ${#bodies[@]}))" &
+        send "$1-$i" "$2" "$DIR/fill-$((i % ${#bodies[@]}))"
         senders+=($!)
     done
-    for i in "${senders[@]}"; do wait "$i" || status=$?; done
+    for i in "${!senders[@]}"; do await_reply "$1-$i" "${senders[i]}" || status=$?; done
     rm -f -- "$DIR"/fill-*
     sent "$status" slow-fill
 }

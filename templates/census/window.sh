@@ -50,7 +50,7 @@ job_evidence() {
     for log in arms/*/own/server.log; do
         # The service's user may have put a link in its place.
         [[ -s $log ]] && section "evidence/$(echo "$log" | cut -d / -f 2)/server.log" \
-            scrubbed both_ends "$DIR/$log" timeout -k 1 10 "${AS_SERVICE[@]}"
+            both_ends "$DIR/$log" timeout -k 1 10 "${AS_SERVICE[@]}"
     done
     return 0
 }

@@ -14,3 +14,7 @@ identify_file() { # FOLDER PATH: as the service's user sees it
     timeout -k 1 30 "${AS_SERVICE[@]}" "$BASH" --norc -c \
         "$(declare -f identify)"'; cd -- "$1" && identify "$2"' - "$1" "$2"
 }
+
+digest() { # FILE: its SHA-256, or "absent"
+    if [[ -e $1 ]]; then sha256sum <"$1" | cut -c 1-64; else echo absent; fi
+}

@@ -1,6 +1,6 @@
 # Requests to a server on this host. Needs secrets.sh. ENDPOINT_N is from fleet.host.http.
 
-API_KEY=''
+API_KEY='' REPLY_ENDING='\n%{http_code} %{time_total}'
 
 use_endpoint() { # N
     local -n endpoint=ENDPOINT_$1
@@ -12,24 +12,33 @@ use_endpoint() { # N
 
 key_option() {
     local key=${API_KEY//\\/\\\\}
-    [[ -z $key ]] || printf 'header = "Authorization: Bearer %s"\n' "${key//\"/\\\"}"
+    printf 'header = "Authorization: Bearer %s"\n' "${key//\"/\\\"}"
 }
 
-http() { # SECONDS PATH CURL_ARGUMENT...
-    timeout -k 1 "$1" curl -q --silent --globoff --noproxy '*' --config <(key_option) \
+become_curl() { # SECONDS PATH CURL_ARGUMENT...
+    local key=()
+    [[ -z $API_KEY ]] || { exec 7< <(key_option) && key=(--config /dev/fd/7); }
+    exec curl -q --silent --globoff --noproxy '*' --max-time "$1" "${key[@]}" \
         --header 'Content-Type: application/json' --header 'Expect:' "${@:3}" "$URL$2" 9>&-
 }
 
+http() { # SECONDS PATH CURL_ARGUMENT...
+    (become_curl "$@")
+}
+
 fetch() { # SECONDS PATH CURL_ARGUMENT...: the body of a good reply, of at most 4 MiB
-    http "$@" --fail | head -c 4194304 | tr -d '\0'
+    become_curl "$@" --fail | head -c 4194304 | tr -d '\0'
 }
 
 # The body, then a line of "HTTP_STATUS SECONDS CURL_STATUS", as fleet.host.http.read_reply reads.
 exchange() { # SECONDS PATH CURL_ARGUMENT...
-    http "$@" --write-out '\n%{http_code} %{time_total}' | head -c 16777216
-    local status=("${PIPESTATUS[@]}")
-    ((status[0] == 0)) || printf '\n000 0'
-    printf ' %d\n' "${status[0]}" && return "${status[0]}"
+    become_curl "$@" --write-out "$REPLY_ENDING" | head -c 16777216
+    end_reply "${PIPESTATUS[0]}"
+}
+
+end_reply() { # CURL_STATUS
+    (($1 == 0)) || printf '\n000 0'
+    printf ' %d\n' "$1" && return "$1"
 }
 
 is_healthy() {

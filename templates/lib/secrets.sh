@@ -42,6 +42,7 @@ print_redacted() { # WORD...: each ends in NUL
 # A filter for logs. A very short secret is taken out only where it follows its flag or name.
 scrub() {
     LC_ALL=C sed -E -f <(
+        echo '/^@fleet-[0-9a-f]+ (begin|end) /b'
         printf '%s\n' "${SECRETS[@]}" | LC_ALL=C sed -E '/.{6}/!d; s/[][\/.^$*+?(){}|]/\\&/g; s|.*|s/&/<secret>/g|'
         printf 's/((%s)[= ]+)[^ $"][^ ]*/\\1<secret>/g\n' "$SECRET_FLAG"
         printf 's/([A-Z_]%s=)[^ $][^ ]*/\\1<secret>/g\n' "${SECRET_NAME%$}"

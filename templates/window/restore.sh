@@ -2,6 +2,8 @@
 # ExecStopPost, the watchdog or an operator, and knows only what is in the window's folder.
 
 REPAIRING='' OUTCOME=failed PROOF=''
+# The endpoint and the model that production should have. A job that changes them says so in job_undo.
+PRODUCTION=0 IDENTITY=identity
 
 restore() {
     set +eu
@@ -45,7 +47,7 @@ bring_back() {
     local attempt=0 starter pause deadline
     clock
     deadline=$((NOW + RESTORE_S * 100))
-    use_endpoint 0
+    use_endpoint "$PRODUCTION"
     # The pauses add up to more than the 10 s after which systemd's default start limit clears.
     for pause in 0 0.5 1 2 4 8; do
         sleep "$pause" 9>&-
@@ -99,7 +101,7 @@ answers() {
 
 judge_model() {
     local now was
-    now=$(model_identity) was=$(<"$DIR/identity")
+    now=$(model_identity) was=$(<"$DIR/$IDENTITY")
     OUTCOME=restored PROOF="token $now"
     # An operator who repairs by hand may choose another model.
     [[ $now == "$was" || -n $REPAIRING ]] || OUTCOME=failed PROOF="other-model $now"

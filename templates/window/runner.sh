@@ -175,16 +175,20 @@ evidence() { # MARK
     load_production
     cd -- "$DIR" || return
     section manifest.json cat manifest.json
-    # Production's log may hold several boots, and only the last is its own.
-    [[ -f production.log ]] && section production.log scrubbed tail -c 4M production.log
-    for file in journal runner.log evidence/*/*; do
-        [[ -f $file && ! -L $file ]] && section "$file" scrubbed both_ends "$file"
-    done
-    job_evidence
+    {
+        # Production's log may hold several boots, and only the last is its own.
+        [[ -f production.log ]] && section production.log tail -c 4M production.log
+        for file in journal runner.log evidence/*/*; do
+            [[ -f $file && ! -L $file ]] || continue
+            if [[ $file == *.log ]]; then section "$file" both_ends "$file"; else section "$file" whole "$file"; fi
+        done
+        job_evidence
+    } | scrub
 }
 
-scrubbed() { # COMMAND...
-    "$@" | scrub
+whole() { # FILE: like cat, with no process for each of a window's many small files
+    local parts
+    mapfile -d '' parts <"$1" && printf %s "${parts[@]}"
 }
 
 both_ends() { # FILE [WRAPPER...]: a long log has its ledger at the top and its death at the end

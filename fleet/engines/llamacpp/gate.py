@@ -16,6 +16,13 @@ from fleet.host.command import Command, Outcome
 
 _NO_SUCH_FLAG = "--fleet-no-such-flag"
 _NOWHERE = "/dev/null/fleet"
+# Neither path can exist, so this prints the first lines of a boot and exits.
+_DOOMED = ("--model", f"{_NOWHERE}.gguf", "--host", f"{_NOWHERE}.sock", "--port", "0")
+# The log has a thread of its own, and a process that exits so soon may lose all of it.
+_UNTIL_LOGGED = (
+    'for _ in {1..12}; do said=$("$@" 2>&1); '
+    '[[ $said =~ system.info|verbosity|error: ]] && break; done; printf %s "$said"'
+)
 _VERBOSITY = ("LLAMA_LOG_VERBOSITY", "LLAMA_ARG_LOG_VERBOSITY")
 _ACTS_WHEN_PARSED = ("LLAMA_ARG_LOG_FILE", "LLAMA_LOG_FILE", "LLAMA_ARG_RPC")
 _VERSION = re.compile(r"^version: (.+)", re.MULTILINE)
@@ -45,8 +52,9 @@ def checks(command: Command) -> dict[str, Command]:
         "control": alone(_NO_SUCH_FLAG, "--version"),
         "help": alone("--help"),
         "devices": alone("--list-devices"),
-        # Neither path can exist, so this prints the first lines of a boot and exits.
-        "banner": alone("--model", f"{_NOWHERE}.gguf", "--host", f"{_NOWHERE}.sock", "--port", "0"),
+        "banner": Command(
+            ("bash", "-c", _UNTIL_LOGGED, "-", program, *_DOOMED), plain, command.cwd
+        ),
     }
     if args and flags.is_flag(args[-1]):
         found["ending"] = whole("--version", _NO_SUCH_FLAG, "--version")

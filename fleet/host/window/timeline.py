@@ -59,7 +59,8 @@ def was_refused(window: Window) -> bool:
 def outage(window: Window) -> float | None:
     """For how long production has been down, while it is."""
     stopping = window.first("stopping")
-    if stopping is None or window.first("verified") or not window.running:
+    back = window.first("verified") or (window.first("serving") and not window.first("undoing"))
+    if stopping is None or back or not window.running:
         return None
     return window.now - stopping.at
 
@@ -100,6 +101,7 @@ def restore_of(window: Window, host: str, journal: str = "") -> Restore:
         "not-running": "production does not stay running",
         "no-token": "production generated no token in time",
         "other-model": f"production came back with another model, {detail}",
+        "not-undone": "production runs, but the old files could not be put back",
         "dependent": f"production is back, but {detail}, which depends on it, did not start",
     }
     return Restore(
@@ -118,6 +120,8 @@ def activity(window: Window) -> str | None:
 
 
 def narrate(window: Window, event: Event) -> str | None:
+    if event.kind == "starting" and window.first("kept"):
+        return "Keeping the new configuration"
     if event.kind != "arm":
         return _STEPS.get(event.kind)
     number, phase, *_ = event.detail.split()

@@ -1,0 +1,34 @@
+"""The installed `fleet` command: Invoke's program over fleet's tasks."""
+
+from invoke.program import Program
+
+from fleet import __version__
+from fleet.cli import collection
+
+_OPTIONS = (
+    ("--dry", "Change nothing, and show what would be done."),
+    ("--help [COMMAND]", "Show this help, or a command's options."),
+    ("--print-completion-script SHELL", "Print completion for bash, zsh or fish."),
+    ("--version", "Show fleet's version."),
+)
+
+
+class Fleet(Program):
+    def print_help(self) -> None:
+        """Invoke's other options are for tasks that run shell commands, which these do not."""
+        usage = f"Usage: {self.binary} [--dry] COMMAND [OPTIONS]"
+        self._show(usage, "Measure, plan, serve and audit self-hosted LLM servers over SSH.")
+        self._show("Options:")
+        self.print_columns(_OPTIONS)
+        self.list_tasks()
+
+    def task_list_opener(self, extra: str = "") -> str:
+        return "Commands"
+
+    def _show(self, *paragraphs: str) -> None:
+        print(*paragraphs, sep="\n\n", end="\n\n")  # noqa: T201
+
+
+def main() -> None:
+    program = Fleet(__version__, collection(), name="fleet", binary="fleet", binary_names=["fleet"])
+    program.run()

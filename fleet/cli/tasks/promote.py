@@ -1,0 +1,105 @@
+"""The tasks that apply a measured arm to production, and undo that."""
+
+from typing import TYPE_CHECKING
+
+from invoke.context import Context
+
+from fleet.cli.command import REPORT_FORMATS, command, is_dry, required
+
+if TYPE_CHECKING:
+    from fleet.promote.switch import Options
+
+_WINDOW = {
+    "wait_idle": "Wait up to this long, as 5m, until production has no request in flight.",
+    "boot_timeout": "The longest that the new server may take to boot. Default: the inventory's.",
+    "guard": "system, user or process. Default: the strongest that the host allows.",
+}
+
+
+@command(
+    {
+        "host": "The host to change. With --group, the host on which the arm was measured.",
+        "arm": "The name of an arm in a stored census.",
+        "run": "The census's run id. Default: the newest that has this arm.",
+        "group": "Roll out to this group's hosts, one at a time. May be repeated.",
+        **_WINDOW,
+    },
+    repeated=["group"],
+    formats=REPORT_FORMATS,
+    dashed=["arm"],
+)
+def promote(
+    context: Context,
+    host: str = "",
+    arm: str = "",
+    run: str = "",
+    group: list[str] | None = None,
+    service: str = "",
+    wait_idle: str = "",
+    boot_timeout: str = "",
+    guard: str = "",
+    yes: bool = False,
+    inventory: str = "",
+    format: str = "text",
+) -> int:
+    """Apply a measured arm to production. If it fails there, the host puts the old one back."""
+    from fleet.census.stored import find_arm
+    from fleet.cli.progress import reporting
+    from fleet.cli.sites import visiting
+    from fleet.cli.views.pages import show_page
+    from fleet.cli.views.promotion import promotion_page, rollout_page
+    from fleet.inventory import load
+    from fleet.promote import job
+    from fleet.promote.rollout import roll_out
+
+    options = _options(context, guard, wait_idle, boot_timeout)
+    loaded = load(inventory)
+    names = loaded.select((), group) if group else loaded.select([required("host", host)])
+    census, measured = find_arm(required("arm", arm), run, [host] if host else names, service)
+    if group:
+        with reporting(yes=yes) as progress:
+            rollout = roll_out(loaded, names, census, measured, options, progress)
+        show_page(rollout, format, rollout_page)
+        return rollout.exit_code
+    with visiting(host, inventory, yes=yes) as (site, progress):
+        promotion = job.promote(site, census, measured, options, progress)
+    show_page(promotion, format, promotion_page)
+    return promotion.exit_code
+
+
+@command(_WINDOW, formats=REPORT_FORMATS)
+def rollback(
+    context: Context,
+    host: str = "",
+    service: str = "",
+    wait_idle: str = "",
+    boot_timeout: str = "",
+    guard: str = "",
+    yes: bool = False,
+    inventory: str = "",
+    format: str = "text",
+) -> int:
+    """Undo the last promotion, byte for byte."""
+    from fleet.cli.sites import visiting
+    from fleet.cli.views.pages import show_page
+    from fleet.cli.views.promotion import promotion_page
+    from fleet.promote import rollback as job
+
+    options = _options(context, guard, wait_idle, boot_timeout)
+    with visiting(required("host", host), inventory, yes=yes) as (site, progress):
+        undone = job.rollback(site, service, options, progress)
+    show_page(undone, format, promotion_page)
+    return undone.exit_code
+
+
+def _options(context: Context, guard: str, wait_idle: str, boot_timeout: str) -> "Options":
+    from fleet.census.request import seconds
+    from fleet.host.rights import parse_guard
+    from fleet.promote.switch import Options
+
+    return Options(
+        guard=parse_guard(guard),
+        wait_idle_s=seconds(wait_idle, "--wait-idle") or 0,
+        boot_timeout_s=seconds(boot_timeout, "--boot-timeout"),
+        dry=is_dry(context),
+    )

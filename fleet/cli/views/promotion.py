@@ -1,0 +1,69 @@
+"""A promotion, a rollback or a rollout, as people read it."""
+
+from collections.abc import Iterator
+
+from fleet.cli.views.census_notes import RESTORE_STATES
+from fleet.cli.views.page import NOTHING, Block, Cell, Grid, Note, Notes, Page, Verbatim
+from fleet.cli.views.windows import restore_blocks
+from fleet.promote.document import Promotion, Rollout
+from fleet.quantities import format_duration
+
+_STATES = {
+    "applied": Cell("applied", "good"),
+    "reverted": Cell("REVERTED", "bad"),
+    "planned": Cell("planned"),
+    "unchanged": Cell("unchanged", "good"),
+    "skipped": Cell("skipped", "warn"),
+    "refused": Cell("REFUSED", "bad"),
+    "not_reached": Cell("not reached", "dim"),
+}
+_USUAL = {"applied": "the new configuration serves", "planned": "nothing was changed"}
+
+
+def promotion_page(promotion: Promotion) -> Page:
+    verb = "Promotion" if promotion.action == "promote" else "Rollback"
+    return Page(
+        f"{verb} of {promotion.arm}: {promotion.service} on {promotion.host}",
+        (f"Measured in run {promotion.measured_in}",),
+        (Verbatim("Change", promotion.diff), *_outcome(promotion, "Result")),
+    )
+
+
+def rollout_page(rollout: Rollout) -> Page:
+    rows = [
+        (
+            Cell(host.host),
+            _STATES[host.state],
+            Cell(NOTHING if host.downtime_s is None else format_duration(host.downtime_s)),
+        )
+        for host in rollout.hosts
+    ]
+    diff = next((host.diff for host in rollout.hosts if host.diff), ())
+    notable = (
+        host
+        for host in rollout.hosts
+        if host.state in ("reverted", "refused", "skipped") or host.exit_code
+    )
+    return Page(
+        f"Rollout of {rollout.arm}",
+        (f"Measured in run {rollout.measured_in}",),
+        (
+            Verbatim("Change", diff),
+            Grid("Hosts", ("Host", "State", "Down"), rows, figures_from=2),
+            *(block for host in notable for block in _outcome(host, host.host)),
+        ),
+    )
+
+
+def _outcome(promotion: Promotion, title: str) -> Iterator[Block]:
+    state, restore = promotion.state, promotion.restore
+    reason = " ".join((promotion.reason or _USUAL.get(state, "")).split("\n"))
+    rows = [Note(Cell("warning", "warn"), warning) for warning in promotion.warnings]
+    rows.append(Note(_STATES[state], reason))
+    if restore:
+        rows.append(Note(RESTORE_STATES[restore.state], restore.proof or ""))
+        rows.append(Note(Cell("downtime"), format_duration(promotion.downtime_s)))
+    yield Verbatim("The new server's last log lines", promotion.log)
+    yield Notes(title, rows)
+    if restore:
+        yield from restore_blocks(restore)

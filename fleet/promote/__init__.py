@@ -1,0 +1,1 @@
+"""Promote and rollback: applying a measured arm to production, and undoing that."""
