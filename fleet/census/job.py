@@ -24,8 +24,8 @@ from fleet.records import save_run
 
 
 def run_census(
-    host: str,
     *,
+    host: str,
     service: str | None = None,
     arms: Sequence[str] = (),
     want: str | None = None,
