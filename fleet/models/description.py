@@ -125,6 +125,11 @@ class Model:
         return max(layer.kv_heads for layer in self.layers)
 
     @property
+    def weights_format(self) -> Format:
+        """A bare config stands for the checkpoint that it came from."""
+        return "safetensors" if self.format == "config" else self.format
+
+    @property
     def file_size(self) -> int | None:
         return sum(file.size for file in self.files) or None
 

@@ -87,9 +87,7 @@ def choose_gguf(folder: Folder, quant: str | None) -> str:
     )
     if not names:
         raise BadInput(f"{folder.root} holds only a projector, not a model.")
-    # Q4_K must not match Q4_K_M, nor F16 BF16.
-    tag = re.compile(rf"(?<![a-z0-9]){re.escape(quant or '')}(?![a-z0-9_])", re.IGNORECASE)
-    matching = [name for name in names if not quant or tag.search(name)]
+    matching = [name for name in names if not quant or is_tagged(name, quant)]
     if len(matching) == 1:
         return matching[0]
     problem = f"has no GGUF for --quant {quant}" if not matching else "holds several GGUF models"
@@ -99,6 +97,11 @@ def choose_gguf(folder: Folder, quant: str | None) -> str:
         "Choose one with --quant, or add its file name to --model:\n  "
         + "\n  ".join([*choices[:40], *(["…"] if len(choices) > 40 else [])]),
     )
+
+
+def is_tagged(name: str, quant: str) -> bool:
+    """Q4_K must not match Q4_K_M, nor F16 BF16."""
+    return bool(re.search(rf"(?<![a-z0-9]){re.escape(quant)}(?![a-z0-9_])", name, re.IGNORECASE))
 
 
 def _shard_names(name: str) -> list[str]:

@@ -45,7 +45,7 @@ def check_options(engine: Engine, request: Request) -> None:
 
 def _candidates(model: Model, device: Device, present: Sequence[str]) -> list[Engine]:
     def rank(engine: Engine) -> tuple[int, bool, bool]:
-        own = "safetensors" if model.format == "config" else model.format
+        own = model.weights_format
         memory = engine.memory
         out_of_place = not (device.is_gpu or memory.at_home_on_cpu)
         usable = engine.name in present and (own in memory.formats or own == "safetensors")

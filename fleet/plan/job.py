@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,6 +10,7 @@ from fleet.engines import engine_named
 from fleet.engines.memory import Request
 from fleet.errors import BadInput
 from fleet.models.fields import MOST_LAYERS
+from fleet.models.gguf import is_tagged
 from fleet.models.reader import read_model
 from fleet.plan.choice import check_options, choose_engine
 from fleet.plan.document import Plan
@@ -75,12 +77,17 @@ def make_plan(
             quant=quant,
             projector=str(mmproj) if mmproj else None,
         )
+    if quant and found.format == "gguf" and is_tagged(Path(found.source).name, quant):
+        # It picked the file, and may be a publisher's own name, such as UD-Q4_K_XL.
+        request = replace(request, quantization=None)
     chosen = named or choose_engine(found, situation.devices[0], request, situation.engines)
-    corrections = None
+    corrections, notes = None, situation.notes
     if site:
         from fleet.plan.history import corrections_for
 
         corrections = corrections_for(site.name, chosen, found, situation.devices, kv_type)
+        if not (found.on_host or found.repository):
+            notes += (f"The model was read on this machine: that path is not on {site.name}.",)
     return plan(
         found,
         chosen,
@@ -89,7 +96,7 @@ def make_plan(
         source=situation.source,
         freed_mib=situation.freed_mib,
         corrections=corrections,
-        notes=situation.notes,
+        notes=notes,
     )
 
 

@@ -65,9 +65,8 @@ class _Search:
     def other_hardware(self) -> Iterator[str]:
         first, asked = self._devices[0], replace(self._asked, tensor_parallel=None)
         for engine in ENGINES if self._fit.memory.load_problem(self._fit.model, first) else ():
-            if self._model.format in (*engine.memory.formats, "config") and self._works(
-                asked, engine=engine.name
-            ):
+            loads = self._model.weights_format in engine.memory.formats
+            if loads and self._works(asked, engine=engine.name):
                 yield f"--engine {engine.name}"
                 break
         if not first.is_gpu:

@@ -4,7 +4,7 @@ absolute() {
     case $TARGET in
     /*) printf '%s' "$TARGET" ;;
     \~ | \~/*) printf '%s' "$HOME${TARGET:1}" ;;
-    *) printf '%s' "${CWD:-$PWD}/$TARGET" ;;
+    *) printf '%s' "${CWD:-$HOME}/$TARGET" ;;
     esac
 }
 

@@ -11,7 +11,6 @@ from fleet.models.description import MIB, Model
 
 _HOST = -1
 _OUTPUT_GOES_FIRST = 7407
-_PROJECTOR_COMPUTE_MIB = 250
 _PROCESS_MIB = 64
 
 
@@ -21,7 +20,7 @@ def in_main_memory(model: Model, request: Request) -> Usage:
         kv_cache=sum(cache_bytes(model, request)) / MIB,
         state=sum(state_bytes(layer, request) for layer in model.layers) / MIB,
         compute=compute_bytes(model, request, gpu=False, has_output=True) / MIB
-        + _PROJECTOR_COMPUTE_MIB * bool(model.projector_size),
+        + _projector_compute_mib(model, request),
         overhead=_PROCESS_MIB,
     )
 
@@ -46,8 +45,7 @@ def on_gpus(model: Model, gpus: Sequence[Device], request: Request) -> tuple[Usa
         )
         overhead = _runtime_mib(gpu) + late_bytes(model, request) / MIB
         usages[index] += Usage(compute=compute / MIB, overhead=overhead)
-    if model.projector_size:
-        usages[0] += Usage(weights=model.projector_size / MIB, compute=_PROJECTOR_COMPUTE_MIB)
+    usages[0] += Usage(model.projector_size / MIB, compute=_projector_compute_mib(model, request))
     return tuple(usages)
 
 
@@ -78,6 +76,13 @@ def _weights(
     if model.tied and output_home != _HOST:
         weights[output_home] += embedding
     return weights
+
+
+def _projector_compute_mib(model: Model, request: Request) -> float:
+    """The largest in the recorded boots."""
+    if not model.projector_size:
+        return 0
+    return 250 if request.flash_attention else 4700
 
 
 def _runtime_mib(gpu: Device) -> float:

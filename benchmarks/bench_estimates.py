@@ -1,0 +1,25 @@
+"""The error of the planner's figures against public boots on real GPUs. Nothing is timed."""
+
+import sys
+
+from benchmarks.figure import Figure
+from tests.support.boots import estimates
+from tests.support.recordings import RECORDINGS
+
+_TARGETS = {"vLLM tokens, from the logged KV GiB": 0.01}
+
+
+def run():
+    if not RECORDINGS.is_dir():
+        print("estimates: left out. Set FLEET_RECORDINGS to the recordings.", file=sys.stderr)
+        return
+    for title, errors in estimates().items():
+        target = _TARGETS.get(title)
+        yield Figure(
+            f"plan: error of {title}",
+            f"median {errors.typical:.1%}",
+            f"recorded cases: {len(errors.pairs)}",
+            errors.range,
+            f"within {target:.0%}" if target else "none",
+            target is None or errors.worst <= target,
+        )

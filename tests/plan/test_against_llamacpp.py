@@ -1,0 +1,154 @@
+"""The planner against real builds of llama.cpp."""
+
+import re
+import subprocess
+
+import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+
+from fleet.engines import engine_named
+from fleet.engines.memory import Request
+from fleet.host.command import Command
+from fleet.host.local import LocalHost
+from fleet.lab.assets import llama_build, model_gguf
+from fleet.models.description import MIB
+from fleet.models.reader import read_model
+from fleet.models.recipes import requantized
+from fleet.plan.fit import fit_on
+from fleet.plan.hardware import main_memory
+from fleet.plan.predict import Predictor
+from tests.support.architectures import ARCHITECTURES, Size, sparse_model
+from tests.support.lab import post
+from tests.support.sshd import free_port, wait_until
+
+LLAMA = engine_named("llamacpp")
+RAM = [main_memory(2**20, 2**20)]
+
+sizes = st.builds(
+    Size,
+    layers=st.integers(6, 40),
+    heads=st.sampled_from([8, 16, 32]),
+    kv_heads=st.sampled_from([1, 2, 4, 8]),
+    head=st.sampled_from([64, 128]),
+    wide=st.sampled_from([768, 2048, 5632]),
+    vocabulary=st.sampled_from([4096, 32000]),
+    window=st.sampled_from([128, 1000, 4096]),
+    experts=st.sampled_from([4, 16]),
+    tied=st.booleans(),
+    kind=st.sampled_from(["F16", "Q8_0", "Q6_K", "Q4_K", "IQ4_XS", "MXFP4"]),
+)
+requests = st.builds(
+    Request,
+    context=st.integers(600, 40_000),
+    slots=st.integers(1, 5),
+    kv_type=st.sampled_from(["f16", "q8_0", "q4_0", "f32", "q5_1"]),
+    micro_batch=st.sampled_from([128, 512]),
+    flash_attention=st.booleans(),
+    full_window_cache=st.booleans(),
+).filter(lambda request: request.flash_attention or request.kv_type.startswith("f"))
+
+
+def flags(request):
+    total = request.context * request.slots
+    words = f"-c {total} -np {request.slots} -ctk {request.kv_type} -ctv {request.kv_type}"
+    return [*words.split(), "-t", "1"]
+
+
+def tool(name, *args):
+    argv = [llama_build(9222) / "bin" / name, *args]
+    done = subprocess.run(argv, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr[-2000:]
+    return done
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@settings(max_examples=8, phases=[Phase.generate])
+@given(size=sizes, shape=requests)
+def test_weights_cache_and_state_equal_llama_fit_params(tmp_path, architecture, size, shape):
+    path = sparse_model(tmp_path / "model.gguf", architecture, size)
+    more = ["-ub", str(shape.micro_batch), "-fa", "on" if shape.flash_attention else "off"]
+    more += ["--swa-full"] * shape.full_window_cache
+    done = tool("llama-fit-params", "-m", path, *flags(shape), *more, "--fit-print", "on", "-v")
+
+    def logged(function):
+        return sum(map(float, re.findall(rf"{function}: size = +([\d.]+)", done.stderr)))
+
+    model = read_model(str(path))
+    usage = fit_on(LLAMA.memory, model, RAM, shape).footprint.all_devices
+    # It counts a tied Gemma 4's embedding twice, though both are one mapping of the file.
+    twice = model.sizes["embedding"] / MIB * (architecture == "gemma4" and size.tied)
+    assert int(usage.weights + twice) == int(done.stdout.split()[1])
+    assert usage.kv_cache == pytest.approx(logged("llama_kv_cache"), abs=0.02)
+    assert usage.state == pytest.approx(logged("llama_memory_recurrent"), abs=0.02)
+
+
+@pytest.mark.parametrize("architecture", ["llama", "qwen3moe", "gemma3"])
+@pytest.mark.parametrize("recipe", ["Q8_0", "Q6_K", "Q5_K_M", "Q4_K_M", "Q4_0", "Q3_K_M", "Q2_K"])
+def test_a_recipe_gives_the_size_that_llama_quantize_does(tmp_path, architecture, recipe):
+    size = Size(layers=24, kind="F16", tied=architecture == "gemma3", wide=2048 + 96)
+    path = sparse_model(tmp_path / "model.gguf", architecture, size)
+    said = tool("llama-quantize", "--dry-run", path, recipe).stderr
+    expected = float(re.search(r"quant size += +([\d.]+)", said)[1])
+    ours = requantized(read_model(str(path)), recipe).loaded_size / MIB
+    assert ours == pytest.approx(expected, rel=0.001)
+
+
+def boot(argv, log):
+    port = free_port()
+    env = {"LLAMA_LOG_VERBOSITY": "4"} if "b9222" in str(argv[0]) else {}
+
+    def is_up():
+        assert server.poll() is None, log.read_text()
+        try:
+            return post(port, "/health")
+        except OSError:
+            return False
+
+    with log.open("w") as file:
+        server = subprocess.Popen([*argv, "--port", str(port)], stdout=file, stderr=file, env=env)
+    try:
+        wait_until(is_up)
+    finally:
+        server.kill()
+        server.wait()
+    return LLAMA.bootlog.read(log.read_text()).ledger
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        Request(8192, 1, "f16", build=5649, flash_attention=False),
+        Request(330, 3, "f16", build=5649, flash_attention=False),
+        Request(330, 3, "q8_0", build=7700),
+        Request(8192, 1, "q4_0", build=9222),
+    ],
+    ids=lambda shape: f"b{shape.build}-{shape.slots}x{shape.context}-{shape.kv_type}",
+)
+def test_the_plan_equals_the_ledger_of_a_real_boot(tmp_path, shape):
+    server = llama_build(shape.build) / "bin" / "llama-server"
+    ledger = boot([server, "-m", model_gguf(), *flags(shape)], tmp_path / "log")
+    usage = fit_on(LLAMA.memory, read_model(str(model_gguf())), RAM, shape).footprint.all_devices
+    assert usage.kv_cache == pytest.approx(ledger.kv_mib, abs=0.1)
+    assert usage.weights == pytest.approx(ledger.model_mib, abs=0.1)
+    assert usage.compute == pytest.approx(ledger.compute_mib, rel=0.15)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "words"),
+    [
+        ("qwen35", "-c 5000 -ctk q8_0"),
+        ("gemma3", "-c 9000"),
+        ("gemma3", "-c 9000 -np 3 -kvu -ub 128"),
+        ("gemma3", "-c 9000 -np 3 -b 256"),
+    ],
+)
+def test_a_command_line_is_predicted_as_the_server_boots_it(tmp_path, architecture, words):
+    path = sparse_model(tmp_path / "model.gguf", architecture, Size(layers=6))
+    server = llama_build(9222) / "bin" / "llama-server"
+    command = Command((str(server), "-m", str(path), *words.split(), "-t", "1", "--no-warmup"))
+    ledger = boot(command.argv, tmp_path / "log")
+    asked = LLAMA.commandline.read(command)
+    ours = Predictor(LocalHost(), LLAMA).predict(asked, None, gpus=(), command=command)
+    assert ours.kv_mib == pytest.approx(ledger.kv_mib, abs=0.1)
+    assert ours.state_mib == pytest.approx(ledger.state_mib or 0, abs=0.1)

@@ -1,0 +1,172 @@
+"""Plans over a real sshd, with stand-in GPU tools."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+import yaml
+
+from fleet import records
+from fleet.engines import engine_named
+from fleet.errors import BadInput
+from fleet.host.command import Command
+from fleet.host.gpus import Gpu
+from fleet.host.local import LocalHost
+from fleet.host.ssh import SshHost
+from fleet.lab.assets import model_gguf
+from fleet.models.reader import read_model
+from fleet.plan.job import make_plan
+from fleet.plan.predict import Predictor
+from tests.standins.gpus import StandinGpus
+from tests.support import censuses
+from tests.support.architectures import Size, sparse_model
+from tests.support.sshd import Sshd, free_port
+from tests.support.weights import write_checkpoint
+
+H100 = Gpu(index=0, vendor="nvidia", name="H100", used_mib=70_000, free_mib=11_080)
+
+
+@pytest.fixture(scope="module")
+def sshd(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("box")
+    with Sshd(folder, env={"PATH": f"{folder}:/usr/bin:/bin"}) as server:
+        yield server
+
+
+@pytest.fixture
+def box(sshd, private_state):
+    """Its service is a process that listens on a port."""
+    port = free_port()
+    listen = f"import socket; s = socket.create_server(('127.0.0.1', {port})); input('up\\n')"
+    service = {"port": port, "start": "true", "stop": "true", "is_active": "true"}
+    inventory = {
+        "ssh_config": str(sshd.client_config()),
+        "hosts": {"box": {"services": {"chat": service}}},
+    }
+    (private_state / "inventory.yaml").write_text(yaml.safe_dump(inventory))
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", listen], **pipes) as server:
+        server.stdout.readline()
+        sshd.pid, sshd.gpus = server.pid, StandinGpus(sshd.folder, "RTX4090", 1)
+        sparse_model(sshd.folder / "m.gguf", "llama")
+        yield sshd
+        server.kill()
+
+
+def store(box, run_id, *, size_change=0, **changes):
+    """One arm that took 506 MiB beyond its ledger and 10 MiB of other people's memory."""
+    size = (box.folder / "m.gguf").stat().st_size + size_change
+    file = {"path": "/models/m.gguf", "size_bytes": size, "modified": 1, "digest": "d"}
+    rate = {**censuses.rate((49, 51)), "depth_tokens": 512}
+    arm = censuses.arm("a", probes={"rate": rate}, identity={"model": file}, **censuses.on_a_gpu(1))
+    fields = {
+        "run_id": run_id, "host": "box", "baseline": None, "arms": [arm],
+        "hardware": {"gpus": ["NVIDIA GeForce RTX 4090"]},
+    }  # fmt: skip
+    return records.save_run("census", run_id, censuses.census(**fields | changes), {})
+
+
+def test_the_services_memory_counts_as_free_and_other_peoples_does_not(box):
+    box.gpus.add_process(0, box.pid, 15_000)
+    box.gpus.add_process(0, os.getpid(), 5_000)
+    made = make_plan(model="~/m.gguf", host="box")
+    assert made.hardware.freed_mib == 15_000
+    assert made.memory_budget.available_mib == 24_564 - 353 - 5_000
+
+
+def test_a_card_whose_memory_is_unknown_is_left_out(box):
+    StandinGpus(box.folder, "H100", 2).set_used(0, None)
+    made = make_plan(model="m.gguf", host="box")
+    assert [device.index for device in made.hardware.devices] == [1]
+    assert "GPU 0 is left out: its memory is unknown." in made.notes
+
+
+@pytest.mark.parametrize(
+    "name", ["a b", "$(touch ran)", "-x", 'it\'s "%s"', "new\nline", "модель*"]
+)
+def test_a_model_on_the_host_reads_as_it_does_here_whatever_its_name(sshd, name):
+    (folder := sshd.folder / name).mkdir()
+    write_checkpoint(folder, 3)
+    path = sparse_model(sshd.folder / f"{name}.gguf", "gemma3")
+    with SshHost("box", "box", sshd.client_config()) as host:
+        for local in (folder, path):
+            there, here = read_model(local.name, host=host), read_model(str(local))
+            assert there.on_host
+            assert (there.tensors, there.layers) == (here.tensors, here.layers)
+    assert not (sshd.folder / "ran").exists()
+
+
+def test_a_path_that_is_nowhere_names_both_places(box):
+    with pytest.raises(BadInput, match="on box or on this machine"):
+        make_plan(model="/no/such.gguf", host="box")
+
+
+def test_a_stored_census_corrects_overhead_and_speed(box):
+    store(box, "run-1")
+    (store(box, "run-2") / "record.json").write_text("{")
+    made, deep = (make_plan(model="m.gguf", host="box", seq_len=n) for n in (512, 131072))
+    assert made.censuses == ("run-1",)
+    assert made.memory_budget.overhead_mib == pytest.approx(410 + 96 - 10, abs=1)
+    assert (made.memory_budget.basis.overhead, made.throughput.basis) == ("measured", "measured")
+    assert deep.throughput.single_decode_tps < made.throughput.single_decode_tps == 50
+
+
+def test_a_census_of_another_host_model_engine_or_card_corrects_nothing(box):
+    store(box, "run-1", host="other")
+    store(box, "run-2", size_change=1)
+    store(box, "run-3", engine="apr")
+    store(box, "run-4", hardware={"gpus": ["NVIDIA GeForce RTX 3090"]})
+    made = make_plan(model="m.gguf", host="box")
+    assert (made.censuses, made.memory_budget.basis.overhead) == ((), "estimated")
+
+
+def test_the_lab_is_planned_in_ram_with_what_its_service_would_free(lab):
+    made = make_plan(model=model_gguf(), host="lab", seq_len=8192, kv_type="q8_0")
+    assert (made.hardware.kind, made.memory_budget.kv_cache_mib) == ("cpu", 95.62)
+    assert 11.25 < made.hardware.freed_mib < 136
+
+
+def predictor_for(engine, *argv):
+    command, engine = Command(tuple(map(str, argv))), engine_named(engine)
+    asked = engine.commandline.read(command)
+    return Predictor(LocalHost(), engine), (asked, None), {"command": command}
+
+
+def test_the_largest_context_for_a_ceiling_is_predicted_to_stay_under_it(tmp_path):
+    path = sparse_model(tmp_path / "m.gguf", "llama", Size(layers=64))
+    predictor, args, more = predictor_for("llamacpp", "llama-server", "-m", path, "-c", 512)
+    longest = predictor.largest_context(
+        *args, gpus=[H100], ceiling_mib=4000, slots=2, kv_type="q8_0", **more
+    )
+
+    def total(context):
+        shape = ("-c", 2 * context, "-np", 2, "-ctk", "q8_0", "-ctv", "q8_0")
+        _, args, more = predictor_for("llamacpp", "llama-server", "-m", path, *shape)
+        return predictor.predict(*args, gpus=[H100], **more).total_mib
+
+    assert total(longest) <= 4000 < total(longest + 256)
+
+
+def test_vllm_is_predicted_to_fill_its_share_of_the_cards_that_it_uses(tmp_path):
+    write_checkpoint(tmp_path)
+    flags = ("-tp", 2, "--gpu-memory-utilization", 0.5)
+    predictor, args, more = predictor_for("vllm", "vllm", "serve", tmp_path, *flags)
+    assert predictor.predict(*args, gpus=[H100] * 4, **more).total_mib == 81_080
+
+
+@pytest.mark.parametrize(
+    ("words", "problem"),
+    [
+        ("-m /no/such.gguf -c 512", "no file or folder"),
+        ("-c 512", "names no model"),
+        ("-m {} -c 512 -ot exps=CPU", "no rules for --override-tensor"),
+        ("-m {} -c 512 -ctk q3_k", "has no 'q3_k/f16'"),
+        ("-m {}", "leaves the context to the engine"),
+    ],
+)
+def test_what_cannot_be_predicted_is_none_with_the_reason(tmp_path, words, problem):
+    path = sparse_model(tmp_path / "m.gguf", "llama")
+    predictor, args, more = predictor_for("llamacpp", "llama-server", *words.format(path).split())
+    assert predictor.predict(*args, gpus=(), **more) is None
+    assert problem in predictor.problem

@@ -1,0 +1,110 @@
+"""A stand-in for the Hugging Face hub, on loopback."""
+
+import hashlib
+import json
+import re
+import threading
+import time
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from urllib.parse import unquote
+
+COMMIT = "c0ffee" * 6 + "0123"
+
+
+def entry(name, content):
+    """`content` is bytes, or a size for weights that are listed and cannot be fetched."""
+    size = content if isinstance(content, int) else len(content)
+    if name.endswith((".safetensors", ".gguf")):
+        data = f"{name} {size}".encode() if isinstance(content, int) else content
+        lfs = {"oid": hashlib.sha256(data).hexdigest(), "size": size}
+        return {"type": "file", "path": name, "size": size, "oid": "0" * 40, "lfs": lfs}
+    oid = hashlib.sha1(b"blob %d\0%s" % (size, content)).hexdigest()
+    return {"type": "file", "path": name, "size": size, "oid": oid}
+
+
+class Hub(ThreadingHTTPServer):
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.repositories = {}
+        self.reset()
+
+    def reset(self):
+        self.token = None
+        self.fetched = []
+        """The file and offset of each request that curl made."""
+        self.fault = lambda name, offset, data: data
+        """Changes what curl is sent: fewer bytes, other bytes, or an HTTP status."""
+        self.delay_s = 0
+
+    @property
+    def url(self):
+        return f"http://127.0.0.1:{self.server_port}"
+
+    def publish(self, repository, files):
+        self.repositories[repository] = files
+
+    def seed(self, repository, cache):
+        """Puts the unfetchable weights into a host's cache, as files with no blocks."""
+        blobs = Path(cache, f"models--{repository.replace('/', '--')}", "blobs")
+        blobs.mkdir(parents=True, exist_ok=True)
+        for name, size in self.repositories[repository].items():
+            if isinstance(size, int):
+                with (blobs / entry(name, size)["lfs"]["oid"]).open("wb") as file:
+                    file.truncate(size)
+
+    def handle_error(self, request, client_address):
+        """A client that hangs up is no fault."""
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        hub = self.server
+        path = re.fullmatch(r"(/api/models)?/([^/]+/[^/?]+)/?(\w*)(?:/\w+/?)?([^?]*).*", self.path)
+        api, repository, verb, name = path.groups()
+        files = hub.repositories.get(repository)
+        if hub.token and self.headers["Authorization"] != f"Bearer {hub.token}":
+            self.send(401, b"{}")
+        elif files is None:
+            self.send(404, b"{}")
+        elif api and verb == "tree":
+            self.send(200, json.dumps([entry(*item) for item in files.items()]).encode())
+        elif api:
+            self.send(200, json.dumps({"id": repository, "sha": COMMIT}).encode())
+        else:
+            self.send_file(unquote(name), files[unquote(name)])
+
+    def send_file(self, name, content):
+        hub, wanted = self.server, re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers["Range"] or "")
+        start = int(wanted[1]) if wanted else 0
+        data = sent = content[start : int(wanted[2]) + 1 if wanted and wanted[2] else None]
+        if self.headers["User-Agent"].startswith("curl"):
+            hub.fetched.append((name, start))
+            time.sleep(hub.delay_s)
+            sent = hub.fault(name, start, data)
+        if isinstance(sent, int):
+            return self.send(sent, b"")
+        span = f"bytes {start}-{start + len(data) - 1}/{len(content)}"
+        return self.send(206 if wanted else 200, sent, len(data), span if wanted else None)
+
+    def send(self, status, data, length=None, span=None):
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(data) if length is None else length))
+        if span:
+            self.send_header("Content-Range", span)
+        self.end_headers()
+        self.wfile.write(data)
+
+    def log_message(self, *_):
+        pass
+
+
+@contextmanager
+def standin_hub():
+    with Hub() as hub:
+        threading.Thread(target=hub.serve_forever, args=(0.05,), daemon=True).start()
+        try:
+            yield hub
+        finally:
+            hub.shutdown()
