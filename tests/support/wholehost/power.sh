@@ -5,7 +5,7 @@ set -eu
 cd "$1"
 mount -n -t tmpfs -o mode=755 run /run
 mount -n -t cgroup2 cgroup /sys/fs/cgroup
-mount -n -t tmpfs -o size=96m,mode=755 disk disk
+mount -n -t tmpfs -o size=300m,mode=755 disk disk
 mkdir disk/{upper,work,root}
 mount -n -t overlay -o "lowerdir=seed:$2,upperdir=disk/upper,workdir=disk/work" root disk/root
 chroot disk/root chown -R llm: /home/llm

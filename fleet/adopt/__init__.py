@@ -1,0 +1,1 @@
+"""Writing the inventory entry for what already runs on a host."""
