@@ -1,0 +1,118 @@
+"""Production comes back whatever happens to the runner or its host."""
+
+import time
+
+import pytest
+
+from tests.support.outage import under, verdicts
+from tests.support.sshd import wait_until
+
+
+@under("system", "commands-system", also=("user", "process", "commands", "commands-user"))
+def test_production_returns_after_the_runner_is_killed(outage):
+    controller = outage.held()
+    outage.host.run(f"kill -KILL {outage.pid('runner')}")
+    census = outage.finish(controller, 4)
+    assert (census["guard"], verdicts(census)) == (outage.setup.guard, ["fits", "skipped"])
+    assert census["cut_short"] == "the runner died"
+    assert "repairing" not in outage.events()
+    outage.all_is_well()
+
+
+@under("process")
+def test_production_returns_after_the_runner_is_frozen(outage):
+    controller = outage.held()
+    outage.host.run(f"kill -STOP {outage.pid('runner')}")
+    assert "froze" in outage.finish(controller, 4)["cut_short"]
+    assert "repairing" not in outage.events()
+    outage.all_is_well()
+
+
+@under("user")
+def test_signals_do_not_interrupt_the_restore(outage):
+    controller = outage.held()
+    runner = outage.pid("runner")
+    outage.flag("slow").touch()
+    outage.release()
+    wait_until(lambda: "starting" in outage.events())
+    outage.host.run(
+        f"for signal in TERM HUP INT PIPE QUIT USR1; do kill -$signal -- -{runner}; done"
+    )
+    time.sleep(0.3)
+    assert outage.state_of(runner) in "SR"
+    outage.flag("slow").unlink()
+    assert verdicts(outage.finish(controller, 0)) == ["fits", "fits"]
+    outage.all_is_well()
+
+
+@under("commands")
+def test_production_returns_after_the_runner_is_killed_while_it_restores(outage):
+    controller = outage.held()
+    outage.flag("slow").touch()
+    outage.release()
+    wait_until(lambda: "starting" in outage.events())
+    outage.host.run(f"kill -KILL {outage.pid('runner')}")
+    outage.flag("slow").unlink()
+    assert verdicts(outage.finish(controller, 0)) == ["fits", "fits"]
+    assert "repairing" not in outage.events()
+    outage.all_is_well()
+
+
+@under("system", "user")
+def test_all_the_operators_processes_are_killed(outage):
+    """Only the system guard survives this. After the others, `status` says so and `restore` mends."""
+    outage.held().kill()
+    outage.as_operator("kill -KILL -- -1")
+    if outage.setup.guard == "system":
+        outage.await_state("restored")
+        outage.all_is_well()
+        assert outage.inv("attach")["restore"]["state"] == "restored"
+        return
+    outage.paused = []
+    assert outage.inv("status", code=5)["unrestored"]
+    assert not outage.host.generates()
+    assert outage.inv("restore")["unrestored"] == []
+    outage.all_is_well()
+
+
+@under("system")
+def test_a_full_disk_ends_the_window_and_not_the_restore(outage):
+    controller = outage.held()
+    outage.host.fill_disk()
+    outage.release()
+    census = outage.finish(controller, 4)
+    assert ("disk is full" in census["cut_short"], verdicts(census)) == (True, ["fits", "skipped"])
+    outage.all_is_well()
+
+
+@under("system")
+def test_a_hanging_gpu_tool_ends_the_window_and_not_the_restore(outage):
+    gpus = outage.host.gpus()
+    controller = outage.held("--arm", "third")
+    gpus.hang()
+    outage.release()
+    census = outage.finish(controller, 4)
+    assert "GPU tool" in census["cut_short"]
+    assert verdicts(census)[2] == "skipped"
+    outage.all_is_well()
+
+
+@pytest.mark.parametrize("power_cut", [False, True], ids=["reboot", "power-cut"])
+@under("system")
+def test_production_returns_after_a_reboot_though_its_unit_is_not_enabled(outage, power_cut):
+    outage.host.run("systemctl disable --quiet chat")
+    controller = outage.held()
+    outage.host.reboot(power_cut=power_cut)
+    census = outage.finish(controller, 4)
+    assert verdicts(census) == ["fits", "skipped"]
+    assert outage.setup.by_commands or "not enabled" in outage.said
+    outage.all_is_well(rebooted=True)
+
+
+@under("user")
+def test_the_downtime_budget_holds(outage):
+    census = outage.finish(outage.census("--max-downtime", "10s"), 4)
+    assert "budget" in census["cut_short"]
+    assert verdicts(census)[1] == "skipped"
+    assert census["downtime_s"] <= 10
+    outage.all_is_well()
