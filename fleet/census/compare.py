@@ -107,7 +107,10 @@ def _side(census: Census, unmatched: list[str]) -> Side:
 
 def _pair(old: Arm, new: Arm, *, one_run: bool) -> Pair:
     measures = (_measure(name, old, new) for name in _FIGURES)
-    statuses = ({name: probe.status for name, probe in arm.probes.items()} for arm in (old, new))
+    statuses = (
+        {name: probe.status for name, probe in arm.probes.items() if probe.status != "skipped"}
+        for arm in (old, new)
+    )
     return Pair(
         before=old.name,
         after=new.name,

@@ -24,6 +24,7 @@ def recommend(
     left = [arm for arm in arms if objections[arm.name] is None]
     if not left:
         return Recommendation(arm=None, reason=_none_qualifies(objections))
+    flagged = len(left) > 1 and any(arm.rate_flags for arm in left)
     merits = ["is the only arm that qualifies"] if len(left) == 1 else []
     for criterion in _criteria(goal, baseline):
         kept, merit = criterion(left)
@@ -31,14 +32,14 @@ def recommend(
             left = kept
             merits.append(merit)
     best, *tied = left
-    slots = goal.slots or 1
+    slots = (goal.slots if best.served.shared_pool else best.served.slots) or 1
     serves = f"It serves {slots}×{format_tokens(context_for(best, slots))}"
     sentences = [f"{_listed([serves, *merits])}."]
     if best.verdict == "tight":
         sentences.append("It is tight: no arm that qualifies keeps the margin.")
     sentences += caveats(best, arms, baseline)
-    if tied and any(arm.rate_flags for arm in left):
-        sentences.append("Rates taken under contention or traffic could not break the tie.")
+    if flagged:
+        sentences.append("No arm was ruled out by a rate taken under contention or traffic.")
     return Recommendation(
         arm=best.name, reason=" ".join(sentences), tied_with=tuple(arm.name for arm in tied)
     )
@@ -83,7 +84,9 @@ def _best_quality(baseline: Arm | None, arms: list[Arm]) -> Kept:
         return _most_precise(arms)
     least = min(drifts.values())
     kept = [arm for arm in arms if alike(drifts[arm.name], least)]
-    return kept, "drifts least from production"
+    return kept, "drifts least from production" if len(
+        kept
+    ) == 1 else "is among the closest to production"
 
 
 def _most_precise(arms: list[Arm]) -> Kept:
@@ -104,7 +107,9 @@ def _fastest(phase: str, arms: list[Arm]) -> Kept:
         for arm in arms
         if arm.name in rates and (arm.rate_flags or rates[arm.name].high >= floor)
     ]
-    return kept, f"has the fastest {phase}" if len(kept) == 1 else f"is not outrun in {phase}"
+    return kept, f"has the fastest {phase}" if len(
+        kept
+    ) == 1 else f"is among the fastest in {phase}"
 
 
 def _none_qualifies(objections: dict[str, str | None]) -> str:

@@ -40,6 +40,10 @@ def test_a_pool_qualifies_by_the_tokens_that_it_really_holds():
     assert best(arm("a", slots=256, pool=True, capacity_tokens=200_000)).arm is None
 
 
+def test_the_reason_gives_the_shape_that_was_served():
+    assert best(arm("a", slots=4)).reason.startswith("It serves 4×128k")
+
+
 def test_quality_comes_before_speed():
     q8 = arm("q8", "q8_0", probes={"drift": drift(0.003), "rate": rate((30, 31))})
     q4 = arm("q4", "q4_0", probes={"drift": drift(0.06), "rate": rate((50, 51))})

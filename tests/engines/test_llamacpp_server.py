@@ -112,6 +112,12 @@ def test_the_operators_prompts_are_judged_one_by_one(server):
     assert result.detail.startswith("1 of 2 as expected; wrong: no 'Lima' in")
 
 
+def test_a_prompt_longer_than_the_slot_says_nothing_about_the_arm(server):
+    prompts = {"long": Prompt(prompt="word " * 600, expect="word")}
+    result = ask(server, setup_for(prompts=prompts))["prompts"]
+    assert (result.status, result.code) == ("inconclusive", "too_long")
+
+
 def test_drift_is_nil_for_the_same_cache_and_grows_as_the_cache_coarsens(tmp_path):
     setup = setup_for("drift")
 

@@ -7,7 +7,7 @@ from fleet.cli.views.census_tables import VERDICTS, divergence_text, probe, rate
 from fleet.cli.views.page import Bar, Chart, Span, figure
 from fleet.quantities import format_duration
 
-_MEMORY = ("weights", "KV cache", "compute", "other use", "growth under probes")
+_MEMORY = ("weights", "KV cache", "compute", "other use", "growth under probes", "in use")
 _TIMELINE = ("boot", "probes", "stop", "restore")
 
 
@@ -19,12 +19,14 @@ def memory_chart(arms: Sequence[Arm]) -> Chart:
             continue
         peak = max(used, arm.memory.peak_mib or 0)
         parts = [ledger.model_mib or 0, ledger.kv_mib or 0, ledger.compute_mib or 0]
-        if sum(parts) > used:  # In RAM, a buffer is not resident until it is written to.
-            parts = [0, 0, 0]
-        sizes = (*parts, used - sum(parts), peak - used)
+        sizes = [*zip(_MEMORY, (*parts, used - sum(parts)), strict=False)]
+        # The log may hide its ledger, and in RAM a buffer is not resident until it is written to.
+        if not 0 < sum(parts) <= used:
+            sizes = [("in use", used)]
+        sizes.append(("growth under probes", peak - used))
         ceiling = None if free is None else used + free
         text = f"{figure(peak)} of {figure(ceiling)}"
-        bars.append(Bar(arm.name, _stacked(zip(_MEMORY, sizes, strict=True)), text, ceiling))
+        bars.append(Bar(arm.name, _stacked(sizes), text, ceiling))
     caption = "The line is the ceiling: used plus free, as measured."
     return Chart("Peak memory against the ceiling, MiB", bars, _MEMORY, caption)
 

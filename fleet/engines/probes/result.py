@@ -1,5 +1,6 @@
 """What a probe is given, and what it gives back."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from secrets import token_hex
@@ -13,6 +14,8 @@ from fleet.inventory.schema import ProbeName, Prompt
 from fleet.values import Value
 
 Status = Literal["pass", "fail", "inconclusive", "skipped"]
+
+_TOO_LONG = re.compile(r"exceeds the available context size|maximum context length")
 
 
 @dataclass(frozen=True)
@@ -98,6 +101,8 @@ def unanswered(reply: Reply | None) -> ProbeResult:
         return inconclusive("timeout", trouble(reply))
     if reply.status in (401, 403):
         return inconclusive("unauthorized", trouble(reply))
+    if reply.status == 400 and _TOO_LONG.search(reply.body):
+        return inconclusive("too_long", trouble(reply))
     return failed("error", trouble(reply))
 
 
