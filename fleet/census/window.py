@@ -1,5 +1,6 @@
 """From a passed pre-flight to the folder that the host runs."""
 
+import secrets
 from dataclasses import replace
 
 from fleet.census.arm_rules import arm_url
@@ -41,6 +42,7 @@ def census_bundle(ready: Ready) -> Bundle:
         "PROBE_S": max(1, round(manifest.probe_timeout_s)),
         "PAGE_BYTES": target.account.page_bytes,
         "MAX_LOG_BYTES": MAX_LOG_BYTES,
+        "LIMIT_MARK": 10**12 + secrets.randbelow(10**12),
         "STEPS_AFTER": table.add(described),
         **launch_settings([_launch(entrant) for entrant in ready.entrants], first=1),
     }

@@ -1,5 +1,6 @@
 """The strongest guard that an account can have for a service, and what it still lacks."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import get_args
@@ -10,6 +11,8 @@ from fleet.host.window.outcome import Guard
 from fleet.inventory.schema import Service
 
 _OLDEST_BASH = 404
+# These hand the work to a daemon outside the login session.
+_DELEGATES = re.compile(r"\b(systemctl|systemd-run|supervisorctl|docker|s6-svc|rc-service|sv) ")
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,10 @@ def missing_rights(
         yield Concern(
             f"The user guard needs a systemd user manager, and {account.user} has none.",
             _linger(account),
+        )
+    if service.start and logout_risk(account, guard) and not _DELEGATES.search(service.start):
+        yield Concern(
+            f"What `start` launches would end as soon as {account.user} logs out.", _linger(account)
         )
     if service.unit and needs_sudo(account, service, guard):
         wanted = [("start", service.unit), ("stop", service.unit)]

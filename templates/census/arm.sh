@@ -86,6 +86,7 @@ boot_arm() {
         adopt_limits 2>/dev/null
         ARM_MARK=FLEET_ARM=${DIR##*/}
         export "${ARM_MARK?}"
+        ulimit -S -x "$LIMIT_MARK"
         exec_launch setsid
     ) >"$OUT/console.log" 2>&1 9>&- &
     ARM=$!
@@ -140,13 +141,15 @@ log_floods() {
     return 1
 }
 
-# By descent, never by name: the arm's session, the mark in its environment, and whatever else is
-# in the window's own cgroup. A process can leave the first two, but not the third.
+# By descent, never by name: the arm's session, the marks in its environment and its limits, and
+# whatever else is in the window's own cgroup. The process guard has no cgroup, but a daemon that
+# wipes its environment still inherits the limit on file locks, which the kernel does not enforce.
 arm_pids() {
     local PID STARTED pid cgroup
     {
         recorded_pid "$DIR/arm.pid" && { [[ $PID == "$ARM" ]] || is_alive "$PID" "$STARTED"; } && session_pids "$PID"
         pids_where environ -zxF "FLEET_ARM=${DIR##*/}"
+        pids_where limits -E "^Max file locks +$LIMIT_MARK "
         cgroup=$(sed -nE "s|^[^:]*:[^:]*:(.*/fleet-window-${DIR##*/}\.service)\$|\1|p; T; q" /proc/self/cgroup)
         [[ -z $cgroup ]] || cgroup_pids "$cgroup"
     } 2>/dev/null | sort -un | while read -r pid; do

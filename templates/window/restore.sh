@@ -45,6 +45,11 @@ end_runner_session() {
 
 bring_back() {
     local attempt=0 starter pause deadline
+    if [[ -z $UNIT ]]; then
+        # A start command would work during a shutdown, and prove nothing.
+        [[ $CUT == signal ]] && system_is_stopping && return
+        await_unfinished_stop
+    fi
     clock
     deadline=$((NOW + RESTORE_S * 100))
     use_endpoint "$PRODUCTION"
@@ -56,10 +61,12 @@ bring_back() {
         event starting
         ((attempt++)) || after_first_start
         wait "$starter"
-        await_token "$deadline" && break
+        # Even the last start gets the time to show that it failed.
+        clock
+        await_token $((deadline > NOW + 300 ? deadline : NOW + 300)) && break
         before "$deadline" || break
         # The system is going down, and refuses every start. The window stays open for repair.
-        [[ $(timeout -k 1 5 systemctl is-system-running 2>/dev/null) == stopping ]] && return
+        system_is_stopping && return
         [[ -z $UNIT ]] || control_unit 10 reset-failed "$START_NAME" 2>/dev/null
     done
     [[ $OUTCOME == restored ]] && event verified
@@ -69,6 +76,21 @@ bring_back() {
     event "$OUTCOME" "$PROOF"
     change_state down "$OUTCOME"
 }
+
+system_is_stopping() {
+    [[ -z ${FLEET_HOST_DIR:-} && $(timeout -k 1 5 systemctl is-system-running 2>/dev/null) == stopping ]]
+}
+
+# A stop command may return while its server drains. A token from that server is no proof.
+await_unfinished_stop() {
+    local events
+    events=$(<"$DIR/events")
+    [[ $events == *' stopping'* && ! ${events##*' stopping'} =~ \ (stopped|starting) ]] || return 0
+    flock --wait "$RESTORE_S" "$DIR/control" true
+    clock
+    local deadline=$((NOW + 1500))
+    while [[ $(service_state) == active ]] && before "$deadline"; do sleep 0.05; done
+} 9>&-
 
 after_first_start() {
     resume_processes
@@ -80,7 +102,7 @@ await_token() { # DEADLINE
     local polls=0
     while before "$1"; do
         # Somebody else's server on the port would not make the service active.
-        if is_healthy && [[ $(service_state) == active ]] && answers; then
+        if is_healthy && [[ $(service_state) == active ]] && answers "$1"; then
             judge_model
             return 0
         fi
@@ -95,8 +117,11 @@ await_token() { # DEADLINE
 }
 
 # Whoever takes over has no API key yet, and a restarted server may have a new one.
-answers() {
-    generates_token 60 || { load_production; generates_token 60; }
+answers() { # DEADLINE
+    clock
+    local key=$API_KEY seconds=$((($1 - NOW) / 100 + 5))
+    ((seconds <= 60)) || seconds=60
+    generates_token "$seconds" || { load_production; [[ $API_KEY != "$key" ]] && generates_token "$seconds"; }
 }
 
 judge_model() {

@@ -5,7 +5,7 @@ import time
 from contextlib import closing
 from http.client import HTTPConnection
 
-from tests.support.outage import under, verdicts
+from tests.support.outage import Outage, under, verdicts
 from tests.support.sshd import wait_until
 
 UNITS = ("system", "user", "process")
@@ -117,3 +117,32 @@ def test_wait_idle_stops_nothing_until_the_request_in_flight_has_ended(outage):
             assert (outage.events()[-1], outage.production_pid()) == ("waiting", production)
     outage.finish(controller, 0)
     outage.all_is_well()
+
+
+@under("commands", also=())
+def test_a_server_that_still_drains_after_its_stop_command_is_not_taken_for_restored(outage):
+    drain = "(sleep 3; ~/chatctl stop) >/dev/null 2>&1 & touch /tmp/faults/draining"
+    outage.service["stop"] = drain
+    draining = outage.production_pid()
+    controller = outage.census()
+    wait_until(outage.flag("draining").exists, "the stop", 120)
+    outage.host.run(f"kill -KILL {outage.pid('runner')}")
+    outage.finish(controller, 4)
+    assert outage.production_pid() != draining
+    outage.all_is_well()
+
+
+def test_a_service_that_would_die_at_logout_is_never_stopped(whole_host):
+    with closing(Outage(whole_host, "commands", logout_kills=True)) as outage:
+        (problem,) = outage.finish(outage.census(), 3)["problems"]
+        assert problem["fix"] == "On the host: sudo loginctl enable-linger plain"
+        assert outage.windows() == []
+
+
+@under("user", also=())
+def test_an_account_without_rights_is_given_the_sudoers_lines(outage):
+    outage.service["pause"] = []
+    (problem,) = outage.finish(outage.census(account="plain"), 3)["problems"]
+    assert problem["fix"].splitlines()[1:] == [
+        f"plain ALL=(root) NOPASSWD: /usr/bin/systemctl {verb} chat" for verb in ("start", "stop")
+    ]

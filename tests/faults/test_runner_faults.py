@@ -60,7 +60,7 @@ def test_production_returns_after_the_runner_is_killed_while_it_restores(outage)
 
 @under("system", "user")
 def test_all_the_operators_processes_are_killed(outage):
-    """Only the system guard survives this. After the others, `status` says so and `restore` mends."""
+    """Only the system guard survives this. Otherwise `status` says so, and `restore` mends it."""
     outage.held().kill()
     outage.as_operator("kill -KILL -- -1")
     if outage.setup.guard == "system":

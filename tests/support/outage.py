@@ -101,7 +101,7 @@ class Outage:
         return self.start("census", *arms, *guard, *options, account=account)
 
     def held(self, *options, second=""):
-        """A controller whose first arm is done, whose second serves, and whose production is down."""
+        """A controller whose first arm is done and whose second serves. Production is down."""
         controller = self.census(*options, second=second)
         self.await_hold(controller)
         return controller

@@ -1,0 +1,12 @@
+"""Twenty rounds here. `inv bench --only faults` runs two hundred."""
+
+import pytest
+
+from tests.support.random_kills import killer
+
+
+@pytest.mark.parametrize("setup", ["system", "user", "process", "commands"])
+def test_production_is_never_left_down_wherever_the_runner_is_killed(whole_host, setup):
+    with killer(whole_host, setup) as ready:
+        rounds = ready.rounds(5, seed=setup)
+    assert any(one.killed_at and one.phase in ("stopping", "stopped", "arm") for one in rounds)
