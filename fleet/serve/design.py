@@ -7,7 +7,7 @@ from fleet.host.access import Site
 from fleet.host.account import Account
 from fleet.progress import Progress
 from fleet.serve.blueprint import Blueprint, Draft, Ports
-from fleet.serve.cards import Holding, sort_cards
+from fleet.serve.cards import Cards, Holding, sort_cards
 from fleet.serve.document import Scope
 from fleet.serve.gate import Examiner
 from fleet.serve.order import Order
@@ -24,29 +24,47 @@ class Designer:
     draft: Draft
     progress: Progress
 
-    def design(self, scene: Scene, *, model_on_host: bool) -> Blueprint:
+    def design(
+        self, scene: Scene, *, model_on_host: bool, checked: Blueprint | None = None
+    ) -> Blueprint:
+        """A command that the engine has `checked` already is not put to it again."""
         order, located, old = self.draft.order, self.draft.located, scene.existing
-        gpu_claims, port_claims = self._claims(scene)
-        cards = sort_cards(scene.gpus, gpu_claims, old.holding if old else Holding(), order.gpus)
+        cards, ports = self._vacancies(scene)
         having = Resources(scene.engines, scene.gpus, cards, old.resident_mib if old else 0)
         operator = self.remote.target(as_operator=True)
         folder = located.folder if model_on_host else None
         examiner = Examiner(operator, order, scene.gpus, cards.free, folder)
         self.progress.step("Choosing")
         selection = select(order, located.model, having, examiner.probe)
-        ports = Ports(_kept_ports(old, scene), scene.listening, port_claims)
         blueprint = self.draft.blueprint(selection, scene.gpus, ports)
-        self.progress.step(f"Having {selection.engine.title} check the command")
+        if checked and checked.inner == blueprint.inner:
+            version = checked.plan.engine_version
+        else:
+            self.progress.step(f"Having {selection.engine.title} check the command")
+            version = examiner.gate(blueprint).version
         plan = blueprint.plan.model_copy(
             update={
-                "engine_version": examiner.gate(blueprint).version,
-                "replaces": bool(old and old.running and old.verified),
+                "engine_version": version,
+                "replaces": scene.live is not None,
             }
         )
         return replace(blueprint, manifest=blueprint.manifest.model_copy(update={"plan": plan}))
 
-    def _claims(self, scene: Scene) -> tuple[dict[int, str], dict[int, str]]:
-        """The cards and ports of other services, which are theirs even while they are down."""
+    def confirm(self, blueprint: Blueprint, scene: Scene) -> Scene:
+        """Refused where a later look shows that the cards or the ports are no longer to be had."""
+        cards, ports = self._vacancies(scene)
+        for port in blueprint.manifest.ports:
+            ports.choose(port)
+        lost = [gpu.index for gpu in blueprint.plan.gpus if gpu.index in cards.taken]
+        if lost or blueprint.plan.replaces != (scene.live is not None):
+            what = f"GPU {lost[0]}: {cards.taken[lost[0]]}" if lost else "the service's state"
+            raise Refused(
+                f"The host changed meanwhile ({what}).", "Nothing was changed. Try again."
+            )
+        return scene
+
+    def _vacancies(self, scene: Scene) -> tuple[Cards, Ports]:
+        """The cards and ports of other services are theirs even while they are down."""
         gpus: dict[int, str] = {}
         ports: dict[int, str] = {}
         for name, service in self.site.entry.services.items():
@@ -56,7 +74,11 @@ class Designer:
         for name, manifest in scene.manifests():
             gpus |= {gpu.index: name for gpu in manifest.plan.gpus}
             ports |= dict.fromkeys(manifest.ports, name)
-        return gpus, ports
+        own = scene.existing.holding if scene.existing else Holding()
+        return (
+            sort_cards(scene.gpus, gpus, own, self.draft.order.gpus),
+            Ports(_kept_ports(scene.existing, scene), scene.listening, ports),
+        )
 
 
 def scope_for(order: Order, account: Account, old: Existing | None, host: str) -> Scope:

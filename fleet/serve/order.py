@@ -72,9 +72,9 @@ class Order:
     def has_secrets(self) -> bool:
         return bool(self.secrets or self.switches.api_key_file)
 
-    def digest(self, *context: str) -> str:
+    def digest(self, *installs: str) -> str:
         """Equal for the same command. A secret's value is compared on the host, not here."""
-        everything = {**asdict(self), "secrets": sorted(self.secrets), "context": context}
+        everything = {**asdict(self), "secrets": sorted(self.secrets), "installs": installs}
         switches = {name: getattr(self.switches, name) for name in self.switches.given()}
         # Leaving out what is unset keeps the digest as it is when an option is added.
         given = {key: value for key, value in {**everything, "switches": switches}.items() if value}

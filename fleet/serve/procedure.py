@@ -33,30 +33,28 @@ class Procedure:
     def run(self) -> Serving:
         remote, scene = self._look()
         old = scene.existing.manifest if scene.existing else None
-        live = (
-            old if scene.existing and scene.existing.running and scene.existing.verified else None
-        )
         secrets, digest = remote.secrets_file(self.order, old), self._digest()
-        if live and (live.order, live.secrets) == (digest, secrets):
-            return self._leave(remote, live, scene)
+        intact = scene.live if scene.existing and not scene.existing.edited else None
+        if intact and (intact.order, intact.secrets) == (digest, secrets):
+            return self._leave(remote, intact)
 
         source = find_model(self.site, self.order, scene, self.progress)
         settled = (self.site.name, self.order, digest, remote.home, source.located, secrets)
         designer = Designer(self.site, remote, Draft(*settled, self.boot_timeout_s), self.progress)
         blueprint = designer.design(scene, model_on_host=source.on_host)
-        if live and scene.existing and not scene.existing.edited and _same(live, blueprint):
-            return self._leave(remote, live, scene)
-        downloaded = {"download_mib": round(source.stock.lacking_mib, 2) if source.stock else None}
-        if self.dry:
-            return blueprint.plan.model_copy(update=downloaded)
-
-        if source.download and source.stock and not source.on_host:
+        # Another command can come to the same service.
+        if intact and intact.plan.unit_text == blueprint.plan.unit_text:
+            return self._leave(remote, intact)
+        if source.download and source.stock and not (source.on_host or self.dry):
             source.download.fetch(source.stock, self.progress)
             # A download can take hours, in which cards and ports change hands.
             _, scene = self._look()
-            blueprint = designer.design(scene, model_on_host=True)
-        result = self._start(remote, blueprint, scene).model_copy(update=downloaded)
-        return result if result.failure else self._record(blueprint.manifest, result)
+            blueprint = designer.design(scene, model_on_host=True, checked=blueprint)
+
+        result = blueprint.plan if self.dry else self._start(designer, blueprint, scene)
+        if source.stock:
+            result = result.model_copy(update={"download_mib": round(source.stock.lacking_mib, 2)})
+        return result if self.dry or result.failure else self._record(blueprint.manifest, result)
 
     def _look(self) -> tuple[Remote, Scene]:
         site, name = self.site, self.order.name
@@ -72,6 +70,11 @@ class Procedure:
         scene = look(site, name)
         if (old := scene.existing) and old.verified and old.manifest is None:
             raise damaged(name)
+        if old and old.overrides:
+            raise Refused(
+                f"{old.overrides[0]} overrides the unit's command.",
+                "Nothing was changed. Remove that file, and give its options to `fleet serve`.",
+            )
         home = Home(name, scope_for(self.order, account, old, site.name), account)
         return Remote(site.host, home), scene
 
@@ -83,31 +86,31 @@ class Procedure:
         all_on_gpus = plan.gpus and not plan.offloaded
         return self.max_latency_s or (GPU_LATENCY_S if all_on_gpus else CPU_LATENCY_S)
 
-    def _leave(self, remote: Remote, live: Manifest, scene: Scene) -> Serving:
+    def _leave(self, remote: Remote, live: Manifest) -> Serving:
         """It is production now, so it is tested and never taken away."""
         result = live.plan
         if not self.dry:
             server = Server(remote.host, remote.home, live)
             result = examine(server, self._latency_s(live.plan), self.progress)
-        edited = "Its unit has been edited since, so it may differ from this report."
-        warnings = (*result.warnings, *[edited] * bool(scene.existing and scene.existing.edited))
-        update = {"outcome": "unchanged", "replaces": False, "boot_s": None, "warnings": warnings}
+        update = {"outcome": "unchanged", "replaces": False, "boot_s": None}
         result = result.model_copy(update=update)
         return result if self.dry or result.failure else self._record(live, result, replace=False)
 
-    def _start(self, remote: Remote, blueprint: Blueprint, scene: Scene) -> Serving:
-        server = Server(remote.host, remote.home, blueprint.manifest)
-        latency_s = self._latency_s(blueprint.plan)
-        if scene.existing and scene.existing.drop_ins:
-            raise Refused(
-                f"{scene.existing.drop_ins[0]} would override the new unit.",
-                "Nothing was changed. Remove it, or `fleet stop` the service first.",
-            )
-        if not blueprint.plan.replaces:
-            return launch(server, blueprint, self.order, scene, latency_s, self.progress)
-        from fleet.serve.replace import replace_service
+    def _start(self, designer: Designer, blueprint: Blueprint, scene: Scene) -> Serving:
+        host, home = self.site.host, designer.remote.home
+        server, latency_s = Server(host, home, blueprint.manifest), self._latency_s(blueprint.plan)
 
-        return replace_service(server, blueprint, self.order, scene, latency_s, self.progress)
+        def recheck() -> Scene:
+            return scene if scene.is_fresh else designer.confirm(blueprint, self._look()[1])
+
+        existing = scene.existing
+        if not (existing and existing.verified and existing.manifest):
+            return launch(server, blueprint, self.order, recheck(), latency_s, self.progress)
+        from fleet.serve.replace import Replacement
+
+        old = Server(host, home, existing.manifest)
+        replacement = Replacement(self.site, old, server, blueprint, latency_s, self.progress)
+        return replacement.run(self.order, existing, recheck)
 
     def _record(self, manifest: Manifest, result: Serving, *, replace: bool = True) -> Serving:
         site, name = self.site, self.order.name
@@ -121,8 +124,3 @@ class Procedure:
             unlisted = f"It serves, but audit and census will not find it. {error.message}"
             return result.model_copy(update={"warnings": (*result.warnings, unlisted)})
         return result
-
-
-def _same(live: Manifest, blueprint: Blueprint) -> bool:
-    """Another command can come to the same service."""
-    return live.plan.unit_text == blueprint.plan.unit_text

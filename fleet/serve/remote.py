@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from fleet.engines import ENGINES, Engine, engine_named
+from fleet.engines.replies import excerpt
 from fleet.errors import BadInput, Refused
 from fleet.host.base import Host
 from fleet.host.exchange import Reply
@@ -90,7 +91,6 @@ class Server(Remote):
             "FILES": [word for entry in files.items() for word in entry],
             "TRIAL_SCRIPT": program(_TEMPLATE, {**trial, "ACTION": "trial"}),
             "NEEDS_LINGER": self.home.scope == "user" and not account.lingers,
-            "SEEN": scene.folders,
             "CLAIMS": scene.claims,
         }
         self._do("begin", "start the service", settings)
@@ -103,14 +103,16 @@ class Server(Remote):
         began, limit, said_at = time.monotonic(), self.manifest.boot_timeout_s, 0.0
         progress.step(f"Booting {self.engine.title}")
         while True:
-            state, _, line = self._run("await_health").text.strip().partition("\n")
+            # Each look starts several processes, which a long boot should not pay for.
+            poll = {"POLL_S": "0.1" if time.monotonic() < began + _SAY_EVERY_S else "1"}
+            state, _, line = self._run("await_health", poll).text.strip().partition("\n")
             seconds = time.monotonic() - began
             if state != "booting":
                 return Boot(seconds, None if state == "healthy" else "died while it booted")
             if seconds > limit:
                 return Boot(seconds, f"was not healthy within {format_duration(limit)}")
             if line and seconds > said_at + _SAY_EVERY_S:
-                progress.step(f"Booting, {format_duration(seconds)}: {line[-110:]}")
+                progress.step(f"Booting, {format_duration(seconds)}: {excerpt(line, 100)}")
                 said_at = seconds
 
     def question(self, max_latency_s: float) -> dict[str, Reply]:
@@ -136,8 +138,8 @@ class Server(Remote):
     def withdraw(self) -> None:
         self._do("withdraw", "take the service away")
 
-    def tidy(self) -> None:
-        self._run("tidy")
+    def tidy(self, *, enable: bool = False) -> None:
+        self._do("settle" if enable else "tidy", "tidy the service's folder")
 
     def _settings(self) -> dict[str, Setting]:
         manifest = self.manifest

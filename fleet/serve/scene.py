@@ -1,8 +1,9 @@
 """A host as serve finds it, from templates/serve/look.sh."""
 
 import posixpath
+import time
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pydantic import ValidationError
 
@@ -18,6 +19,8 @@ from fleet.serve.cards import Holding
 from fleet.serve.document import Manifest, Scope
 from fleet.serve.unit import unit_name
 
+_FRESH_S = 5
+
 
 @dataclass(frozen=True)
 class Existing:
@@ -30,7 +33,10 @@ class Existing:
     verified: bool
     edited: bool
     """Its unit is no longer what fleet wrote."""
-    drop_ins: tuple[str, ...]
+    overrides: tuple[str, ...]
+    """The operator's own drop-ins that replace its command."""
+    promotions: tuple[str, ...]
+    """The drop-ins that `fleet promote` wrote."""
     pids: tuple[int, ...]
     resident_mib: float
 
@@ -46,13 +52,23 @@ class Scene:
     existing: Existing | None
     others: Mapping[str, Manifest | None]
     """The other served models, by name."""
-    folders: tuple[str, ...]
     claims: str
-    """A digest of the manifests in `folders`."""
+    """A digest of the manifests."""
     gpus: GpuSurvey
     listening: frozenset[int]
     engines: Mapping[str, Placement | str]
     """Where each is; or why it is not where the inventory says."""
+    seen_at: float = field(default_factory=time.monotonic)
+
+    @property
+    def is_fresh(self) -> bool:
+        return time.monotonic() - self.seen_at < _FRESH_S
+
+    @property
+    def live(self) -> Manifest | None:
+        """The service of this name, where it is production: it passed its test, and it runs."""
+        old = self.existing
+        return old.manifest if old and old.running and old.verified else None
 
     def manifests(self) -> Iterator[tuple[str, Manifest]]:
         for name, manifest in self.others.items():
@@ -76,7 +92,6 @@ def look(site: Site, name: str, *, everything: bool = True) -> Scene:
     return Scene(
         existing=_existing(own, sections) if "own" in sections else None,
         others=found,
-        folders=tuple(folders),
         claims=sections["claims"].text.strip(),
         gpus=read_gpus(sections),
         listening=listening_ports(sections["listening"]) if everything else frozenset(),
@@ -106,15 +121,17 @@ def _manifest(text: str) -> Manifest | None:
 
 def _existing(manifest: Manifest | None, sections: Sections) -> Existing:
     said = sections["own"].fields
-    drop_ins = tuple(path for path in said.get("DropInPaths", "").split() if "fleet-serve-" in path)
+    promotions = tuple(sections["own-promotions"].words)
+    overrides = tuple(path for path in sections["own-overrides"].words if path not in promotions)
     written = manifest and manifest.plan.unit_text
     return Existing(
         manifest=manifest,
         scope="system" if said["scope"] == "system" else "user",
         running=said["state"] in ("active", "starting"),
         verified="unverified" not in said,
-        edited=bool(drop_ins) or sections["own-unit"].text != written,
-        drop_ins=drop_ins,
+        edited=bool(overrides or promotions) or sections["own-unit"].text != written,
+        overrides=overrides,
+        promotions=promotions,
         pids=tuple(int(word) for word in said["pids"].split() if word.isdigit()),
         resident_mib=sum(map(int, said.get("resident_kib", "").split())) / 1024,
     )

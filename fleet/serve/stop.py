@@ -43,7 +43,7 @@ def stop_model(
             result = result.model_copy(update={"outcome": outcome, "removed": removed})
             if not dry:
                 if old.running and not progress.confirm(f"Stop {name} on {site.name} for good?"):
-                    raise Refused("Nothing was changed.")
+                    raise Refused("Not confirmed.", "Nothing was stopped.")
                 progress.step(f"Stopping {name}")
                 Remote(site.host, home).remove()
         elif not listed:

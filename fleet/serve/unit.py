@@ -1,20 +1,17 @@
 """Where a served model's files are on its host, and its unit, in which text stays text."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fleet.errors import BadInput, Refused
 from fleet.host.account import Account
 from fleet.host.command import Command
 from fleet.host.gpus.masks import MASKS
+from fleet.host.unit_words import command_line, quoted
 from fleet.rendering import render
 from fleet.serve.document import Scope
 
 MANIFEST = "service.json"
-
-_BARE = re.compile(r"[\w@+=:,./-]+", re.ASCII)
-_ESCAPES = {"\\": "\\\\", '"': '\\"', "%": "%%"}
 
 
 @dataclass(frozen=True)
@@ -66,7 +63,7 @@ def unit_text(
         "serve/unit.service.j2",
         name=home.name,
         user=home.account.user.replace("%", "%%") if home.scope == "system" else None,
-        environment=[_quoted(f"{name}={value}") for name, value in command.env.items()],
+        environment=[quoted(f"{name}={value}") for name, value in command.env.items()],
         unset=" ".join(mask for mask in MASKS if mask not in command.env),
         secrets=secrets and f"{home.folder}/{secrets}".replace("%", "%%"),
         log=home.log.replace("%", "%%"),
@@ -77,18 +74,3 @@ def unit_text(
         remove=runtime and command_line((runtime, "rm", "--force", *container)),
         stop_signal=stop_signal,
     )
-
-
-def command_line(argv: Sequence[str]) -> str:
-    """systemd expands `$` in a command, and nowhere else."""
-    return " ".join(_quoted(word.replace("$", "$$")) for word in argv)
-
-
-def _quoted(word: str) -> str:
-    return word if _BARE.fullmatch(word) else f'"{"".join(map(_escaped, word))}"'
-
-
-def _escaped(character: str) -> str:
-    if character.isprintable():
-        return _ESCAPES.get(character, character)
-    return "".join(f"\\x{byte:02x}" for byte in character.encode())

@@ -124,15 +124,18 @@ await_answer() { # sets WHY
     done
 }
 
-keep_boot_log() {
+# Once the old files are back, nothing knows the new configuration's secrets any more.
+keep_boot_log() (
+    load_service
+    load_values
     if [[ -n $NEW_LOG ]]; then
         both_ends "$NEW_LOG" timeout -k 1 10 "${AS_SERVICE[@]}"
     elif [[ -n ${INVOCATION:-} ]]; then
         in_scope 10 journalctl --quiet --output cat "_SYSTEMD_INVOCATION_ID=$INVOCATION" | tail -n 5000
     else
         tail -n 20 -- "$DIR/control.log"
-    fi >"$OUT/server.log" 2>/dev/null
-}
+    fi 2>/dev/null | scrub >"$OUT/server.log"
+)
 
 keep() {
     mv -T -- "$DIR"/change.{applied,kept} || cut_short disk-full

@@ -9,6 +9,6 @@ served_folders() { # sets SERVED
     done
 }
 
-digest_manifests() { # FOLDER...: it changes when one of them claims other GPUs or ports
-    cat -- /dev/null "${@/%//service.json}" 2>/dev/null | sha256sum | cut -c 1-64
+digest_manifests() { # of SERVED: it changes when one of them claims other GPUs or ports
+    cat -- /dev/null "${SERVED[@]/%//service.json}" 2>/dev/null | sha256sum | cut -c 1-64
 }

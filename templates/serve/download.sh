@@ -72,6 +72,7 @@ is_wanted() {
 work() { # in a process group of its own
     local i group=$BASHPID
     set +m
+    trap '' HUP
     for ((i = 0; i < LANES; i++)); do lane "$i" >>"$WORK/errors" 2>&1 & done
     while [[ -n $(jobs -pr) ]]; do
         is_wanted && [[ ! -s $WORK/errors ]] || kill -- "-$group"
@@ -99,7 +100,9 @@ advance() { # starts the worker unless one runs, and waits a moment for it
     if flock --nonblock 8; then
         [[ -z $FIRST ]] || : >"$WORK/errors"
         set -m
-        [[ -s $WORK/errors ]] || (trap '' HUP && work) </dev/null >/dev/null 2>&1 &
+        if [[ ! -s $WORK/errors ]]; then
+            work </dev/null >/dev/null 2>&1 &
+        fi
         set +m
     fi
     exec 8>&-

@@ -48,7 +48,6 @@ describe_own() { # FOLDER
     local pid pids
     mapfile -t pids < <(own_pids)
     printf '%s\n' "scope=$SCOPE" "state=$(service_state)" "pids=${pids[*]}"
-    unit_properties FragmentPath,DropInPaths,UnitFileState
     [[ -e $1/unverified ]] && echo unverified=1
     printf resident_kib=
     for pid in "${pids[@]}"; do
@@ -57,18 +56,21 @@ describe_own() { # FOLDER
 }
 
 main() {
-    local i folder
+    local i folder file
     RUNTIME=$(type -P docker || type -P podman)
     section runtime printf %s "$RUNTIME"
     served_folders
-    section claims digest_manifests "${SERVED[@]}"
+    section claims digest_manifests
     for folder in "${SERVED[@]}"; do
         section "manifest $folder" head -c 4M -- "$folder/service.json"
         [[ ${folder##*/} == "$NAME" ]] || continue
         SCOPE=user
         [[ $folder == "$SYSTEM_STATE"/* && -z ${FLEET_HOST_DIR:-} ]] && SCOPE=system
         section own describe_own "$folder"
-        section own-unit cat -- "$(unit_property FragmentPath)"
+        file=$(unit_property FragmentPath)
+        section own-unit cat -- "$file"
+        section own-promotions grep -lsZ '' -- "$file.d"/zz-fleet-*.conf
+        section own-overrides grep -lsZE '^\s*ExecStart\s*=' -- "$file.d"/*.conf
     done
     ((${#PLACES[@]})) || return 0
     for ((i = 0; i < ${#PLACES[@]}; i += 5)); do

@@ -64,16 +64,6 @@ linger() {
     return 1
 }
 
-save_old_files() { # of a service that is not running, for `withdraw` to put back
-    [[ -e $DIR/service.json && ! -e $DIR/unverified ]] || return 0
-    local file
-    rm -rf -- "$DIR/before" && mkdir -m 700 -- "$DIR/before" || return
-    for file in "$DIR"/*; do
-        [[ ! -f $file ]] || cp -p -- "$file" "$DIR/before/" || return
-    done
-    [[ ! -e $UNIT_PATH ]] || cp -p -- "$UNIT_PATH" "$DIR/before/"
-}
-
 write_files() {
     local i
     # systemd opens the log before it drops root, so the server's account must not own its folder.
@@ -87,17 +77,16 @@ write_files() {
 begin() {
     umask 022
     take_lock || return
-    [[ $(digest_manifests "${SEEN[@]}") == "$CLAIMS" ]] || { echo "another launch came first" && return 1; }
     served_folders
-    local folder
-    for folder in "${SERVED[@]}"; do
-        [[ " ${SEEN[*]} " == *" $folder "* ]] || { echo "another launch came first" && return 1; }
-    done
+    if [[ $(digest_manifests) != "$CLAIMS" || (-d $DIR && ! -e $DIR/unverified) ]]; then
+        echo "another launch came first, and may have taken the same GPUs or port"
+        return 1
+    fi
     if [[ -e $UNIT_PATH && ! -d $DIR ]]; then
         echo "$UNIT_PATH exists, and fleet did not write it"
         return 1
     fi
-    linger && mkdir -p -- "$DIR" && save_old_files && : >"$DIR/unverified" || return
+    linger && mkdir -p -- "$DIR" && : >"$DIR/unverified" || return
     manage stop -- "$TRIAL" "$UNIT" 2>/dev/null
     # The undo is armed before the start, so that a controller that dies leaves nothing behind.
     write_files && manage daemon-reload &&
@@ -133,7 +122,7 @@ await_health() { # prints healthy, dead or booting, and then the log's last line
         has_died && echo dead && return
         is_healthy && holds_port && echo healthy && return
         before "$deadline" || break
-        sleep 0.1
+        sleep "$POLL_S"
     done
     echo booting
     tail -c 2000 -- "$PRODUCTION_LOG" 2>/dev/null | scrub | tr '\r' '\n' | grep -a '\S' | tail -n 1
@@ -158,38 +147,31 @@ tidy() { # removes the secrets and tables that the service does not use
     done
 }
 
+settle() { # after a replacement, which may have been of a service that somebody had disabled
+    tidy
+    manage enable -- "$UNIT"
+}
+
 keep() {
     manage enable -- "$UNIT" || return
     rm -- "$DIR/unverified" 2>/dev/null || { echo "its trial had run out" && return 1; }
     manage stop -- "$TRIAL" 2>/dev/null
-    rm -rf -- "$DIR/before" "$DIR/trial.sh"
+    rm -f -- "$DIR/trial.sh"
     tidy
 }
 
-halt() {
+erase() {
     manage stop -- "$UNIT" 2>/dev/null
     manage reset-failed -- "$UNIT" 2>/dev/null
     [[ $(service_state) == inactive ]] || { echo "$UNIT does not stop" && return 1; }
-}
-
-erase() {
-    halt || return
     manage disable -- "$UNIT" 2>/dev/null
     rm -rf -- "$UNIT_PATH" "$UNIT_PATH.d" "$DIR" && manage daemon-reload
-}
-
-undo() {
-    [[ -d $DIR/before ]] || { erase; return; }
-    halt || return
-    rm -f -- "$UNIT_PATH" "$DIR"/*.{env,csv,sh}
-    [[ ! -e $DIR/before/$UNIT ]] || mv -- "$DIR/before/$UNIT" "$UNIT_PATH" || return
-    mv -f -- "$DIR"/before/* "$DIR/" && rmdir -- "$DIR/before" && manage daemon-reload
 }
 
 withdraw() {
     rm -- "$DIR/unverified" 2>/dev/null || return 0
     manage stop -- "$TRIAL" 2>/dev/null
-    undo
+    erase
 }
 
 remove() {
@@ -201,7 +183,7 @@ remove() {
 main() {
     if [[ $ACTION == trial ]]; then
         sleep "$TRIAL_S"
-        rm -- "$DIR/unverified" && undo
+        rm -- "$DIR/unverified" && erase
         return
     fi
     section result "$ACTION"

@@ -37,6 +37,12 @@ class Hub(ThreadingHTTPServer):
         self.fault = lambda name, offset, data: data
         """Changes what curl is sent: fewer bytes, other bytes, or an HTTP status."""
         self.delay_s = 0
+        self.refusal_code = None
+        """The X-Error-Code of a refusal, such as GatedRepo."""
+        self.page = 1000
+        """The files in one page of a listing."""
+        self.sent = []
+        """The file and length of every range that was sent."""
 
     @property
     def url(self):
@@ -69,16 +75,25 @@ class _Handler(BaseHTTPRequestHandler):
         elif files is None:
             self.send(404, b"{}")
         elif api and verb == "tree":
-            self.send(200, json.dumps([entry(*item) for item in files.items()]).encode())
+            self.send_listing(list(files.items()))
         elif api:
             self.send(200, json.dumps({"id": repository, "sha": COMMIT}).encode())
         else:
             self.send_file(unquote(name), files[unquote(name)])
 
+    def send_listing(self, files):
+        hub, (path, _, cursor) = self.server, self.path.partition("?cursor=")
+        start = int(cursor or 0)
+        end = start + hub.page
+        following = f'<{hub.url}{path.partition("?")[0]}?cursor={end}>; rel="next"'
+        listed = json.dumps([entry(*item) for item in files[start:end]]).encode()
+        self.send(200, listed, link=following if end < len(files) else None)
+
     def send_file(self, name, content):
         hub, wanted = self.server, re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers["Range"] or "")
         start = int(wanted[1]) if wanted else 0
         data = sent = content[start : int(wanted[2]) + 1 if wanted and wanted[2] else None]
+        hub.sent.append((name, len(data)))
         if self.headers["User-Agent"].startswith("curl"):
             hub.fetched.append((name, start))
             time.sleep(hub.delay_s)
@@ -88,8 +103,12 @@ class _Handler(BaseHTTPRequestHandler):
         span = f"bytes {start}-{start + len(data) - 1}/{len(content)}"
         return self.send(206 if wanted else 200, sent, len(data), span if wanted else None)
 
-    def send(self, status, data, length=None, span=None):
+    def send(self, status, data, length=None, span=None, link=None):
         self.send_response(status)
+        if link:
+            self.send_header("Link", link)
+        if status >= 400 and self.server.refusal_code:
+            self.send_header("X-Error-Code", self.server.refusal_code)
         self.send_header("Content-Length", str(len(data) if length is None else length))
         if span:
             self.send_header("Content-Range", span)

@@ -21,7 +21,7 @@ _HEADLINES = {
     "replaced": ("{name} was replaced on {host}, and is serving.", "bold green"),
     "unchanged": ("{name} runs on {host} already. Nothing was changed.", "bold"),
     "withdrawn": ("{name} does not work on {host}, and was taken away.", "bold red"),
-    "reverted": ("The new {name} does not work on {host}. The old one is back.", "bold red"),
+    "reverted": ("The new {name} does not work on {host}. The old one is as it was.", "bold red"),
 }
 _NOT_RESTORED = ("The new {name} does not work on {host}, and THE OLD ONE IS NOT BACK.", "bold red")
 

@@ -1,0 +1,91 @@
+"""The host's own curl against a stand-in hub."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from huggingface_hub import try_to_load_from_cache
+
+from fleet.errors import Refused
+from fleet.models.description import ModelFile
+from fleet.models.reader import read_model
+from fleet.progress import SILENT, Progress
+from fleet.serve.download import download_of
+from tests.serve.support import LLAMA, large_model
+from tests.standins.hub import COMMIT
+
+REPOSITORY = "org/tiny"
+WEIGHTS = "model.safetensors"
+
+
+@pytest.fixture
+def files(bench):
+    wanted = {path.name: path.read_bytes() for path in bench.checkpoint().iterdir()}
+    wanted |= {"tokenizer $(touch hit) %.json": b"{}", "same.json": b"{}", "empty.txt": b""}
+    bench.hub.publish(REPOSITORY, {**wanted, "README.md": b"#", "original/params.json": b"[]"})
+    return wanted
+
+
+def fetch(bench, progress=SILENT, models_dir=None):
+    with bench.lab.host() as host:
+        download = download_of(host, read_model(REPOSITORY), models_dir)
+        download.fetch(stock := download.stock(), progress)
+    return {path.name: path.read_bytes() for path in Path(stock.folder).iterdir()}
+
+
+def offsets(bench):
+    return [offset for name, offset in bench.hub.fetched if name == WEIGHTS]
+
+
+def test_a_gated_model_lands_in_the_hubs_own_layout_and_is_fetched_once(bench, files, monkeypatch):
+    bench.hub.token = "hf_gate"
+    monkeypatch.setenv("HF_TOKEN", "hf_gate")
+    assert fetch(bench) == fetch(bench) == files
+    assert offsets(bench) == [0]
+    found = try_to_load_from_cache(REPOSITORY, WEIGHTS, cache_dir=bench.cache, revision=COMMIT)
+    assert Path(found).read_bytes() == files[WEIGHTS]
+    assert not [p for p in bench.cache.rglob("*") if p.is_file() and b"hf_gate" in p.read_bytes()]
+
+
+def test_a_download_that_is_cut_off_resumes_where_it_stopped(bench, files, tmp_path):
+    bench.hub.fault = lambda name, offset, data: data[:1_000_000] if offset < 2_000_000 else 403
+    with pytest.raises(Refused, match=r"model.safetensors: .*403"):
+        fetch(bench, models_dir=str(tmp_path / "big disk"))
+    bench.hub.fault = lambda name, offset, data: data
+    assert fetch(bench, models_dir=str(tmp_path / "big disk")) == files
+    assert offsets(bench) == [0, 1_000_000, 2_000_000, 2_000_000]
+
+
+def test_a_file_that_arrives_damaged_is_not_kept(bench, files):
+    bench.hub.fault = lambda name, offset, data: data[::-1] if name == WEIGHTS else data
+    with pytest.raises(Refused, match="does not match the hub's checksum"):
+        fetch(bench)
+    bench.hub.fault = lambda name, offset, data: data
+    assert fetch(bench) == files
+
+
+def test_ctrl_c_ends_the_download_on_the_host(bench, files):
+    class Impatient(Progress):
+        def step(self, text):
+            if bench.hub.fetched:
+                raise KeyboardInterrupt
+
+    bench.hub.delay_s = 25
+    with pytest.raises(KeyboardInterrupt):
+        fetch(bench, Impatient())
+    lock = bench.cache / "models--org--tiny/.fleet/lock"
+    assert bench.lab.run(f"flock --wait 15 {lock} echo free") == "free"
+
+
+def test_a_model_that_the_disk_cannot_hold_is_refused_before_any_byte(bench):
+    bench.hub.publish(LLAMA, {**large_model(LLAMA), WEIGHTS: 2**55})
+    with pytest.raises(Refused, match=r"and the disk of .* has"):
+        bench.serve(LLAMA)
+    assert (bench.hub.fetched, bench.cache.exists()) == ([], False)
+
+
+def test_a_listing_that_leaves_its_folder_is_refused(bench, files):
+    model = replace(read_model(REPOSITORY), files=(ModelFile("../x.safetensors", 1),))
+    bench.hub.publish(REPOSITORY, {"../x.safetensors": b"x"})
+    with bench.lab.host() as host, pytest.raises(Refused, match="makes no sense"):
+        download_of(host, model, None)

@@ -1,0 +1,3 @@
+"""A stand-in for vLLM. See standin.py."""
+
+__version__ = "0.0.0+standin"

@@ -1,0 +1,67 @@
+import json
+import os
+
+from standin import (
+    GIB,
+    MODE,
+    Checkpoint,
+    complete,
+    die,
+    listen,
+    occupy,
+    openai_reply,
+    say,
+    visible_cards,
+)
+
+KV_TYPES = ("auto", "fp8", "fp8_e4m3", "fp8_e5m2", "bfloat16", "float16")
+
+
+class ServeSubcommand:
+    def subparser_init(self, subparsers):
+        parser = subparsers.add_parser("serve", allow_abbrev=False)
+        parser.add_argument("model")
+        parser.add_argument("--host", default="0.0.0.0")
+        parser.add_argument("--port", type=int, default=8000)
+        parser.add_argument("--tensor-parallel-size", "-tp", type=int, default=1)
+        parser.add_argument("--gpu-memory-utilization", type=float, default=1.0)
+        parser.add_argument("--kv-cache-dtype", choices=KV_TYPES, default="auto")
+        parser.add_argument("--quantization", "-q", choices=("fp8", "awq", "gptq"))
+        parser.add_argument("--allowed-origins", type=json.loads)
+        for flag in ("--max-model-len", "--max-num-seqs"):
+            parser.add_argument(flag, type=int)
+        for flag in ("--served-model-name", "--otlp-traces-endpoint", "--chat-template"):
+            parser.add_argument(flag)
+        for flag in ("--enforce-eager", "--disable-log-stats", "--enable-log-requests"):
+            parser.add_argument(flag, action="store_true")
+
+    def validate(self, args):
+        pass
+
+    def cmd(self, args):
+        model, ranks, cards = Checkpoint(args.model), args.tensor_parallel_size, visible_cards()
+        length, share = args.max_model_len or model.limit, args.gpu_memory_utilization
+        say(f"INFO 01-01 00:00:00 [utils.py:1] non-default args: {vars(args)}")
+        model.check_ranks(ranks, cards)
+        if length > model.limit:
+            die(f"ValueError: User-specified max_model_len ({length}) is greater than the derived")
+        if any(card.total - card.used < card.total * share for card in cards[:ranks]):
+            die("ValueError: Free memory on device on startup is less than desired GPU memory")
+        weights = model.size * (0.52 if args.quantization else 1) / ranks
+        cache = cards[0].total * share - weights - (2.6 if ranks == 1 else 4.4) * GIB
+        tokens = int(cache // model.token_bytes(ranks, args.kv_cache_dtype))
+        say(f"INFO 01-01 00:00:01 [gpu.py:1] Model loading took {weights / GIB:.2f} GiB and 1 s")
+        if tokens < length:
+            die("ValueError: To serve at least one request with the model's max seq len")
+        say(f"INFO 01-01 00:00:02 [kv.py:1] GPU KV cache size: {tokens:,} tokens")
+        occupy(cards[:ranks], share)
+        name = args.served_model_name or args.model
+        listed = {"data": [{"id": name, "root": args.model, "max_model_len": length}]}
+        pages = {"/health": "", "/v1/models": listed}
+
+        def answer(body):
+            if body.get("model", name) != name:
+                return 404, {"message": f"The model `{body['model']}` does not exist."}
+            return 200, openai_reply(*complete(body, MODE))
+
+        listen(args.host, args.port, pages, answer, key=os.environ.get("VLLM_API_KEY"))
