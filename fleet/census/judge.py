@@ -123,7 +123,7 @@ class _Bench:
                 "memory": read_memory(evidence.files, subject.gpus),
                 "probes": {**results, **_command(evidence)},
                 "rate_flags": tuple(self._rate_flags(evidence)) if "rate" in results else (),
-                "warnings": (*arm.warnings, *boot.warnings),
+                "warnings": (*arm.warnings, *boot.warnings, *_survived(boot)),
             }
         )
 
@@ -140,6 +140,11 @@ class _Bench:
             cores = (busy - own) / every * cpus if every > 0 and own >= 0 else 0
             if is_contention(cores, cpus):
                 yield f"CPU contention: others kept {cores:.1f} of {cpus} CPUs busy"
+
+
+def _survived(boot: BootLog) -> Iterator[str]:
+    if boot.out_of_memory and boot.error != boot.out_of_memory:
+        yield f"an allocation failed, and the boot went on: {boot.out_of_memory}"
 
 
 def _shape(said: Shape, logged: Shape) -> Shape:

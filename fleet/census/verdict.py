@@ -56,8 +56,6 @@ def _out_of_memory(fate: Fate) -> str | None:
         return f"an allocation failed {when}: {boot.out_of_memory}"
     if ending.kind == "died" and ending.oom_kills and (ending.status == 137 or not boot.error):
         return f"the kernel killed it for memory {when}"
-    if ending.kind == "died" and boot.out_of_memory and not boot.error:
-        return f"an allocation failed {when}: {boot.out_of_memory}"
     return None
 
 

@@ -46,7 +46,7 @@ sandbox() { # UID GID N BINARY...: process 1 of the new namespaces
         uncovered_server "${@:4}" && return
         sleep 0.02
     done
-    cat "$SCRATCH/own/command" 2>/dev/null || { printf 'ended\0' && tail -c 2000 "$SCRATCH/output" && echo; }
+    cat "$SCRATCH/own/command" 2>/dev/null || { printf 'ended\0' && tail -qc 2000 "$SCRATCH"/{output,own/server.log} 2>/dev/null; }
 }
 
 others_run() {

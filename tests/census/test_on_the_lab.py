@@ -1,0 +1,147 @@
+"""Whole censuses against the lab's real sshd, systemd and llama-server."""
+
+import json
+import os
+import pty
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import fleet
+from fleet.host.window.opening import KEEP
+from tests.support.cli import INV, inv, inv_json
+from tests.support.lab import own_lab, post
+from tests.support.sshd import wait_until
+
+
+def test_one_window_measures_every_arm_and_production_comes_back(lab, declare):
+    declare(arms=lab.service.arms, probes=["chat"])
+    own = [lab.home / name for name in ("serve-chat.sh", "chat.env")]
+    before, log = [path.read_bytes() for path in own], (lab.home / "chat.log").read_text()
+
+    census = inv_json("census", "--host", "lab")
+
+    arms = {arm["name"]: arm for arm in census["arms"]}
+    assert [(name, arm["verdict"]) for name, arm in arms.items()] == [
+        ("q8-2x512", "fits"),
+        ("q4-512", "fits"),
+        ("b7700", "fits"),
+        ("capped", "reshaped"),
+        ("too-big", "no_fit"),
+    ]
+    q8 = arms["q8-2x512"]
+    assert q8["served"] == {"slots": 2, "context_per_slot": 512, "shared_pool": False}
+    assert q8["ledger"]["kv_mib"] == pytest.approx(95.62 / 8, abs=0.01)
+    assert q8["predicted"]["kv_mib"] == pytest.approx(q8["ledger"]["kv_mib"], abs=0.1)
+    assert 100 < q8["memory"]["used_mib"] <= q8["memory"]["peak_mib"]
+    assert (
+        q8["probes"]["chat"]["status"] == census["baseline"]["probes"]["chat"]["status"] == "pass"
+    )
+    assert arms["b7700"]["identity"]["binary"]["digest"] != q8["identity"]["binary"]["digest"]
+    assert arms["too-big"]["memory"]["used_mib"] is None
+    assert (census["restore"]["state"], census["guard"]) == ("restored", "user")
+    assert census["downtime_s"] > arms["too-big"]["ended_s"]
+
+    assert lab.generates()
+    assert [path.read_bytes() for path in own] == before
+    stored = Path(os.environ["FLEET_STATE_DIR"], "census", census["run_id"])
+    assert (stored / "evidence" / "production.log").read_text().startswith(log)
+    assert inv_json("report") == census
+
+
+def test_skip_failing_goes_on_and_the_operators_command_meets_each_arm(lab, declare):
+    declare(command='curl -sf "$FLEET_URL/health"')
+    census = fleet.run_census(host="lab", arms=["bad KV_CACHE_TYPE=q9", "good"], skip_failing=True)
+    assert [arm.name for arm in census.dropped] == ["bad"]
+    [good] = census.arms
+    assert (good.probes["command"].status, good.probes["command"].detail) == (
+        "pass",
+        '{"status":"ok"}',
+    )
+
+
+def test_a_service_that_was_stopped_on_purpose_is_left_stopped(lab, declare):
+    declare()
+    lab.run("systemctl --user stop lab-chat")
+    try:
+        census = fleet.run_census(host="lab", arms=["a"])
+        assert lab.run("systemctl --user is-active lab-chat", check=False) == "inactive"
+    finally:
+        lab.run("systemctl --user start lab-chat")
+        wait_until(lab.generates, "production")
+    assert (census.baseline, census.downtime_s, census.arms[0].verdict) == (None, 0, "fits")
+
+
+def test_a_no_at_the_terminal_stops_nothing(lab, declare):
+    declare()
+    before = list(lab.host_dir.glob("windows/*"))
+    keyboard, terminal = pty.openpty()
+    os.write(keyboard, b"n\n")
+    argv = [*INV, "census", "--host", "lab", "--arm", "a"]
+    done = subprocess.run(argv, stdin=terminal, capture_output=True, text=True, timeout=120)
+    for descriptor in (keyboard, terminal):
+        os.close(descriptor)
+    assert done.returncode == 3
+    assert (
+        "expected" in done.stderr
+        and "at worst 15m" in done.stderr
+        and "Stop production?" in done.stderr
+    )
+    assert list(lab.host_dir.glob("windows/*")) == before
+
+
+def test_old_windows_are_pruned_but_never_an_uncollected_one(lab, declare):
+    declare()
+    windows = lab.host_dir / "windows"
+    old = [windows / f"20000101-0000{n:02}-0" for n in range(KEEP + 3)]
+    for folder in old:
+        folder.mkdir(parents=True)
+        (folder / "state.restored").touch()
+        if folder != old[0]:
+            (folder / "collected").touch()
+    fleet.run_census(host="lab", arms=["a"])
+    assert [folder.exists() for folder in old[:3]] == [True, False, False]
+    assert len(list(windows.glob("*/collected"))) == KEEP + 1
+
+
+def test_an_api_key_is_used_on_the_host_and_reaches_no_record(tmp_path, monkeypatch):
+    secret = "sk-Very/Secret+1234"
+    with own_lab(tmp_path / "lab") as lab:
+        monkeypatch.setenv("FLEET_LAB_DIR", str(lab.folder))
+        script = lab.home / "serve-chat.sh"
+        script.write_text(
+            script.read_text().replace("flags=(", 'set -x\nflags=(--api-key "$CHAT_KEY"')
+        )
+        with (lab.home / "chat.env").open("a") as env:
+            env.write(f"CHAT_KEY='{secret}'\n")
+        lab.run("systemctl --user restart lab-chat")
+        wait_until(
+            lambda: lab.run(f"curl -sf 127.0.0.1:{lab.port}/health", check=False), "production"
+        )
+        with pytest.raises(OSError, match="401"):
+            post(lab.port, "/completion", {"prompt": "Hi"})
+
+        done = inv("census", "--host", "lab", "--arm", "a", "--probes", "chat", "--format", "json")
+
+        [arm] = json.loads(done.stdout)["arms"]
+        assert (arm["verdict"], arm["probes"]["chat"]["status"]) == ("fits", "pass")
+        assert "<secret>" in arm["argv"]
+        ours = [*Path(os.environ["FLEET_STATE_DIR"]).rglob("*"), *lab.host_dir.glob("windows/*/*")]
+        texts = [path.read_text() for path in ours if path.is_file()]
+        assert not [text for text in (*texts, done.stdout, done.stderr) if secret in text]
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ((), "--host is required"),
+        (("--host", "lap"), "Did you mean 'lab'?"),
+        (("--host", "lab", "--service", "chta"), "Did you mean 'chat'?"),
+        (("--host", "lab"), "has no arms"),
+        (("--host", "lab", "--max-downtime", "soon"), "--max-downtime"),
+    ],
+)
+def test_bad_input_gets_one_message_and_exit_2(declare, options, said):
+    declare()
+    assert said in inv("census", *options, code=2).stderr

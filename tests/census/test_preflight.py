@@ -1,0 +1,225 @@
+"""Pre-flight against the lab's real sshd, systemd and llama-server."""
+
+import os
+import random
+import shutil
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from fleet.census.group import check_host
+from fleet.census.inspection import Trial, inspect
+from fleet.census.production import set_scene
+from fleet.census.request import read_request
+from fleet.host.access import open_site
+from fleet.host.target import Target
+from fleet.inventory import load
+from fleet.lab.assets import llama_build, model_gguf
+from fleet.lab.home import free_port
+from fleet.progress import SILENT
+from tests.support.cli import inv, inv_json
+
+LAUNCH = 'exec "$LLAMA_BIN" "${flags[@]}"'
+
+
+def check(*arms, **options):
+    with open_site(load(), "lab", SILENT) as site:
+        return check_host(site, read_request(arms=arms, **options), SILENT)
+
+
+def problems(report, arm=None):
+    return " ".join(f"{p.message} {p.fix}" for p in report.problems if p.arm == arm)
+
+
+def binary(build):
+    return llama_build(build) / "bin" / "llama-server"
+
+
+@contextmanager
+def undisturbed(lab):
+    def state():
+        return lab.run("systemctl --user show -p MainPID -p InvocationID lab-chat")
+
+    before, log = state(), (lab.home / "chat.log").read_bytes()
+    yield
+    assert state() == before
+    assert (lab.home / "chat.log").read_bytes().startswith(log)
+    assert lab.generates()
+
+
+def test_every_problem_is_reported_at_once_by_arm_with_nothing_stopped(lab, declare, tmp_path):
+    declare()
+    cut = tmp_path / "cut.gguf"
+    with model_gguf().open("rb") as whole:
+        cut.write_bytes(whole.read(4_000_000))
+    said = {
+        "old-build LLAMA_BIN=" + str(binary(5649)): "invalid argument: on",
+        "bad-value KV_CACHE_TYPE=q9": "Unsupported cache type",
+        "typo CTX_SIZ=1": "Did you mean CTX_SIZE?",
+        "no-binary LLAMA_BIN=/nowhere/llama-server": "No such file",
+        "no-model MODEL=/nowhere.gguf": "/nowhere.gguf is missing",
+        f"cut-model MODEL={cut}": "truncated",
+        "suffix CTX_SIZE=32k": "would be read as 32",
+        "own-port PORT=1234": "which the census sets itself",
+        "flag --mlock": "does not pass --mlock on",
+    }
+    arms = [word for arm in (*said, "good CTX_SIZE=256") for word in ("--arm", arm)]
+    with undisturbed(lab):
+        report = inv_json("census", "--host", "lab", *arms, code=3)
+    for arm, words in said.items():
+        own = [
+            f"{p['message']} {p['fix']}" for p in report["problems"] if p["arm"] == arm.split()[0]
+        ]
+        assert words in " ".join(own), arm
+    assert [arm["name"] for arm in report["arms"] if arm["ok"]] == ["good"]
+
+
+def test_capturing_a_script_that_kills_truncates_and_writes_disturbs_nothing(
+    lab, declare, rewritten
+):
+    rude = (
+        'kill -KILL "$(cat ~/production.pid)" || true\n'
+        "systemctl --user stop lab-chat || true\n"
+        ': >"$HOME/chat.log"; echo x >~/litter || true\n'
+        f'{LAUNCH} --log-file "$HOME/chat.log"'
+    )
+    lab.run("systemctl --user show --value -p MainPID lab-chat >~/production.pid")
+    declare(script=rewritten("serve-chat.sh", LAUNCH, rude))
+    with undisturbed(lab):
+        report = check("a CTX_SIZE=256")
+    assert report.ok, report.problems
+    assert report.arms[0].argv[-2:] == ("--log-file", str(lab.home / "chat.log"))
+    assert not (lab.home / "litter").exists()
+
+
+def test_a_binary_whose_path_the_script_builds_is_seen_and_not_left_to_boot(declare, rewritten):
+    launch = f'exec "${{BUILD:-{llama_build(9222)}}}/bin/llama-server" "${{flags[@]}}"'
+    declare(script=rewritten("serve-chat.sh", LAUNCH, launch))
+    [arm] = check(f"older BUILD={llama_build(7700)}").arms
+    assert (arm.ok, arm.argv[0]) == (True, str(binary(7700)))
+
+
+def test_values_reach_the_server_as_typed(declare, rewritten, tmp_path):
+    declare(script=rewritten("serve-chat.sh", LAUNCH, f'{LAUNCH} --alias "${{ALIAS:-}}"'))
+    bits = [
+        " ",
+        "'",
+        '"',
+        "\\",
+        "\n",
+        "%n",
+        "$HOME",
+        f"$(touch {tmp_path}/ran)",
+        "`id`",
+        "../",
+        "é",
+        "*",
+        ";",
+        "-",
+    ]
+    choose = random.Random(8)
+    values = ["on", "010", *("x" + "".join(choose.choices(bits, k=6)) for _ in range(5))]
+    script = load().host("lab").services["chat"].script
+    declare(
+        script=script, arms={f"../{n} $(x)": {"ALIAS": value} for n, value in enumerate(values)}
+    )
+    assert [arm.argv[-1] for arm in check().arms] == values
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_script_that_names_its_env_file_itself_still_takes_an_arms_keys(declare, rewritten):
+    script = rewritten("serve-chat.sh", "${LAB_CHAT_ENV_FILE:-$HOME/chat.env}", "$HOME/chat.env")
+    declare(script=script, env_file_var=None)
+    [arm] = check("a CTX_SIZE=256").arms
+    assert (arm.ok, arm.requested.context_per_slot) == (True, 256)
+
+
+def test_a_script_with_a_fixed_port_is_refused(lab, declare, rewritten):
+    declare(script=rewritten("serve-chat.sh", '"$PORT"', str(lab.port)))
+    assert "would not listen on a spare port" in problems(check("a"), "a")
+
+
+def test_a_key_that_is_unread_or_overwritten_gets_a_warning(declare, rewritten):
+    declare(script=rewritten("serve-chat.sh", "flags=(", "THREADS=1\nflags=("))
+    report = check("a UNHEARD_OF=1", "b THREADS=2", "c GGML_NO_PINNED=1")
+    assert report.ok
+    assert [arm.warnings for arm in report.arms] == [
+        ("the script never reads UNHEARD_OF: a likely typo",),
+        ("THREADS changes nothing in the command that the script runs",),
+        (),
+    ]
+
+
+def test_production_that_could_not_start_again_stops_the_census(declare, rewritten):
+    declare(script=rewritten("serve-chat.sh", '"$MODEL"', "/gone.gguf"))
+    assert "Production could not start again: /gone.gguf is missing" in problems(check("a"))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [
+        ("\n", "\r\n", "chat.env:2: it ends in CRLF"),
+        ("# Read", "\ufeff# Read", "chat.env:1: it begins with a byte order mark"),
+        ("CTX_SIZE=", "CTX_SIZE = ", "chat.env:7: bash runs part of it as a command"),
+    ],
+)
+def test_an_env_file_that_bash_would_misread_is_reported_not_repaired(
+    declare, rewritten, old, new, said
+):
+    path = Path(rewritten("chat.env", old, new))
+    before = path.read_bytes()
+    declare(env_file=str(path))
+    assert said in problems(check("a"))
+    assert path.read_bytes() == before
+
+
+def test_where_the_script_cannot_be_isolated_the_flags_come_from_the_inventory(
+    lab, declare, tmp_path
+):
+    (tmp_path / "unshare").symlink_to(shutil.which("false"))
+    declare(flags=["-m", "$MODEL", "--port", "$PORT", "-c", "${CTX_SIZE}", "--no-such-flag"])
+
+    class Confined(Target):
+        def run(self, template, settings=None, **limits):
+            path = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+            return super().run(template, {**path, **(settings or {})}, **limits)
+
+    with open_site(load(), "lab", SILENT) as site:
+        scene = set_scene(site, *site.service(), None)
+        keys = {"CTX_SIZE": "256"}
+        trial = Trial(keys, scene.recipe.aside(keys, 23456, None), 23456)
+        [found] = inspect(Confined(**vars(scene.target)), scene.recipe, [trial])
+    assert not found.captured.isolated
+    assert found.argv[3:7] == ("--port", "23456", "-c", "256")
+    assert "--no-such-flag" in found.gate.problems[0]
+
+
+def test_a_wrong_unit_is_named(declare):
+    declare(unit="nope")
+    assert "nope is not-found" in problems(check("a"))
+
+
+def test_a_wrong_port_is_named(declare):
+    declare(port=free_port())
+    assert "generates no token" in problems(check("a"))
+
+
+def test_a_goal_makes_arms_best_first_after_the_operators_own(declare):
+    declare()
+    report = check("mine CTX_SIZE=8388608", want="2x256")
+    assert [(arm.name, arm.generated) for arm in report.arms] == [
+        ("mine", False),
+        *((f"{kind}-2x256", True) for kind in ("f16", "q8_0", "q4_0")),
+    ]
+    assert report.arms[2].overrides == {"CTX_SIZE": "512", "PARALLEL": "2", "KV_CACHE_TYPE": "q8_0"}
+
+
+def test_a_dry_census_shows_what_would_run_and_opens_no_window(lab, declare):
+    declare()
+    before = list(lab.host_dir.glob("windows/*"))
+    with undisturbed(lab):
+        shown = inv("--dry", "census", "--host", "lab", "--arm", "a CTX_SIZE=256").stdout
+    assert "systemctl --user stop lab-chat" in shown
+    assert "--ctx-size 256" in " ".join(shown.split())
+    assert list(lab.host_dir.glob("windows/*")) == before

@@ -1,0 +1,97 @@
+"""The `fleet` command, and the names that the package exports."""
+
+import inspect
+import os
+import subprocess
+import sys
+
+import pytest
+
+import fleet
+from fleet.cli import collection
+from tests.support.cli import ROOT
+
+TASKS = sorted(collection().task_names)
+MAIN = "import sys; from fleet.cli.program import main; sys.argv[0] = 'fleet'\n"
+
+
+def run(*args, code=0, program=MAIN + "main()"):
+    env = {**os.environ, "PYTHONPATH": str(ROOT)}
+    argv = [sys.executable, "-c", program, *args]
+    done = subprocess.run(argv, env=env, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    assert done.returncode == code, done.stderr
+    return done.stdout
+
+
+def test_help_lists_every_command_within_80_columns_and_none_of_the_developers():
+    shown = run("--help")
+    commands = shown.partition("Commands:")[2]
+    assert [line.split()[0] for line in commands.splitlines() if line[2:3].strip()] == TASKS
+    assert not {"test", "lint", "bench"} & set(TASKS)
+    assert max(map(len, shown.splitlines())) <= 80
+
+
+def test_help_imports_nothing_heavy():
+    report = "\ntry: main()\nfinally: print(*sys.modules)"
+    loaded = set(run("--help", program=MAIN + report).split())
+    assert not loaded & {"pydantic", "rich", "paramiko", "jinja2", "numpy", "ruamel"}
+
+
+def test_version():
+    assert run("--version") == f"fleet {fleet.__version__}\n"
+
+
+@pytest.mark.parametrize("name", TASKS)
+def test_every_option_has_help(name):
+    task = collection()[name]
+    assert task.__doc__
+    assert all(argument.help for argument in task.get_arguments())
+
+
+def test_a_commands_help_names_its_options():
+    assert "--max-downtime=STRING" in run("census", "--help")
+
+
+@pytest.mark.parametrize(
+    ("shell", "ask"),
+    [
+        (
+            "bash",
+            "COMP_WORDS=(fleet census --max); COMP_CWORD=2; _complete_fleet; echo ${COMPREPLY[@]}",
+        ),
+        ("zsh", "words=(fleet census --max); _complete_fleet; echo $reply"),
+        ("fish", "complete --do-complete 'fleet census --max'"),
+    ],
+)
+def test_completion_works_in_a_real_shell(shell, ask, tmp_path):
+    launcher = tmp_path / "fleet"
+    launcher.write_text(f"#!{sys.executable}\n{MAIN}main()\n")
+    launcher.chmod(0o755)
+    (tmp_path / "script").write_text(run("--print-completion-script", shell) + f"\n{ask}\n")
+    env = {
+        **os.environ,
+        "PATH": f"{tmp_path}:{os.environ['PATH']}",
+        "PYTHONPATH": str(ROOT),
+        "HOME": str(tmp_path),
+    }
+    try:
+        done = subprocess.run([shell, tmp_path / "script"], env=env, capture_output=True, text=True)
+    except FileNotFoundError:
+        pytest.skip(f"needs {shell}")
+    assert "--max-downtime" in done.stdout.split(), done.stderr
+
+
+def test_the_python_api_is_the_four_jobs_their_results_and_their_errors():
+    exported = {name: getattr(fleet, name) for name in fleet.__all__}
+    jobs = {name: job for name, job in exported.items() if inspect.isfunction(job)}
+    returns = {
+        name: inspect.signature(job, eval_str=True).return_annotation for name, job in jobs.items()
+    }
+    assert returns == {
+        "make_plan": fleet.Plan,
+        "run_audit": fleet.Audit,
+        "run_census": fleet.Census,
+        "serve_model": fleet.Serving,
+    }
+    with pytest.raises(fleet.BadInput, match="no host 'nowhere'"):
+        fleet.run_census(host="nowhere")
