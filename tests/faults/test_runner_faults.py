@@ -75,6 +75,35 @@ def test_all_the_operators_processes_are_killed(outage):
     outage.all_is_well()
 
 
+@under("process")
+def test_the_runner_and_its_watchdog_are_both_killed(outage):
+    """The process guard is lost with them. A controller that still watches repairs the window."""
+    controller = outage.held()
+    outage.host.run(f"kill -KILL {outage.pid('watchdog')} {outage.pid('runner')}")
+    outage.finish(controller, 4)
+    assert ("repairing" in outage.events()) == (outage.setup.guard == "process")
+    outage.all_is_well()
+
+
+@under(also=["system"])
+def test_root_restores_a_user_unit_whose_manager_was_killed(outage):
+    host = outage.host
+    unit = (
+        "[Service]\nEnvironment=LAB_CHAT_ENV_FILE=%h/chat.env\nExecStart=/home/llm/serve-chat.sh\n"
+    )
+    host.write("/etc/systemd/user/mine.service", unit)
+    host.write("/home/admin/chat.env", host.path("/home/llm/chat.env").read_text())
+    host.run("systemctl stop chat && loginctl enable-linger admin")
+    host.login("admin", "systemctl --user daemon-reload && systemctl --user start mine")
+    wait_until(host.generates)
+    outage.service |= {"unit": "mine", "scope": "user", "env_file": "/home/admin/chat.env"}
+    outage.held().kill()
+    outage.as_operator("kill -KILL -- -1")
+    outage.await_state("restored")
+    assert host.generates()
+    assert host.login("admin", "systemctl --user is-active mine").endswith("\nactive")
+
+
 @under("system")
 def test_a_full_disk_ends_the_window_and_not_the_restore(outage):
     controller = outage.held()

@@ -5,6 +5,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from math import inf
 
 from fleet.census.preflight import preflight
 from fleet.census.request import read_request
@@ -36,15 +37,16 @@ class Round:
     @property
     def phase(self):
         """The last thing that the runner had written down."""
-        before = [event for event in self.events if event.at < (self.killed_at or float("inf"))]
+        before = [event for event in self.events if event.at < (self.killed_at or inf)]
         return before[-1].kind if before else "launched"
 
     @property
     def start_delay_s(self):
         """From the kill to production's start, where production was down and not yet starting."""
-        if not self.killed_at or self.phase not in ("stopped", "arm", "finished"):
-            return None
-        return next(e.at for e in self.events if e.kind == "starting") - self.killed_at
+        first = {event.kind: event.at for event in reversed(self.events)}
+        if self.killed_at and first.get("stopped", inf) < self.killed_at < first.get("starting", 0):
+            return first["starting"] - self.killed_at
+        return None
 
 
 class Killer:
