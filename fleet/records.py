@@ -131,8 +131,8 @@ def prune_runs(kind: str, keep: int) -> None:
         shutil.rmtree(run_dir(kind, run_id), ignore_errors=True)
 
 
-def write_atomically(path: Path, data: bytes | str) -> None:
-    """A reader sees the old file or the new one. A link is followed, and the mode is kept."""
+def write_atomically(path: Path, data: bytes | str, *, mode: int | None = None) -> None:
+    """A reader sees the old file or the new one. A link is followed, and an old mode is kept."""
     path = Path(os.path.realpath(path))
     if path.exists() and not path.is_file():
         raise OSError(errno.EINVAL, "It is not an ordinary file", str(path))
@@ -141,7 +141,9 @@ def write_atomically(path: Path, data: bytes | str) -> None:
     try:
         with draft.open("xb") as file:
             if path.exists():
-                draft.chmod(stat.S_IMODE(path.stat().st_mode))
+                mode = stat.S_IMODE(path.stat().st_mode)
+            if mode is not None:
+                draft.chmod(mode)
             file.write(data.encode() if isinstance(data, str) else data)
             file.flush()
             os.fsync(file.fileno())

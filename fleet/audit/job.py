@@ -12,7 +12,7 @@ from fleet import records
 from fleet.audit.judge import Expected
 from fleet.audit.memory import HostMemory, Memory, changes, last_censuses, marks, recall, remember
 from fleet.audit.notify import send
-from fleet.audit.options import TIMEOUT, Options, read_options
+from fleet.audit.options import TIMEOUT, Options, parse_threshold, read_options
 from fleet.audit.record import KIND, RANK, Audit, HostAudit
 from fleet.audit.visit import audit_host, not_audited
 from fleet.errors import Refused
@@ -52,6 +52,11 @@ def run_audit(
         inventory=inventory,
     )
     return audit_fleet(options, progress)
+
+
+def last_audit(fail_on: str) -> Audit:
+    threshold = parse_threshold(fail_on)
+    return records.load_run(KIND, None, Audit).model_copy(update={"fail_on": threshold})
 
 
 def audit_fleet(options: Options, progress: Progress) -> Audit:

@@ -19,7 +19,10 @@ _SHORTEST_S = 1
 @dataclass(frozen=True)
 class Options:
     loaded: Loaded
+    hosts: tuple[str, ...]
+    groups: tuple[str, ...]
     names: tuple[str, ...]
+    """The hosts that those two select."""
     quick: bool
     timeout: float
     parallel: int
@@ -54,22 +57,24 @@ def read_options(
         )
     return Options(
         loaded=loaded,
+        hosts=_listed(host),
+        groups=_listed(group),
         names=tuple(names),
         quick=quick,
         timeout=seconds,
         parallel=check_parallel(parse_count(str(parallel), "--parallel")),
-        fail_on=_threshold(fail_on),
+        fail_on=parse_threshold(fail_on),
         prometheus=_writable(Path(prometheus)) if prometheus else None,
         notify=notify or loaded.inventory.audit.notify,
         notify_folder=None if notify else loaded.path.parent,
     )
 
 
-def _listed(given: str | Sequence[str]) -> Sequence[str]:
-    return [given] if isinstance(given, str) else given
+def _listed(given: str | Sequence[str]) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given)
 
 
-def _threshold(text: str) -> Threshold:
+def parse_threshold(text: str) -> Threshold:
     known: tuple[Threshold, ...] = get_args(Threshold)
     for threshold in known:
         if threshold == text.lower():

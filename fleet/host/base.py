@@ -119,6 +119,14 @@ class Host(ABC):
         return Unreachable(f"{self.name} did not answer within {format_duration(timeout)}.")
 
 
+def as_input(script: Script) -> bytes:
+    """Bash reads a script from a pipe one byte at a time, which costs more than running most.
+
+    The script has its own text in SOURCE, to run a part of itself as root.
+    """
+    return b'SOURCE=$(cat); eval "$SOURCE"; exit\n' + script.text.encode(errors="surrogateescape")
+
+
 def interpreter(timeout: float, *, sudo: bool) -> list[str]:
     """Plain words that mean the same to sh, zsh and fish.
 

@@ -7,7 +7,7 @@ import tempfile
 import time
 
 from fleet.errors import Refused
-from fleet.host.base import POLL_S, Capture, Host, interpreter
+from fleet.host.base import POLL_S, Capture, Host, as_input, interpreter
 from fleet.host.scripts import Script
 
 
@@ -39,7 +39,7 @@ class LocalHost(Host):
 def _start(script: Script, argv: list[str]) -> subprocess.Popen[bytes]:
     # From a file, a long script cannot block against its own output.
     with tempfile.TemporaryFile() as text:
-        text.write(script.text.encode(errors="surrogateescape"))
+        text.write(as_input(script))
         text.seek(0)
         try:
             return subprocess.Popen(

@@ -10,7 +10,7 @@ from paramiko import Channel
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_random_exponential
 
 from fleet.errors import FleetError, Unreachable
-from fleet.host.base import POLL_S, Capture, Host, interpreter
+from fleet.host.base import POLL_S, Capture, Host, as_input, interpreter
 from fleet.host.openssh.deadline import Deadline
 from fleet.host.openssh.link import NETWORK_ERRORS, Link, open_link
 from fleet.host.openssh.target import Target, resolve
@@ -115,7 +115,7 @@ def _converse(channel: Channel, command: str, script: Script, capture: Capture) 
     channel.exec_command(command)
     # A shell that has ended takes no input, and its output says why it ended.
     with suppress(OSError):
-        channel.sendall(script.text.encode(errors="surrogateescape"))
+        channel.sendall(as_input(script))
         channel.shutdown_write()
     channel.settimeout(POLL_S)
     while _receive(channel, capture) and not capture.lingering:

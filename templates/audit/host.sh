@@ -39,6 +39,10 @@ audit_gpus() {
 }
 
 main() {
+    if [[ -n ${ROOT_JOB:-} ]]; then
+        audit_service "$ROOT_JOB"
+        exit
+    fi
     local number output OUTPUTS=() IN_WINDOW=''
     clock
     DEADLINE=$((NOW + BUDGET)) GPU_TIMEOUT=$((BUDGET / 200 + 1))

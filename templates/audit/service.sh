@@ -5,17 +5,17 @@ audit_service() { # N
     eval "${SERVICES[$1]}"
     report_service "$PREFIX"
     if ! sees_all && may_be_root; then
-        as_root audit_service "$1"
+        again_as_root "$1"
         return
     fi
-    mapfile -t pids < <(service_pids)
+    pids=("${SERVICE_PIDS[@]:0:64}")
     section "${PREFIX}standing" print_standing
     section "${PREFIX}listening" print_listeners
-    section "${PREFIX}ages" print_ages "${pids[@]:0:64}"
-    within 20 report_files "${pids[@]:0:64}"
+    section "${PREFIX}ages" print_ages "${pids[@]}"
+    within 20 report_files "${pids[@]}"
     # In a window, production is stopped on purpose, and any work here would skew its figures.
     if [[ -z $IN_WINDOW ]]; then
-        sees_all && within 30 report_next_launch "${pids[@]:0:64}"
+        sees_all && within 30 report_next_launch "${pids[@]}"
         ((${#pids[@]})) && ask_server
     fi
     section "${PREFIX}end" true
@@ -35,18 +35,13 @@ may_be_root() {
         timeout -k 1 5 sudo -n -k systemd-run --version >/dev/null
 }
 
-as_root() { # FUNCTION ARGUMENT...
-    {
-        declare -p MARK LC_ALL SCRATCH SECRET_NAME SECRET_FLAG SECRETS API_KEY AS_OPERATOR \
-            SERVICES BUDGET DEADLINE IN_WINDOW QUICK
-        declare -f
-        printf 'set -u; AS_ROOT=1; %s </dev/null\n' "$*"
-    } | "${ROOT_SHELL[@]}"
+again_as_root() { # N: its sections then replace those that this account could give
+    { declare -p DEADLINE IN_WINDOW && printf 'ROOT_JOB=%d\n%s\n' "$1" "$SOURCE"; } | "${ROOT_SHELL[@]}"
 }
 
 print_standing() {
     sees_all && echo sees_all=1
-    [[ -z ${AS_ROOT:-} ]] || echo as_root=1
+    [[ -z ${ROOT_JOB:-} ]] || echo as_root=1
     [[ -z $API_KEY ]] || echo has_key=1
     [[ -n $UNIT ]] || return 0
     printf '%s\n' "wanted_by=${PROPERTY[WantedBy]:-}${PROPERTY[RequiredBy]:-}" "oom_kills=$(count_oom_kills)"

@@ -30,7 +30,7 @@ load_account() {
     IFS=: read -r SERVICE_USER _ SERVICE_UID gid _ SERVICE_HOME _ < <(
         getent passwd "$SERVICE_USER" || echo "$SERVICE_USER::65534:65534::/:"
     )
-    [[ $SERVICE_USER != "${OPERATOR:-$(id -un)}" ]] || SERVICE_HOME=${OPERATOR_HOME:-$HOME}
+    [[ $SERVICE_USER != "${OPERATOR:-$(id -un)}" ]] || SERVICE_HOME=${OPERATOR_HOME:-${HOME:-$SERVICE_HOME}}
     AS_SERVICE=()
     if ((EUID == 0 && SERVICE_UID != 0)); then
         read -r -a groups < <(id -G -- "$SERVICE_USER" 2>/dev/null || echo "$gid")

@@ -1,7 +1,6 @@
 """Connections behave as the operator's ssh does. Every server here is a real sshd on loopback."""
 
 import getpass
-import os
 import re
 import shlex
 import signal
@@ -10,7 +9,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -21,7 +20,7 @@ from fleet.host.openssh.login import LoginRefused
 from fleet.host.ssh import SshHost
 from tests.support.bash import bash
 from tests.support.cli import ROOT
-from tests.support.sshd import Sshd, free_port, keygen, public, wait_until
+from tests.support.sshd import Sshd, agent, free_port, keygen, public, wait_until
 
 WHERE = bash('section port echo "${SSH_CONNECTION##* }"')
 
@@ -41,20 +40,6 @@ def reached(config, destination="box", timeout=60):
 def sign(authority, key, *options):
     subprocess.run(["ssh-keygen", "-q", "-s", authority, "-I", "t", *options, key], check=True)
     return Path(f"{key}-cert.pub")
-
-
-@contextmanager
-def agent(folder, *keys):
-    address = folder / "agent"
-    process = subprocess.Popen(["ssh-agent", "-D", "-a", address], stdout=subprocess.DEVNULL)
-    try:
-        wait_until(address.exists, "the agent")
-        env = {**os.environ, "SSH_AUTH_SOCK": str(address)}
-        subprocess.run(["ssh-add", "-q", *keys], env=env, check=True)
-        yield address
-    finally:
-        process.terminate()
-        process.wait()
 
 
 class Relay:

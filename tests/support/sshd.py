@@ -7,6 +7,7 @@ import shutil
 import socket
 import subprocess
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 
@@ -33,6 +34,20 @@ def wait_until(condition, what="the condition", seconds=60):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.02)
     return found
+
+
+@contextmanager
+def agent(folder, *keys):
+    address = folder / "agent"
+    process = subprocess.Popen(["ssh-agent", "-D", "-a", address], stdout=subprocess.DEVNULL)
+    try:
+        wait_until(address.exists, "the agent")
+        env = {**os.environ, "SSH_AUTH_SOCK": str(address)}
+        subprocess.run(["ssh-add", "-q", *keys], env=env, check=True)
+        yield address
+    finally:
+        process.terminate()
+        process.wait()
 
 
 class Sshd:

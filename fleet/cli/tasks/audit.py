@@ -3,6 +3,7 @@
 from invoke.context import Context
 
 from fleet.cli.command import REPORT_FORMATS, command, is_dry
+from fleet.errors import BadInput
 
 _HELP = {
     "host": "A host's name in the inventory. May be repeated. Default: every host but the lab.",
@@ -16,7 +17,11 @@ _HELP = {
 
 
 @command(
-    {**_HELP, "fail_on": "Exit 4 at this severity: info, warning (default), critical or never."},
+    {
+        **_HELP,
+        "fail_on": "Exit 4 at this severity: info, warning (default), critical or never.",
+        "last": "Show the newest stored audit, and contact no host.",
+    },
     repeated=["host", "group"],
     formats=(*REPORT_FORMATS, "prometheus"),
 )
@@ -30,16 +35,22 @@ def audit(
     fail_on: str = "warning",
     prometheus: str | None = None,
     notify: str | None = None,
+    last: bool = False,
     inventory: str | None = None,
     format: str = "text",
 ) -> int:
     """Check that each service answers and could start again. Nothing is stopped or changed."""
-    from fleet.audit.job import audit_fleet
+    from fleet.audit.job import audit_fleet, last_audit
     from fleet.audit.options import read_options
     from fleet.audit.rehearsal import rehearse
     from fleet.cli.progress import reporting
     from fleet.cli.views.audit import show_audit, show_rehearsal
 
+    if last:
+        if host or group:
+            raise BadInput("--last shows a whole stored audit, and takes no --host or --group.")
+        show_audit(result := last_audit(fail_on), format)
+        return result.exit_code
     options = read_options(
         host=host or (),
         group=group or (),
@@ -58,3 +69,66 @@ def audit(
         result = audit_fleet(options, progress)
     show_audit(result, format)
     return result.exit_code
+
+
+@command(
+    {
+        **_HELP,
+        "install": "Install the timer, or replace it. It runs once at once.",
+        "remove": "Remove the timer. Stored audits stay.",
+        "cron": "Print a line for crontab, and install nothing.",
+        "every": "The time between audits. Default: 15m. Alone, it implies --install.",
+        "force": "Go on although some hosts refuse a login without this session's agent.",
+    },
+    repeated=["host", "group"],
+)
+def schedule(
+    context: Context,
+    install: bool = False,
+    remove: bool = False,
+    cron: bool = False,
+    every: str | None = None,
+    force: bool = False,
+    host: list[str] | None = None,
+    group: list[str] | None = None,
+    quick: bool = False,
+    timeout: str | None = None,
+    parallel: str | None = None,
+    prometheus: str | None = None,
+    notify: str | None = None,
+    inventory: str | None = None,
+    format: str = "text",
+) -> None:
+    """Run the audit from a systemd timer on this machine. With no option, show the timer."""
+    from fleet.audit import schedule as job
+    from fleet.audit.options import TIMEOUT, read_options
+    from fleet.cli.progress import reporting
+    from fleet.cli.views.schedule import show_schedule
+    from fleet.host.pool import PARALLEL
+    from fleet.quantities import parse_duration
+
+    install = install or bool(every and not cron)
+    if install + remove + cron > 1:
+        raise BadInput("Give only one of --install, --remove and --cron.")
+    with reporting() as progress:
+        if install or cron:
+            options = read_options(
+                host=host or (),
+                group=group or (),
+                quick=quick,
+                timeout=timeout or TIMEOUT,
+                parallel=parallel or PARALLEL,
+                prometheus=prometheus,
+                notify=notify,
+                inventory=inventory,
+            )
+            seconds = parse_duration(every or "15m", "--every")
+            act = job.for_cron if cron else job.install
+            result = act(options, seconds, progress, force=force, dry=is_dry(context))
+        elif any((host, group, quick, timeout, parallel, prometheus, notify)):
+            raise BadInput("The audit's options need --install or --cron.")
+        else:
+            result = job.remove(dry=is_dry(context)) if remove else job.show()
+        for warning in result.warnings:
+            progress.warn(warning)
+    show_schedule(result, format)
