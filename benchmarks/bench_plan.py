@@ -19,6 +19,7 @@ VOCABULARY = 151_936
 # A child's peak includes that of the process it was forked from, so a small one starts it.
 _MEASURE = """
 import os, sys, time
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # pip has compiled the peer.
 quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
 began = time.perf_counter()
 pid = os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ, file_actions=quiet)

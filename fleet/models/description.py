@@ -116,11 +116,11 @@ class Model:
     """The weight files. Of a sharded GGUF, the first is the one to load."""
     notes: tuple[str, ...] = ()
 
-    @property
+    @cached_property
     def heads(self) -> int:
         return max(layer.heads for layer in self.layers)
 
-    @property
+    @cached_property
     def kv_heads(self) -> int:
         return max(layer.kv_heads for layer in self.layers)
 

@@ -1,8 +1,8 @@
 """One model on one set of devices: whether a shape fits, and the largest that does."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -21,8 +21,8 @@ class Fit:
     devices: tuple[Device, ...]
     """Every one of these is used."""
     request: Request
-    overhead_mib: float | None = None
-    """Measured, on each device. It replaces the engine's estimate."""
+    overheads: Mapping[int, float] = field(default_factory=dict)
+    """Measured MiB on each device, by the number of devices. They replace the engine's estimate."""
 
     def having(self, **changes: Any) -> "Fit":
         """The same with another request."""
@@ -31,9 +31,9 @@ class Fit:
     @cached_property
     def footprint(self) -> Footprint:
         found = self.memory.footprint(self.model, self.devices, self.request)
-        if self.overhead_mib is None:
+        if (overhead := self.overheads.get(len(self.devices))) is None:
             return found
-        usages = tuple(replace(usage, overhead=self.overhead_mib) for usage in found.devices)
+        usages = tuple(replace(usage, overhead=overhead) for usage in found.devices)
         return replace(found, devices=usages)
 
     @cached_property
@@ -97,13 +97,13 @@ def fit_on(
     model: Model,
     devices: Sequence[Device],
     request: Request,
-    overhead_mib: float | None = None,
+    overheads: Mapping[int, float] | None = None,
 ) -> Fit:
     """From a model as it was read. BadInput for a quantization or cache type the engine lacks."""
     prepared = memory.prepare(model, request.quantization)
     kv_type = memory.kv_type(prepared, request.kv_type)
     request = replace(request, kv_type=kv_type, tensor_parallel=len(devices))
-    return Fit(memory, prepared, tuple(devices), request, overhead_mib)
+    return Fit(memory, prepared, tuple(devices), request, overheads or {})
 
 
 def _largest(most: int, holds: Callable[[int], bool]) -> int:

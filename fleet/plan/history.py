@@ -120,12 +120,14 @@ def _overhead_mib(arm: _Arm) -> float | None:
 def _rate(
     arms: Sequence[_Arm], engine: Engine, model: Model, kv_type: str | None
 ) -> MeasuredRate | None:
-    """Of the arms with this cache type, if there are any."""
+    """The middle one: of the undisturbed arms with this cache type, where there are such."""
     rates = []
     for arm in arms:
         probe, kind = arm.probes.get("rate"), _own_name(engine, model, arm.requested.kv_type)
-        if probe and probe.decode_tps and probe.decode_tps.median and kind and not arm.rate_flags:
-            rates.append(MeasuredRate(probe.decode_tps.median, probe.depth_tokens or 1, kind))
+        if probe and probe.decode_tps and probe.decode_tps.median and kind:
+            depth = probe.depth_tokens or 1
+            rates.append(MeasuredRate(probe.decode_tps.median, depth, kind, bool(arm.rate_flags)))
+    rates = [rate for rate in rates if not rate.disturbed] or rates
     alike = [rate for rate in rates if rate.kv_type == _own_name(engine, model, kv_type)] or rates
     return sorted(alike, key=lambda rate: rate.decode_tps)[(len(alike) - 1) // 2] if alike else None
 

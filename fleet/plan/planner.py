@@ -25,8 +25,12 @@ class Corrections:
     """On each device."""
     rate: speed.MeasuredRate | None = None
     run_ids: tuple[str, ...] = ()
-    devices: int | None = None
+    devices: int = 0
     """How many devices they used. A plan for another number is not corrected."""
+
+    @property
+    def overheads(self) -> dict[int, float]:
+        return {} if self.overhead_mib is None else {self.devices: self.overhead_mib}
 
 
 def plan(
@@ -46,12 +50,11 @@ def plan(
             f"--tensor-parallel {request.tensor_parallel} needs that many GPUs, "
             f"and the plan has {sum(device.is_gpu for device in devices)}."
         )
-    fit = fit_on(engine.memory, model, devices[:1], request)
+    corrections = corrections or Corrections()
+    fit = fit_on(engine.memory, model, devices[:1], request, corrections.overheads)
     fit = divided(fit, devices, request.tensor_parallel)
-    if corrections is None or corrections.devices != len(fit.devices):
+    if corrections.devices != len(fit.devices):
         corrections = Corrections()
-    uncorrected = fit
-    fit = Fit(fit.memory, fit.model, fit.devices, fit.request, corrections.overhead_mib)
     contracts = contracts_of(fit)
     verdict, budgets = verdict_of(contracts), tuple(_budgets(fit))
     memory, pool, on_host = fit.memory, fit.pool_mib, fit.footprint.host.total
@@ -72,13 +75,13 @@ def plan(
         kv_capacity_tokens=None
         if pool is None
         else memory.token_capacity(fit.model, fit.request, pool),
-        splits=tuple(_splits(uncorrected, fit, devices)),
+        splits=tuple(_splits(fit, devices)),
         roofline=speed.roofline(fit),
         throughput=speed.throughput(fit, corrections.rate),
         contracts=contracts,
         verdict=verdict,
         would_fit=remedies(fit, model, devices, request) if verdict == "blocked" else (),
-        notes=(*notes, *model.notes, *_notes(fit, model, engine)),
+        notes=(*notes, *model.notes, *_notes(fit, model, engine, corrections)),
         censuses=corrections.run_ids,
     )
 
@@ -126,7 +129,7 @@ def _hardware(devices: Sequence[Device], used: int, source: str, freed: float | 
 
 
 def _budgets(fit: Fit) -> Iterator[Budget]:
-    # An engine with ranks loads whole tensors only on one GPU; on several it pads and copies.
+    # An engine with ranks pads and copies tensors among them, and repacks quantized ones.
     whole = len(fit.devices) == 1 or not fit.memory.splits_tensors
     repacked = fit.memory.splits_tensors and not fit.model.quantization.is_float
     cache: Basis = "exact" if fit.footprint.cache_exact else "estimated"
@@ -135,7 +138,7 @@ def _budgets(fit: Fit) -> Iterator[Budget]:
         kv_cache=cache,
         state=cache,
         compute="estimated",
-        overhead="estimated" if fit.overhead_mib is None else "measured",
+        overhead="measured" if len(fit.devices) in fit.overheads else "estimated",
     )
     for place, (device, usage) in enumerate(zip(fit.devices, fit.footprint.devices, strict=True)):
         index = place if device.index is None else device.index
@@ -153,15 +156,14 @@ def _budgets(fit: Fit) -> Iterator[Budget]:
         )
 
 
-def _splits(uncorrected: Fit, chosen: Fit, devices: Sequence[Device]) -> Iterator[Split]:
+def _splits(chosen: Fit, devices: Sequence[Device]) -> Iterator[Split]:
     for count in sorted({*chosen.memory.counts(len(devices)), len(chosen.devices)}):
         problem = chosen.memory.split_problem(chosen.model, count)
-        fit = chosen if count == len(chosen.devices) else on_first(uncorrected, devices, count)
-        context = None if problem else fit.largest_context()
+        context = None if problem else on_first(chosen, devices, count).largest_context()
         yield Split(count=count, problem=problem, max_context=context)
 
 
-def _notes(fit: Fit, original: Model, engine: Engine) -> Iterator[str]:
+def _notes(fit: Fit, original: Model, engine: Engine, corrections: Corrections) -> Iterator[str]:
     was, now = original.quantization.name, fit.model.quantization.name
     if original.format not in (*fit.memory.formats, "config"):
         yield f"{engine.title} does not load {original.format}: convert the model first."
@@ -169,6 +171,8 @@ def _notes(fit: Fit, original: Model, engine: Engine) -> Iterator[str]:
         yield f"The weights are {was}, and are sized as they would be in {now}."
     if fit.footprint.context != fit.request.context:
         yield f"{engine.title} rounds the context up to {format_tokens(fit.footprint.context)}."
+    if corrections.rate and corrections.rate.disturbed:
+        yield "The speed was measured beside other work, and may be too low."
     unknown = {device.name for device in fit.devices if device.is_gpu and not card_of(device)}
     for name in sorted(unknown):
         yield f"fleet does not know the bandwidth of the {name}."

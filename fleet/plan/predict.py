@@ -73,7 +73,7 @@ class Predictor:
             self.problem = problem
             return 0
         if overhead_mib is not None and fit.pool_mib is None:
-            fit = replace(fit, overhead_mib=overhead_mib / len(fit.devices))
+            fit = replace(fit, overheads={len(fit.devices): overhead_mib / len(fit.devices)})
         return fit.largest_context(
             lambda one: (
                 one.footprint.all_devices.total <= ceiling_mib
@@ -104,7 +104,7 @@ class Predictor:
             if flag := self._memory.unmodelled(command):
                 raise BadInput(f"the planner has no rules for {flag}")
             request = self._memory.tuned(request, command)
-            devices = _emptied(gpus, request.tensor_parallel)
+            devices = _emptied(() if request.gpu_layers == 0 else gpus, request.tensor_parallel)
             return fit_on(self._memory, self._model(settings, cwd), devices, request)
         except FleetError as error:
             self.problem = error.message

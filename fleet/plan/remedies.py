@@ -101,8 +101,8 @@ class _Search:
 
     def _planned(self, request: Request, devices: Sequence[Device], engine: str = "") -> Fit:
         other = next((one.memory for one in ENGINES if one.name == engine), None)
-        overhead = None if other else self._fit.overhead_mib
-        fit = fit_on(other or self._fit.memory, self._model, devices[:1], request, overhead)
+        overheads = None if other else self._fit.overheads
+        fit = fit_on(other or self._fit.memory, self._model, devices[:1], request, overheads)
         return divided(fit, devices, request.tensor_parallel)
 
     def _works(

@@ -23,6 +23,8 @@ class MeasuredRate:
     decode_tps: float
     depth: int
     kv_type: str | None
+    disturbed: bool = False
+    """Other work or live traffic may have slowed it."""
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """Models on the hub: one for real, the rest on a stand-in."""
 
+from dataclasses import replace
+
 import pytest
 from huggingface_hub import constants
 
@@ -7,29 +9,35 @@ from fleet.errors import BadInput, Unreachable
 from fleet.lab.assets import MODEL_REPOSITORY
 from fleet.models.reader import read_model
 from fleet.plan.job import make_plan
-from tests.standins.hub import TOKEN, standin_hub
+from tests.standins.hub import standin_hub
 from tests.support.architectures import Size, blueprint, sparse_model
 from tests.support.cli import inv, inv_json
 from tests.support.sshd import free_port
 from tests.support.weights import write_checkpoint, write_projector, write_shards
 
+SMALL = Size(layers=2, heads=4, wide=768, vocabulary=1024)
+
 
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
-    for name in ("plain", "gated", "quants/Q8_0"):
-        (tmp_path / "org" / name).mkdir(parents=True)
-    write_checkpoint(tmp_path / "org/plain", 3)
-    write_checkpoint(tmp_path / "org/gated")
-    quants = tmp_path / "org/quants"
-    sparse_model(quants / "m-Q4_K_M.gguf", "llama", Size(kind="Q4_K"))
-    sparse_model(quants / "m-UD-Q4_K_XL.gguf", "llama", Size(kind="Q5_K"))
-    write_shards(quants / "Q8_0", *blueprint("llama", Size()), 2, stem="m-Q8_0")
-    write_projector(quants / "mmproj-F16.gguf")
-    with standin_hub(tmp_path) as server:
+    plain, quants = tmp_path / "org/plain", tmp_path / "org/quants"
+    plain.mkdir(parents=True)
+    (quants / "Q8_0").mkdir(parents=True)
+    write_checkpoint(plain, 3)
+    sparse_model(quants / "m-Q4_K_M.gguf", "llama", replace(SMALL, kind="Q4_K"))
+    sparse_model(quants / "m-UD-Q4_K_XL.gguf", "llama", replace(SMALL, kind="Q5_K"))
+    write_shards(quants / "Q8_0", *blueprint("llama", SMALL), 2, stem="m-Q8_0")
+    write_projector(quants / "mmproj-F16.gguf", mib=1)
+    with standin_hub() as server:
+        server.page = 2
+        for folder in (plain, quants):
+            paths = (path for path in folder.rglob("*") if path.is_file())
+            files = {str(path.relative_to(folder)): path.read_bytes() for path in paths}
+            server.publish(f"org/{folder.name}", files)
         template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, server.url)
         monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
         monkeypatch.setattr(constants, "ENDPOINT", server.url)
-        monkeypatch.setenv("HF_TOKEN", "hf_another")
+        monkeypatch.setenv("HF_TOKEN", "hf_mine")
         yield server
 
 
@@ -69,15 +77,13 @@ def test_a_gguf_is_picked_and_only_its_header_is_read(hub, tmp_path, name, quant
 
 def test_a_projector_is_found_beside_the_model(hub):
     model = read_model("org/quants:Q4_K_M", projector="mmproj-F16.gguf")
-    assert model.projector_size == 64 * 2**20
+    assert model.projector_size == 2**20
 
 
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("org/gated", "is gated"),
         ("org/absent", "was not found"),
-        ("org/plain@v9", "has no revision v9"),
         ("org/quants", "holds several GGUF models(?s:.*)m-Q4_K_M.gguf"),
         ("org/quants:Q4_K", "has no GGUF for --quant Q4_K"),
         ("hf://org/quants/other.gguf", "has no file other.gguf"),
@@ -89,9 +95,18 @@ def test_each_refusal_has_its_own_message(hub, name, message):
         read_model(name)
 
 
-def test_the_users_token_opens_a_gated_model(hub, monkeypatch):
-    monkeypatch.setenv("HF_TOKEN", TOKEN)
-    assert read_model("org/gated").repository == "org/gated"
+def test_a_gated_model_is_called_gated_until_the_users_token_opens_it(hub):
+    hub.token, hub.refusal_code = "hf_another", "GatedRepo"
+    with pytest.raises(BadInput, match="is gated"):
+        read_model("org/plain")
+    hub.token = "hf_mine"
+    assert read_model("org/plain").repository == "org/plain"
+
+
+def test_a_missing_revision_is_named(hub):
+    hub.refusal_code = "RevisionNotFound"
+    with pytest.raises(BadInput, match="has no revision v9"):
+        read_model("org/absent@v9")
 
 
 def test_a_hub_that_does_not_answer_is_called_offline(monkeypatch):

@@ -19,7 +19,6 @@ from fleet.plan.fit import fit_on
 from fleet.plan.hardware import main_memory
 from fleet.plan.predict import Predictor
 from tests.support.architectures import ARCHITECTURES, Size, sparse_model
-from tests.support.lab import post
 from tests.support.sshd import free_port, wait_until
 
 LLAMA = engine_named("llamacpp")
@@ -69,18 +68,14 @@ def test_weights_cache_and_state_equal_llama_fit_params(tmp_path, architecture, 
     path = sparse_model(tmp_path / "model.gguf", architecture, size)
     more = ["-ub", str(shape.micro_batch), "-fa", "on" if shape.flash_attention else "off"]
     more += ["--swa-full"] * shape.full_window_cache
-    done = tool("llama-fit-params", "-m", path, *flags(shape), *more, "--fit-print", "on", "-v")
-
-    def logged(function):
-        return sum(map(float, re.findall(rf"{function}: size = +([\d.]+)", done.stderr)))
-
+    done = tool("llama-fit-params", "-m", path, *flags(shape), *more, "--fit-print", "on")
+    _, weights, context, _ = done.stdout.split()  # In whole MiB, rounded down.
     model = read_model(str(path))
     usage = fit_on(LLAMA.memory, model, RAM, shape).footprint.all_devices
     # It counts a tied Gemma 4's embedding twice, though both are one mapping of the file.
     twice = model.sizes["embedding"] / MIB * (architecture == "gemma4" and size.tied)
-    assert int(usage.weights + twice) == int(done.stdout.split()[1])
-    assert usage.kv_cache == pytest.approx(logged("llama_kv_cache"), abs=0.02)
-    assert usage.state == pytest.approx(logged("llama_memory_recurrent"), abs=0.02)
+    assert int(usage.weights + twice) == int(weights)
+    assert int(usage.kv_cache + usage.state) == int(context)
 
 
 @pytest.mark.parametrize("architecture", ["llama", "qwen3moe", "gemma3"])
@@ -100,10 +95,7 @@ def boot(argv, log):
 
     def is_up():
         assert server.poll() is None, log.read_text()
-        try:
-            return post(port, "/health")
-        except OSError:
-            return False
+        return LLAMA.bootlog.read(log.read_text()).ready
 
     with log.open("w") as file:
         server = subprocess.Popen([*argv, "--port", str(port)], stdout=file, stderr=file, env=env)

@@ -1,5 +1,6 @@
 """Plans over a real sshd, with stand-in GPU tools."""
 
+import json
 import os
 import subprocess
 import sys
@@ -21,6 +22,7 @@ from fleet.plan.predict import Predictor
 from tests.standins.gpus import StandinGpus
 from tests.support import censuses
 from tests.support.architectures import Size, sparse_model
+from tests.support.cli import inv_json
 from tests.support.sshd import Sshd, free_port
 from tests.support.weights import write_checkpoint
 
@@ -112,6 +114,19 @@ def test_a_stored_census_corrects_overhead_and_speed(box):
     assert deep.throughput.single_decode_tps < made.throughput.single_decode_tps == 50
 
 
+def test_a_rate_taken_under_contention_is_used_only_for_want_of_another(box):
+    def slowed(run_id):
+        path = store(box, run_id) / "record.json"
+        run = json.loads(path.read_text())
+        run["arms"][0] |= {"rate_flags": ["CPU contention"], "probes": {"rate": censuses.rate([9])}}
+        path.write_text(json.dumps(run))
+
+    slowed("run-2")
+    assert "may be too low" in make_plan(model="m.gguf", host="box").notes[-1]
+    store(box, "run-1")
+    assert make_plan(model="m.gguf", host="box", seq_len=512).throughput.single_decode_tps == 50
+
+
 def test_a_census_of_another_host_model_engine_or_card_corrects_nothing(box):
     store(box, "run-1", host="other")
     store(box, "run-2", size_change=1)
@@ -125,6 +140,16 @@ def test_the_lab_is_planned_in_ram_with_what_its_service_would_free(lab):
     made = make_plan(model=model_gguf(), host="lab", seq_len=8192, kv_type="q8_0")
     assert (made.hardware.kind, made.memory_budget.kv_cache_mib) == ("cpu", 95.62)
     assert 11.25 < made.hardware.freed_mib < 136
+
+
+def test_a_real_census_gives_the_lab_a_total_near_its_peak(lab):
+    run = inv_json("census", "--host", "lab", "--arm", "same", "--probes", "none")
+    (arm,) = run["arms"]
+    made = make_plan(model=model_gguf(), host="lab", seq_len=512)
+    assert (made.censuses, made.memory_budget.basis.overhead) == ((run["run_id"],), "measured")
+    assert made.memory_budget.kv_cache_mib == arm["ledger"]["kv_mib"] == arm["predicted"]["kv_mib"]
+    peak = arm["memory"]["peak_mib"]
+    assert peak - 10 < made.memory_budget.total_mib < peak + arm["ledger"]["compute_mib"]
 
 
 def predictor_for(engine, *argv):

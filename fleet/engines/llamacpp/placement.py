@@ -37,14 +37,15 @@ def on_gpus(model: Model, gpus: Sequence[Device], request: Request) -> tuple[Usa
     usages = [
         Usage(*(size / MIB for size in own)) for own in zip(weights, cache, state, strict=True)
     ]
+    others, last = (
+        compute_bytes(model, request, gpu=True, has_output=has, pipelined=pipelined) / MIB
+        for has in (False, True)
+    )
+    late = late_bytes(model, request) / MIB
     for index, gpu in enumerate(gpus):
-        # The first GPU also works through long prompts for the layers on the host.
-        has_output = index == max(output_home, 0)
-        compute = compute_bytes(
-            model, request, gpu=True, has_output=has_output, pipelined=pipelined
-        )
-        overhead = _runtime_mib(gpu) + late_bytes(model, request) / MIB
-        usages[index] += Usage(compute=compute / MIB, overhead=overhead)
+        # For a long prompt, the first GPU also does the work of whatever is on the host.
+        compute = last if index == max(output_home, 0) else others
+        usages[index] += Usage(compute=compute, overhead=_runtime_mib(gpu) + late)
     usages[0] += Usage(model.projector_size / MIB, compute=_projector_compute_mib(model, request))
     return tuple(usages)
 
