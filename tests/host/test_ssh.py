@@ -347,6 +347,11 @@ class TestNetwork:
                 host.run(WHERE, timeout=60)
         assert sshd.logins() == 1
 
+    def test_connections_never_rebuild_the_configuration_that_they_share(self, sshd, monkeypatch):
+        reached(sshd.client_config())
+        monkeypatch.delattr("invoke.config.Config.merge")
+        assert reached(sshd.client_config()) == sshd.port
+
     def test_a_closed_port_is_unreachable(self, sshd):
         port = free_port()
         with pytest.raises(Unreachable, match=f"127.0.0.1:{port}: Connection refused"):

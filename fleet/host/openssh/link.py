@@ -24,6 +24,12 @@ NETWORK_ERRORS = (OSError, EOFError, SSHException)
 logging.getLogger("paramiko").addHandler(logging.NullHandler())
 
 
+class _Connection(fabric.Connection):  # type: ignore[misc]
+    # Fabric stores an attribute that its class lacks in the Config, which then rebuilds itself
+    # while other threads are reading it.
+    inline_ssh_env = None
+
+
 @dataclass(frozen=True)
 class Link:
     connection: fabric.Connection
@@ -74,7 +80,7 @@ def _connection(
         "transport_factory": transport,
         "auth_strategy": Login(target, deadline),
     }
-    connection = fabric.Connection(
+    connection = _Connection(
         target.hostname, target.user, target.port, config=_blank(), connect_kwargs=options
     )
     connection.client.set_missing_host_key_policy(known)
