@@ -1,7 +1,7 @@
 """From a decided shape and the operator's options to an engine's own arguments and variables."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 
 from fleet.engines import flags
@@ -126,7 +126,7 @@ class Launcher(ABC):
     """The `Switches` that it has an equivalent for."""
     backends: Words = ("cpu", "cuda", "rocm")
     managed: Mapping[str, str]
-    """Flags that fleet sets, each with the option that decides it."""
+    """Flags and variables that fleet sets, each with the option that decides it."""
     key_variable: str | None = None
     stop_signal = "SIGTERM"
     boot_timeout_s = 600
@@ -146,10 +146,10 @@ class Launcher(ABC):
             lacking.append(f"--backend {switches.backend}")
         return f"has no equivalent of {', '.join(lacking)}" if lacking else None
 
-    def check_arguments(self, args: Sequence[str]) -> None:
-        for flag, _ in flags.uses(args):
-            if option := self.managed.get(flags.dashed(flag)):
-                raise BadInput(f"--engine-args: fleet sets {flag} itself.", f"Use {option}.")
+    def check_arguments(self, args: Sequence[str], variables: Iterable[str] = ()) -> None:
+        for name in (*(flag for flag, _ in flags.uses(args)), *variables):
+            if option := self.managed.get(flags.dashed(name)):
+                raise BadInput(f"fleet sets {name} itself.", f"Use {option}.")
 
     @abstractmethod
     def probes(self, program: str, switches: Switches, model: str | None) -> Mapping[str, Words]:

@@ -46,7 +46,8 @@ class Placement:
             *("--rm", "--pull=never"),
             *(server if container else ("--network=none",)),
             *self._devices(vendor),
-            *(f"--volume={path}:{path}:ro" for path in _mounts(reads)),
+            # Unlike --volume, this does not create a source that is missing.
+            *(f"--mount=type=bind,source={path},target={path},readonly" for path in _mounts(reads)),
             *_variables(inner.env, passed),
             f"--entrypoint={inner.argv[0]}",
         )
@@ -67,6 +68,8 @@ def _mounts(paths: Sequence[str]) -> list[str]:
     """A snapshot in the hub's cache is links into the folder two above it."""
     folders = [re.sub(r"(/models--[^/]+)/snapshots/.*", r"\1", p, flags=re.DOTALL) for p in paths]
     for folder in folders:
-        if ":" in folder:
-            raise BadInput(f"A container cannot mount {folder}, which holds a colon.", "Rename it.")
+        if odd := re.search('[,"\r\n]', folder):
+            raise BadInput(
+                f"A container cannot mount {folder!r}, for its {odd[0]!r}.", "Rename it."
+            )
     return list(dict.fromkeys(folders))

@@ -1,7 +1,6 @@
 """From a selection to everything that the host will hold: command, unit, manifest and tables."""
 
 import posixpath
-import shlex
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import count
@@ -93,7 +92,7 @@ class Draft:
 
     def blueprint(self, selection: Selection, survey: GpuSurvey, ports: Ports) -> Blueprint:
         launcher, placement = selection.engine.launcher, selection.placement
-        launcher.check_arguments(self.order.args)
+        launcher.check_arguments(self.order.args, self.order.env)
         setup = self._setup(selection, *ports.choose(self.order.port))
         launch = launcher.launch(setup)
         env = {**self._path(selection), **launch.env, **self.order.env}
@@ -208,7 +207,15 @@ class Draft:
         if not engine.commandline.recognises(command.argv):
             yield f"census cannot measure {engine.title} as {selection.placement} starts it."
         elif flag := engine.memory.unmodelled(command):
-            yield f"The plan does not count what {shlex.quote(flag)} does to memory."
+            yield f"The plan does not count what {flag} does to memory."
+        elif self.order.args and not self.order.context and self._loads_more(selection, command):
+            yield "The plan does not count the files in --engine-args: give --context-length."
+
+    def _loads_more(self, selection: Selection, command: Command) -> bool:
+        """Such as a projector, an adapter or a draft model."""
+        weights = {file.name.rpartition("/")[2] for file in self.located.model.files}
+        files = selection.engine.commandline.read(command).files
+        return any(f.endswith(".gguf") and f.rpartition("/")[2] not in weights for f in files)
 
 
 def inventory_entry(manifest: Manifest, result: Serving, old: Service | None) -> Service:

@@ -1,7 +1,9 @@
 """Asking the host's engine what it can do, and whether it accepts the exact command."""
 
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 
 from fleet.engines import Engine
 from fleet.engines.commandline import Gate
@@ -15,6 +17,8 @@ from fleet.host.target import Target
 from fleet.serve.blueprint import Blueprint
 from fleet.serve.cards import mask_for
 from fleet.serve.order import Order
+
+_AT_ONCE = 3
 
 
 @dataclass(frozen=True)
@@ -74,4 +78,15 @@ class Examiner:
         for name, inner in commands.items():
             outer = placement.command(inner, vendor=vendor, reads=reads)
             placed[name] = replace(outer, env={**login, **outer.env}, cwd=account.home)
-        return run_checks(self.operator, placed.values()).outcomes(placed)
+        # An engine in Python takes many seconds to import, once for each check.
+        checks = list(placed.values())
+        lanes = [checks[lane::_AT_ONCE] for lane in range(min(_AT_ONCE, len(checks)))]
+        pool = ThreadPoolExecutor(_AT_ONCE)
+        try:
+            done = list(pool.map(partial(run_checks, self.operator), lanes))
+        finally:
+            pool.shutdown(wait=False)
+        return {
+            name: done[number % _AT_ONCE].outcomes({name: command})[name]
+            for number, (name, command) in enumerate(placed.items())
+        }

@@ -115,6 +115,8 @@ class Procedure:
     def _record(self, manifest: Manifest, result: Serving, *, replace: bool = True) -> Serving:
         site, name = self.site, self.order.name
         site.keep()
+        if site.entry.builtin and result.outcome == "started":
+            self.progress.note("The lab stays up for it, until `fleet lab --down`.")
         old = site.entry.services.get(name)
         try:
             if replace or old is None:

@@ -23,6 +23,7 @@ from fleet.serve.verdict import after_boot, after_death
 
 _LOAD_MIB_PER_S = 500
 _TOKEN_S = 30
+_REQUEST_S = 120
 _USUAL_SHARE_OF_TIMEOUT = 0.05
 
 
@@ -90,7 +91,7 @@ class Replacement:
             new_log=plan.log,
             fatal=engine.launcher.fatal,
             requests=(*smoke.requests(engine.api), *engine.api.describe()),
-            request_timeout_s=smoke.warm_up_s(self.max_latency_s),
+            request_timeout_s=max(_REQUEST_S, self.max_latency_s + 5),
         )
 
     def _expected_s(self) -> float:

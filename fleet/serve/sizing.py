@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from fleet.engines import Engine
 from fleet.engines.launcher import Build
 from fleet.engines.memory import Device, Request
+from fleet.host.command import Command
 from fleet.models.description import Model
 from fleet.plan.fit import Fit, fit_on
 from fleet.serve.order import Order
@@ -38,7 +39,11 @@ class Search:
 
     def fit(self, devices: Pool, quant: str | None, kv_type: str | None, context: int) -> Fit:
         switches, private = self.order.switches, self.engine.launcher.private_caches
+        extra = self.engine.memory.tuned(Request(), Command(("", *self.order.args), self.order.env))
         request = Request(
+            micro_batch=extra.micro_batch,
+            flash_attention=extra.flash_attention,
+            full_window_cache=extra.full_window_cache,
             context=context,
             slots=(switches.slots or 1 + switches.batch) if private else 1,
             kv_type=kv_type,

@@ -29,12 +29,12 @@ print_secret() { # NAME VALUE: a line of an EnvironmentFile
 }
 
 gather_secrets() { # sets SECRET_TEXT
-    local entry key='' entries=("${SECRET_VARIABLES[@]}")
+    local entry found='' entries=("${SECRET_VARIABLES[@]}")
     if [[ -n $KEY_FILE ]]; then
-        key=$(timeout -k 1 5 "${AS_OPERATOR[@]}" head -c 64K -- "$KEY_FILE") || return
-        key=$(printf '%s\n' "${key#$'\xef\xbb\xbf'}" | sed -E 's/^\s+|\s+$//g; /^(#|$)/d' | head -n 1)
-        [[ $key =~ ^[!-+.-~-]+$ ]] || { echo "its first line is no key: use ASCII, with no space or comma" && return 1; }
-        for entry in "${KEY_VARIABLES[@]}"; do entries+=("$entry=$key"); done
+        found=$(timeout -k 1 5 "${AS_OPERATOR[@]}" head -c 64K -- "$KEY_FILE") || return
+        found=$(printf '%s\n' "${found#$'\xef\xbb\xbf'}" | sed -E 's/^\s+|\s+$//g; /^(#|$)/d' | head -n 1)
+        [[ $found =~ ^[!-+.-~-]+$ ]] || { echo "its first line is no key: use ASCII, with no space or comma" && return 1; }
+        for entry in "${KEY_VARIABLES[@]}"; do entries+=("$entry=$found"); done
     fi
     SECRET_TEXT=$(for entry in "${entries[@]}"; do print_secret "${entry%%=*}" "${entry#*=}"; done)
 }
@@ -104,10 +104,10 @@ has_died() {
 
 # Somebody else may have taken the port, and would answer in the server's place.
 holds_port() {
-    local pids holders
+    local own holders
     [[ -z $CONTAINER ]] || return 0
-    pids=$(service_pids) holders=$(listener_pids "$PORT")
-    [[ -z $holders ]] || grep -qxFf <(echo "$pids") <<<"$holders"
+    own=$(service_pids) holders=$(listener_pids "$PORT")
+    [[ -z $holders ]] || grep -qxFf <(echo "$own") <<<"$holders"
 }
 
 await_health() { # prints healthy, dead or booting, and then the log's last line

@@ -6,6 +6,7 @@ from fleet.errors import Refused
 from tests.serve.support import LLAMA, QWEN, R1, flag
 from tests.standins.engines import SHIPPED_ROWS, TABLE
 from tests.standins.gpus import HIP_ORDER
+from tests.support.cli import inv_json
 
 TRITON, UNSHUFFLED = "ATOM_USE_TRITON_GEMM", "ATOM_FP8_BLOCKSCALE_WEIGHT_PRESHUFFLE"
 
@@ -155,3 +156,14 @@ def test_an_image_is_found_without_an_inventory_entry_and_a_missing_one_is_named
     bench.declare(atom={"image": "rocm/atom:v2"})
     with pytest.raises(Refused, match=r"rocm/atom:v2.*pull it"):
         bench.serve(bench.checkpoint())
+
+
+@pytest.mark.parametrize(("engine", "image"), [("atom", "rocm/atom:latest"), ("vllm", None)])
+def test_audit_and_census_work_on_what_was_served(bench, engine, image):
+    bench.equip("MI300X", 2, engines=[engine], image=image)
+    bench.serve(bench.checkpoint())
+    (host,) = inv_json("audit", "--host", "box", "--quick")["hosts"]
+    assert (host["state"], host["findings"]) == ("ok", [])
+    arm = ("--arm", "short --max-model-len=2048", "--probes", "none")
+    (measured,) = inv_json("census", "--host", "box", *arm)["arms"]
+    assert (measured["verdict"], measured["served"]["context_per_slot"]) == ("fits", 2048)

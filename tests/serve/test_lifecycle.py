@@ -131,6 +131,18 @@ def test_a_card_that_is_taken_while_serve_thinks_is_not_used(bench, model, monke
     assert bench.traces() == []
 
 
+def test_of_two_launches_that_chose_the_same_card_only_one_starts(bench, model, monkeypatch):
+    class Rival(Progress):
+        def step(self, text):
+            if text.startswith("Having"):
+                bench.serve(model, name="rival", port=free_port())
+
+    monkeypatch.setattr("fleet.serve.scene._FRESH_S", 1000)
+    with pytest.raises(Refused, match="another launch came first"):
+        bench.serve(model, progress=Rival())
+    assert [folder.name for folder in bench.services.iterdir()] == ["rival"]
+
+
 def test_nothing_starts_while_a_window_holds_the_lock(bench, model):
     lock = bench.lab.host_dir / "lock"
     lock.mkdir(exist_ok=True)

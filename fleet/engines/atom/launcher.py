@@ -44,6 +44,7 @@ class AtomLauncher(Launcher):
             "--context-length": "--max-model-len",
             "--slots": "--max-num-seqs",
             "--kv-type": "--kv-cache-dtype",
+            "--gemm": "ATOM_USE_TRITON_GEMM ATOM_FP8_BLOCKSCALE_WEIGHT_PRESHUFFLE",
             "--quant": "--online-quant-config",
             "--tensor-parallel": "--tensor-parallel-size -tp",
             "--gpu-memory-utilization": "--gpu-memory-utilization",

@@ -39,7 +39,8 @@ def run(words):
         parser.add_argument(flag)
     for flag in ("--env", "--volume", "--device", "--group-add", "--cap-add", "--security-opt"):
         parser.add_argument(flag, action="append", default=[])
-    parser.add_argument("--ulimit")
+    for flag in ("--ulimit", "--mount"):
+        parser.add_argument(flag, action="append", default=[])
     parser.add_argument("image")
     parser.add_argument("rest", nargs=argparse.REMAINDER)
     args = parser.parse_args(words)
@@ -47,7 +48,11 @@ def run(words):
     env = {name: value if equals else os.environ.get(name, "") for name, equals, value in pairs}
     if not (args.gpus or "/dev/kfd" in args.device):
         env["ROCR_VISIBLE_DEVICES"] = ""
-    mounts = [folder.resolve(), *(volume.split(":")[0] for volume in args.volume)]
+    mounts = [
+        folder.resolve(),
+        *(mount.split(",")[1].removeprefix("source=") for mount in args.mount),
+    ]
+    mounts += [volume.split(":")[0] for volume in args.volume]
     for word in (*args.rest, *(part for value in env.values() for part in value.split(":"))):
         path = Path(word)
         inside = [path, *path.iterdir()] if word[:1] == "/" and path.is_dir() else [path]

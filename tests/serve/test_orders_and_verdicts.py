@@ -1,0 +1,135 @@
+import json
+from dataclasses import fields, replace
+from pathlib import Path
+
+import pytest
+
+from fleet.engines import engine_named
+from fleet.engines.launcher import Switches
+from fleet.errors import BadInput
+from fleet.host.exchange import Reply
+from fleet.serve import smoke
+from fleet.serve.document import Manifest
+from fleet.serve.job import serve_model
+from fleet.serve.order import Order, service_name
+from fleet.serve.verdict import after_death
+from tests.support.recordings import recording
+
+SAMPLE = Path(__file__).parents[1] / "samples/served-v1.json"
+STORY = " an old fisherman who mended nets for his neighbours and told stories about the reef"
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [
+        ({"port": "70000"}, "--port"),
+        ({"port": "8\u0660"}, "--port"),
+        ({"context_length": "lots"}, "--context-length"),
+        ({"context_length": 0}, "--context-length"),
+        ({"bind": "a;b"}, "--bind"),
+        ({"name": "../x"}, "--name"),
+        ({"name": "a\nb"}, "--name"),
+        ({"engine": "tgi"}, "no engine"),
+        ({"gpus": "0,,x"}, "--gpus"),
+        ({"gpus": "0", "tensor_parallel": 2}, "--tensor-parallel"),
+        ({"gpu": True, "no_gpu": True}, "both"),
+        ({"backend": "cuda", "no_gpu": True}, "both"),
+        ({"backend": "metal"}, "--backend"),
+        ({"gemm": "ck"}, "--gemm"),
+        ({"gpu_memory_utilization": "90"}, "share"),
+        ({"no_fp8_cache": True, "kv_type": "fp8"}, "contradicts"),
+        ({"engine_args": ["'open"]}, "--engine-args"),
+        ({"engine_args": ["--api_key=hunter2"]}, "--api-key-file"),
+        ({"env": ["hunter2 x"]}, "--env"),
+        ({"env": ["A=\0"]}, "NUL"),
+        ({"env": ["A=\udcff"]}, "UTF-8"),
+        ({"env": ["FLEET_NEVER_SET"]}, "not set"),
+        ({"env": ["HIP_VISIBLE_DEVICES=0"]}, "--gpus"),
+        ({"api_key_file": "key"}, "absolute"),
+        ({"boot_timeout": "soon"}, "--boot-timeout"),
+    ],
+)
+def test_a_bad_option_is_named_before_any_host_is_reached(monkeypatch, options, complaint):
+    monkeypatch.setattr("fleet.serve.job.open_site", None)
+    with pytest.raises(BadInput, match=complaint) as error:
+        serve_model(host="lab", model="m.gguf", **options)
+    assert "hunter2" not in str(error.value)
+
+
+@pytest.mark.parametrize("args", [["-c", "9"], ["--ctx_size=9"]])
+def test_a_flag_that_fleet_sets_points_to_its_option(args):
+    with pytest.raises(BadInput, match="Use --context-length"):
+        engine_named("llamacpp").launcher.check_arguments(args)
+
+
+@pytest.mark.parametrize(
+    ("model", "name"),
+    [
+        ("deepseek-ai/DeepSeek-R1", "deepseek-r1"),
+        ("hf://org/Repo-GGUF:Q4_K_M", "repo-gguf-q4_k_m"),
+        ("/m/Big-00001-of-00003.gguf", "big"),
+        ("/m/模型/", "model"),
+        ("../..", "model"),
+    ],
+)
+def test_the_default_name_is_safe_in_a_unit_and_a_path(model, name):
+    assert service_name(None, model) == name
+
+
+def test_every_option_makes_a_changed_command_and_no_secret_enters_the_digest():
+    order = Order("model", "m")
+    values = {"env": {"A": "b"}, "secrets": {"A_KEY": "b"}, "switches": Switches(trace=True)}
+    changed = [replace(order, **{f.name: values.get(f.name, "9")}) for f in fields(Order)]
+    changed += [replace(order, switches=Switches(**{f.name: "9"})) for f in fields(Switches)]
+    digests = [order.digest(), order.digest("vllm /opt"), *(one.digest() for one in changed)]
+    assert len(set(digests)) == len(digests)
+    assert replace(order, secrets={"A_KEY": "other"}).digest() in digests
+
+
+def judged(known=(" Paris.", " 7, 8", " Thursday"), story=STORY, tokens=32, seconds=1.0, **other):
+    def reply(text, count):
+        body = {"choices": [{"text": text}], "usage": {"completion_tokens": count}}
+        return Reply(200, json.dumps(body), seconds)
+
+    replies = {f"known-{number}": reply(text, 4) for number, text in enumerate(known)}
+    return smoke.judge(
+        engine_named("vllm").api, replies | {"story": reply(story, tokens)} | other, 30
+    )
+
+
+@pytest.mark.parametrize(
+    ("changes", "problem"),
+    [
+        ({}, None),
+        ({"known": (" ________________.", " 7", " thursday")}, None),
+        ({"known": (" Rome.", " 9", " Thursday")}, "2 of 3 known answers are wrong"),
+        ({"known": (" Paris" + "!" * 20, " 7", " Thursday")}, "garbage"),
+        ({"story": " \ufffd的\ufffd\x01 ab"}, "garbage"),
+        ({"story": ""}, "garbage"),
+        ({"story": " by the old sea" * 8}, "a loop"),
+        ({"tokens": 31}, "31 tokens where 32"),
+        ({"tokens": 8192}, "8192 tokens where 32"),
+        ({"tokens": None}, "an unknown number"),
+        ({"seconds": 31.0}, "took 31s"),
+        ({"known-1": Reply(500, '{"error": "boom"}')}, "HTTP 500: boom"),
+        ({"known-0": Reply(None, "", timed_out=True)}, "no reply in time"),
+    ],
+)
+def test_the_smoke_test_passes_only_sense_of_the_right_length_in_time(changes, problem):
+    result = judged(**changes)
+    assert result.status == ("fail" if problem else "pass")
+    assert (problem or "") in (result.problem or "")
+
+
+def test_a_version_1_manifest_still_opens_and_the_same_command_still_matches_it():
+    manifest = Manifest.model_validate_json(SAMPLE.read_text())
+    assert (manifest.plan.engine, manifest.ports, manifest.secrets) == ("llamacpp", (8000,), None)
+    assert Order("/models/small.gguf", "small", context=2048).digest() == manifest.order
+
+
+def test_a_real_vllm_death_is_quoted_by_its_cause_and_not_its_last_line():
+    plan = Manifest.model_validate_json(SAMPLE.read_text()).plan.model_copy(
+        update={"engine": "vllm"}
+    )
+    log = recording("vllm-logs/qwen-qwen3-14b--h100-80gb--tp5pp1dp1--8192.FAILED.log").read_text()
+    assert "151936 is not divisible by 5" in after_death(plan, "died", log).failure

@@ -1,0 +1,30 @@
+"""Real vLLM on the CPU, with a real download. docs/serve.md says how to run it."""
+
+import json
+import os
+
+import pytest
+
+from fleet.lab.assets import MODEL_REPOSITORY
+from fleet.lab.home import free_port
+from tests.support.cli import inv, inv_json
+from tests.support.lab import own_lab
+
+
+@pytest.mark.optin
+@pytest.mark.timeout(1500)
+def test_real_vllm_serves_a_model_from_the_hub(tmp_path, private_state):
+    venv = os.environ.get("FLEET_VLLM_VENV") or pytest.skip("set FLEET_VLLM_VENV to a CPU build")
+    hosts = {"lab": {"builtin": True, "engines": {"vllm": {"venv": venv}}}}
+    (private_state / "inventory.yaml").write_text(json.dumps({"hosts": hosts}))
+    serve = ("serve", "--host", "lab", "--model", MODEL_REPOSITORY, "--name", "m")
+    options = ("--port", free_port(), "--context-length", "2k", "--no-cors", "--trace")
+    extra = ("--engine-args=--enforce-eager", "--env", "VLLM_NO_USAGE_STATS=1")
+    with own_lab(tmp_path / "lab") as lab:
+        result = inv_json(*serve, *options, *extra, env=lab.env, timeout=1400)
+        assert (result["engine"], result["quantization"]) == ("vllm", "BF16")
+        assert (result["smoke"]["status"], result["context_length"]) == ("pass", 2048)
+        assert result["kv_capacity_tokens"] >= 2048
+        assert result["download_mib"] > 250
+        assert inv_json(*serve, *options, *extra, env=lab.env)["outcome"] == "unchanged"
+        inv("stop", "--host", "lab", "--name", "m", env=lab.env)
