@@ -36,7 +36,14 @@ def assignments(settings: Mapping[str, Setting]) -> str:
 
 
 def assemble(settings: Mapping[str, Setting], *templates: str) -> str:
-    return render("lib/layout.j2", settings=assignments(settings), parts=templates)
+    head, tail = _around_settings(templates)
+    return head + assignments(settings) + tail
+
+
+@cache
+def _around_settings(templates: tuple[str, ...]) -> list[str]:
+    """Rendered once, because an audit sends the same bash to every host."""
+    return render("lib/layout.j2", settings="\0", parts=templates).split("\0")
 
 
 def _quoted(value: Setting) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fleet.errors import BadInput
+from fleet.host.openssh.resolver import Resolver
 from fleet.host.ssh import Host, SshHost
 from fleet.inventory import Loaded
 from fleet.inventory.names import destination_problem, suggestion
@@ -44,12 +45,17 @@ class Site:
 
 @contextmanager
 def open_site(
-    loaded: Loaded, name: str, progress: Progress, *, any_destination: bool = False
+    loaded: Loaded,
+    name: str,
+    progress: Progress,
+    *,
+    any_destination: bool = False,
+    resolver: Resolver | None = None,
 ) -> Iterator[Site]:
     """Nothing is dialled until the first script runs. The lab is started if it is down."""
     name, entry = _find(loaded, name) if any_destination else (name, loaded.host(name))
     if not entry.builtin:
-        with SshHost(name, entry.ssh, loaded.ssh_config) as host:
+        with SshHost(name, entry.ssh, loaded.ssh_config, resolver) as host:
             yield Site(name, entry, host, loaded.path)
         return
 

@@ -10,6 +10,7 @@ from typing import Generic, TypeVar
 
 from fleet.errors import BadInput, FleetError, Refused
 from fleet.host.access import Site, open_site
+from fleet.host.openssh.resolver import Resolver
 from fleet.inventory import Loaded
 from fleet.progress import Progress
 
@@ -48,11 +49,12 @@ def visit_hosts(
     check_parallel(parallel)
     outcomes: dict[str, Done[T] | Failed] = {}
     with ExitStack() as opened:
-        sites = []
+        sites, resolver = [], Resolver() if len(names) > 1 else None
         # Opened in this thread, so that an interrupt also takes the lab down again.
         for name in dict.fromkeys(names):
             try:
-                sites.append(opened.enter_context(open_site(loaded, name, progress)))
+                site = open_site(loaded, name, progress, resolver=resolver)
+                sites.append(opened.enter_context(site))
             except Refused as error:
                 outcomes[name] = Failed(name, error)
         for outcome in _as_finished(sites, work, parallel):

@@ -13,6 +13,7 @@ from fleet.errors import FleetError, Unreachable
 from fleet.host.base import POLL_S, Capture, Host, as_input, interpreter
 from fleet.host.openssh.deadline import Deadline
 from fleet.host.openssh.link import NETWORK_ERRORS, Link, open_link
+from fleet.host.openssh.resolver import Resolver
 from fleet.host.openssh.target import Target, resolve
 from fleet.host.scripts import Script
 
@@ -25,10 +26,17 @@ _CHUNK = 1 << 18
 class SshHost(Host):
     """`destination` is whatever ssh takes, and `config` is its -F."""
 
-    def __init__(self, name: str, destination: str | None = None, config: Path | None = None):
+    def __init__(
+        self,
+        name: str,
+        destination: str | None = None,
+        config: Path | None = None,
+        resolver: Resolver | None = None,
+    ):
         self.name = name
         self._destination = destination or name
         self._config = config
+        self._resolve = resolver.resolve if resolver else resolve
         self._target: Target | None = None
         self._link: Link | None = None
         self._connecting = threading.Lock()
@@ -62,7 +70,7 @@ class SshHost(Host):
         """Any failure drops the connection, and a failure of the network becomes Unreachable."""
         deadline = Deadline(timeout)
         try:
-            self._target = self._target or resolve(self._destination, self._config, timeout)
+            self._target = self._target or self._resolve(self._destination, self._config, timeout)
             yield self._target, deadline
         except BaseException as error:
             self.close()

@@ -38,11 +38,7 @@ audit_gpus() {
     section gpu-end true
 }
 
-main() {
-    if [[ -n ${ROOT_JOB:-} ]]; then
-        audit_service "$ROOT_JOB"
-        exit
-    fi
+audit_host() {
     local number output OUTPUTS=() IN_WINDOW=''
     clock
     DEADLINE=$((NOW + BUDGET)) GPU_TIMEOUT=$((BUDGET / 200 + 1))
@@ -56,4 +52,13 @@ main() {
     # A window that opened meanwhile explains whatever the jobs saw.
     [[ -z $IN_WINDOW ]] && lock_holder >/dev/null && report_windows
     return 0
+}
+
+main() {
+    if [[ -n ${ROOT_JOB:-} ]]; then
+        audit_service "$ROOT_JOB"
+        exit
+    fi
+    # In one piece: each write is a packet, which costs the controller more than its content does.
+    audit_host | dd obs=4M status=none
 }

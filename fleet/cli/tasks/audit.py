@@ -1,5 +1,8 @@
 """The tasks that audit the fleet, now and on a timer."""
 
+import atexit
+import gc
+
 from invoke.context import Context
 
 from fleet.cli.command import REPORT_FORMATS, command, is_dry
@@ -40,6 +43,10 @@ def audit(
     format: str = "text",
 ) -> int:
     """Check that each service answers and could start again. Nothing is stopped or changed."""
+    # At its usual pace, the collector is a large part of the CPU that an audit costs.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
+
     from fleet.audit.job import audit_fleet, last_audit
     from fleet.audit.options import read_options
     from fleet.audit.rehearsal import rehearse

@@ -27,7 +27,7 @@ logging.getLogger("paramiko").addHandler(logging.NullHandler())
 class _Connection(fabric.Connection):  # type: ignore[misc]
     # Fabric stores an attribute that its class lacks in the Config, which then rebuilds itself
     # while other threads are reading it.
-    inline_ssh_env = None
+    __setattr__ = object.__setattr__
 
 
 @dataclass(frozen=True)
@@ -71,8 +71,12 @@ def _connection(
         made = Transport(connection, **options)
         security = made.get_security_options()
         security.key_types = known.prefer(tuple(security.key_types))
+        # With GCM no packet needs a MAC, which Paramiko compares byte by byte in Python.
+        security.ciphers = tuple(sorted(security.ciphers, key=lambda name: "gcm" not in name))
         # Only the deadline decides how long a slow host may take.
         made.banner_timeout = made.handshake_timeout = made.auth_timeout = deadline.left + 1
+        # Closing shuts the socket, so the reader need wake only for keepalives.
+        connection.settimeout(1)
         return made
 
     options = {

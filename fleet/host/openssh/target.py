@@ -98,14 +98,7 @@ def resolve(destination: str, config: Path | None, timeout: float) -> Target:
         raise BadInput(problem, "Give the host an `ssh:` destination in the inventory.")
     destination = with_port_as_url(destination)
     try:
-        done = subprocess.run(
-            [*ssh(config), "-G", "-T", "--", destination],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=timeout,
-            start_new_session=True,
-            check=False,
-        )
+        done = _print_settings(destination, config, timeout)
     except FileNotFoundError:
         raise Refused("There is no ssh on PATH.", "Install the OpenSSH client.") from None
     except subprocess.TimeoutExpired:
@@ -118,6 +111,29 @@ def resolve(destination: str, config: Path | None, timeout: float) -> Target:
         keyword, _, value = line.partition(" ")
         options.setdefault(keyword, []).append(value)
     return Target(destination, config, options)
+
+
+def files_read(destination: str, config: Path | None, timeout: float) -> list[Path] | None:
+    """Every file of the configuration, as ssh itself lists them. None where it does not."""
+    try:
+        done = _print_settings(with_port_as_url(destination), config, timeout, "-v")
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    found = re.findall(rb"(?m)^debug1: Reading configuration data (.*?)\r?$", done.stderr)
+    return [Path(os.fsdecode(path)) for path in found] if found and not done.returncode else None
+
+
+def _print_settings(
+    destination: str, config: Path | None, timeout: float, *more: str
+) -> subprocess.CompletedProcess[bytes]:
+    return subprocess.run(
+        [*ssh(config), "-G", "-T", *more, "--", destination],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        timeout=timeout,
+        start_new_session=True,
+        check=False,
+    )
 
 
 def _at_home(path: str) -> Path:
