@@ -26,8 +26,8 @@ def launch(
     """The unit is enabled only once it has passed. Otherwise nothing of it is left."""
     testing_s = smoke.warm_up_s(max_latency_s) + 6 * (max_latency_s + 5)
     trial_s = blueprint.manifest.boot_timeout_s + testing_s + _SLACK_S
-    server.begin(blueprint.files(server.home), order, scene, trial_s)
     try:
+        server.begin(blueprint.files(server.home), order, scene, trial_s)
         result = examine(server, max_latency_s, progress)
         if not result.failure:
             server.keep()

@@ -3,7 +3,8 @@
 import re
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from secrets import token_hex
 
 from fleet.engines import ENGINES, Engine, engine_named
 from fleet.engines.replies import excerpt
@@ -77,6 +78,7 @@ class Remote:
 @dataclass(frozen=True)
 class Server(Remote):
     manifest: Manifest
+    launch_id: str = field(default_factory=lambda: token_hex(8))
 
     @property
     def engine(self) -> Engine:
@@ -145,6 +147,7 @@ class Server(Remote):
         manifest = self.manifest
         return {
             **super()._settings(),
+            "LAUNCH_ID": self.launch_id,
             "PORT": manifest.plan.port,
             "ENDPOINT_0": endpoint(manifest.plan.url, self.engine.api.liveness()),
             "FATAL": self.engine.launcher.fatal,

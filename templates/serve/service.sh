@@ -1,5 +1,5 @@
 # Acts on one served model; see fleet.serve.remote. A launch is on trial while the file
-# `unverified` exists, and whoever removes that file decides whether it stays.
+# `unverified` holds its LAUNCH_ID, and whoever removes that file decides whether it stays.
 #% include "lib/all.sh"
 #% include "lib/windows.sh"
 #% include "lib/served.sh"
@@ -16,6 +16,10 @@ take_lock() { # the windows' lock, until this script ends
     [[ -d $LOCK && ! -L $LOCK ]] && exec 9<"$LOCK" && flock --wait 2 9 && return
     echo "a window or another launch holds the host's lock"
     return 1
+}
+
+end_trial() { # fails if it has run out, or a later launch has taken the name over
+    grep -qsxF -e "$LAUNCH_ID" -- "$DIR/unverified" && rm -- "$DIR/unverified" 2>/dev/null
 }
 
 put() { # PATH MODE: from standard input, whole or not at all
@@ -86,7 +90,7 @@ begin() {
         echo "$UNIT_PATH exists, and fleet did not write it"
         return 1
     fi
-    linger && mkdir -p -- "$DIR" && : >"$DIR/unverified" || return
+    linger && mkdir -p -- "$DIR" && echo "$LAUNCH_ID" >"$DIR/unverified" || return
     manage stop -- "$TRIAL" "$UNIT" 2>/dev/null
     # The undo is armed before the start, so that a controller that dies leaves nothing behind.
     write_files && manage daemon-reload &&
@@ -153,9 +157,9 @@ settle() { # after a replacement, which may have been of a service that somebody
 }
 
 keep() {
-    manage enable -- "$UNIT" || return
-    rm -- "$DIR/unverified" 2>/dev/null || { echo "its trial had run out" && return 1; }
+    end_trial || { echo "its trial had run out, or another launch took its name" && return 1; }
     manage stop -- "$TRIAL" 2>/dev/null
+    manage enable -- "$UNIT" || { erase; return 1; }
     rm -f -- "$DIR/trial.sh"
     tidy
 }
@@ -169,7 +173,7 @@ erase() {
 }
 
 withdraw() {
-    rm -- "$DIR/unverified" 2>/dev/null || return 0
+    end_trial || return 0
     manage stop -- "$TRIAL" 2>/dev/null
     erase
 }
@@ -183,7 +187,7 @@ remove() {
 main() {
     if [[ $ACTION == trial ]]; then
         sleep "$TRIAL_S"
-        rm -- "$DIR/unverified" && erase
+        end_trial && erase
         return
     fi
     section result "$ACTION"

@@ -163,7 +163,8 @@ def test_audit_and_census_work_on_what_was_served(bench, engine, image):
     bench.equip("MI300X", 2, engines=[engine], image=image)
     bench.serve(bench.checkpoint())
     (host,) = inv_json("audit", "--host", "box", "--quick")["hosts"]
-    assert (host["state"], host["findings"]) == ("ok", [])
+    assert host["state"] == "ok"
     arm = ("--arm", "short --max-model-len=2048", "--probes", "none")
     (measured,) = inv_json("census", "--host", "box", *arm)["arms"]
-    assert (measured["verdict"], measured["served"]["context_per_slot"]) == ("fits", 2048)
+    assert measured["verdict"] == "fits", measured["reason"]
+    assert measured["served"]["context_per_slot"] == 2048

@@ -143,6 +143,17 @@ def test_of_two_launches_that_chose_the_same_card_only_one_starts(bench, model, 
     assert [folder.name for folder in bench.services.iterdir()] == ["rival"]
 
 
+def test_a_launch_that_was_taken_over_neither_keeps_nor_removes_its_successor(bench, model):
+    class Overtaken(Progress):
+        def step(self, text):
+            if text.startswith("Booting"):
+                assert bench.serve(model, context_length=2048).outcome == "started"
+
+    with pytest.raises(Refused, match="another launch took its name"):
+        bench.serve(model, progress=Overtaken())
+    assert flag(bench.process("cmdline"), "--max-model-len") == "2048"
+
+
 def test_nothing_starts_while_a_window_holds_the_lock(bench, model):
     lock = bench.lab.host_dir / "lock"
     lock.mkdir(exist_ok=True)

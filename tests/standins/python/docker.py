@@ -41,6 +41,7 @@ def run(words):
         parser.add_argument(flag, action="append", default=[])
     for flag in ("--ulimit", "--mount"):
         parser.add_argument(flag, action="append", default=[])
+    parser.add_argument("--cidfile")
     parser.add_argument("image")
     parser.add_argument("rest", nargs=argparse.REMAINDER)
     args = parser.parse_args(words)
@@ -63,6 +64,8 @@ def run(words):
         if container(args.name) or args.network != "host":
             sys.exit("docker: the name is in use, or nothing could reach the container")
         (STATE / args.name).write_text(str(os.getpid()))
+    if args.cidfile:
+        Path(args.cidfile).write_text(f"{os.getpid():012x}")
     program = folder / "bin" / args.entrypoint
     os.execve(program, [program, *args.rest], env)
 
