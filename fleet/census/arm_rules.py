@@ -28,6 +28,8 @@ def arm_problems(
     yield from launch_problems(arm)
     if arm.command is None:
         return
+    if arm.gate.borrowed and arm.argv[0] not in production.argv:
+        yield Concern(arm.gate.borrowed)
     yield from _placement(recipe, arm)
     yield from _devices(production, arm)
     yield from _other_gpus(recipe, around, production, arm)

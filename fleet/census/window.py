@@ -35,6 +35,7 @@ def census_bundle(ready: Ready) -> Bundle:
         "PAUSE": target.service.pause,
         "ENDPOINT_0": endpoint(ready.answer.url, liveness),
         "ARMS": len(names),
+        "ARM_NAMES": names,
         "ARM_PORT": ready.entrants[0].inspected.trial.port,
         "ARM_COMMAND": target.service.command,
         "GPUS": sorted({index for entrant in ready.entrants for index in entrant.gpus}),

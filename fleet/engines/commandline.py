@@ -85,6 +85,8 @@ class Gate:
     """The GPUs that this binary can use; None where it cannot say."""
     ledger_env: Mapping[str, str] = field(default_factory=dict)
     """Variables that make this build print its memory ledger, and change nothing else."""
+    borrowed: str | None = None
+    """Why it would not run on the libraries in its own folder."""
 
 
 class CommandLine(ABC):

@@ -8,8 +8,12 @@ _ESCAPES = {"\\": "\\\\", '"': '\\"', "%": "%%"}
 
 
 def command_line(argv: Sequence[str]) -> str:
+    return " ".join(quoted(unexpanded(word)) for word in argv)
+
+
+def unexpanded(word: str) -> str:
     """systemd expands `$` in a command, and nowhere else."""
-    return " ".join(quoted(word.replace("$", "$$")) for word in argv)
+    return word.replace("$", "$$")
 
 
 def quoted(word: str) -> str:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from fleet.engines import flags
 from fleet.engines.commandline import FlagEdit
 from fleet.host.command import REDACTED
-from fleet.host.unitfile import quoted, unexpanded
+from fleet.host.unit_words import quoted, unexpanded
 from fleet.host.window.change import Piece, Word
 from fleet.promote.envfile import Edit
 

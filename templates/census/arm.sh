@@ -84,7 +84,7 @@ boot_arm() {
         # When memory runs out, the kernel should choose the arm and nobody else's process.
         echo 1000 >/proc/self/oom_score_adj
         adopt_limits 2>/dev/null
-        ARM_MARK=FLEET_ARM=${DIR##*/}
+        ARM_MARK=FLEET_RUN=${DIR##*/}
         export "${ARM_MARK?}"
         ulimit -S -x "$LIMIT_MARK"
         exec_launch setsid
@@ -148,7 +148,7 @@ arm_pids() {
     local PID STARTED pid cgroup
     {
         recorded_pid "$DIR/arm.pid" && { [[ $PID == "$ARM" ]] || is_alive "$PID" "$STARTED"; } && session_pids "$PID"
-        pids_where environ -zxF "FLEET_ARM=${DIR##*/}"
+        pids_where environ -zxF "FLEET_RUN=${DIR##*/}"
         pids_where limits -E "^Max file locks +$LIMIT_MARK "
         cgroup=$(sed -nE "s|^[^:]*:[^:]*:(.*/fleet-window-${DIR##*/}\.service)\$|\1|p; T; q" /proc/self/cgroup)
         [[ -z $cgroup ]] || cgroup_pids "$cgroup"

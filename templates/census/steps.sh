@@ -13,7 +13,7 @@ measure() { # N: sets ENDING
     for step in "${steps[@]}"; do
         run_step "$step" "$1" || break
     done
-    [[ $ENDING == served && -n $ARM_COMMAND && $1 -gt 0 ]] && run_operator_command
+    [[ $ENDING == served && -n $ARM_COMMAND && $1 -gt 0 ]] && run_operator_command "$1"
     kill -KILL "$sampler" && wait "$sampler"
     (($1 != 0)) || note_traffic
     cpu_ticks "${SERVER_PIDS[@]}" >>"$OUT/cpu"
@@ -111,9 +111,9 @@ write_fill() { # BODY_FILE LINES_FILE LINES: the body, with an equal share of li
     printf %s "$rest"
 }
 
-run_operator_command() {
+run_operator_command() { # N
     time_limit "$PROBE_S" || { ENDING=budget && return; }
-    FLEET_URL=$URL FLEET_API_KEY=$API_KEY FLEET_ARM=${DIR##*/} in_background \
+    FLEET_URL=$URL FLEET_API_KEY=$API_KEY FLEET_RUN=${DIR##*/} FLEET_ARM=${ARM_NAMES[$1 - 1]} in_background \
         setsid timeout -k 1 "$LIMIT" "${AS_OPERATOR[@]}" env -C "$OPERATOR_HOME" bash -c "$ARM_COMMAND" \
         >"$OUT/command.log" 2>&1
     echo $? >"$OUT/command.status"

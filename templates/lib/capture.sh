@@ -27,7 +27,8 @@ capture_launch() { # N BINARY...
 }
 
 sandbox() { # UID GID N BINARY...: process 1 of the new namespaces
-    local demote=(setpriv --no-new-privs) problem i
+    local demote=(setpriv --no-new-privs) problem folder i
+    local refused="[ '](/[^:']+)'?: Read-only file system"
     problem=$({ seal_mounts && cover_binaries "${@:4}"; } 2>&1) || {
         printf '%s' "$problem"
         return
@@ -40,13 +41,27 @@ sandbox() { # UID GID N BINARY...: process 1 of the new namespaces
         demote+=('--bounding-set=-all,+dac_override,+chown,+fowner,+setuid,+setgid')
     fi
     compose_launch "$3" "$SCRATCH/own"
+    # A script may stop at a write to a folder that nobody foresaw. It gets that one too.
+    for ((i = 0; i < 5; i++)); do
+        await_server "${@:4}" && return
+        problem=$(tail -qc 2000 "$SCRATCH"/{output,own/server.log} 2>/dev/null)
+        [[ $problem =~ $refused ]] || { printf 'ended\0%s' "$problem" && return; }
+        folder=${BASH_REMATCH[1]}
+        until [[ -d $folder ]]; do folder=$(dirname -- "$folder"); done
+        overlay "$folder" || break
+    done
+    printf %s "$problem"
+}
+
+await_server() { # BINARY...: runs the script under `demote`, and prints the command that it reaches
+    local i
     (exec_launch "${demote[@]}") >"$SCRATCH/output" 2>&1 &
     for ((i = 0; i < 1500; i++)); do
         [[ ! -e $SCRATCH/own/command ]] && others_run || break
-        uncovered_server "${@:4}" && return
+        uncovered_server "$@" && return
         sleep 0.02
     done
-    cat "$SCRATCH/own/command" 2>/dev/null || { printf 'ended\0' && tail -qc 2000 "$SCRATCH"/{output,own/server.log} 2>/dev/null; }
+    cat "$SCRATCH/own/command" 2>/dev/null
 }
 
 others_run() {
@@ -72,10 +87,9 @@ is_query() { # ARGUMENT...
 }
 
 seal_mounts() {
-    local point options points=() folder socket
+    local point options folder socket
     while read -r _ _ _ _ point options _; do
         printf -v point %b "${point//\\/\\0}"
-        points+=("$point")
         [[ $options == rw* && $point != /proc && $point != /proc/* ]] || continue
         mount -n -o "remount,bind,ro${options#rw}" -- "$point" 2>/dev/null || [[ ! -w $point ]] || {
             echo "$point cannot be made read-only"
@@ -87,7 +101,7 @@ seal_mounts() {
         mkdir -m 777 "$SCRATCH/own" "$SCRATCH/real" && chmod a+rwx "$SCRATCH/own" || return
     umask 022
     while IFS= read -r -d '' folder; do
-        overlay "$folder" "${points[@]}"
+        overlay "$folder"
     done < <(realpath -zeq -- /tmp /var/tmp /var/log "$SERVICE_HOME" "$FOLDER" "${SCRIPT%/*}" "${PRODUCTION_LOG%/*}" | sort -zu)
     if [[ -f $PRODUCTION_LOG ]]; then
         install -m 666 /dev/null "$SCRATCH/log" && mount -n --bind "$SCRATCH/log" "$PRODUCTION_LOG"
@@ -100,9 +114,13 @@ seal_mounts() {
 }
 
 # Writes to the folder succeed and are thrown away. Where that cannot be had, it stays read-only.
-overlay() { # FOLDER MOUNT_POINT...
+overlay() { # FOLDER
     local point layer
-    for point in "${@:2}"; do [[ $point == "${1%/}"/* ]] && return; done
+    # An overlay would hide what is mounted below it.
+    while read -r _ _ _ _ point _; do
+        printf -v point %b "${point//\\/\\0}"
+        [[ $point == "${1%/}"/* ]] && return 1
+    done </proc/self/mountinfo
     [[ -d $1 && $1 != "${OVERLAID:-//}"/* ]] || return
     layer=$(mktemp -d "$SCRATCH/layer.XXXXXX") && mkdir "$layer"/{upper,work} || return
     chown --reference="$1" "$layer/upper"

@@ -51,13 +51,13 @@ def test_one_window_measures_every_arm_and_production_comes_back(lab, declare):
 
 
 def test_skip_failing_goes_on_and_the_operators_command_meets_each_arm(lab, declare):
-    declare(command='curl -sf "$FLEET_URL/health"')
+    declare(command='echo "$FLEET_ARM" "$(curl -sf "$FLEET_URL/health")"')
     census = fleet.run_census(host="lab", arms=["bad KV_CACHE_TYPE=q9", "good"], skip_failing=True)
     assert [arm.name for arm in census.dropped] == ["bad"]
     [good] = census.arms
     assert (good.probes["command"].status, good.probes["command"].detail) == (
         "pass",
-        '{"status":"ok"}',
+        'good {"status":"ok"}',
     )
 
 

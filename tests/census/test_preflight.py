@@ -223,3 +223,14 @@ def test_a_dry_census_shows_what_would_run_and_opens_no_window(lab, declare):
     assert "systemctl --user stop lab-chat" in shown
     assert "--ctx-size 256" in " ".join(shown.split())
     assert list(lab.host_dir.glob("windows/*")) == before
+
+
+def test_a_candidate_that_would_run_on_another_builds_libraries_is_refused(declare, tmp_path):
+    declare()
+    libraries = llama_build(7700) / "lib"
+    for file in (binary(7700), libraries / "libllama.so.0"):
+        shutil.copy(file, tmp_path)
+    report = check(f"a LLAMA_BIN={tmp_path}/llama-server LD_LIBRARY_PATH={libraries}")
+    assert f"instead of its own libraries. Give the arm LD_LIBRARY_PATH={tmp_path}" in problems(
+        report, "a"
+    )

@@ -34,12 +34,12 @@ def state_of(host, path=ENV):
 
 
 def only_in_production(host, command):
-    """Runs in the unit when PARALLEL is 2, and never in an arm: a fault that no census could see."""
-    fault = f"if [[ $PARALLEL == 2 && $PORT == {host.port} && -e /run/fault ]]; then {command}; fi"
+    """A fault of the unit with PARALLEL=2, which no arm has and so no census could see."""
+    fault = f"if [[ $PARALLEL == 2 && -e /run/fault && -v INVOCATION_ID ]]; then {command}; fi"
     text = host.path(SCRIPT).read_text()
     host.write(
         SCRIPT,
-        text.replace("\nflags=(", f"\n[[ $PPID != 1 || ! -v INVOCATION_ID ]] || {fault}\nflags=("),
+        text.replace("\nflags=(", f"\n{fault}\nflags=("),
     )
     host.run("touch /run/fault")
 
@@ -60,8 +60,11 @@ def test_want_census_promote_audit_and_rollback(whole_host):
     expected = before[0].replace(b"PARALLEL=1", b"PARALLEL=2").replace(b"=f16", b"=q8_0")
     assert state_of(host) == (expected, before[1])
 
+    place[-1].write_text(
+        json.dumps({**json.loads(place[-1].read_text()), "audit": {"min_disk": "100MiB"}})
+    )
     [audited] = inv_json("audit", *place)["hosts"]
-    assert audited["state"] == "ok", audited["findings"]
+    assert audited["findings"] == []
 
     assert (
         inv_json("rollback", *place, env={"FLEET_STATE_DIR": str(host.folder / "new")})["state"]
@@ -133,7 +136,8 @@ def test_what_did_not_fit_or_has_changed_since_is_refused(whole_host):
 def test_flags_are_promoted_as_a_drop_in_that_keeps_the_secret_on_the_host(whole_host):
     host = whole_host
     unit = (
-        f"[Service]\nUser=llm\nExecStart={wholehost.BINARY} -m {wholehost.MODEL} --port {host.port} "
+        f"[Service]\nUser=llm\nExecStart={wholehost.BINARY} -m {wholehost.MODEL} "
+        f"--port {host.port} "
         '--api-key "s3cret 100%%" -t 1 -c 512 -np 1\n[Install]\nWantedBy=multi-user.target\n'
     )
     host.write("/etc/systemd/system/chat.service", unit)

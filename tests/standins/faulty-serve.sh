@@ -6,7 +6,7 @@ be_mute() {
     exec systemd-socket-activate --listen "127.0.0.1:$PORT" --inetd --accept /usr/local/bin/mute-http
 }
 
-if [[ -n ${FLEET_ARM:-} ]]; then
+if [[ -n ${FLEET_RUN:-} ]]; then
     case ${FAULT:-} in
     deaf)
         trap '' TERM

@@ -57,7 +57,11 @@ class LlamaCommandLine(CommandLine):
 
     def gate(self, command: Command, outcomes: Mapping[str, Outcome]) -> Gate:
         said = gate.judge(command, outcomes)
-        return replace(said, problems=said.problems + self.read(command).problems)
+        return replace(
+            said,
+            problems=said.problems + self.read(command).problems,
+            borrowed=gate.borrowed_libraries(outcomes),
+        )
 
 
 COMMANDLINE = LlamaCommandLine()

@@ -23,6 +23,15 @@ _UNTIL_LOGGED = (
     'for _ in {1..12}; do said=$("$@" 2>&1); '
     '[[ $said =~ system.info|verbosity|error: ]] && break; done; printf %s "$said"'
 )
+# Prints "LOADED<tab>OWN" for a library that the build has, and that would come from elsewhere.
+_BORROWED = r"""
+program=$(realpath -- "$(type -P -- "$1")") && ldd "$program" | while read -r name _ path; do
+    for own in "${program%/*}"/{,../lib/,../lib64/}"$name"; do
+        [[ $name == lib@(llama|ggml|mtmd)* && -e $own ]] || continue
+        [[ $own -ef ${path% (*} ]] || printf '%s\t%s\n' "${path% (*}" "$(realpath -- "${own%/*}")"
+        break
+    done
+done"""
 _VERBOSITY = ("LLAMA_LOG_VERBOSITY", "LLAMA_ARG_LOG_VERBOSITY")
 _ACTS_WHEN_PARSED = ("LLAMA_ARG_LOG_FILE", "LLAMA_LOG_FILE", "LLAMA_ARG_RPC")
 _VERSION = re.compile(r"^version: (.+)", re.MULTILINE)
@@ -52,6 +61,7 @@ def checks(command: Command) -> dict[str, Command]:
         "control": alone(_NO_SUCH_FLAG, "--version"),
         "help": alone("--help"),
         "devices": alone("--list-devices"),
+        "libraries": Command(("bash", "-c", _BORROWED, "-", program), plain, command.cwd),
         "banner": Command(
             ("bash", "-c", _UNTIL_LOGGED, "-", program, *_DOOMED), plain, command.cwd
         ),
@@ -77,6 +87,15 @@ def judge(command: Command, outcomes: Mapping[str, Outcome]) -> Gate:
         return Gate("none", (f"{program} gives neither llama-server's version nor help: {said}",))
     problems = flags.missing_from_help(command.argv[1:], known - _removed(help_text))
     return Gate("help", problems, version, devices, ledger_env)
+
+
+def borrowed_libraries(outcomes: Mapping[str, Outcome]) -> str | None:
+    """An LD_LIBRARY_PATH that was set for one build makes another run that build's code."""
+    found = re.search(r"^(.+)\t(.+)$", _output(outcomes, "libraries"), re.MULTILINE)
+    if not found:
+        return None
+    loaded = "does not find" if found[1] == "not found" else f"loads {found[1]} instead of"
+    return f"it {loaded} its own libraries. Give the arm LD_LIBRARY_PATH={found[2]}"
 
 
 def _harmless(command: Command) -> tuple[str, ...]:
