@@ -3,6 +3,7 @@
 from typing import Literal
 
 from fleet.engines.memory import Basis
+from fleet.errors import ExitCode
 from fleet.values import Document, Value
 
 Verdict = Literal["ready", "warnings", "blocked"]
@@ -138,6 +139,10 @@ class Plan(Document):
     notes: tuple[str, ...] = ()
     censuses: tuple[str, ...] = ()
     """The stored runs that corrected overhead and speed."""
+
+    @property
+    def exit_code(self) -> ExitCode:
+        return ExitCode.NO if self.verdict == "blocked" else ExitCode.DONE
 
 
 class Predicted(Value):

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from invoke.context import Context
 
 from fleet.cli.command import command, required
-from fleet.errors import BadInput, ExitCode
+from fleet.errors import BadInput
 from fleet.progress import SILENT, Progress
 
 
@@ -96,7 +96,7 @@ def plan(
             progress=progress,
         )
     show(document, format, plan_view)
-    return ExitCode.NO if document.verdict == "blocked" else ExitCode.DONE
+    return document.exit_code
 
 
 @contextmanager
