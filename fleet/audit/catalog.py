@@ -13,7 +13,7 @@ _PREFLIGHT = "Fix it before the next restart; `fleet preflight --host {host}` ch
 CATALOG: Mapping[FindingCode, tuple[Severity, str]] = {
     "unreachable": ("critical", "Check the host and the network, or raise --timeout."),
     "ssh-refused": ("critical", "Make `ssh` log in to this host without a question."),
-    "audit-failed": ("critical", "Check that the account can run bash, and prints little."),
+    "audit-failed": ("critical", "Check that the account can run bash, coreutils and curl."),
     "incomplete": ("warning", "Look for a hung mount or a high load, or raise --timeout."),
     "unchecked": ("info", "`fleet preflight --host {host}` looks further."),
     "no-services": ("info", "`fleet adopt --host {host}` lists what runs there."),

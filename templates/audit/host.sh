@@ -59,6 +59,11 @@ main() {
         audit_service "$ROOT_JOB"
         exit
     fi
+    # Without curl, every server would look unreachable.
+    if ((${#SERVICES[@]})) && ! hash curl 2>/dev/null; then
+        echo 'curl is not installed.' >&2
+        return 1
+    fi
     # In one piece: each write is a packet, which costs the controller more than its content does.
     audit_host | dd obs=4M status=none
 }

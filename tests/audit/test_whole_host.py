@@ -8,9 +8,9 @@ from tests.audit.support import codes, said
 from tests.support.sshd import wait_until
 
 
-def audit(host, account="admin", **service):
+def audit(host, account="admin", timeout=90, **service):
     inventory = host.inventory(account, **service)
-    (found,) = run_audit(inventory=inventory, quick=True, timeout=90).hosts
+    (found,) = run_audit(inventory=inventory, quick=True, timeout=timeout).hosts
     # The host's disk is tiny, so what is said of it is set aside.
     disks = [f for f in found.findings if f.code.startswith("disk-")]
     kept = [f for f in found.findings if f not in disks]
@@ -33,6 +33,15 @@ def test_a_unit_that_starts_the_server_itself_is_held_to_its_environment_file(wh
     whole_host.run("echo MODEL=/opt/models/gone.gguf >>/etc/default/neighbour")
     assert codes(audit(whole_host, **neighbour)) == {"argv-drift", "model-missing"}
     assert codes(audit(whole_host, unit="caht")) == {"unit-missing"}
+
+
+def test_an_account_without_sudo_audits_its_own_process_in_full(whole_host):
+    whole_host.manage_by_commands("plain")
+    assert audit(whole_host, "plain").services[0].can_start
+    whole_host.run("echo PARALLEL=2 >>/home/plain/chat.env")
+    assert "--parallel 1 -> --parallel 2" in said(audit(whole_host, "plain"), "argv-drift")
+    whole_host.run("rm /usr/bin/curl")
+    assert "curl is not installed" in said(audit(whole_host, "plain"), "audit-failed")
 
 
 def test_what_would_not_survive_a_reboot_and_a_full_disk_are_found(whole_host):
@@ -76,6 +85,11 @@ def test_gpus(whole_host):
     gpus.fail("Failed to initialize NVML: Driver/library version mismatch")
     found = audit(whole_host)
     assert (codes(found), found.services[0].can_start) == ({"driver-mismatch"}, False)
+
+    gpus.hang(unkillable=True)
+    found = audit(whole_host, timeout=12)
+    assert (codes(found) <= {"gpu-failed", "incomplete"}, found.state != "ok") == (True, True)
+    assert found.services[0].answer == "ready"
 
 
 def test_a_window_explains_a_stopped_service_until_it_is_overdue_or_dead(whole_host):
