@@ -20,7 +20,9 @@ settle() {
 
 keep_sampling() { # N
     local round
+    exec 9>&-
     for ((round = 1; ; round++)); do
+        is_alive $$ || return
         sample >>"$OUT/samples"
         if (($1 > 0 && round % 4 == 0)) && log_floods; then
             : >"$OUT/flood"
@@ -28,7 +30,7 @@ keep_sampling() { # N
         fi
         sleep 0.25
     done
-} 9>&-
+}
 
 # The driver may free the last arm's memory a moment after its process has gone. Each GPU is held
 # against its own level after the stop, because others may be using it too.

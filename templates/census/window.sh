@@ -28,9 +28,13 @@ job_during() {
 
 # A timer or a colleague may start production. Production wins.
 watch_for_production() {
-    until [[ $(service_state) =~ ^(active|starting)$ ]]; do sleep 0.5; done
+    exec 9>&-
+    until [[ $(service_state) =~ ^(active|starting)$ ]]; do
+        sleep 0.5
+        is_alive $$ || return
+    done
     kill -USR1 $$
-} 9>&-
+}
 
 job_undo() {
     end_arm 100

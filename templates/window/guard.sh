@@ -4,7 +4,7 @@ launch() { # run or repair: returns once the program has begun, or has ended
     local seen i
     seen=$(stat -c %s -- "$DIR/events")
     if [[ $GUARD == process ]]; then
-        setsid --fork "$BASH" -- "$DIR/window.sh" "$1" </dev/null >/dev/null 2>&1
+        FLEET_WINDOW=$DIR/window.sh setsid --fork "$BASH" -- "$DIR/window.sh" "$1" </dev/null >/dev/null 2>&1
     else
         launch_unit "$1"
     fi || return

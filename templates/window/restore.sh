@@ -10,7 +10,7 @@ restore() {
     trap '' HUP INT TERM PIPE USR1
     trap - EXIT
     [[ -z $WATCHDOG ]] || kill -WINCH "$WATCHDOG"
-    end_runner_session
+    [[ -n $REPAIRING ]] || end_runner_session
     job_undo
     if in_state down && [[ -e $DIR/was-running ]]; then
         bring_back
@@ -27,12 +27,13 @@ restore() {
 end_runner_session() {
     local PID STARTED pid others=()
     recorded_pid "$DIR/runner.pid" || return 0
-    # Days later the number may be another session's.
-    [[ -z $REPAIRING ]] && { is_alive "$PID" "$STARTED" || ! is_alive "$PID"; } || return 0
+    is_alive "$PID" "$STARTED" || ! is_alive "$PID" || return 0
     local round
     for round in 1 2 3; do
         others=()
         for pid in $(session_pids "$PID"); do
+            # By the time of a repair, the number may be another session's.
+            [[ -z $REPAIRING ]] || grep -qszxF "FLEET_WINDOW=$DIR/window.sh" "/proc/$pid/environ" || continue
             [[ $pid != "$$" ]] && is_alive "$pid" && others+=("$pid")
         done
         ((${#others[@]})) || return 0

@@ -157,12 +157,14 @@ take_over() {
 
 repair() {
     trap '' HUP INT TERM PIPE
+    local PID STARTED
+    REPAIRING=1
+    # What a dead runner left behind may still hold the lock.
+    recorded_pid "$DIR/runner.pid" && is_alive "$PID" "$STARTED" || end_runner_session
     take_lock 1 || { event repair-refused && exit 0; }
-    end_runner_session
     announce runner $$
     change_state failed down || change_state unknown down
     event repairing
-    REPAIRING=1
     start_watchdog
     take_over lost
 }

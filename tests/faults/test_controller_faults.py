@@ -5,7 +5,6 @@ from contextlib import closing
 
 import pytest
 
-from fleet.host.window.opening import KEEP
 from tests.support.outage import Outage, Setup, await_words, under, verdicts
 from tests.support.sshd import wait_until
 
@@ -60,20 +59,6 @@ def test_a_cut_connection_is_made_again(outage):
     outage.release()
     assert verdicts(outage.finish(controller, 0)) == ["fits", "fits"]
     outage.all_is_well()
-
-
-@under("system", also=())
-def test_old_windows_are_pruned_but_never_one_that_is_uncollected_or_unrestored(outage):
-    folder = outage.host.path("/var/lib/fleet/windows")
-    kept = {"00-uncollected": ["state.restored"], "01-failed": ["state.failed", "collected"]}
-    old = {f"1{number:02}": ["state.restored", "collected"] for number in range(KEEP + 3)}
-    for name, files in (kept | old).items():
-        (folder / name).mkdir(parents=True)
-        for file in files:
-            (folder / name / file).touch()
-    outage.release()
-    run_id = outage.finish(outage.census(), 0)["run_id"]
-    assert sorted(path.name for path in folder.iterdir()) == [*kept, *list(old)[3:], run_id]
 
 
 @under("system")

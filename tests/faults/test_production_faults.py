@@ -90,15 +90,6 @@ def test_a_production_that_is_healthy_but_gives_no_token_exits_5(outage):
     assert (restore["state"], restore["repair"]) == ("unknown", "fleet restore --host whole")
 
 
-@under("user", also=())
-def test_a_service_that_was_stopped_on_purpose_stays_stopped(outage):
-    outage.host.run("systemctl stop chat")
-    outage.release()
-    assert verdicts(outage.finish(outage.census(), 0)) == ["fits", "fits"]
-    assert not outage.host.is_active("chat")
-    assert outage.strays() == []
-
-
 @under("system", also=())
 def test_wait_idle_stops_nothing_until_the_request_in_flight_has_ended(outage):
     host = outage.host

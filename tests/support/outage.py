@@ -118,6 +118,7 @@ class Outage:
         wait_until(holding, "the second arm", 120)
         assert not self.host.generates()
         assert [self.state_of(pid) for pid in self.paused] == ["T", "T"]
+        assert self.lock_holders() == {self.pid("runner"), self.pid("watchdog")}
         assert self.strays(), "the arm cannot be seen, so its end would prove nothing"
 
     def flag(self, name):
@@ -150,6 +151,12 @@ class Outage:
 
     def production_pid(self):
         return int(self.host.run(f"pgrep -f -- '--port {self.host.port} '"))
+
+    def lock_holders(self):
+        """Of those that last: a command that is just being started holds it for a moment."""
+        find = "find /proc/[0-9]*/fd -lname /run/lock/fleet-window | cut -d / -f 3"
+        looks = (set(map(int, self.host.run(find, check=False).split())) for _ in range(3))
+        return set.intersection(*looks)
 
     def state_of(self, pid):
         return self.host.path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0]
