@@ -1,5 +1,9 @@
 """The inventory's JSON Schema, for editors. It allows for quoted numbers and empty sections."""
 
+import ast
+import inspect
+from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
@@ -33,7 +37,11 @@ class _AsPeopleWrite(GenerateJsonSchema):
         return super().dict_schema(schema) | {"type": ["object", "null"]}
 
     def model_schema(self, schema: Any) -> JsonSchemaValue:
-        return super().model_schema(schema) | {"type": ["object", "null"]}
+        described = super().model_schema(schema)
+        for name, text in _docstrings(schema["cls"]):
+            key = schema["cls"].model_fields[name].alias or name
+            described["properties"][key]["description"] = text
+        return described | {"type": ["object", "null"]}
 
     def default_schema(self, schema: Any) -> JsonSchemaValue:
         """A key with nothing after it has its default."""
@@ -46,6 +54,15 @@ def json_schema() -> dict[str, Any]:
     schema = Inventory.model_json_schema(schema_generator=_AsPeopleWrite)
     shelves = {"^x-": {"description": "Ignored by fleet: a place to define anchors."}}
     return {"$schema": _DRAFT, **schema, "title": "fleet inventory", "patternProperties": shelves}
+
+
+def _docstrings(model: type) -> Iterator[tuple[str, str]]:
+    """Of its fields. pydantic can read them too, but does so at the start of every command."""
+    (definition,) = ast.parse(inspect.getsource(model)).body
+    for pair in pairwise(ast.iter_child_nodes(definition)):
+        match pair:
+            case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                yield name, inspect.cleandoc(text)
 
 
 def _or_quoted(number: JsonSchemaValue, pattern: str) -> JsonSchemaValue:

@@ -39,7 +39,7 @@ MAX_HOSTS = 10_000
 
 
 class Entry(Value):
-    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
+    model_config = ConfigDict(extra="forbid")
 
     @model_validator(mode="before")
     @classmethod

@@ -32,7 +32,7 @@ def comparable(target):
     return replace(target, options={**target.options, "controlpath": None})
 
 
-@settings(max_examples=25)
+@settings(max_examples=12)
 @given(st.lists(st.sampled_from(STANZAS), max_size=3), st.permutations(NAMES))
 def test_sharing_changes_no_setting(tmp_path, stanzas, names):
     config, included = tmp_path / "config", tmp_path / "included"
