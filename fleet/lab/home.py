@@ -4,6 +4,7 @@ They outlast the lab's processes, as a host's files outlast a reboot.
 """
 
 import json
+import os
 import random
 import re
 import shutil
@@ -74,9 +75,11 @@ def _files(folder: Path, port: int, progress: Progress, *, managed: bool) -> dic
     }
     quoted = {name: json.dumps(str(path), ensure_ascii=False) for name, path in paths.items()}
     variables = assignments({"LLAMA_BIN": str(binary), "MODEL": str(model_gguf(progress))})
+    # With a thread on every core, any other load slows llama.cpp twentyfold.
+    threads = min(4, max(1, len(os.sched_getaffinity(0)) // 2))
     return {
         "inventory.yaml": render("lab/inventory.yaml.j2", port=port, managed=managed, **quoted),
-        "home/chat.env": render("lab/chat.env.j2", port=port, paths=variables),
+        "home/chat.env": render("lab/chat.env.j2", port=port, paths=variables, threads=threads),
         "home/serve-chat.sh": render("lab/serve-chat.sh.j2"),
         "home/chatctl": render("lab/chatctl.sh.j2"),
         f"{_UNITS}/lab-chat.service": render("lab/lab-chat.service.j2"),

@@ -64,7 +64,7 @@ def service_files(home, port):
     variables = assignments({"LLAMA_BIN": BINARY, "MODEL": MODEL})
     return {
         f"{home}/serve-chat.sh": render("lab/serve-chat.sh.j2"),
-        f"{home}/chat.env": render("lab/chat.env.j2", port=port, paths=variables),
+        f"{home}/chat.env": render("lab/chat.env.j2", port=port, paths=variables, threads=1),
         f"{home}/chatctl": render("lab/chatctl.sh.j2"),
     }
 
