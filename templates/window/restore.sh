@@ -120,9 +120,9 @@ await_token() { # DEADLINE
 # Whoever takes over has no API key yet, and a restarted server may have a new one.
 answers() { # DEADLINE
     clock
-    local key=$API_KEY seconds=$((($1 - NOW) / 100 + 5))
+    local tried=$API_KEY seconds=$((($1 - NOW) / 100 + 5))
     ((seconds <= 60)) || seconds=60
-    generates_token "$seconds" || { load_production; [[ $API_KEY != "$key" ]] && generates_token "$seconds"; }
+    generates_token "$seconds" || { load_production; [[ $API_KEY != "$tried" ]] && generates_token "$seconds"; }
 }
 
 judge_model() {
