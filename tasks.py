@@ -9,6 +9,7 @@ from invoke.context import Context
 
 from fleet.cli import collection
 from fleet.cli.command import command
+from fleet.cli.streams import protect_streams
 
 ROOT = Path(__file__).parent
 BIN = Path(sys.executable).parent
@@ -53,6 +54,7 @@ def bench(context: Context, only: list[str] | None = None) -> int:
     return _run(sys.executable, "-m", "benchmarks", *(only or ()))
 
 
+protect_streams()
 namespace = collection()
 for _task in (test, lint, bench):
     namespace.add_task(_task)

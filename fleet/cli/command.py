@@ -2,14 +2,16 @@
 
 import functools
 import inspect
+import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from invoke.context import Context
 from invoke.exceptions import Exit
 from invoke.tasks import Task
 
-from fleet.errors import BadInput, ExitCode, FleetError
+from fleet.errors import BadInput, FleetError, Refused
 
 Body = Callable[..., int | None]
 
@@ -46,13 +48,13 @@ def command(
             try:
                 _check(given, formats, dashed)
                 code = body(context, **given)
-            except FleetError as error:
+            except (Exception, KeyboardInterrupt) as caught:
                 from fleet.cli.output import show_error
 
-                show_error(error, given.get("format", "text"))
+                error = _explained(caught)
+                with suppress(OSError):
+                    show_error(error, given.get("format", "text"))
                 code = error.exit_code
-            except KeyboardInterrupt:
-                raise Exit("Interrupted.", code=ExitCode.REFUSED) from None
             if code:
                 raise Exit(code=int(code))
 
@@ -75,6 +77,21 @@ def required(option: str, value: str | None) -> str:
     if not value:
         raise BadInput(f"--{option} is required.", "Put --help before the task to see its options.")
     return value
+
+
+def _explained(error: BaseException) -> FleetError:
+    if isinstance(error, FleetError):
+        return error
+    if isinstance(error, KeyboardInterrupt):
+        return Refused("Interrupted.")
+    if os.environ.get("FLEET_TRACEBACK"):
+        raise error
+    if isinstance(error, OSError) and error.filename:
+        return FleetError(f"Cannot use {error.filename}: {error.strerror}.")
+    return FleetError(
+        f"fleet failed unexpectedly: {type(error).__name__}: {error}",
+        "This is a bug. FLEET_TRACEBACK=1 shows where it happened.",
+    )
 
 
 def _check(given: Mapping[str, Any], formats: Sequence[str], dashed: Sequence[str]) -> None:

@@ -1,14 +1,15 @@
 """Standard output holds the result; standard error holds everything else."""
 
+import io
 import json
 import re
-import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from rich.console import Console, RenderableType
 from rich.text import Text
 
+from fleet.cli.streams import write_document
 from fleet.errors import FleetError
 
 if TYPE_CHECKING:
@@ -40,21 +41,22 @@ def show(
     if format == "text":
         console().print(text(document), crop=False)
     elif format in pages:
-        sys.stdout.write(pages[format](document))
+        write_document(pages[format](document))
     else:
         show_data(document.model_dump(mode="json"), format)
 
 
 def show_data(data: Any, format: str) -> None:
     if format == "json":
-        sys.stdout.write(json.dumps(data, indent=2) + "\n")
+        write_document(json.dumps(data, indent=2) + "\n")
         return
     from ruamel.yaml import YAML
 
     yaml = YAML()
     # Written as YAML 1.1, words such as `on` are quoted, and stay text for every reader.
     yaml.version = (1, 1)
-    yaml.dump(data, sys.stdout)
+    yaml.dump(data, text := io.StringIO())
+    write_document(text.getvalue())
 
 
 def show_error(error: FleetError, format: str) -> None:

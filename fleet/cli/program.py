@@ -4,6 +4,7 @@ from invoke.program import Program
 
 from fleet import __version__
 from fleet.cli import collection
+from fleet.cli.streams import protect_streams
 
 _OPTIONS = (
     ("--dry", "Change nothing, and show what would be done."),
@@ -30,5 +31,6 @@ class Fleet(Program):
 
 
 def main() -> None:
+    protect_streams()
     program = Fleet(__version__, collection(), name="fleet", binary="fleet", binary_names=["fleet"])
     program.run()

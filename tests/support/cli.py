@@ -13,7 +13,7 @@ INV = [sys.executable, "-m", "invoke", "--search-root", str(ROOT)]
 def start(*args, env=None, cwd=None):
     return subprocess.Popen(
         [*INV, *map(str, args)],
-        env={**os.environ, "COLUMNS": "80", **(env or {})},
+        env={**os.environ, "COLUMNS": "80", "FLEET_TRACEBACK": "1", **(env or {})},
         cwd=cwd or ROOT,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,

@@ -1,0 +1,61 @@
+"""Standard streams that a closed pipe or a narrow encoding cannot break.
+
+A reader that leaves early must neither stop the work nor hide its exit code.
+"""
+
+import codecs
+import io
+import sys
+from typing import TYPE_CHECKING, TextIO
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
+
+_LOOKALIKES = "fleet.lookalikes"
+_ASCII = dict(zip("×–—…·≈±µ→─█", "x--..~~u>-#", strict=True))
+
+
+class _Outlet(io.FileIO):
+    """Once a write has failed, the rest is dropped."""
+
+    failed = False
+
+    def write(self, data: "ReadableBuffer", /) -> int:
+        if not self.failed:
+            try:
+                return super().write(data)
+            except OSError as error:
+                self.failed = True
+                if self.fileno() == 1 and not isinstance(error, BrokenPipeError):
+                    raise OSError(error.errno, error.strerror, "standard output") from None
+        return memoryview(data).nbytes
+
+
+def protect_streams() -> None:
+    """Streams that somebody else has replaced stay theirs."""
+    codecs.register_error(_LOOKALIKES, _lookalikes)
+    if sys.stdout is sys.__stdout__:
+        sys.stdout = _protected(sys.stdout)
+    if sys.stderr is sys.__stderr__:
+        sys.stderr = _protected(sys.stderr)
+
+
+def write_document(text: str) -> None:
+    """Programs read a document, so it is UTF-8 in any locale."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    sys.stdout.write(text)
+    sys.stdout.flush()
+
+
+def _protected(stream: TextIO | None) -> TextIO:
+    if stream is None:
+        return io.StringIO()
+    outlet = io.BufferedWriter(_Outlet(stream.fileno(), "w", closefd=False))
+    return io.TextIOWrapper(outlet, stream.encoding, _LOOKALIKES, line_buffering=True)
+
+
+def _lookalikes(error: UnicodeError) -> tuple[str, int]:
+    """One character for each, so that columns stay in line."""
+    assert isinstance(error, UnicodeEncodeError)
+    return "".join(_ASCII.get(c, "?") for c in error.object[error.start : error.end]), error.end
