@@ -19,6 +19,7 @@ import platformdirs
 from pydantic import ValidationError
 
 from fleet.errors import BadInput, Refused
+from fleet.paths import expanded
 from fleet.values import Document
 
 D = TypeVar("D", bound=Document)
@@ -48,7 +49,7 @@ class Listing(Generic[D]):
 
 def state_dir() -> Path:
     given = os.environ.get("FLEET_STATE_DIR")
-    return Path(given).expanduser().absolute() if given else platformdirs.user_state_path("fleet")
+    return expanded(given).absolute() if given else platformdirs.user_state_path("fleet")
 
 
 def new_run_id() -> str:

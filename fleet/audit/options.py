@@ -10,6 +10,7 @@ from fleet.audit.record import Threshold
 from fleet.errors import BadInput
 from fleet.host.pool import PARALLEL, check_parallel
 from fleet.inventory import Loaded, load
+from fleet.paths import expanded
 from fleet.quantities import parse_count, parse_duration
 
 TIMEOUT = "30s"
@@ -83,7 +84,7 @@ def parse_threshold(text: str) -> Threshold:
 
 
 def _writable(given: Path) -> Path:
-    path = Path(os.path.expanduser(given)).absolute()  # noqa: PTH111 (never raises)
+    path = expanded(given).absolute()
     if os.path.exists(path) and not path.is_file():  # noqa: PTH110 (never raises)
         raise BadInput(
             f"--prometheus: {path} is not an ordinary file.",

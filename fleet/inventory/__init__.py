@@ -11,6 +11,7 @@ from fleet.errors import BadInput
 from fleet.inventory.names import suggestion
 from fleet.inventory.reader import read_inventory, read_text
 from fleet.inventory.schema import HostEntry, Inventory
+from fleet.paths import expanded
 
 LAB = "lab"
 FILE_NAME = "inventory.yaml"
@@ -27,8 +28,7 @@ class Loaded:
         """A relative path starts from the inventory's own folder."""
         if not self.inventory.ssh_config:
             return None
-        given = os.path.expanduser(self.inventory.ssh_config)  # noqa: PTH111 (never raises)
-        path = self.path.parent / given
+        path = self.path.parent / expanded(self.inventory.ssh_config)
         if not path.exists():
             raise BadInput(f"{self.path}: ssh_config: There is no file {path}.")
         return path
@@ -63,7 +63,7 @@ class Loaded:
 def load(path: str | Path | None = None) -> Loaded:
     """Read `path`, else $FLEET_INVENTORY, else ./inventory.yaml, else the user's own."""
     given = path or os.environ.get("FLEET_INVENTORY")
-    found = Path(os.path.expanduser(given)).absolute() if given else _usual_place()  # noqa: PTH111
+    found = expanded(given).absolute() if given else _usual_place()
     inventory = read_inventory(read_text(found), found) if given or found.exists() else Inventory()
     hosts = {**inventory.hosts, LAB: inventory.hosts.get(LAB, HostEntry(builtin=True))}
     return Loaded(found, inventory.model_copy(update={"hosts": hosts}))

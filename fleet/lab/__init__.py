@@ -9,8 +9,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from platformdirs import user_state_path
-
 from fleet.errors import BadInput, Refused
 from fleet.inventory import LAB, load
 from fleet.inventory.schema import HostEntry
@@ -18,7 +16,9 @@ from fleet.lab import home, keeper
 from fleet.lab.assets import locked
 from fleet.lab.boot import NO_MANAGER, boot
 from fleet.lab.machine import supply_ssh_client
+from fleet.paths import expanded
 from fleet.progress import SILENT, Progress
+from fleet.records import state_dir
 
 _TURN = "turn.lock"
 
@@ -64,8 +64,7 @@ class Lab:
 
 def find_lab() -> Lab:
     """In $FLEET_LAB_DIR, else beside the records."""
-    state = os.environ.get("FLEET_STATE_DIR") or user_state_path("fleet")
-    folder = Path(os.environ.get("FLEET_LAB_DIR") or Path(state, "lab")).resolve()
+    folder = expanded(os.environ.get("FLEET_LAB_DIR") or state_dir() / "lab").resolve()
     if odd := re.search(r"""[\x00-\x1f"'\\:%$]""", str(folder)):
         raise BadInput(
             f"The lab cannot live in {str(folder)!r}: sshd or systemd would misread {odd[0]!r}.",

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from fleet.errors import BadInput
 from fleet.models.description import MIB
 from fleet.models.diagnosis import reject_impostor
+from fleet.paths import expanded
 
 SUFFIXES = (".gguf", ".safetensors", ".apr", ".json", ".bin")
 JSON_LIMIT = 32 * MIB
@@ -82,7 +83,7 @@ class LocalFolder(Folder):
 
 def find_local(name: str, cwd: str | None = None) -> Place | None:
     # Links are not resolved: in the hub's cache, shards sit together only as links.
-    path = Path(cwd or ".", os.path.expanduser(name)).absolute()  # noqa: PTH111 (never raises)
+    path = Path(cwd or ".", expanded(name)).absolute()
     try:
         if path.is_dir():
             return Place(LocalFolder(str(path), _model_files(path)), None)

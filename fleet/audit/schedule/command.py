@@ -11,14 +11,15 @@ from pathlib import Path
 import fleet
 from fleet.audit.options import Options
 from fleet.errors import BadInput
+from fleet.paths import expanded
 from fleet.quantities import format_duration
 from fleet.records import state_dir
 
-_KEPT = ("PATH", "FLEET_LAB_DIR")
-
 
 def audit_argv(options: Options) -> list[str]:
-    variables = {name: os.environ[name] for name in _KEPT if name in os.environ}
+    variables = {"PATH": os.environ.get("PATH", os.defpath)}
+    if lab := os.environ.get("FLEET_LAB_DIR"):
+        variables["FLEET_LAB_DIR"] = str(expanded(lab).absolute())
     variables["FLEET_STATE_DIR"] = str(state_dir())
     if (root := Path(fleet.__file__).parents[1]) != Path(sysconfig.get_path("purelib")):
         variables["PYTHONPATH"] = str(root)

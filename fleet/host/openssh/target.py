@@ -13,6 +13,7 @@ from pathlib import Path
 
 from fleet.errors import BadInput, Refused, Unreachable
 from fleet.inventory.names import destination_problem
+from fleet.paths import expanded
 
 
 @dataclass(frozen=True)
@@ -140,4 +141,4 @@ def _at_home(path: str) -> Path:
     # ssh takes the home folder from the password database, whatever $HOME says.
     if path.startswith("~/"):
         return Path(pwd.getpwuid(os.getuid()).pw_dir, path[2:])
-    return Path(os.path.expanduser(path))  # noqa: PTH111 (pathlib raises for an unknown user)
+    return expanded(path)
