@@ -94,7 +94,7 @@ def _guess(seen: Evidence) -> Command | None:
     argv, line = (program, *running.argv[1:]), seen.engine.commandline
     for role in _ROLES:
         if value := values.get(getattr(keys, role)):
-            edited = flags.edited(argv, line.set_role(role, value))
+            edited = flags.edited(argv, line.set_role(role, value, argv))
             # Only where it matters: the same setting under another spelling is no difference.
             if line.read(Command(edited, running.env)) != line.read(Command(argv, running.env)):
                 argv = edited

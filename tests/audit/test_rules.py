@@ -142,6 +142,18 @@ def test_without_isolation_an_edited_env_file_is_read_by_its_keys(edited, drift)
     assert ("8192" in start.command.argv, start.command.argv[1:3]) == (drift, ARGV[1:3])
 
 
+@pytest.mark.parametrize("engine", ["vllm", "apr"])
+def test_without_isolation_a_model_that_has_no_flag_is_replaced_where_it_stands(engine):
+    sections = {
+        "process 7": command(f"/bin/{engine}", "serve", "/m/old"),
+        "launch": Section(3, b"unshare: Operation not permitted"),
+        "values": words("MODEL=/m/new"),
+        "times": words("file 950 950 /chat.env"),
+    }
+    start = next_start(seen(sections, engine=engine, env_file="/chat.env"))
+    assert start.command.argv == (f"/bin/{engine}", "serve", "/m/new")
+
+
 @pytest.mark.parametrize(
     ("sections", "service", "spill", "falls_back"),
     [
