@@ -6,6 +6,7 @@ from fractions import Fraction
 
 from fleet.errors import BadInput
 
+MIB = 1024**2
 UNKNOWN = "unknown"
 
 # A comma is taken only between groups of three digits: 1,5 may mean one and a half.
@@ -19,9 +20,9 @@ def _spellings(sizes: Mapping[str, Fraction | int]) -> dict[str, Fraction | int]
 
 _TOKENS = _spellings({"": 1, "k|ki": 1024, "m|mi": 1024**2})
 # Memory is sold in binary units: a "24 GB" card holds 24 GiB.
-_MIB = _spellings(
+_SIZES = _spellings(
     {
-        "b": Fraction(1, 1024**2),
+        "b": Fraction(1, MIB),
         "k|kb|ki|kib": Fraction(1, 1024),
         "|m|mb|mi|mib": 1,
         "g|gb|gi|gib": 1024,
@@ -56,9 +57,18 @@ def parse_count(text: str, what: str = "The value") -> int:
     return int(count)
 
 
+def parse_share(text: str, what: str = "The value") -> float:
+    """`0.9` and `90%` are the same."""
+    number = text.strip().removesuffix("%")
+    share = (_amount(number, {"": 1}) or 0) / (1 if number == text.strip() else 100)
+    if not 0 < share <= 1:
+        raise _bad(what, text, "a share above 0 and up to 1", "it as 0.9 or 90%")
+    return float(share)
+
+
 def parse_mib(text: str, what: str = "The value") -> float:
     """`24GB` and `24 GiB` are both 24576. A bare number is MiB."""
-    size = _amount(text, _MIB)
+    size = _amount(text, _SIZES)
     if size is None:
         raise _bad(what, text, "a size", "it as 512MiB, 24GB or 24 GiB")
     return float(size)

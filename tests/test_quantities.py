@@ -10,6 +10,7 @@ from fleet.quantities import (
     parse_count,
     parse_duration,
     parse_mib,
+    parse_share,
     parse_tokens,
 )
 
@@ -23,6 +24,7 @@ SPELLINGS = [
     (parse_mib, 0, ["0"]),
     (parse_duration, 90, ["90", "90s", "1.5m", "1m30s", "1 min 30 sec", "90000ms"]),
     (parse_duration, 900, ["15m", "15M", "15 minutes", "0.25h"]),
+    (parse_share, 0.9, ["0.9", ".90", "90%", " 90 % "]),
     (parse_count, 4, ["4", " 4 ", "04"]),
 ]
 

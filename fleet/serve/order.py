@@ -15,7 +15,7 @@ from fleet.engines.launcher import Switches
 from fleet.errors import BadInput
 from fleet.host.gpus.masks import MASKS
 from fleet.inventory.names import text_problem, variable_problem
-from fleet.quantities import parse_duration
+from fleet.quantities import parse_duration, parse_share
 
 Number = str | int | None
 
@@ -131,11 +131,7 @@ def one_of(option: str, value: str | None, choices: Sequence[str]) -> str | None
 
 
 def share(option: str, value: str | float | None) -> float | None:
-    if value is None:
-        return None
-    if not re.fullmatch(r"[01]?\.?[0-9]{1,6}", str(value)) or not 0 < float(value) <= 1:
-        raise BadInput(f"{option}: {str(value)[:60]!r} is not a share.", "Write it as 0.9.")
-    return float(value)
+    return None if value is None else parse_share(str(value), option)
 
 
 def address(value: str) -> str:

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from invoke.context import Context
 
 from fleet.cli.command import command, required
-from fleet.errors import BadInput
 from fleet.progress import SILENT, Progress
 
 
@@ -63,13 +62,15 @@ def plan(
     from fleet.cli.output import show
     from fleet.cli.views.plan import plan_view
     from fleet.plan.job import make_plan
-    from fleet.quantities import parse_count, parse_tokens
+    from fleet.quantities import parse_count, parse_share, parse_tokens
 
     def given(parse: Callable[[str, str], int], text: str, option: str) -> int | None:
         if not text:
             return None
         return 0 if text == "0" else parse(text, option)
 
+    asked = gpu_memory_utilization
+    share = parse_share(asked, "--gpu-memory-utilization") if asked else None
     with _reporting(needed=bool(host)) as progress:
         document = make_plan(
             model=required("model", model),
@@ -84,7 +85,7 @@ def plan(
             quant=quant or None,
             mmproj=mmproj,
             tensor_parallel=given(parse_count, tensor_parallel, "--tensor-parallel"),
-            gpu_memory_utilization=_share(gpu_memory_utilization),
+            gpu_memory_utilization=share,
             gpu_layers=given(parse_count, gpu_layers, "--gpu-layers"),
             cpu_moe=given(parse_count, cpu_moe, "--cpu-moe") or 0,
             micro_batch=given(parse_tokens, micro_batch, "--micro-batch"),
@@ -109,12 +110,3 @@ def _reporting(*, needed: bool) -> Iterator[Progress]:
 
     with reporting() as progress:
         yield progress
-
-
-def _share(text: str) -> float | None:
-    try:
-        return float(text.removesuffix("%")) / (100 if "%" in text else 1) if text else None
-    except ValueError:
-        raise BadInput(
-            f"--gpu-memory-utilization: {text[:60]!r} is not a share.", "Write it as 0.9 or 90%."
-        ) from None
