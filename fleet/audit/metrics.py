@@ -5,8 +5,8 @@ from collections import Counter
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
 from fleet.audit.record import Audit, HostAudit
+from fleet.quantities import MIB
 
-_MIB = 1024**2
 _STATES = ("ok", "warning", "critical", "unreachable")
 _SERVICE, _GPU = ("host", "service"), ("host", "gpu")
 _GAUGES = {
@@ -61,8 +61,8 @@ def _samples(host: HostAudit) -> list[_Sample]:
         ]
     for gpu in host.gpus:
         samples += [
-            ("gpu_used_bytes", (gpu.index,), gpu.used_mib and gpu.used_mib * _MIB),
-            ("gpu_free_bytes", (gpu.index,), gpu.free_mib and gpu.free_mib * _MIB),
+            ("gpu_used_bytes", (gpu.index,), gpu.used_mib and gpu.used_mib * MIB),
+            ("gpu_free_bytes", (gpu.index,), gpu.free_mib and gpu.free_mib * MIB),
             ("gpu_temperature_celsius", (gpu.index,), gpu.temperature_c),
             ("gpu_memory_errors", (gpu.index,), gpu.errors),
         ]

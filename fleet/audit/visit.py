@@ -23,8 +23,7 @@ from fleet.host.scripts import Sections, Setting, script
 from fleet.host.service import service_settings
 from fleet.host.window.handle import read_windows
 from fleet.inventory.codes import FindingCode
-
-_MIB = 1024**2
+from fleet.quantities import MIB
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,7 @@ class _Line:
         text = script(template, {**service_settings(self.seen.service), **settings})
         left = min(timeout, self.deadline - time.monotonic())
         return self.host.run(
-            text, timeout=left, root="as_root" in self.seen.standing, limit=8 * _MIB
+            text, timeout=left, root="as_root" in self.seen.standing, limit=8 * MIB
         )
 
 
@@ -51,7 +50,7 @@ def audit_host(
     left = deadline - time.monotonic()
     # The script ends early enough for a slow login, and for its output to arrive.
     text = audit_script(expected.entry, expected.memory, left - min(left / 4, 4), quick=quick)
-    limit = (2 + 3 * len(expected.entry.services)) * _MIB
+    limit = (2 + 3 * len(expected.entry.services)) * MIB
     try:
         sections = host.run(text, timeout=left, limit=limit)
     except Unreachable:

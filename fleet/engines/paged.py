@@ -18,9 +18,9 @@ from fleet.engines.memory import (
 from fleet.engines.ranks import activation_bytes, rank_weight_bytes, split_problem
 from fleet.errors import BadInput
 from fleet.host.command import Command
-from fleet.models.description import MIB, Layer, Model, Quantization
+from fleet.models.description import Layer, Model, Quantization
 from fleet.models.schemes import BITS, GROUPS, stored
-from fleet.quantities import format_mib
+from fleet.quantities import MIB, format_mib
 
 BLOCK = 16
 """Tokens in a page of the cache."""

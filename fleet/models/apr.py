@@ -9,11 +9,12 @@ from fleet.errors import BadInput
 from fleet.models import roles
 from fleet.models.config import describe_config
 from fleet.models.cursor import Cursor
-from fleet.models.description import MIB, Model, ModelFile, Quantization
+from fleet.models.description import Model, ModelFile, Quantization
 from fleet.models.diagnosis import absurd, corrupt, truncated
 from fleet.models.fields import Fields
 from fleet.models.folder import Folder, json_object
 from fleet.models.gguf_header import MOST_TENSORS, Entry
+from fleet.quantities import MIB
 
 _MAGICS = (b"APR\0", b"APR2")
 _OTHER_LAYOUTS = {

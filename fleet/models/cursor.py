@@ -4,9 +4,9 @@ import struct
 from typing import Any
 
 from fleet.errors import BadInput
-from fleet.models.description import MIB
 from fleet.models.diagnosis import absurd, truncated
 from fleet.models.folder import Folder, Span
+from fleet.quantities import MIB
 
 HEADER_LIMIT = 256 * MIB
 _LARGEST_READ = 4 * MIB

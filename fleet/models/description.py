@@ -4,8 +4,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-MIB = 1024 * 1024
-
 Format = Literal["gguf", "safetensors", "apr", "config"]
 Role = Literal[
     "embedding",  # Looked up, not multiplied: one row is read for each token.

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fleet.errors import BadInput
-from fleet.models.description import MIB
 from fleet.models.diagnosis import reject_impostor
 from fleet.paths import expanded
+from fleet.quantities import MIB
 
 SUFFIXES = (".gguf", ".safetensors", ".apr", ".json", ".bin")
 JSON_LIMIT = 32 * MIB

@@ -15,8 +15,7 @@ from fleet.models.folder import Folder
 from fleet.models.ggml import FILE_TYPES, TYPES_BY_ID
 from fleet.models.gguf_header import MOST_TENSORS, Entry, Skipped, read_header
 from fleet.models.gguf_layers import KNOWN, is_latent, layers_of
-
-_SHARD = re.compile(r"(.*)-(\d{5})-of-(\d{5})\.gguf", re.DOTALL)
+from fleet.models.shards import GGUF_SHARD, shard_names
 
 
 def read_gguf(folder: Folder, name: str) -> Model:
@@ -80,7 +79,7 @@ def choose_gguf(folder: Folder, quant: str | None) -> str:
     """The one model in a folder or repository that `quant` names."""
     names = sorted(
         {
-            _shard_names(name)[0]
+            shard_names(name)[0]
             for name in folder.sizes
             if name.endswith(".gguf") and not re.search("mmproj|imatrix", name, re.IGNORECASE)
         }
@@ -104,15 +103,8 @@ def is_tagged(name: str, quant: str) -> bool:
     return bool(re.search(rf"(?<![a-z0-9]){re.escape(quant)}(?![a-z0-9_])", name, re.IGNORECASE))
 
 
-def _shard_names(name: str) -> list[str]:
-    found = _SHARD.fullmatch(name)
-    if not found or not int(found[3]):
-        return [name]
-    return [f"{found[1]}-{n:05}-of-{found[3]}.gguf" for n in range(1, int(found[3]) + 1)]
-
-
 def _shards(folder: Folder, name: str) -> list[str]:
-    names = _shard_names(name)
+    names = shard_names(name)
     if missing := [shard for shard in names if shard not in folder.sizes]:
         raise missing_shards(folder.root, missing, len(names))
     return names
@@ -120,7 +112,7 @@ def _shards(folder: Folder, name: str) -> list[str]:
 
 def _stem(path: str) -> str:
     name = posixpath.basename(path)
-    return found[1] if (found := _SHARD.fullmatch(name)) else name.removesuffix(".gguf")
+    return found[1] if (found := GGUF_SHARD.fullmatch(name)) else name.removesuffix(".gguf")
 
 
 def _is_projector(fields: Fields) -> bool:

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from fleet.errors import BadInput
 from fleet.host.base import Host
 from fleet.host.scripts import Setting, script
-from fleet.models.description import MIB
 from fleet.models.folder import SUFFIXES, Folder, Place, Span
+from fleet.quantities import MIB
 
 _TIMEOUT_S = 120
 

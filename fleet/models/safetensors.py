@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from math import prod
 from typing import Any, NamedTuple
 
-from fleet.models.description import MIB
 from fleet.models.diagnosis import absurd, adapter, corrupt, reject_impostor, truncated
 from fleet.models.folder import Folder, Span, json_object
+from fleet.quantities import MIB
 
 _HEADER_LIMIT = 32 * MIB
 _BATCH = 8 * MIB

@@ -12,9 +12,8 @@ from typing import TYPE_CHECKING
 
 from fleet.engines.memory import Device
 from fleet.errors import BadInput
-from fleet.models.description import MIB
 from fleet.plan.cards import CARDS, card_named
-from fleet.quantities import format_mib, parse_mib
+from fleet.quantities import MIB, format_mib, parse_mib
 
 if TYPE_CHECKING:
     from fleet.host.gpus import Gpu

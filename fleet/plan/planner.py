@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fleet.engines import Engine
 from fleet.engines.memory import Basis, Device, Request
 from fleet.errors import BadInput
-from fleet.models.description import MIB, Model
+from fleet.models.description import Model
 from fleet.plan import speed
 from fleet.plan.cards import card_of
 from fleet.plan.contracts import contracts_of, verdict_of
@@ -14,7 +14,7 @@ from fleet.plan.division import divided, on_first
 from fleet.plan.document import Bases, Budget, DeviceSummary, Hardware, ModelSummary, Plan, Split
 from fleet.plan.fit import Fit, fit_on
 from fleet.plan.remedies import remedies
-from fleet.quantities import format_tokens
+from fleet.quantities import MIB, format_tokens
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, replace
 
-from fleet.models.description import EXPERT_ROLES, MIB, Model, Role
+from fleet.models.description import EXPERT_ROLES, Model, Role
 from fleet.plan.cards import Card, card_of
 from fleet.plan.document import Roofline, Throughput
 from fleet.plan.fit import Fit
+from fleet.quantities import MIB
 
 _NOT_READ: tuple[Role, ...] = ("lookup", "vision", "unused")
 # Chosen to match public llama.cpp figures: docs/plan.md gives the error.

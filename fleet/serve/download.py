@@ -13,9 +13,9 @@ from fleet.errors import FleetError, Refused, Unreachable
 from fleet.host.base import Host
 from fleet.host.scripts import Sections, Setting, script
 from fleet.models import hub
-from fleet.models.description import MIB, Model
+from fleet.models.description import Model
 from fleet.progress import Progress
-from fleet.quantities import format_mib
+from fleet.quantities import MIB, format_mib
 
 SPARE_MIB = 1024
 

@@ -11,8 +11,8 @@ from fleet.host.rights import missing_rights, strongest_guard
 from fleet.host.target import Target
 from fleet.host.window.change import Change, Changed, FileChange, NewBoot, apply_change
 from fleet.host.window.opening import ask_first
-from fleet.models.description import MIB
 from fleet.progress import Progress
+from fleet.quantities import MIB
 from fleet.serve import smoke
 from fleet.serve.blueprint import Blueprint, inventory_entry
 from fleet.serve.document import Serving

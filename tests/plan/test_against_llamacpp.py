@@ -12,12 +12,12 @@ from fleet.engines.memory import Request
 from fleet.host.command import Command
 from fleet.host.local import LocalHost
 from fleet.lab.assets import llama_build, model_gguf
-from fleet.models.description import MIB
 from fleet.models.reader import read_model
 from fleet.models.recipes import requantized
 from fleet.plan.fit import fit_on
 from fleet.plan.hardware import main_memory
 from fleet.plan.predict import Predictor
+from fleet.quantities import MIB
 from tests.support.architectures import ARCHITECTURES, Size, sparse_model
 from tests.support.sshd import free_port, wait_until
 

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from fleet.engines.memory import Device, Footprint, MemoryModel, Request, Usage, unknown_choice
-from fleet.models.description import MIB, Model
+from fleet.models.description import Model
 from fleet.models.recipes import RECIPES, recipe_named, requantized
+from fleet.quantities import MIB
 
 _GPU_OVERHEAD_MIB = 512
 _ELEMENT_BYTES = {"f16": 2, "f32": 4}

@@ -30,7 +30,7 @@ _ROLES: Mapping[Role, Option] = {
 }
 _MODULE = r"atom\.entrypoints\.(openai_server|openai\.api_server)"
 _DEFAULT_MODEL = "Qwen/Qwen3-0.6B"
-_MOST_RANKS = 8
+MOST_RANKS = 8
 
 
 class AtomCommandLine(CommandLine):
@@ -46,7 +46,7 @@ class AtomCommandLine(CommandLine):
         given = Arguments(_args(invocation), invocation.env)
         model = given.text(MODEL) or _DEFAULT_MODEL
         ranks = given.integer(TENSOR_PARALLEL)
-        bad_ranks = ranks is not None and not 1 <= ranks <= _MOST_RANKS
+        bad_ranks = ranks is not None and not 1 <= ranks <= MOST_RANKS
         return Settings(
             model=model,
             served_name=given.text(SERVED_NAME) or model,
@@ -59,7 +59,7 @@ class AtomCommandLine(CommandLine):
             ),
             kv_type=given.text(KV_TYPE) or "bf16",
             files=invocation.host_files(model),
-            problems=(f"-tp {ranks} is outside ATOM's 1 to {_MOST_RANKS}",) if bad_ranks else (),
+            problems=(f"-tp {ranks} is outside ATOM's 1 to {MOST_RANKS}",) if bad_ranks else (),
         )
 
     def set_flag(self, flag: str, value: str) -> FlagEdit:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from fleet.engines.atom.commandline import MOST_RANKS
 from fleet.engines.flags import Option
 from fleet.engines.memory import Device, Request, unknown_choice
 from fleet.engines.paged import (
@@ -31,7 +32,6 @@ _ONLINE = Option(("--online_quant_config",))
 _KV_TYPES = {"auto": "bf16", "bf16": "bf16", "bfloat16": "bf16", "f16": "bf16", "fp8": "fp8"}
 _SCALE_BYTES = 4
 _SAFETY = 0.02
-_MOST_RANKS = 8
 
 
 class AtomMemory(PagedMemory):
@@ -54,8 +54,8 @@ class AtomMemory(PagedMemory):
         return amd_overhead_mib(ranks) + _SAFETY * device.total_mib
 
     def split_problem(self, model: Model, count: int) -> str | None:
-        if count > _MOST_RANKS:
-            return f"ATOM uses at most {_MOST_RANKS} GPUs"
+        if count > MOST_RANKS:
+            return f"ATOM uses at most {MOST_RANKS} GPUs"
         return super().split_problem(model, count)
 
     def load_problem(self, model: Model, device: Device) -> str | None:

@@ -10,7 +10,6 @@ def _option(spellings: str, variable: str | None = None) -> Option:
 MODEL = _option("--model -m", "MODEL")
 HUB_MODEL = _option("--hf-repo -hf -hfr", "HF_REPO")
 MODEL_URL = _option("--model-url -mu", "MODEL_URL")
-ROUTER = _option("--models-dir --models-preset", "MODELS_DIR")
 ALIAS = _option("--alias -a", "ALIAS")
 PROJECTOR = _option("--mmproj -mm", "MMPROJ")
 PROJECTOR_URL = _option("--mmproj-url -mmu", "MMPROJ_URL")

@@ -7,7 +7,8 @@ from itertools import accumulate
 from fleet.engines.llamacpp.cache import cache_bytes, since, state_bytes
 from fleet.engines.llamacpp.compute import compute_bytes, late_bytes
 from fleet.engines.memory import Device, Request, Usage
-from fleet.models.description import MIB, Model
+from fleet.models.description import Model
+from fleet.quantities import MIB
 
 _HOST = -1
 _OUTPUT_GOES_FIRST = 7407

@@ -7,8 +7,8 @@ from fleet.engines.commandline import Settings, Shape
 from fleet.engines.flags import Arguments, Option
 from fleet.engines.llamacpp import options
 from fleet.host.command import Command
+from fleet.models.shards import shard_names
 
-_SHARD = re.compile(r"(.*)-\d{5}-of-(\d{5})\.gguf", re.DOTALL)
 _TRUE = ("1", "true", "on", "enabled")
 _EVERY_LAYER = 99
 """By custom `-ngl 99` or more means all; a smaller number was chosen to leave layers behind."""
@@ -59,18 +59,11 @@ def _limited(given: Arguments, context: int | None) -> int | None:
 def _files(given: Arguments, *, downloads: bool) -> Iterator[str]:
     models = (options.DRAFT,) if downloads else (options.MODEL, options.DRAFT)
     for path in filter(None, map(given.text, models)):
-        yield from _shards(path)
+        yield from shard_names(path)
     others = (options.PROJECTOR, options.TEMPLATE_FILE, options.API_KEY_FILE)
     yield from filter(None, map(given.text, others))
     for adapter in (*given.every(options.LORA), *given.every(options.CONTROL_VECTOR)):
         yield from filter(None, (adapter or "").split(","))
-
-
-def _shards(path: str) -> list[str]:
-    match = _SHARD.fullmatch(path)
-    if not match:
-        return [path]
-    return [f"{match[1]}-{n:05}-of-{match[2]}.gguf" for n in range(1, int(match[2]) + 1)]
 
 
 def _host_offload(given: Arguments) -> bool:

@@ -19,8 +19,8 @@ from fleet.engines.paged import (
 )
 from fleet.engines.ranks import sampler_bytes
 from fleet.host.command import Command
-from fleet.models.description import MIB, Model
-from fleet.quantities import format_mib
+from fleet.models.description import Model
+from fleet.quantities import MIB, format_mib
 
 _QUANTIZATION = Option(("--quantization", "-q"))
 _KV_TYPES = ("auto", "bfloat16", "float16", "fp8", "fp8_e4m3", "fp8_e5m2")

@@ -4,7 +4,8 @@ import json
 import re
 from typing import Any
 
-MIB = 1024 * 1024
+from fleet.quantities import MIB
+
 _UNITS = {"B": 1 / MIB, "KB": 1 / 1024, "MB": 1, "GB": 1024}
 
 
