@@ -3,10 +3,12 @@
 import io
 import json
 import re
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from rich.console import Console, RenderableType
+from rich.segment import Segment, Segments
 from rich.text import Text
 
 from fleet.cli.streams import write_document
@@ -19,6 +21,7 @@ D = TypeVar("D", bound="Document")
 
 # Escape sequences and direction overrides from a host or a model must not reach a terminal.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_PADDING = re.compile(r"(?<! ) +(?=(?:\x1b\[0m)?$)", re.MULTILINE)
 
 
 def printable(text: str) -> str:
@@ -30,6 +33,11 @@ def plain(text: str, style: str = "") -> Text:
     return Text(printable(text), style=style)
 
 
+def verbatim(text: str) -> Segments:
+    """Lines to be copied, which only the terminal may wrap."""
+    return Segments([Segment(printable(text.rstrip("\n")) + "\n")])
+
+
 def console(*, stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
 
@@ -39,7 +47,10 @@ def show(
 ) -> None:
     """Print a document. `pages` gives the other formats by name: markdown, html."""
     if format == "text":
-        console().print(text(document), crop=False)
+        with (screen := console()).capture() as drawn:
+            screen.print(text(document), crop=False)
+        sys.stdout.write(_PADDING.sub("", drawn.get()))
+        sys.stdout.flush()
     elif format in pages:
         write_document(pages[format](document))
     else:

@@ -51,6 +51,7 @@ def test_the_text_suits_a_pipe_and_a_models_name_stays_text(tmp_path):
     assert "[red]$(x) \\x1b[2J" in text
     assert "\x1b" not in text
     assert max(map(len, text.splitlines())) <= 80
+    assert " \n" not in text
     assert "KKK]KKK" in text
     assert "BLOCKED\nWhat would fit:\n  --seq-len " in text
 

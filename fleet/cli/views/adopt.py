@@ -4,10 +4,9 @@ import shlex
 from collections.abc import Iterator
 
 from rich.console import Group, RenderableType
-from rich.segment import Segment, Segments
 
 from fleet.adopt.document import Adopted, Adoption
-from fleet.cli.output import plain, printable
+from fleet.cli.output import plain, verbatim
 from fleet.inventory.editor import service_yaml
 
 
@@ -18,8 +17,7 @@ def adoption_view(adoption: Adoption) -> RenderableType:
 def _parts(adoption: Adoption) -> Iterator[RenderableType]:
     for service in adoption.services:
         entry = service_yaml(adoption.host, service.name, service.entry, ssh=adoption.ssh)
-        # Never wrapped, so that it can be pasted.
-        yield Segments([Segment(printable(entry))])
+        yield verbatim(entry)
         yield from (plain(f"Not worked out: {text}", "yellow") for text in service.unknown)
         yield from (plain(f"Left as it is: {text}", "yellow") for text in service.differences)
         yield plain(_outcome(adoption, service) + "\n", "bold")

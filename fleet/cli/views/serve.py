@@ -3,14 +3,12 @@
 import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
-from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
-from rich.segment import Segment
+from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from fleet.cli.output import plain, printable
+from fleet.cli.output import plain, verbatim
 from fleet.engines import engine_named
 from fleet.quantities import format_duration, format_mib, format_tokens
 from fleet.serve.document import Serving, Stopped
@@ -24,16 +22,6 @@ _HEADLINES = {
     "reverted": ("The new {name} does not work on {host}. The old one is as it was.", "bold red"),
 }
 _NOT_RESTORED = ("The new {name} does not work on {host}, and THE OLD ONE IS NOT BACK.", "bold red")
-
-
-@dataclass(frozen=True)
-class _Verbatim:
-    """Text to be copied, which only the terminal may wrap."""
-
-    text: str
-
-    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        yield Segment(printable(self.text.rstrip("\n")) + "\n")
 
 
 def serving_text(result: Serving) -> RenderableType:
@@ -137,7 +125,7 @@ def _failure(result: Serving) -> Iterator[RenderableType]:
 
 
 def _block(title: str, text: str) -> list[RenderableType]:
-    return ["", plain(f"{title}:", "bold"), _Verbatim(text)]
+    return ["", plain(f"{title}:", "bold"), verbatim(text)]
 
 
 def _table(rows: Iterable[tuple[str, Text]]) -> Table:
