@@ -47,7 +47,8 @@ class Ports:
         if asked and asked in self.claimed:
             raise Refused(
                 f"Port {asked} belongs to the service {self.claimed[asked]}.",
-                f"Choose another --port, or replace that one with --name {self.claimed[asked]}.",
+                "Choose another --port. To replace a model that `fleet serve` started, "
+                "give its --name.",
             )
         if asked in self.listening and asked not in self.own:
             raise Refused(f"Something listens on port {asked} already.", "Choose another --port.")
