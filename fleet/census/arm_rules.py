@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from fleet.census.host_rules import launch_problems
 from fleet.census.inspection import Inspected
 from fleet.census.recipe import Recipe
+from fleet.engines.flags import uses
 from fleet.host.gpus import Gpu
 from fleet.host.gpus.masks import MASKS, apply_masks
 from fleet.host.http import is_loopback, local_url
@@ -31,6 +32,7 @@ def arm_problems(
     if arm.gate.borrowed and arm.argv[0] not in production.argv:
         yield Concern(arm.gate.borrowed)
     yield from _placement(recipe, arm)
+    yield from _lost_keys(recipe, production, arm)
     yield from _devices(production, arm)
     yield from _other_gpus(recipe, around, production, arm)
 
@@ -47,7 +49,9 @@ def arm_warnings(recipe: Recipe, production: Inspected, arm: Inspected) -> Itera
     if arm.settings.bind and not is_loopback(arm.settings.bind):
         yield f"it will listen on {arm.settings.bind}, because no variable sets the address"
     if arm.settings.log and arm.settings.log == production.settings.log:
-        yield "it will write to production's log file, of which a copy is kept"
+        yield "it will write to production's log file" + ", of which a copy is kept" * bool(
+            recipe.log
+        )
     if arm.gate.method == "help":
         yield "this binary cannot check a command, so only its flags' names were checked"
 
@@ -60,7 +64,7 @@ def gpus_of(
     recipe: Recipe, around: Surroundings, production: Inspected, arm: Inspected
 ) -> tuple[Gpu, ...]:
     """Production's, unless the arm has a mask of its own. A build for the CPU has none."""
-    if arm.command and any(mask in arm.trial.overrides for mask in MASKS):
+    if arm.command and _masks(arm) != _masks(production):
         masked = apply_masks(around.gpus.gpus, arm.command.env)
         return tuple(gpu for gpu in masked if gpu.visible is not False)
     cpu_only = arm.gate.devices == () and production.gate.devices == ()
@@ -99,7 +103,7 @@ def _placement(recipe: Recipe, arm: Inspected) -> Iterator[Concern]:
 
 def _devices(production: Inspected, arm: Inspected) -> Iterator[Concern]:
     ours, theirs = production.gate.devices, arm.gate.devices
-    if not ours or theirs is None or (theirs and arm.trial.overrides.keys() & set(MASKS)):
+    if not ours or theirs is None or (theirs and _masks(arm) != _masks(production)):
         return
     seen = [device.description for device in theirs]
     # Two backends may name one card differently, but they agree on roughly its size.
@@ -117,13 +121,62 @@ def _devices(production: Inspected, arm: Inspected) -> Iterator[Concern]:
 def _other_gpus(
     recipe: Recipe, around: Surroundings, production: Inspected, arm: Inspected
 ) -> Iterator[Concern]:
-    if not arm.trial.overrides.keys() & set(MASKS):
-        return
-    indexes = {gpu.index for gpu in gpus_of(recipe, around, production, production)}
-    for gpu in gpus_of(recipe, around, production, arm):
+    own = {gpu.index for gpu in gpus_of(recipe, around, production, production)}
+    for gpu in _within_reach(recipe, around, production, arm):
         free = gpu.processes == () and gpu.used_mib is not None and gpu.used_mib < _IDLE_MIB
-        if gpu.index not in indexes and not free:
-            yield Concern(f"it would use GPU {gpu.index}, which is not production's and not idle")
+        if gpu.index not in own and not free:
+            yield Concern(
+                f"it could use GPU {gpu.index}, which is not production's and not idle",
+                "Keep it off that card with CUDA_VISIBLE_DEVICES or HIP_VISIBLE_DEVICES.",
+            )
+
+
+def _within_reach(
+    recipe: Recipe, around: Surroundings, production: Inspected, arm: Inspected
+) -> Iterator[Gpu]:
+    """Where it chooses its cards as production does, it gets the same ones."""
+    placing = recipe.engine.commandline.placing_flags
+    ours, theirs = ([u for u in uses(one.argv) if u[0] in placing] for one in (production, arm))
+    # An arm runs outside production's cgroup, so the unit's DeviceAllow= does not hold it.
+    confined = around.service.unit.get("confined")
+    if arm.command and (confined or ours != theirs or _masks(arm) != _masks(production)):
+        masked = apply_masks(around.gpus.gpus, arm.command.env)
+        yield from (gpu for gpu in masked if gpu.visible is not False)
+
+
+def _masks(launch: Inspected) -> list[str | None]:
+    return [launch.command.env.get(mask) if launch.command else None for mask in MASKS]
+
+
+def _lost_keys(recipe: Recipe, production: Inspected, arm: Inspected) -> Iterator[Concern]:
+    """Otherwise production's shape would be measured under the arm's name."""
+    if not (arm.captured.command and production.command):
+        return
+    variables = recipe.changes(arm.trial.overrides).variables
+    before, after = _by_role(production), _by_role(arm)
+    for role, now in after.items():
+        key = getattr(recipe.service.keys, role)
+        value = variables.get(key)
+        changed = value not in (None, recipe.facts.values.get(key), *map(str, now))
+        # A script may take the context for one slot, and multiply it.
+        changed &= role != "context" or value != str(arm.settings.shape.context_per_slot)
+        if changed and now == before[role]:
+            yield Concern(
+                f"{key}={value} does not reach the server",
+                "Set the variable from which the script builds its command, or correct `keys`.",
+            )
+
+
+def _by_role(launch: Inspected) -> dict[str, tuple[object, ...]]:
+    settings, shape = launch.settings, launch.settings.shape
+    whole = (shape.context_per_slot or 0) * (shape.slots or 1)
+    return {
+        "binary": launch.argv[:1],
+        "model": (settings.model,),
+        "context": (whole,) if not shape.shared_pool else (shape.context_per_slot,),
+        "slots": (shape.slots,),
+        "kv_type": (settings.kv_type,),
+    }
 
 
 def _without_effect(recipe: Recipe, production: Inspected, arm: Inspected) -> Iterator[str]:

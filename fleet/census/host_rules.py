@@ -47,6 +47,17 @@ def host_problems(target: Target, around: Surroundings) -> Iterator[Concern]:
 
 
 def measuring_problems(target: Target, around: Surroundings) -> Iterator[Concern]:
+    facts = around.service
+    if facts.unit.get("unreadable"):
+        yield Concern(
+            f"{target.account.user} cannot read {facts.unit['unreadable']}, which arms need.",
+            "Use an account that can have the system guard.",
+        )
+    for program in sorted(facts.names_read & {"docker", "podman", "tmux"}):
+        yield Concern(
+            f"The script hands its server to {program}, where an arm could not be ended safely.",
+            "Run it in the script's foreground; for a container, put `docker run` in ExecStart.",
+        )
     if around.gpus.problem:
         yield Concern(f"The GPUs cannot be read: {around.gpus.problem}.", "Check the driver.")
     present = {gpu.index for gpu in around.gpus.gpus}
@@ -84,7 +95,10 @@ def restart_problems(recipe: Recipe, production: Inspected) -> Iterator[Concern]
 
 def launch_problems(launch: Inspected) -> Iterator[Concern]:
     if launch.command is None and launch.captured.isolated:
-        yield Concern(f"the script ends without starting the server: {launch.captured.why_not}")
+        yield Concern(
+            f"the script ends without starting the server: {launch.captured.why_not}",
+            "If it needs the network or sudo, list its arguments under `flags` in the inventory.",
+        )
     elif launch.command is None:
         yield Concern(
             f"its command cannot be seen on this host: {launch.captured.why_not}",
@@ -117,7 +131,7 @@ def measuring_warnings(target: Target, around: Surroundings) -> Iterator[str]:
         owner = facts.unit["user"]
         yield f"Arms will run as {account.user}. To run as {owner} they need the system guard."
     for word in sorted(facts.names_read & {"pkill", "killall"}):
-        yield f"The script calls {word}. It does nothing in an arm, but production's start runs it."
+        yield f"The script calls {word}. An arm's plain call does nothing, but production's runs."
     for name, processes in around.pausable.items():
         if not processes:
             yield f"No process named {name} is running now, so there may be nothing to pause."
@@ -130,7 +144,7 @@ def measuring_warnings(target: Target, around: Surroundings) -> Iterator[str]:
 
 
 def production_warnings(recipe: Recipe, production: Inspected) -> Iterator[str]:
-    if not production.captured.isolated:
+    if production.command and not production.captured.command:
         source = "the running server" if recipe.service.flags is None else "the inventory"
         yield f"The script cannot be run in isolation here, so flags were taken from {source}."
     elif recipe.running and production.command:

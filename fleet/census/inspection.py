@@ -25,7 +25,7 @@ class Inspected:
     trial: Trial
     captured: Captured
     command: Command | None = None
-    """A guess, where the capture was not isolated."""
+    """A guess, where the capture gave none."""
     settings: Settings = field(default_factory=Settings)
     gate: Gate = field(default_factory=lambda: Gate("none"))
     identity: Identity = field(default_factory=Identity)
@@ -53,8 +53,8 @@ def inspect(target: Target, recipe: Recipe, trials: Sequence[Trial]) -> list[Ins
 
 
 def _read(recipe: Recipe, trial: Trial, captured: Captured) -> Inspected:
-    command = captured.command
-    if not captured.isolated:
+    command = captured.command and recipe.unwrapped(captured.command)
+    if command is None and (not captured.isolated or recipe.service.flags is not None):
         command = recipe.without_capture(trial.overrides, trial.port)
     if command is None:
         return Inspected(trial, captured)

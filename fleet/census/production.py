@@ -55,16 +55,14 @@ class Answer:
     """Why it generated no token although it is active."""
 
 
-def set_scene(site: Site, name: str, service: Service, guard: Guard | None) -> Scene:
+def set_scene(
+    site: Site, name: str, service: Service, guard: Guard | None, *, curing: bool = False
+) -> Scene:
     target, windows = aim(site.host, name, service, guard)
-    windows.refuse_if_taken(site.name)
-    return look_at(target)
-
-
-def look_at(target: Target) -> Scene:
+    windows.refuse_if_taken(site.name, curing=curing)
     around = look_around(target)
     recipe = Recipe(engine_named(target.service.engine), target.service, around.service)
-    return Scene(replace(target, log=around.service.log), around, recipe)
+    return Scene(replace(target, log=recipe.log), around, recipe)
 
 
 def question(scene: Scene, production: Inspected | None) -> Answer:

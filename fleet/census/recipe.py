@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from posixpath import basename
+from posixpath import basename, join
 from string import Template
 
 from fleet.engines import Engine, flags
@@ -11,12 +11,13 @@ from fleet.engines.commandline import FlagEdit, Role
 from fleet.host.command import Command
 from fleet.host.http import is_loopback
 from fleet.host.launch import Launch
-from fleet.host.service import ServiceFacts
+from fleet.host.service import ServiceFacts, variables
 from fleet.inventory.names import is_flag
 from fleet.inventory.schema import Service
 
 LOOPBACK = "127.0.0.1"
 
+_WRAPPERS = ("taskset", "numactl", "nice", "ionice", "chrt", "stdbuf", "env")
 _SETTINGS: tuple[Role, ...] = ("model", "context", "slots", "kv_type")
 
 
@@ -38,7 +39,26 @@ class Recipe:
     @property
     def direct(self) -> bool:
         """The unit starts the server itself, with no script between."""
-        return not self.service.script and self.engine.commandline.recognises(self._exec_start)
+        words = self._exec_start[self.wrapper :]
+        return not self.service.script and self.engine.commandline.recognises(words)
+
+    @property
+    def wrapper(self) -> int:
+        """How many words of the unit's command come before the server, as `taskset -c 0-7`."""
+        words, recognises = self._exec_start, self.engine.commandline.recognises
+        if self.service.script or not words or basename(words[0]) not in _WRAPPERS:
+            return 0
+        return next((place for place in range(len(words)) if recognises(words[place:])), 0)
+
+    @property
+    def log(self) -> str | None:
+        """Production's log file."""
+        named = self.running and self.engine.commandline.read(self.running).log
+        return self.facts.log or (join(self._folder, named) if named else None)
+
+    def unwrapped(self, command: Command) -> Command:
+        before = variables(word for word in command.argv[: self.wrapper] if not is_flag(word))
+        return Command(command.argv[self.wrapper :], {**command.env, **before}, command.cwd)
 
     @property
     def running(self) -> Command | None:
@@ -48,7 +68,7 @@ class Recipe:
         """Where a unit has literal flags, the usual keys stand for those flags."""
         line, keys = self.engine.commandline, self.service.keys
         roles = {getattr(keys, role): role for role in _SETTINGS}
-        variables, binary = {}, None
+        plain, binary = {}, None
         edits: list[FlagEdit] = []
         for key, value in overrides.items():
             literal = self.direct and key not in self.facts.names_read
@@ -59,8 +79,8 @@ class Recipe:
             elif literal and key in roles and (found := self._set_role(roles[key], value)):
                 edits += found
             else:
-                variables[key] = value
-        return Changes(variables, tuple(edits), binary)
+                plain[key] = value
+        return Changes(plain, tuple(edits), binary)
 
     def in_place(self, overrides: Mapping[str, str]) -> Launch:
         """As production would run with these overrides: on its own port, with its own log."""
@@ -89,7 +109,12 @@ class Recipe:
             argv = flags.edited((program, *running.argv[1:]), self._role_edits(wanted))
         else:
             return None
-        return Command(flags.edited(argv, changes.edits), values, self.facts.folder)
+        return Command(flags.edited(argv, changes.edits), values, self._folder)
+
+    @property
+    def _folder(self) -> str:
+        """Where the server runs. A script may have changed to it."""
+        return (self.running and self.running.cwd) or self.facts.folder
 
     @property
     def _exec_start(self) -> list[str]:
@@ -118,16 +143,22 @@ class Recipe:
         return Launch(
             variables=changes.variables,
             binary=changes.binary,
+            wrapper=self.wrapper,
             drop={flag: edit.values for edit in changes.edits for flag in edit.spellings},
             add=flags.edited((), (edit for edit in changes.edits if edit not in anchored)),
             after={edit.after or "": edit.add[-1] for edit in anchored},
-            cover=tuple(dict.fromkeys(self._programs(changes.variables))),
+            cover=tuple(
+                dict.fromkeys(
+                    join(self._folder, p) if "/" in p else p
+                    for p in self._programs(changes.variables)
+                )
+            ),
         )
 
-    def _programs(self, variables: Mapping[str, str]) -> Iterable[str]:
+    def _programs(self, changed: Mapping[str, str]) -> Iterable[str]:
         """Whatever the script might start as its server."""
         key, recognises = self.service.keys.binary, self.engine.commandline.recognises
-        for name, value in (*variables.items(), *self.facts.values.items()):
+        for name, value in (*changed.items(), *self.facts.values.items()):
             if value and (name == key or recognises([value])):
                 yield value
         for command in self.facts.processes.values():

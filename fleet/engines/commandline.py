@@ -90,6 +90,12 @@ class Gate:
 
 
 class CommandLine(ABC):
+    placing_flags: tuple[str, ...] = (
+        *("--device", "-dev", "--device-draft", "-devd", "--main-gpu", "-mg", "--gpus"),
+        *("--tensor-split", "-ts", "--split-mode", "-sm", "--tensor-parallel-size", "-tp"),
+        *("--pipeline-parallel-size", "-pp", "--data-parallel-size", "-dp"),
+    )
+    """Flags that choose among the visible GPUs."""
     full_kv_type = "auto"
     """The value of the `kv_type` role that loses nothing."""
     variable_prefixes: tuple[str, ...] = ()

@@ -21,6 +21,8 @@ class Launch:
     """The variable that is pointed at a private log."""
     binary: str | None = None
     """Replaces the first word of a command that starts the server itself."""
+    wrapper: int = 0
+    """How many words, such as taskset's, come before that one."""
     drop: Mapping[str, int] = field(default_factory=dict)
     """Flags to take out, each with the most values that it has."""
     add: tuple[str, ...] = ()
@@ -45,6 +47,7 @@ def launch_settings(launches: Sequence[Launch], first: int = 0) -> dict[str, Set
             "VARIABLES": [f"{name}={value}" for name, value in launch.variables.items()],
             "LOG_KEY": launch.log_key,
             "BINARY": launch.binary,
+            "WRAPPER": launch.wrapper,
             "DROP": [str(word) for pair in launch.drop.items() for word in pair],
             "ADD": launch.add,
             "AFTER": [word for pair in launch.after.items() for word in pair],

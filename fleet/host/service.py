@@ -37,7 +37,7 @@ class ServiceFacts:
     file_problems: tuple[str, ...]
     """Why the script or the env file cannot be read, or would be misread."""
     names_read: frozenset[str]
-    """The variables that its command, script and env file refer to; also pkill and killall."""
+    """The variables that its command, script and env file refer to; also a few programs."""
     configuration: str
     """A digest of the unit, the script and the env files."""
     dependents: tuple[str, ...]

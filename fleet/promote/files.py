@@ -78,7 +78,7 @@ def edits_for(scene: Scene, overrides: Mapping[str, str], on_host: OnHost) -> Ed
         if problem := next(_no_drop_in(scene, variables), None):
             raise Refused(*problem)
         path = _drop_in_path(scene.target)
-        edit = drop_in(facts.exec_start, variables, changes.edits, changes.binary)
+        edit = drop_in(facts.exec_start, variables, changes.edits, changes.binary, recipe.wrapper)
         secret = any(isinstance(piece, Word) for piece in edit.pieces)
         files.append(FileChange(path, edit.pieces, ABSENT, "600" if secret else "644"))
         diff += (f"--- {path} (new)", *edit.diff)

@@ -23,7 +23,7 @@ def rollback(
     """It works on a production that has died since, which is when it is most needed."""
     name, service = site.service(service_name)
     progress.step(f"Looking at {name} on {site.name}")
-    scene = set_scene(site, name, service, options.guard)
+    scene = set_scene(site, name, service, options.guard, curing=True)
     target = scene.target
     refuse(missing_rights(target.account, service, target.guard, scene.around.service.dependents))
     last = read_files(target).last

@@ -1,10 +1,10 @@
 # One arm, from its boot to the end of its last process.
 
-ARM='' SERVER_PIDS=()
+ARM='' SERVER='' SERVER_PIDS=()
 
 run_arm() { # N
     local kills status=''
-    OUT=$DIR/evidence/$1
+    OUT=$DIR/evidence/$1 SERVER=''
     before "$DEADLINE" || cut_short budget
     prepare_arm "$1" || cut_short disk-full
     await_idle_gpus
@@ -15,19 +15,21 @@ run_arm() { # N
     if await_boot; then
         event arm "$1" ready
         mapfile -t SERVER_PIDS < <(arm_pids)
+        find_server "${SERVER_PIDS[@]}"
         find_api_key "${SERVER_PIDS[@]}" || API_KEY=$PRODUCTION_KEY
         measure "$1"
         # A server that has just dropped a request may need a moment to finish dying.
-        [[ $ENDING == served ]] && ! is_healthy && ! { await_exit 100 "$ARM"; arm_runs; } && ENDING=died
+        [[ $ENDING == served ]] && ! is_healthy && await_exit 100 "${SERVER:-$ARM}"
+        [[ $ENDING == served ]] && ! arm_runs && ENDING=died
     fi
-    if [[ $ENDING == died ]]; then
+    if [[ $ENDING == died ]] && await_exit 20 "$ARM"; then
         wait "$ARM"
         status=$?
     fi
     [[ $ENDING == budget ]] && cut_short budget
     # An arm whose evidence could not be written has no result.
     has_space && [[ $ENDING != disk-full ]] || cut_short disk-full
-    [[ $(service_state) =~ ^(active|starting)$ ]] && cut_short intruder
+    is_started && cut_short intruder
     event arm "$1" end "$ENDING" "${status:--}" "$(($(oom_kills) - kills))"
     end_arm 500 || cut_short unkillable
     keep_shared_log "$1"
@@ -108,8 +110,26 @@ adopt_limits() {
     umask "${PROPERTY[UMask]:-$OPERATOR_UMASK}"
 }
 
+# A script may outlive its server, to restart it or to follow its log. So the server is watched too.
+find_server() { # PID...: sets SERVER to the newest of these that was given the arm's port
+    local pid ARGV ENVIRONMENT newest=0
+    for pid; do
+        read_process "$pid" && [[ " ${ARGV[*]} " == *" --port"[\ =]"$ARM_PORT "* ]] && read_stat "$pid" || continue
+        ((STAT[19] < newest)) || SERVER=$pid newest=${STAT[19]}
+    done
+}
+
+look_for_server() {
+    local pids
+    mapfile -t pids < <(pids_where cmdline -zxE "(--port=)?$ARM_PORT")
+    find_server "${pids[@]}"
+    # A script that was given the port may yet hand it on, and end.
+    [[ ! /proc/$SERVER/exe -ef $BASH && ! /proc/$SERVER/exe -ef /bin/sh ]] || SERVER=''
+}
+
 # A script that ends well may have left its server running in the background.
 arm_runs() {
+    [[ -z $SERVER ]] || is_alive "$SERVER" || return
     is_alive "$ARM" && return
     wait "$ARM" && [[ -n $(arm_pids) ]]
 }
@@ -122,6 +142,7 @@ await_boot() { # sets ENDING when the arm does not come up
         before $((began + BOOT_S * 100)) || ENDING='boot-timeout'
         before "$DEADLINE" || ENDING=budget
         ((++polls % 20)) || ! log_floods || ENDING=flood
+        [[ -n $SERVER ]] || ((polls % 4)) || look_for_server
         arm_runs || ENDING=died
         [[ -z $ENDING ]] || return 1
         nap 0.04

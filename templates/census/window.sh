@@ -29,7 +29,7 @@ job_during() {
 # A timer or a colleague may start production. Production wins.
 watch_for_production() {
     exec 9>&-
-    until [[ $(service_state) =~ ^(active|starting)$ ]]; do
+    until is_started; do
         sleep 0.5
         is_alive $$ || return
     done

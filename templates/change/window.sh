@@ -145,8 +145,13 @@ keep() {
 job_undo() {
     if [[ -e $DIR/change.applied ]]; then
         event undoing
+        load_production
+        note_listeners
         stop_service 100
         each_file put_back
+        clock
+        # A token from the server that was rejected would prove nothing.
+        await_stop $((NOW + 6000)) || return
         reload
         [[ -z $UNIT ]] || control_unit 10 reset-failed "$START_NAME" 2>/dev/null
         # The backups stay until they are no longer the only copy.

@@ -14,7 +14,7 @@ capture_launch() { # N BINARY...
     mapfile -d '' words < <({
         declare -f
         declare -p SCRATCH SCRIPT ENV_FILE ENV_FILE_VAR FOLDER BASE_ENVIRONMENT EXEC_START AS_SERVICE \
-            SERVICE_HOME PRODUCTION_LOG sockets "LAUNCH_$1_"{VARIABLES,LOG_KEY,BINARY,DROP,ADD,AFTER}
+            SERVICE_HOME PRODUCTION_LOG sockets "LAUNCH_$1_"{VARIABLES,LOG_KEY,BINARY,WRAPPER,DROP,ADD,AFTER}
         printf 'LC_ALL=C; sandbox %s %s %s' "$EUID" "$(id -g)" "$(printf '%q ' "$@")"
     } | timeout -s KILL 40 "${isolate[@]}" "$BASH" --norc -s 2>&1)
     if [[ ${words[0]:-} != captured ]]; then

@@ -28,7 +28,8 @@ print_properties() {
     local name
     for name in Id LoadState ActiveState SubState UnitFileState Type Restart NRestarts Result MainPID \
         FragmentPath DropInPaths NeedDaemonReload TriggeredBy RefuseManualStart RefuseManualStop \
-        ExecMainStartTimestamp ControlGroup Memory{Max,High,SwapMax,Limit} CPUQuotaPerSecUSec Allowed{CPUs,MemoryNodes}; do
+        ExecMainStartTimestamp ControlGroup Memory{Max,High,SwapMax,Limit} CPUQuotaPerSecUSec Allowed{CPUs,MemoryNodes} \
+        confined unreadable; do
         echo "$name=${PROPERTY[$name]:-}"
     done
     printf '%s\n' "user=$SERVICE_USER" "uid=$SERVICE_UID" "folder=$FOLDER" \
@@ -55,11 +56,13 @@ check_env_file() {
     LC_ALL=C sed -n $'1{/^\xff\xfe\\|^\xfe\xff/{s/.*/1 utf-16/p;q}; /^\xef\xbb\xbf/s/.*/1 bom/p}' -- "$ENV_FILE"
     LC_ALL=C grep -an -m 1 $'^[^#]*\r$' -- "$ENV_FILE" | LC_ALL=C sed 's/:.*/ crlf/'
     (exec_launch timeout -k 1 10) 2>&1 >/dev/null |
+        # A relative path may be meant for a folder that the script changes to.
+        LC_ALL=C sed -E '/: line [0-9]+: [^/][^:]*: No such file/d' |
         LC_ALL=C sed -nE 's/.*: line ([0-9]+): .*(command not found|No such file|syntax error|unexpected EOF|not a valid identifier).*/\1 \2/p'
     return 0
 }
 
-# The names that the script and its env file read, and whether the script ends processes by name.
+# The names that the script and its env file read, and the programs in it that act beyond it.
 read_script() {
     local files=(${SCRIPT:+"$SCRIPT"}) word
     for word in "${EXEC_START[@]:0:2}"; do
@@ -67,7 +70,7 @@ read_script() {
     done
     [[ -z $SCRIPT ]] || "${AS_SERVICE[@]}" test -f "$SCRIPT" -a -r "$SCRIPT" || return
     { printf '%s\n' "${EXEC_START[@]}" && LC_ALL=C sed '/^\s*#/d' -- /dev/null "${files[@]}" ${ENV_FILE:+"$ENV_FILE"}; } 2>/dev/null |
-        LC_ALL=C grep -aoE '\$\{?[#!]?[A-Za-z_][A-Za-z0-9_]*|\(\([^)]*\)\)|\b(pkill|killall)\b' |
+        LC_ALL=C grep -aoE '\$\{?[#!]?[A-Za-z_][A-Za-z0-9_]*|\(\([^)]*\)\)|\b(pkill|killall|(docker|podman) +(run|start|compose)|tmux +(new|send))' |
         LC_ALL=C grep -oE '[A-Za-z_][A-Za-z0-9_]*' | sort -u
     return 0
 }

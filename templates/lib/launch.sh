@@ -8,6 +8,7 @@ load_service() { # sets what every launch shares: the account, folder, environme
     if [[ -n $UNIT ]]; then
         while IFS= read -r line; do
             PROPERTY[${line%%=*}]=${line#*=}
+            [[ $line =~ ^DeviceAllow=/dev/(nvidia[0-9]|dri/) ]] && PROPERTY[confined]=1
             [[ $line == EnvironmentFiles=?* ]] && line=${line#*=} && ENVIRONMENT_FILES+=("${line% (ignore_errors=*}")
         done < <(in_scope 10 systemctl show -- "$UNIT" 2>/dev/null | grep -E '^[A-Za-z]+=')
     fi
@@ -60,6 +61,7 @@ load_environment() {
     ENVIRONMENT+=("${WORDS[@]}")
     for file in "${ENVIRONMENT_FILES[@]}"; do
         [[ -r $file ]] && read_environment_file "$file"
+        [[ -r $file || (! -e $file && (-x ${file%/*} || ! -e ${file%/*})) ]] || PROPERTY[unreadable]=$file
     done
     BASE_ENVIRONMENT=("${ENVIRONMENT[@]}")
 }
@@ -78,6 +80,8 @@ enter() {
     cd -- "$1" || exit 127
     for fleet_entry in "${@:3:$2}"; do export -- "${fleet_entry?}"; done 2>/dev/null
     shift "$(($2 + 2))"
+    # An arm has stand-ins for these on its PATH too, but a script may set its own.
+    [[ -z ${FLEET_RUN:-} ]] || { pkill() { :; } && killall() { :; } && export -f pkill killall; }
     exec -- "$@"
 }
 
@@ -105,16 +109,17 @@ guess_api_key() {
 }
 
 compose_launch() { # N PRIVATE_FOLDER: sets ARGV and ENVIRONMENT, and writes what they refer to
-    local -n variables=LAUNCH_$1_VARIABLES log_key=LAUNCH_$1_LOG_KEY binary=LAUNCH_$1_BINARY
+    local -n variables=LAUNCH_$1_VARIABLES log_key=LAUNCH_$1_LOG_KEY binary=LAUNCH_$1_BINARY wrapper=LAUNCH_$1_WRAPPER
     local changes=("${variables[@]}" ${log_key:+"$log_key=$2/server.log"})
     ENVIRONMENT=("${BASE_ENVIRONMENT[@]}" "${changes[@]}")
     expand_exec_start
-    [[ -z $binary ]] || ARGV[0]=$binary
-    edit_flags "$1"
+    [[ -z $binary ]] || ARGV[wrapper]=$binary
+    edit_flags "$1" "$wrapper"
     ((${#changes[@]})) || return 0
     if [[ -n $ENV_FILE_VAR ]]; then
         { printf '. %q\n' "$ENV_FILE" && print_exports "${changes[@]}"; } >"$2/arm.env" || return
-        ENVIRONMENT+=("$ENV_FILE_VAR=$2/arm.env")
+        # The changes follow the env file and nothing in it sees them, as in a promotion.
+        ENVIRONMENT=("${BASE_ENVIRONMENT[@]}" "$ENV_FILE_VAR=$2/arm.env")
     elif [[ -n $ENV_FILE && -n $SCRIPT ]]; then
         print_exports "${changes[@]}" >"$2/arm.env" && use_script_copy "$2"
     fi
@@ -128,10 +133,10 @@ print_exports() { # NAME=VALUE...: for any POSIX shell
     done
 }
 
-edit_flags() { # N
+edit_flags() { # N WORDS_TO_LEAVE
     local -n drop=LAUNCH_$1_DROP add=LAUNCH_$1_ADD after=LAUNCH_$1_AFTER
-    local kept=() i j
-    for ((i = 0; i < ${#ARGV[@]}; i++)); do
+    local kept=("${ARGV[@]:0:$2}") i j
+    for ((i = $2; i < ${#ARGV[@]}; i++)); do
         for ((j = 0; j < ${#after[@]}; j += 2)); do
             [[ ${ARGV[i]} == "${after[j]}" && ${ARGV[i + 1]:--} != -* ]] && ARGV[i + 1]=${after[j + 1]}
         done
@@ -169,6 +174,7 @@ use_script_copy() { # PRIVATE_FOLDER
         [[ ${ARGV[i]} == "$SCRIPT" ]] || continue
         [[ $i -gt 0 && ${ARGV[i - 1]##*/} =~ ^(ba|da|z)?sh$ ]] && interpreter=()
         ARGV=("${ARGV[@]:0:i}" "${interpreter[@]}" -c ". $(printf %q "$1/script")" "${ARGV[@]:i}")
+        ENVIRONMENT=("${BASE_ENVIRONMENT[@]}")
         return
     done
 }

@@ -27,6 +27,8 @@ print_redacted() { # WORD...: each ends in NUL
     local word secret
     for word; do
         for secret in "${SECRETS[@]}"; do
+            # A key may be a plain word that is also part of the model's path.
+            [[ $word == *"$secret"* ]] && ! [[ ${word#*=} == *?/?* && -e ${word#*=} ]] || continue
             if ((${#secret} >= 6)); then
                 word=${word//"$secret"/<secret>}
             elif [[ $word == "$secret" ]]; then

@@ -23,10 +23,21 @@ unit_properties() { # NAMES: NAME=VALUE lines
     in_scope 10 systemctl show --property "$1" -- "$UNIT"
 }
 
+# On a command line, `pgrep -f llama-server` would find itself.
+as_input() { # COMMAND: for bash -s
+    printf '{ %s\n} </dev/null\n' "$1"
+}
+
+port_is_open() {
+    local hex
+    printf -v hex ' %04X ' "$PORT"
+    [[ $(listening_sockets) == *"$hex"* ]]
+}
+
 # Prints active, starting, stopping, inactive or unknown. A unit waiting to restart has died.
 service_state() {
     if [[ -z $UNIT ]]; then
-        timeout -k 1 10 "${AS_OPERATOR[@]}" bash -c "$IS_ACTIVE" </dev/null >/dev/null 2>&1
+        timeout -k 1 10 "${AS_OPERATOR[@]}" bash -s < <(as_input "$IS_ACTIVE") >/dev/null 2>&1
         case $? in
         0) echo active ;;
         124 | 126 | 127 | 137) echo unknown ;;

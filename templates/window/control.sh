@@ -19,14 +19,45 @@ control_command() { # SECONDS COMMAND
         trap - HUP INT TERM PIPE USR1
         umask "$OPERATOR_UMASK"
         cd -- "$OPERATOR_HOME" && flock --wait "${1%.*}" 8 || exit
-        # shellcheck disable=SC2016 # For the inner shell.
         exec setsid "${outside[@]}" "${AS_OPERATOR[@]}" timeout --foreground -k 1 "$1" \
-            bash -c 'bash -c "$1" 8<&-; exit' - "$2"
-    ) 8<"$DIR/control" 9>&- </dev/null >>"$DIR/control.log" 2>&1
+            bash -c 'bash -s 8<&-; exit' < <(exec 8<&-; as_input "$2")
+    ) 8<"$DIR/control" 9>&- >>"$DIR/control.log" 2>&1
 }
 
 stop_service() { # SECONDS
-    if [[ -n $UNIT ]]; then control_unit "$1" stop "$STOP_NAME"; else control_command "$1" "$STOP"; fi
+    if [[ -n $UNIT ]]; then
+        control_unit "$1" stop "$STOP_NAME"
+    else
+        rm -f -- "$DIR/started"
+        control_command "$1" "$STOP"
+    fi
+}
+
+# The server's own processes. A helper that the unit leaves running is not waited for.
+note_listeners() { # sets LISTENERS, from PRODUCTION_PIDS
+    local pid roots=()
+    for pid in $(listener_pids "$PORT"); do
+        [[ " ${PRODUCTION_PIDS[*]} " == *" $pid "* ]] && roots+=("$pid")
+    done
+    mapfile -t LISTENERS < <(tree_pids "${roots[@]}")
+}
+
+# A stop command may return while its server drains, and is_active may be fooled by a neighbour.
+await_stop() { # DEADLINE
+    local closed=0
+    while before "$1"; do
+        if ! any_alive "${LISTENERS[@]}"; then
+            [[ $(service_state) == inactive ]] && return
+            [[ -z $UNIT ]] && ! port_is_open && ((++closed > 50)) && return
+        fi
+        nap 0.02
+    done
+    return 1
+}
+
+# An arm may write production's pid file, so is_active alone shows nothing.
+is_started() {
+    [[ $(service_state) =~ ^(active|starting)$ ]] && { [[ -n $UNIT ]] || port_is_open; }
 }
 
 start_service() { # SECONDS
@@ -36,6 +67,9 @@ start_service() { # SECONDS
         control_unit "$1" start "$START_NAME"
     else
         flock --wait "$1" "$DIR/control" true
-        [[ $(service_state) == active ]] || control_command "$1" "$START"
+        # One that this window has started may not be listening yet.
+        is_started || [[ -e $DIR/started && -z $REPAIRING && $(service_state) == active ]] && return
+        : >"$DIR/started"
+        control_command "$1" "$START"
     fi
 }

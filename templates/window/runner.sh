@@ -13,7 +13,7 @@
 #% include "window/restore.sh"
 #% include "window/watchdog.sh"
 
-CUT='' WATCHDOG='' DEADLINE=0
+CUT='' WATCHDOG='' DEADLINE=0 LISTENERS=()
 
 event() { # KIND DETAIL...
     local text="$*"
@@ -87,11 +87,16 @@ note_production() {
         cut_short unprepared
     # On a running unit this does nothing, but it shows that sudo works from here.
     [[ -z $UNIT || ${#SUDO[@]} -eq 0 ]] || in_background start_service 30 || cut_short no-rights
+    note_listeners
     keep_production_log
     timeout -k 1 20 sync -- "$DIR"/{identity,dependents,was-running,window.sh,manifest.json,summary}
 }
 
 keep_production_log() {
+    local pid
+    for pid in "${LISTENERS[@]}"; do
+        [[ -z $PRODUCTION_LOG && -f /proc/$pid/fd/2 ]] && PRODUCTION_LOG=$(readlink "/proc/$pid/fd/2")
+    done
     if [[ -n $PRODUCTION_LOG ]]; then
         timeout -k 1 30 "${AS_SERVICE[@]}" tail -c 256M -- "$PRODUCTION_LOG"
     elif [[ -n ${PROPERTY[InvocationID]:-} ]]; then
@@ -109,10 +114,8 @@ go_down() {
     [[ -e $DIR/was-running ]] || return 0
     event stopping
     time_limit "$MAX_DOWNTIME_S" && in_background stop_service "$LIMIT"
-    while [[ $(service_state) != inactive ]] || any_alive "${PRODUCTION_PIDS[@]}"; do
-        before "$DEADLINE" || cut_short not-stopped
-        nap 0.02
-    done
+    clock
+    await_stop $((DEADLINE < NOW + 6000 ? DEADLINE : NOW + 6000)) || cut_short not-stopped
     event stopped
 }
 
@@ -211,7 +214,7 @@ dispatch() {
     run) run_window ;;
     take-over) take_over ;;
     repair) repair ;;
-    watchdog) watchdog "$2" ;;
+    watchdog) watchdog "$2" "${3:-}" ;;
     evidence) evidence "$2" ;;
     esac
 }

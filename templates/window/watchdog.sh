@@ -2,12 +2,12 @@
 # the guard restores. Under the process guard it is the guard.
 
 start_watchdog() {
-    setsid "$BASH" -- "$DIR/window.sh" watchdog $$ &
+    setsid "$BASH" -- "$DIR/window.sh" watchdog $$ "$REPAIRING" &
     WATCHDOG=$!
     announce watchdog "$WATCHDOG"
 }
 
-watchdog() { # RUNNER
+watchdog() { # RUNNER REPAIRING
     local started frozen=0 deadline phase=new
     # A logout or `systemctl stop` signals both processes. The runner answers it.
     trap : HUP INT TERM
@@ -17,6 +17,7 @@ watchdog() { # RUNNER
     started=${STAT[19]:-gone}
     clock
     deadline=$((NOW + (BEFORE_S + WAIT_IDLE_S + 180) * 100))
+    [[ -z $2 ]] || phase=restoring deadline=$((NOW + (RESTORE_S + 180) * 100))
     while is_alive "$1" "$started"; do
         if [[ ${STAT[0]} == [Tt] ]]; then ((++frozen)); else frozen=0; fi
         if [[ $phase == new ]] && in_state down; then

@@ -32,8 +32,13 @@ def test_memory_is_measured_on_productions_card_against_its_real_ceiling(whole_h
 def test_an_arm_may_not_move_onto_a_card_that_somebody_else_uses(whole_host):
     give_cards(whole_host)
     where = ("--host", "whole", "--inventory", whole_host.inventory())
-    report = inv_json("preflight", *where, "--arm", "moved CUDA_VISIBLE_DEVICES=1", code=3)
-    assert ["GPU 1" in problem["message"] for problem in report["problems"]] == [True]
+    script = whole_host.service["script"]
+    choices = 'export CUDA_VISIBLE_DEVICES=${GPU:-0,1}; flags+=(--main-gpu "${MAIN:-0}")\nexec '
+    whole_host.write(script, whole_host.path(script).read_text().replace("exec ", choices))
+    arms = ("--arm", "masked GPU=1", "--arm", "flagged MAIN=1", "--arm", "home GPU=0")
+    problems = inv_json("preflight", *where, *arms, code=3)["problems"]
+    assert [p["arm"] for p in problems if "GPU 1" in p["message"]] == ["masked", "flagged"]
+    assert len(problems) == 2
 
 
 def test_the_planner_drops_what_cannot_fit_before_anything_stops(whole_host):

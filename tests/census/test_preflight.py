@@ -140,6 +140,30 @@ def test_a_script_with_a_fixed_port_is_refused(lab, declare, rewritten):
     assert "would not listen on a spare port" in problems(check("a"), "a")
 
 
+def test_a_key_that_the_env_file_has_already_used_up_is_refused(declare, rewritten):
+    env_file = rewritten("chat.env", "THREADS=1", 'THREADS=1\nWHOLE="$CTX_SIZE"')
+    script = rewritten("serve-chat.sh", '"$CTX_SIZE"', '"${WHOLE:-512}"')
+    declare(env_file=env_file, script=script)
+    report = check("a CTX_SIZE=8192 KV_CACHE_TYPE=q8_0", "b WHOLE=256")
+    assert "CTX_SIZE=8192 does not reach the server" in problems(report, "a")
+    assert report.arms[1].ok
+
+
+def test_a_script_that_cannot_get_by_in_isolation_needs_flags_in_the_inventory(
+    lab, declare, rewritten
+):
+    script = rewritten("serve-chat.sh", "flags=(", f": <>/dev/tcp/127.0.0.1/{lab.port}\nflags=(")
+    declare(script=script)
+    assert "under `flags`" in problems(check("a"), "a")
+    declare(script=script, flags=["-m", "$MODEL", "--port", "$PORT"])
+    assert check("a").ok
+
+
+def test_a_script_that_hands_its_server_to_a_daemon_is_refused(declare, rewritten):
+    declare(script=rewritten("serve-chat.sh", "flags=(", "false && docker run x\nflags=("))
+    assert "hands its server to docker" in problems(check("a"))
+
+
 def test_a_key_that_is_unread_or_overwritten_gets_a_warning(declare, rewritten):
     declare(script=rewritten("serve-chat.sh", "flags=(", "THREADS=1\nflags=("))
     report = check("a UNHEARD_OF=1", "b THREADS=2", "c GGML_NO_PINNED=1")

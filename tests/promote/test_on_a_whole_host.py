@@ -167,6 +167,9 @@ def test_rollback_revives_a_promoted_server_that_has_died_since(whole_host):
     inv("promote", *where(host), "--arm", "two")
     host.run("touch /run/fault; systemctl restart chat || true")
     wait_until(lambda: not host.generates(), "production to die")
+    # As if a later window had failed to restore it.
+    host.run("cd $(ls -d /var/lib/fleet/windows/* | tail -1) && mv state.restored state.failed")
+    inv("status", *where(host), code=5)
     assert inv_json("rollback", *where(host))["restore"]["state"] == "restored"
     assert shape(host.port) == (1, 512)
 

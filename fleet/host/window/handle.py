@@ -91,14 +91,15 @@ class Windows:
         latest = {w.summary.service: w for w in self.all if w.state not in ("new", "untouched")}
         return tuple(window for window in latest.values() if window.unrestored)
 
-    def refuse_if_taken(self, host: str) -> None:
+    def refuse_if_taken(self, host: str, *, curing: bool = False) -> None:
+        """`curing`: the work may be what makes a failed restore possible."""
         if self.locked or self.running:
             holder = self.holder or (self.running.summary if self.running else None)
             raise Refused(
                 f"A window is open on {host}, held by {holder or 'another operator'}.",
                 f"Nothing was changed. Watch it with `fleet status --host {host}`.",
             )
-        for window in self.unrestored:
+        for window in (w for w in self.unrestored if w.abandoned or not curing):
             raise Refused(
                 f"Window {window.summary.run_id} on {host} ended without a verified restore.",
                 f"Run `fleet restore --host {host}` first.",

@@ -101,7 +101,7 @@ def restore_of(window: Window, host: str, journal: str = "") -> Restore:
         "not-running": "production does not stay running",
         "no-token": "production generated no token in time",
         "other-model": f"production came back with another model, {detail}",
-        "not-undone": "production runs, but the old files could not be put back",
+        "not-undone": "production runs, but the change could not be undone",
         "dependent": f"production is back, but {detail}, which depends on it, did not start",
     }
     return Restore(
