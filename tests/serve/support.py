@@ -40,6 +40,8 @@ class Bench:
         self.units = lab.home / ".config/systemd/user"
         self.cache = lab.home / ".cache/huggingface/hub"
         self.port = free_port()
+        # Other test processes share this loopback, and would choose the same default ports.
+        monkeypatch.setattr("fleet.serve.blueprint.FIRST_PORT", free_port())
         hub.reset()
         monkeypatch.setenv("HF_ENDPOINT", hub.url)
         template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, hub.url)
