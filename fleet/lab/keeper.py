@@ -142,3 +142,5 @@ def keep(folder: Path, runtime: str, cgroups: Sequence[Path], command: Sequence[
 if __name__ == "__main__":
     end = sys.argv.index("--")
     keep(Path(sys.argv[1]), sys.argv[2], [*map(Path, sys.argv[3:end])], sys.argv[end + 1 :])
+    # It has just said that the lab is gone, so it does not linger over an orderly exit.
+    os._exit(0)

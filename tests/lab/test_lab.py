@@ -43,6 +43,12 @@ def processes_of(folder):
     return found
 
 
+def assert_nothing_is_left(folder):
+    """The keeper is the last to go, an instant after it has said so."""
+    assert [command for command in processes_of(folder) if b"keeper.py" not in command] == []
+    wait_until(lambda: not processes_of(folder), "the keeper", 5)
+
+
 @pytest.mark.parametrize("manager", ["", "none"])
 def test_it_ends_with_its_last_user_and_takes_even_detached_processes(folder, monkeypatch, manager):
     monkeypatch.setenv("FLEET_LAB_MANAGER", manager)
@@ -52,7 +58,7 @@ def test_it_ends_with_its_last_user_and_takes_even_detached_processes(folder, mo
         assert lab.generates()
         assert len(processes_of(folder)) >= 4
         runtime = lab.run("echo $XDG_RUNTIME_DIR")
-    assert processes_of(folder) == []
+    assert_nothing_is_left(folder)
     assert not Path(runtime).exists()
 
 
@@ -73,14 +79,14 @@ def test_up_keeps_it_until_down_and_its_files_until_reset(folder):
     with running():
         assert "Another command" in inv("lab", "--down", code=3).stderr
         assert lab.generates()
-    assert processes_of(folder) == []
+    assert_nothing_is_left(folder)
 
     with running():
         assert "# mine" in lab.run("cat chat.env")
     assert inv_json("lab", "--reset", "--up")["up"]
     assert "# mine" not in lab.run("cat chat.env")
     assert not inv_json("lab", "--down")["up"]
-    assert processes_of(folder) == []
+    assert_nothing_is_left(folder)
 
 
 def test_a_port_that_was_taken_meanwhile_is_given_up(folder):
