@@ -1,5 +1,6 @@
 """fleet's tasks for `inv`, with the developer tasks beside them."""
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -22,7 +23,9 @@ def _run(*argv: str | Path) -> int:
 @command({"only": "A test file or folder.", "match": "Run tests whose names match, as pytest -k."})
 def test(context: Context, only: str = "tests", match: str = "") -> int:
     """Run the tests."""
-    return _run(sys.executable, "-m", "pytest", "-m", "not optin", "-k", match, only)
+    # Many of them wait for a server, so there is one more worker than there are CPUs.
+    workers = ("--numprocesses", str(min(8, (os.cpu_count() or 1) + 1)), "--dist", "worksteal")
+    return _run(sys.executable, "-m", "pytest", *workers, "-m", "not optin", "-k", match, only)
 
 
 @command()
@@ -44,7 +47,7 @@ def lint(context: Context) -> int:
             _run(BIN / "ruff", "format", "--check"),
             _run(BIN / "mypy"),
             _run(BIN / "lint-imports"),
-            _run(*shellcheck, "inv", ".ci/run", *Path(folder).iterdir()),
+            _run(*shellcheck, "inv", ".ci/run", ".ci/installs", *Path(folder).iterdir()),
         )
 
 
