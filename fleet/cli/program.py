@@ -23,6 +23,16 @@ class Fleet(Program):
         self.print_columns(_OPTIONS)
         self.list_tasks()
 
+    def print_task_help(self, name: str) -> None:
+        """Invoke's own shows a repeatable option as if it took no value."""
+        task, options = self.collection[name], self.parser.contexts[name].flags
+        rows = [
+            (f"{flag} VALUE" if option.takes_value else flag, option.help)
+            for flag, option in options.items()
+        ]
+        self._show(f"Usage: {self.binary} [--dry] {name} [OPTIONS]", task.__doc__ or "", "Options:")
+        self.print_columns(rows)
+
     def task_list_opener(self, extra: str = "") -> str:
         return "Commands"
 

@@ -44,12 +44,14 @@ def test_version():
 @pytest.mark.parametrize("name", TASKS)
 def test_every_option_has_help(name):
     task = collection()[name]
-    assert task.__doc__
+    assert 0 < len(task.__doc__) <= 78
     assert all(argument.help for argument in task.get_arguments())
 
 
 def test_a_commands_help_names_its_options():
-    assert "--max-downtime=STRING" in run("census", "--help")
+    shown = run("census", "--help")
+    assert all(option in shown for option in ("--max-downtime VALUE", "--arm VALUE", "--detach  "))
+    assert max(map(len, shown.splitlines())) <= 80
 
 
 @pytest.mark.parametrize(

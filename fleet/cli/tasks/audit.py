@@ -42,7 +42,7 @@ def audit(
     inventory: str | None = None,
     format: str = "text",
 ) -> int:
-    """Check that each service answers and could start again. Nothing is stopped or changed."""
+    """Check that each service answers and could start again. Nothing is changed."""
     # At its usual pace, the collector is a large part of the CPU that an audit costs.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
@@ -106,7 +106,7 @@ def schedule(
     inventory: str | None = None,
     format: str = "text",
 ) -> None:
-    """Run the audit from a systemd timer on this machine. With no option, show the timer."""
+    """Run the audit from a timer on this machine. With no option, show the timer."""
     from fleet.audit import schedule as job
     from fleet.audit.options import TIMEOUT, read_options
     from fleet.cli.progress import reporting

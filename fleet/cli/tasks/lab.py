@@ -20,7 +20,7 @@ def lab(
     reset: bool = False,
     format: str = "text",
 ) -> None:
-    """Keep the built-in host running between commands. With no option, say whether it is."""
+    """Keep the built-in host up between commands. With no option, say if it is."""
     from fleet.cli.output import show
     from fleet.cli.progress import reporting
     from fleet.cli.views.lab import lab_text

@@ -42,7 +42,7 @@ def promote(
     inventory: str = "",
     format: str = "text",
 ) -> int:
-    """Apply a measured arm to production. If it fails there, the host puts the old one back."""
+    """Apply a measured arm to production. If it fails, the old one returns."""
     from fleet.census.stored import find_arm
     from fleet.cli.progress import reporting
     from fleet.cli.sites import visiting
