@@ -39,7 +39,9 @@ def on_a_gpu(kv_mib):
             "devices": [{"device": "GPU 0", "idle_mib": 10, **sizes}],
         },
         "predicted": {
-            "model_mib": 16030.2, "kv_mib": kv_mib, "compute_mib": 900,
+            "model_mib": 16030.2,
+            "kv_mib": kv_mib,
+            "compute_mib": 900,
             "total_mib": used + 150,
         },
     }
@@ -90,7 +92,9 @@ def census(**changes):
                 verdict="tight",
                 reason="479 MiB free at its peak, under the margin of 512",
                 probes={
-                    **well, "rate": rate((36.1, 36.9)), "drift": drift(0.0612),
+                    **well,
+                    "rate": rate((36.1, 36.9)),
+                    "drift": drift(0.0612),
                     "fill": {**fill, **unrecalled, "depth_tokens": 272300},
                 },
                 **{"started_s": 191, "boot_s": 20, "ended_s": 430, **on_a_gpu(6300)},
@@ -100,7 +104,8 @@ def census(**changes):
                 verdict="no_fit",
                 served={},
                 reason="allocating 10240.00 MiB on device 0: cudaMalloc failed: out of memory",
-                started_s=431, ended_s=447,
+                started_s=431,
+                ended_s=447,
             ),
             arm(
                 "capped",
