@@ -73,6 +73,19 @@ def test_a_service_that_was_stopped_on_purpose_is_left_stopped(lab, declare):
     assert (census.baseline, census.downtime_s, census.arms[0].verdict) == (None, 0, "fits")
 
 
+def test_a_controller_that_fails_while_it_watches_says_that_the_restore_was_not_seen(lab, declare):
+    class Broken(fleet.Progress):
+        def outage(self, seconds):
+            if seconds is not None:
+                raise BrokenPipeError("nobody is reading")
+
+    declare()
+    with pytest.raises(fleet.NotRestored, match="nobody is reading"):
+        fleet.run_census(host="lab", arms=["a"], progress=Broken())
+    (lab.folder / "keep").unlink()
+    assert inv_json("attach", "--host", "lab")["restore"]["state"] == "restored"
+
+
 def test_a_no_at_the_terminal_stops_nothing(lab, declare):
     declare()
     before = list(lab.host_dir.glob("windows/*"))

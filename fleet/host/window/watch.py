@@ -69,6 +69,9 @@ class Watch:
                     trouble = error
                     self._progress.step(f"Reconnecting to {self._site.name}")
                     time.sleep(_RETRY_S)
+                except Exception as error:
+                    # Whatever went wrong here, a caller must not take production to be up.
+                    raise self._detached(f" after {type(error).__name__}: {error}") from error
         return self._ended(None)
 
     def _advance(self) -> None:
@@ -104,15 +107,19 @@ class Watch:
         self._told = len(window.events)
 
     def _answer_interrupts(self) -> None:
-        count, name = self._interrupts.count, self._site.name
+        count = self._interrupts.count
         if count > 1:
-            self._site.keep()
-            raise NotRestored(
-                f"Detached before the restore on {name} was seen. The host carries on by itself.",
-                f"Look again with `fleet attach --host {name}`.",
-            )
+            raise self._detached()
         if count and not self._aborted and self._window.running:
             self._progress.note("Aborting, and waiting for the restore. Ctrl-C again detaches.")
+
+    def _detached(self, why: str = "") -> NotRestored:
+        name = self._site.name
+        self._site.keep()
+        return NotRestored(
+            f"Detached before the restore on {name} was seen{why}. The host carries on by itself.",
+            f"Look again with `fleet attach --host {name}`.",
+        )
 
     def _ended(self, lost: str | None) -> Ended:
         self._progress.outage(None)
