@@ -62,7 +62,7 @@ def adopt_host(
 def _examine(site: Site, progress: Progress) -> tuple[list[Adopted], list[LeftOut]]:
     progress.step(f"Looking for servers on {site.name}")
     account, windows = survey(site.host)
-    if windows.locked or windows.running:
+    if windows.open:
         windows.refuse_if_taken(site.name)
     units = read_units(site.host.run(script("adopt/units.sh"), timeout=90))
     listing = site.host.run(script("adopt/processes.sh"), timeout=120, root=account.root)

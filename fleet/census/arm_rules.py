@@ -9,12 +9,10 @@ from fleet.census.recipe import Recipe
 from fleet.engines.flags import uses
 from fleet.host.gpus import Gpu
 from fleet.host.gpus.masks import MASKS, apply_masks
+from fleet.host.gpus.values import IDLE_MIB
 from fleet.host.http import is_loopback, local_url
 from fleet.host.rights import Concern
 from fleet.host.surroundings import Surroundings
-
-_IDLE_MIB = 1024
-"""A card with no listed process that holds more than this is somebody's."""
 
 
 def arm_problems(
@@ -123,7 +121,7 @@ def _other_gpus(
 ) -> Iterator[Concern]:
     own = {gpu.index for gpu in gpus_of(recipe, around, production, production)}
     for gpu in _within_reach(recipe, around, production, arm):
-        free = gpu.processes == () and gpu.used_mib is not None and gpu.used_mib < _IDLE_MIB
+        free = gpu.processes == () and gpu.used_mib is not None and gpu.used_mib < IDLE_MIB
         if gpu.index not in own and not free:
             yield Concern(
                 f"it could use GPU {gpu.index}, which is not production's and not idle",

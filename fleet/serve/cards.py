@@ -5,11 +5,10 @@ from dataclasses import dataclass, field
 
 from fleet.errors import BadInput
 from fleet.host.gpus import Gpu, GpuSurvey
+from fleet.host.gpus.values import IDLE_MIB
 from fleet.plan.hardware import unusable
 from fleet.quantities import format_mib
 
-IDLE_MIB = 1024
-"""An idle MI300X holds 283 MiB, and a card with a desktop up to 800."""
 WORKLOAD_MIB = 64
 """A compositor or a monitoring agent holds less, and a compute context more."""
 

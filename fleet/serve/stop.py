@@ -35,7 +35,7 @@ def stop_model(
         scene = look(site, name, everything=False)
         result = Stopped(host=site.name, name=name, unit=unit, outcome="absent", removed=())
         if old := scene.existing:
-            if windows.locked or windows.running:
+            if windows.open:
                 windows.refuse_if_taken(site.name)
             home = Home(name, allowed_scope(old.scope, account), account)
             outcome = "planned" if dry else "removed"

@@ -86,6 +86,10 @@ class Windows:
         return next((window for window in self.all if window.running), None)
 
     @property
+    def open(self) -> bool:
+        return self.locked or self.running is not None
+
+    @property
     def unrestored(self) -> tuple[Window, ...]:
         """A later window that stopped the same service has the last word on it."""
         latest = {w.summary.service: w for w in self.all if w.state not in ("new", "untouched")}
@@ -93,7 +97,7 @@ class Windows:
 
     def refuse_if_taken(self, host: str, *, curing: bool = False) -> None:
         """`curing`: the work may be what makes a failed restore possible."""
-        if self.locked or self.running:
+        if self.open:
             holder = self.holder or (self.running.summary if self.running else None)
             raise Refused(
                 f"A window is open on {host}, held by {holder or 'another operator'}.",

@@ -52,7 +52,7 @@ def status_of(host: str, windows: Windows, journals: Mapping[str, str] | None = 
         seen.append(_from_summary(windows.holder, running=True))
     return Status(
         host=host,
-        open=windows.locked or windows.running is not None,
+        open=windows.open,
         unrestored=tuple(window.summary.run_id for window in windows.unrestored),
         windows=tuple(reversed(seen)),
     )
