@@ -53,7 +53,8 @@ class Ports:
         if asked in self.listening and asked not in self.own:
             raise Refused(f"Something listens on port {asked} already.", "Choose another --port.")
         port = asked or next(self._free(self.own[:1], FIRST_PORT))
-        return port, next(p for p in self._free(self.own[1:], FIRST_PORT + 1000) if p != port)
+        near = port + 1000 if port < 60000 else port - 1000
+        return port, next(p for p in self._free(self.own[1:], near) if p != port)
 
     def _free(self, kept: tuple[int, ...], start: int) -> Iterator[int]:
         yield from kept

@@ -9,6 +9,7 @@ from fleet.engines.launcher import Switches
 from fleet.errors import BadInput
 from fleet.host.exchange import Reply
 from fleet.serve import smoke
+from fleet.serve.blueprint import Ports
 from fleet.serve.document import Manifest
 from fleet.serve.job import serve_model
 from fleet.serve.order import Order, service_name
@@ -74,6 +75,22 @@ def test_a_flag_that_fleet_sets_points_to_its_option(args):
 )
 def test_the_default_name_is_safe_in_a_unit_and_a_path(model, name):
     assert service_name(None, model) == name
+
+
+@pytest.mark.parametrize(
+    ("own", "listening", "asked", "chosen"),
+    [
+        ((), (), None, (8000, 9000)),
+        ((), (8000, 9001), None, (8001, 9002)),
+        ((), (), 24000, (24000, 25000)),
+        ((), (), 65535, (65535, 64535)),
+        ((8005, 9000), (8005, 9000), None, (8005, 9000)),
+    ],
+)
+def test_the_spare_port_follows_the_servers_and_a_replacement_keeps_both(
+    own, listening, asked, chosen
+):
+    assert Ports(own, listening, {}).choose(asked) == chosen
 
 
 def test_every_option_makes_a_changed_command_and_no_secret_enters_the_digest():
