@@ -90,16 +90,17 @@ def _state(fields: Fields, kind: str) -> tuple[int, int]:
     if kind == "conv":
         return hidden * max(fields.count("conv_L_cache") - 1, 0), 0
     kernel = fields.count("linear_conv_kernel_dim", "mamba_d_conv", "conv_kernel", default=4)
-    state = fields.count("linear_key_head_dim", "mamba_d_state", "ssm_state_size", "state_size")
-    groups = fields.count("linear_num_key_heads", "mamba_n_groups", "n_groups")
-    return max(kernel - 1, 0) * (mixer_width(fields) + 2 * groups * state), mixer_width(
-        fields
-    ) * state
+    width, state, groups = mixer_shape(fields)
+    return max(kernel - 1, 0) * (width + 2 * groups * state), width * state
 
 
-def mixer_width(fields: Fields) -> int:
+def mixer_shape(fields: Fields) -> tuple[int, int, int]:
+    """A recurrent layer's inner width, the size of its state, and its groups."""
     heads = fields.count("linear_num_value_heads", "mamba_n_heads", "mamba_num_heads")
     head = fields.count("linear_value_head_dim", "mamba_d_head", "mamba_head_dim")
-    return heads * head or fields.count("mamba_expand", "expand", default=2) * fields.required(
-        *HIDDEN
+    expand = fields.count("mamba_expand", "expand", default=2)
+    return (
+        heads * head or expand * fields.required(*HIDDEN),
+        fields.count("linear_key_head_dim", "mamba_d_state", "ssm_state_size", "state_size"),
+        fields.count("linear_num_key_heads", "mamba_n_groups", "n_groups"),
     )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from fleet.models.config_layers import HIDDEN, head_length, layer_kinds, mixer_width
+from fleet.models.config_layers import HIDDEN, head_length, layer_kinds, mixer_shape
 from fleet.models.description import Layer, Role, Tensor
 from fleet.models.fields import Fields
 
@@ -86,9 +86,8 @@ def _latent_attention(fields: Fields, layer: Layer, hidden: int) -> Iterator[_Ma
 
 
 def _mixer(fields: Fields, layer: Layer, hidden: int) -> Iterator[_Matrix]:
-    inner = mixer_width(fields) if layer.ssm_state else hidden
-    state = fields.count("linear_key_head_dim", "mamba_d_state", "ssm_state_size", "state_size")
-    groups = fields.count("linear_num_key_heads", "mamba_n_groups", "n_groups")
+    width, state, groups = mixer_shape(fields)
+    inner = width if layer.ssm_state else hidden
     yield "mixer", hidden, (2 if layer.ssm_state else 3) * inner + 2 * groups * state
     yield "mixer", inner, hidden
     yield "small", layer.conv_state, 1

@@ -78,6 +78,15 @@ listener_pids() { # PORT
     done < <(listening_sockets)
 }
 
+# A mapped model's pages are cache, which the kernel already counts as available.
+private_kib() { # PID...
+    local pid
+    for pid; do
+        sed -nE 's/^RssAnon:\s*([0-9]+) kB/\1/p' "/proc/$pid/status" 2>/dev/null
+    done
+    return 0
+}
+
 cpu_ticks() { # PID...: "ALL BUSY THEIRS", since boot
     local user nice system idle waiting irq soft steal pid theirs=0
     read -r _ user nice system idle waiting irq soft steal _ </proc/stat

@@ -10,6 +10,12 @@ find_lock() { # sets LOCK
     [[ -z ${FLEET_HOST_DIR:-} ]] || LOCK=$FLEET_HOST_DIR/lock
 }
 
+hold_lock() { # SECONDS: sets LOCK, and holds it on descriptor 9
+    find_lock
+    mkdir -m 1777 -- "$LOCK" 2>/dev/null
+    [[ -d $LOCK && ! -L $LOCK ]] && exec 9<"$LOCK" && flock --wait "$1" 9
+}
+
 lock_holder() { # the summary of the window that holds the lock; fails when none does
     local LOCK file newest=''
     find_lock

@@ -45,14 +45,12 @@ own_pids() {
 }
 
 describe_own() { # FOLDER
-    local pid pids
+    local pids
     mapfile -t pids < <(own_pids)
     printf '%s\n' "scope=$SCOPE" "state=$(service_state)" "pids=${pids[*]}"
     [[ -e $1/unverified ]] && echo unverified=1
     printf resident_kib=
-    for pid in "${pids[@]}"; do
-        sed -nE 's/^RssAnon:\s*([0-9]+).*/\1/p' "/proc/${pid// /}/status" 2>/dev/null
-    done | paste -s -d ' '
+    private_kib "${pids[@]// /}" | paste -s -d ' '
 }
 
 main() {

@@ -11,9 +11,7 @@ manage() { # ARGUMENT...
 }
 
 take_lock() { # the windows' lock, until this script ends
-    find_lock
-    mkdir -m 1777 -- "$LOCK" 2>/dev/null
-    [[ -d $LOCK && ! -L $LOCK ]] && exec 9<"$LOCK" && flock --wait 2 9 && return
+    hold_lock 2 && return
     echo "a window or another launch holds the host's lock"
     return 1
 }

@@ -50,9 +50,7 @@ time_limit() { # SECONDS: sets LIMIT to that, or to what is left before DEADLINE
 
 take_lock() { # SECONDS
     local LOCK holder
-    find_lock
-    mkdir -m 1777 -- "$LOCK" 2>/dev/null
-    [[ -d $LOCK && ! -L $LOCK ]] && exec 9<"$LOCK" && flock --wait "$1" 9 || return
+    hold_lock "$1" || return
     holder=$(mktemp -- "$LOCK/.XXXXXX") && cat -- "$DIR/summary" >"$holder" && chmod 644 -- "$holder" &&
         mv -fT -- "$holder" "$LOCK/holder.$EUID"
     return 0

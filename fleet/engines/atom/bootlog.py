@@ -8,6 +8,9 @@ from fleet.engines.commandline import Shape
 from fleet.engines.logtext import first_line, last_integer, lines_of, total
 from fleet.engines.pythonlog import TORCH_OUT_OF_MEMORY, after_ready, last_python_boot, root_cause
 
+TRITON_MISSING = r"Triton .*GEMM not available"
+UNTUNED = "not found tuned config"
+
 _PREFIX = re.compile(r"^\[(?:atom|aiter)[ \d:]*\] *")
 _BUDGET = re.compile(r"Memory budget: .*block_bytes=(\d+), num_kvcache_blocks=(\d+)")
 _OUT_OF_MEMORY = (r"Not enough memory for KV cache", TORCH_OUT_OF_MEMORY, "OUT_OF_RESOURCES")
@@ -62,11 +65,11 @@ def _ledger(lines: Sequence[str]) -> Ledger:
 def _warnings(lines: Sequence[str], asked: int | None, pool: int | None) -> Iterator[str]:
     if asked and pool and pool < asked:
         yield f"the cache holds {pool:,} tokens, less than one context of {asked:,}"
-    if line := first_line(lines, [r"Triton .*GEMM not available"]):
+    if line := first_line(lines, [TRITON_MISSING]):
         yield f"Triton GEMM is not in use, and ATOM fell back to AITER's kernels: {line}"
     if line := first_line(lines, [r"(?i)LoadKernel.*gemm|gemm\w*_asm|\basm\w*gemm"]):
         yield f"an ASM GEMM kernel was loaded: {line}"
-    untuned = {line for line in lines if "not found tuned config" in line}
+    untuned = {line for line in lines if UNTUNED in line}
     if untuned:
         yield f"GEMM shapes with no tuned configuration, which use AITER's default: {len(untuned)}"
 

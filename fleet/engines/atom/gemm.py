@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import cast
 
+from fleet.engines.atom.bootlog import TRITON_MISSING, UNTUNED
 from fleet.engines.launcher import Choice, Gemm, Launch, Setup
 from fleet.engines.logtext import lines_of
 from fleet.engines.replies import excerpt
 from fleet.errors import BadInput
 from fleet.models.description import Quantization
 
-_FELL_BACK = r"Triton .*GEMM not available"
 _MOST_LINES = 5
 
 
@@ -61,9 +61,9 @@ def choose(setup: Setup) -> Launch:
 
 def observe(chosen: Gemm, log: str) -> Gemm:
     said = [line for line in lines_of(log) if re.search(r"(?i)gemm", line)]
-    fallbacks = [line for line in said if re.search(_FELL_BACK, line)]
+    fallbacks = [line for line in said if re.search(TRITON_MISSING, line)]
     # AITER names every shape that it has no tuned row for, which is harmless.
-    rest = [line for line in said if "not found tuned config" not in line]
+    rest = [line for line in said if UNTUNED not in line]
     lines = dict.fromkeys(
         excerpt(line.partition("] ")[2] or line, 160) for line in fallbacks + rest
     )

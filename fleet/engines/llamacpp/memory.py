@@ -14,7 +14,6 @@ from fleet.models.fields import MOST_LAYERS
 from fleet.models.recipes import RECIPES, recipe_named, requantized
 
 _FULL_WINDOW = Option(("--swa-full",), "LLAMA_ARG_SWA_FULL")
-_OFF = ("off", "0", "false", "disabled")
 _DEFAULT_SLOTS = 4
 _FAST_ON_CUDA = ("F32", "F16", "BF16", "Q8_0", "Q4_0")
 # Of the Transformers families, only these get a shorter cache for a sliding window.
@@ -91,7 +90,7 @@ class LlamaMemory(MemoryModel):
             if _on(given, options.CPU_MOE)
             else given.positive(options.CPU_MOE_LAYERS) or 0,
             micro_batch=min(sizes),
-            flash_attention=given.text(options.FLASH_ATTENTION) not in _OFF,
+            flash_attention=given.text(options.FLASH_ATTENTION) not in options.OFF,
             full_window_cache=_on(given, _FULL_WINDOW),
         )
 
@@ -102,7 +101,7 @@ class LlamaMemory(MemoryModel):
 
 
 def _on(given: Arguments, option: Option) -> bool:
-    return given.has(option) and given.text(option) not in _OFF
+    return given.has(option) and given.text(option) not in options.OFF
 
 
 def _converted(model: Model) -> Model:

@@ -46,6 +46,9 @@ NO_KV_OFFLOAD = _option("--no-kv-offload -nkvo", "NO_KV_OFFLOAD")
 CPU_MOE = _option("--cpu-moe -cmoe", "CPU_MOE")
 NO_CPU_MOE = _option("--no-cpu-moe", "NO_CPU_MOE")
 
+ON = ("on", "1", "true", "enabled")
+OFF = ("off", "0", "false", "disabled")
+
 WHOLE_NUMBERS = (
     *(CONTEXT, SLOTS, SLOT_LIMIT, FIT_CONTEXT, BATCH, MICRO_BATCH),
     *(PORT, THREADS, GPU_LAYERS, CPU_MOE_LAYERS, CACHE_RAM),

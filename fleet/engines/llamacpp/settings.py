@@ -9,7 +9,6 @@ from fleet.engines.llamacpp import options
 from fleet.host.command import Command
 from fleet.models.shards import shard_names
 
-_TRUE = ("1", "true", "on", "enabled")
 _EVERY_LAYER = 99
 """By custom `-ngl 99` or more means all; a smaller number was chosen to leave layers behind."""
 
@@ -38,7 +37,7 @@ def _switch(given: Arguments, on: Option, off: Option) -> bool | None:
         return flag in on.spellings
     if given.has(off):
         return False
-    return (given.text(on) or "").lower() in _TRUE if given.has(on) else None
+    return (given.text(on) or "").lower() in options.ON if given.has(on) else None
 
 
 def _shape(given: Arguments) -> Shape:
@@ -88,7 +87,7 @@ def _misread_numbers(given: Arguments) -> Iterator[str]:
 
 
 def _bad_combinations(given: Arguments, v_type: str) -> Iterator[str]:
-    no_flash = given.text(options.FLASH_ATTENTION) in ("off", "0", "false", "disabled")
+    no_flash = given.text(options.FLASH_ATTENTION) in options.OFF
     if no_flash and v_type not in ("f32", "f16", "bf16"):
         yield f"a {v_type} V cache needs flash attention, which --flash-attn turns off"
     if given.has(options.MODEL) and not given.text(options.MODEL):
