@@ -4,6 +4,8 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
+_MET = {True: "yes", False: "**no**", None: "–"}
+
 
 def main(names):
     known = sorted(p.stem.removeprefix("bench_") for p in Path(__file__).parent.glob("bench_*.py"))
@@ -17,8 +19,8 @@ def main(names):
     for name in names or known:
         for figure in import_module(f"benchmarks.bench_{name}").run():
             cells = (figure.name, figure.ours, figure.beside, figure.result, figure.target)
-            print(f"| {' | '.join(cells)} | {'yes' if figure.met else '**no**'} |", flush=True)
-            missed |= not figure.met
+            print(f"| {' | '.join(cells)} | {_MET[figure.met]} |", flush=True)
+            missed |= figure.met is False
     return 4 if missed else 0
 
 

@@ -80,7 +80,7 @@ def run():
     yield _ratio("client CPU on 100 hosts", cpu, "pyinfra", their_cpu, 1)
     yield _ratio("wall time on 1,000 hosts", thousand.seconds, "100 hosts", wall, 12)
     yield Figure(
-        "audit: peak memory on 1,000 hosts",
+        "Audit: peak memory on 1,000 hosts",
         f"{thousand.peak_mb:.0f} MB",
         f"100 hosts {max(cost.peak_mb for cost in ours):.0f} MB",
         f"{thousand.peak_mb:.0f} MB",
@@ -91,7 +91,7 @@ def run():
 
 def _ratio(what, ours, beside, theirs, most):
     figures = f"{ours:.2f} s", f"{beside} {theirs:.2f} s", f"{ours / theirs:.2f}×"
-    return Figure(f"audit: {what}", *figures, f"at most {most}×", ours <= most * theirs)
+    return Figure(f"Audit: {what}", *figures, f"at most {most}×", ours <= most * theirs)
 
 
 def _names(count):

@@ -16,10 +16,10 @@ def run():
     for title, errors in estimates().items():
         target = _TARGETS.get(title)
         yield Figure(
-            f"plan: error of {title}",
+            f"Plan: error of {title}",
             f"median {errors.typical:.1%}",
             f"recorded cases: {len(errors.pairs)}",
             errors.range,
             f"within {target:.0%}" if target else "none",
-            target is None or errors.worst <= target,
+            errors.worst <= target if target else None,
         )

@@ -28,7 +28,7 @@ def run():
         for runs in zip(*pairs, strict=True)
     )
     yield Figure(
-        "plan: a local GGUF with a 150k vocabulary",
+        "Plan: a local GGUF with a 150k vocabulary",
         f"{our_s * 1000:.0f} ms",
         f"modelinfo-cli {their_s * 1000:.0f} ms",
         f"{our_s / their_s:.2f}×",
@@ -36,7 +36,7 @@ def run():
         our_s <= 2 * their_s,
     )
     yield Figure(
-        f"plan: peak memory on a {gigabytes:.0f} GB file",
+        f"Plan: peak memory on a {gigabytes:.0f} GB file",
         f"{our_mb:.0f} MB",
         f"modelinfo-cli {their_mb:.0f} MB",
         f"{our_mb:.0f} MB",

@@ -33,7 +33,7 @@ def run():
             alone.append(_engine_alone(result["argv"], result["env"], port))
     added = median(ours) - median(alone)
     yield Figure(
-        name="serve, from the command to the report",
+        name="Serve: from the command to the report",
         ours=f"{median(ours):.2f} s",
         beside=f"llama-server's own boot and the smoke requests: {median(alone):.2f} s",
         result=f"+{added:.2f} s",

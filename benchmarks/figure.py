@@ -12,4 +12,5 @@ class Figure:
     result: str
     """The ratio or difference that the target is about."""
     target: str
-    met: bool
+    met: bool | None
+    """None where there is no target."""
