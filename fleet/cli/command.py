@@ -21,7 +21,7 @@ REPORT_FORMATS = (*DATA_FORMATS, "markdown")
 COMMON_HELP = {
     "host": "The host's name in the inventory.",
     "service": "The service's name, where the host has several.",
-    "inventory": "The inventory file. Default: $FLEET_INVENTORY, else ./inventory.yaml.",
+    "inventory": "Default: $FLEET_INVENTORY, ./inventory.yaml or the one in your config folder.",
     "yes": "Do not ask before stopping production.",
 }
 

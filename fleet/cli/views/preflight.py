@@ -54,7 +54,7 @@ def _arm(arm: CheckedArm) -> tuple[Cell, ...]:
     return (
         Cell(arm.name),
         _OK[arm.ok],
-        Cell((arm.identity.version or NOTHING).split()[0]),
+        Cell(arm.identity.version or NOTHING),
         Cell(arm.requested.kv_type or NOTHING),
         Cell(shape_text(arm.requested)),
         Cell(figure(arm.predicted.total_mib if arm.predicted else None)),
