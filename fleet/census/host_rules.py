@@ -132,6 +132,8 @@ def measuring_warnings(target: Target, around: Surroundings) -> Iterator[str]:
         yield f"Arms will run as {account.user}. To run as {owner} they need the system guard."
     for word in sorted(facts.names_read & {"pkill", "killall"}):
         yield f"The script calls {word}. An arm's plain call does nothing, but production's runs."
+    for word in sorted(facts.names_read & {"pgrep", "pidof"}):
+        yield f"The script calls {word}. If it ends what that finds, an arm will too."
     for name, processes in around.pausable.items():
         if not processes:
             yield f"No process named {name} is running now, so there may be nothing to pause."

@@ -70,7 +70,7 @@ read_script() {
     done
     [[ -z $SCRIPT ]] || "${AS_SERVICE[@]}" test -f "$SCRIPT" -a -r "$SCRIPT" || return
     { printf '%s\n' "${EXEC_START[@]}" && LC_ALL=C sed '/^\s*#/d' -- /dev/null "${files[@]}" ${ENV_FILE:+"$ENV_FILE"}; } 2>/dev/null |
-        LC_ALL=C grep -aoE '\$\{?[#!]?[A-Za-z_][A-Za-z0-9_]*|\(\([^)]*\)\)|\b(pkill|killall|(docker|podman) +(run|start|compose)|tmux +(new|send))' |
+        LC_ALL=C grep -aoE '\$\{?[#!]?[A-Za-z_][A-Za-z0-9_]*|\(\([^)]*\)\)|\b(pkill|killall|pgrep|pidof|(docker|podman) +(run|start|compose)|tmux +(new|send))' |
         LC_ALL=C grep -oE '[A-Za-z_][A-Za-z0-9_]*' | sort -u
     return 0
 }

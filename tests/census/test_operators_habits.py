@@ -76,6 +76,14 @@ def test_an_arm_ends_nothing_by_name_even_on_a_path_of_its_own(lab, declare):
     assert any("calls pkill" in warning for warning in done.warnings)
 
 
+@pytest.mark.parametrize("finder", ["pgrep", "pidof"])
+def test_a_script_that_finds_processes_by_name_brings_a_warning(lab, declare, finder):
+    edit(lab, "serve-chat.sh", "flags=(", f"old=$({finder} no-such-server || true)\nflags=(")
+    declare()
+    warnings = inv_json("preflight", "--host", "lab", "--arm", "a")["warnings"]
+    assert any(f"calls {finder}" in warning for warning in warnings)
+
+
 @pytest.mark.parametrize(
     "is_active", ["pgrep -f 'llama-server.*--port {port}'", 'kill -0 "$(cat ~/server.pid)"', "true"]
 )

@@ -154,7 +154,7 @@ def test_flags_are_promoted_as_a_drop_in_that_keeps_the_secret_on_the_host(whole
     assert "s3cret" not in done.stdout + done.stderr
     assert host.run("stat -c %a /etc/systemd/system/chat.service.d/*") == "600"
 
-    inv("rollback", *where(host, **direct))
+    assert "the old configuration is back" in inv("rollback", *where(host, **direct)).stdout
     assert json.loads(host.run(ask))["total_slots"] == 1
     assert not host.path("/etc/systemd/system/chat.service.d").exists()
 

@@ -17,7 +17,7 @@ _STATES = {
     "refused": Cell("REFUSED", "bad"),
     "not_reached": Cell("not reached", "dim"),
 }
-_USUAL = {"applied": "the new configuration serves", "planned": "nothing was changed"}
+_APPLIED = {"promote": "the new configuration serves", "rollback": "the old configuration is back"}
 
 
 def promotion_page(promotion: Promotion) -> Page:
@@ -57,7 +57,8 @@ def rollout_page(rollout: Rollout) -> Page:
 
 def _outcome(promotion: Promotion, title: str) -> Iterator[Block]:
     state, restore = promotion.state, promotion.restore
-    reason = " ".join((promotion.reason or _USUAL.get(state, "")).split("\n"))
+    usual = {"applied": _APPLIED[promotion.action], "planned": "nothing was changed"}
+    reason = " ".join((promotion.reason or usual.get(state, "")).split("\n"))
     rows = [Note(Cell("warning", "warn"), warning) for warning in promotion.warnings]
     rows.append(Note(_STATES[state], reason))
     if restore:
