@@ -37,7 +37,8 @@ port_is_open() {
 # Prints active, starting, stopping, inactive or unknown. A unit waiting to restart has died.
 service_state() {
     if [[ -z $UNIT ]]; then
-        timeout -k 1 10 "${AS_OPERATOR[@]}" bash -s < <(as_input "$IS_ACTIVE") >/dev/null 2>&1
+        # With `< <(…)` the writer would be timeout's child, whose exit hangs up a stopped runner.
+        as_input "$IS_ACTIVE" | timeout -k 1 10 "${AS_OPERATOR[@]}" bash -s >/dev/null 2>&1
         case $? in
         0) echo active ;;
         124 | 126 | 127 | 137) echo unknown ;;

@@ -19,7 +19,7 @@ def test_production_returns_after_the_runner_is_killed(outage):
     outage.all_is_well()
 
 
-@under("process")
+@under("process", "commands")
 def test_production_returns_after_the_runner_is_frozen(outage):
     controller = outage.held()
     outage.host.run(f"kill -STOP {outage.pid('runner')}")

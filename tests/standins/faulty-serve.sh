@@ -3,7 +3,9 @@
 # An arm is told how by FAULT. Production is told by files in /tmp/faults.
 
 be_mute() {
-    exec systemd-socket-activate --listen "127.0.0.1:$PORT" --inetd --accept /usr/local/bin/mute-http
+    # It closes what it inherits, so the script stays, to hold the lock that is_active looks at.
+    systemd-socket-activate --listen "127.0.0.1:$PORT" --inetd --accept /usr/local/bin/mute-http
+    exit
 }
 
 if [[ -n ${FLEET_RUN:-} ]]; then
