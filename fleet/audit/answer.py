@@ -43,6 +43,7 @@ def hear(seen: Evidence) -> Heard:
 
 def _unhealthy(seen: Evidence, health: Reply) -> Heard:
     age, port = format_duration(seen.uptime), seen.service.port
+    runs = "It counts as running" if seen.uptime is None else f"It has run for {age}"
     young = seen.uptime is not None and seen.uptime < seen.service.boot_timeout_s
     if health.timed_out:
         return _silent(seen, "health")
@@ -53,9 +54,9 @@ def _unhealthy(seen: Evidence, health: Reply) -> Heard:
     if young and not elsewhere and (health.status or not seen.addresses):
         return Heard("loading", f"It started {age} ago and is not ready yet: {said}.")
     if health.status:
-        return Heard("wedged", f"It started {age} ago and is not serving: {said}.")
+        return Heard("wedged", f"{runs}, but is not serving: {said}.")
     told = f" It was started with port {seen.settings.port}." if elsewhere else ""
-    return Heard("unreachable", f"It has run for {age}, but {said}.{told}")
+    return Heard("unreachable", f"{runs}, but {said}.{told}")
 
 
 def _without_generation(seen: Evidence) -> Heard:

@@ -107,7 +107,7 @@ def _judge_service(
         audit = ServiceAudit(name=name, engine=expected.entry.services[name].engine)
         return audit, [Found("incomplete", "Nothing was learnt about it in time.")], usual
     heard, in_window = hear(seen), observed.windows.locked
-    found = [*unit_findings(seen, in_window=in_window), *_heard(seen, heard, in_window=in_window)]
+    found = [*unit_findings(seen, in_window=in_window), *_heard(seen, heard)]
     if unit_exists(seen) and not in_window:
         found += [*port_findings(seen), *observed.restart.get(name, ())]
     audit = _summary(name, seen, heard, found, checked=name in observed.restart)
@@ -123,15 +123,13 @@ def _judge_service(
     return audit, list(reversed(unique.values())), next_usual(audit, usual, expected.at)
 
 
-def _heard(seen: Evidence, heard: Heard, *, in_window: bool) -> Iterable[Found]:
+def _heard(seen: Evidence, heard: Heard) -> Iterable[Found]:
     if heard.answer not in (None, "ok", "ready"):
         yield Found(cast("FindingCode", f"server-{heard.answer}"), heard.message)
     if heard.too_slow:
         yield Found("slow", heard.too_slow)
     if heard.cut_short or not seen.complete:
         yield Found("incomplete", "The time ran out before it had been asked everything.")
-    elif heard.answer is None and seen.facts.state == "active" and not in_window:
-        yield Found("server-unreachable", "It counts as running, but has no process to ask.")
 
 
 def _summary(

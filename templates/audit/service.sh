@@ -16,7 +16,8 @@ audit_service() { # N
     # In a window, production is stopped on purpose, and any work here would skew its figures.
     if [[ -z $IN_WINDOW ]]; then
         sees_all && within 30 report_next_launch "${pids[@]}"
-        ((${#pids[@]})) && ask_server
+        # The server of a detached container, or of another account, has no process that is ours.
+        [[ $SERVICE_STATE == active || ${#pids[@]} -gt 0 ]] && ask_server
     fi
     section "${PREFIX}end" true
 }

@@ -1,7 +1,7 @@
 # What a service is, as configured and as it runs. Read-only; see fleet.host.service.
 # Needs launch.sh, capture.sh and http.sh.
 
-report_service() { # PREFIX for the sections' names; sets SERVICE_PIDS
+report_service() { # PREFIX for the sections' names; sets SERVICE_STATE and SERVICE_PIDS
     local pid pids=() state
     state=$(service_state)
     section "$1state" echo "$state"
@@ -15,7 +15,7 @@ report_service() { # PREFIX for the sections' names; sets SERVICE_PIDS
     section "$1configuration" digest_configuration
     section "$1dependents" dependent_units
     [[ $state == inactive ]] || mapfile -t pids < <(service_pids)
-    SERVICE_PIDS=("${pids[@]}")
+    SERVICE_STATE=$state SERVICE_PIDS=("${pids[@]}")
     section "$1pids" echo "${pids[*]}"
     for pid in "${pids[@]:0:64}"; do
         section "$1process $pid" print_process "$pid"
