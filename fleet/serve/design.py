@@ -101,8 +101,8 @@ def allowed_scope(scope: Scope, account: Account) -> Scope:
         raise Refused(f"A system service needs {account.user} to have sudo without a password.")
     if scope == "user" and not account.user_manager:
         raise Refused(
-            f"{account.user} has no systemd user manager on the host.",
-            f"On the host: sudo loginctl enable-linger {account.user}",
+            f"{account.user} has no systemd user manager on the host, to run the model as a unit.",
+            f"If the host runs systemd: sudo loginctl enable-linger {account.user}",
         )
     return scope
 

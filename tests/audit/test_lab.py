@@ -33,16 +33,6 @@ class Production:
     def add_flags(self, flags):
         self.script.write_text(self.script.read_text().replace("--jinja", f"--jinja {flags}"))
 
-    def restart(self):
-        self.lab.run("systemctl --user reset-failed; systemctl --user restart lab-chat")
-        wait_until(self.is_healthy, "production")
-
-    def is_healthy(self):
-        try:
-            return post(self.lab.port, "/health")
-        except OSError:
-            return False
-
     def audit(self, **options):
         (self.host,) = run_audit(host="lab", **{"quick": True, "timeout": 90, **options}).hosts
         (self.chat,) = self.host.services
@@ -64,14 +54,14 @@ def production(own, monkeypatch):
     yield own
     for path, text in own.original.items():
         path.write_text(text)
-    own.restart()
+    own.lab.restart()
 
 
 def test_the_lab_is_sound_and_the_audit_leaves_no_trace(lab):
     def traces():
         files = [path for folder in (lab.home, lab.host_dir) for path in folder.rglob("*")]
         times = {path: path.lstat().st_mtime_ns for path in files if path.name != "chat.log"}
-        return times, lab.run("systemctl --user show --property MainPID,InvocationID lab-chat")
+        return times, lab.main_pid()
 
     before, log = traces(), (lab.home / "chat.log").read_text()
     (host,) = inv_json("audit", "--host", "lab", "--fail-on", "critical")["hosts"]
@@ -102,7 +92,7 @@ def test_a_build_swapped_under_a_running_server_is_held_to_its_flags(production,
     link = tmp_path / "current"
     link.symlink_to(Path(production.binary).parents[1])
     production.set(LLAMA_BIN=link / "bin/llama-server")
-    production.restart()
+    production.lab.restart()
     link.unlink()
     link.symlink_to(llama_build(5649))
     assert production.audit() == {"binary-replaced", "flags-rejected"}
@@ -115,7 +105,7 @@ def test_a_model_that_is_replaced_or_gone_is_found_before_the_restart(production
     model = tmp_path / "a $(model) é.gguf"
     model.write_bytes(Path(production.model).read_bytes())
     production.set(MODEL=model)
-    production.restart()
+    production.lab.restart()
     model.chmod(0o640)
     assert production.audit() == set()
     (tmp_path / "new").write_text("half a download")
@@ -139,13 +129,14 @@ def test_a_script_that_no_longer_reaches_its_server_is_quoted(production):
 
 
 def test_a_stopped_service_is_down_and_still_judged_on_its_next_start(production):
-    production.lab.run("systemctl --user stop lab-chat")
+    production.lab.run(production.lab.command("stop"))
     assert (production.audit(), production.chat.can_start) == ({"unit-down"}, True)
     production.set(LLAMA_BIN="/no/such/llama-server")
     assert production.audit() == {"unit-down", "binary-missing"}
 
 
 def test_a_frozen_server_is_wedged_and_a_killed_one_has_restarted(production):
+    production.lab.require_manager()
     production.lab.run("systemctl --user kill --signal STOP lab-chat")
     assert production.audit(timeout=8) == {"server-wedged"}
     production.lab.run("systemctl --user kill --signal KILL lab-chat")
@@ -155,12 +146,13 @@ def test_a_frozen_server_is_wedged_and_a_killed_one_has_restarted(production):
 
 def test_a_context_that_was_silently_capped_is_drift(production):
     production.set(TRAINED_CONTEXT=256)
-    production.restart()
+    production.lab.restart()
     assert production.audit() == {"context-drift"}
     assert "its flags ask for 512" in production.said("context-drift")
 
 
 def test_a_server_on_another_port_is_unreachable(production, tmp_path):
+    production.lab.require_manager()
     service = production.lab.service.model_dump(mode="json", exclude_defaults=True)
     entry = {"builtin": True, "services": {"chat": {**service, "port": free_port()}}}
     (tmp_path / "i.yaml").write_text(json.dumps({"hosts": {"lab": entry}}))
@@ -168,10 +160,25 @@ def test_a_server_on_another_port_is_unreachable(production, tmp_path):
     assert f"started with port {production.lab.port}" in production.said("server-unreachable")
 
 
+@pytest.mark.parametrize(("moved", "answer"), [(False, "ready"), (True, "unreachable")])
+def test_a_service_with_no_process_of_its_own_is_still_asked(production, tmp_path, moved, answer):
+    lab = production.lab
+    lab.require_manager()
+    lab.run("systemd-run --user --unit=detached --remain-after-exit true")
+    service = {"unit": "detached", "scope": "user", "port": free_port() if moved else lab.port}
+    entry = {"builtin": True, "services": {"chat": service}}
+    (tmp_path / "i.yaml").write_text(json.dumps({"hosts": {"lab": entry}}))
+    try:
+        found = production.audit(inventory=tmp_path / "i.yaml")
+    finally:
+        lab.run("systemctl --user stop detached")
+    assert (production.chat.answer, "server-unreachable" in found) == (answer, moved)
+
+
 def test_the_key_is_used_on_the_host_and_reaches_no_record(production, private_state):
     production.set(KEY="sk-first-secret")
     production.add_flags('--api-key "$KEY"')
-    production.restart()
+    production.lab.restart()
     production.set(KEY="sk-second-secret", CTX_SIZE=256)
     assert (production.audit(quick=False), production.chat.answer) == ({"argv-drift"}, "ok")
     stored = "".join(path.read_text() for path in private_state.rglob("*.json"))
@@ -181,7 +188,7 @@ def test_the_key_is_used_on_the_host_and_reaches_no_record(production, private_s
 
 def test_a_real_server_sleeps_on_through_an_audit(production):
     production.add_flags("--sleep-idle-seconds 1")
-    production.restart()
+    production.lab.restart()
     wait_until(lambda: post(production.lab.port, "/props")["is_sleeping"], "sleep")
     assert production.audit(quick=False) == {"server-asleep"}
     assert post(production.lab.port, "/props")["is_sleeping"]

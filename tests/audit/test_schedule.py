@@ -27,6 +27,7 @@ def audits():
 def test_a_real_timer_fires_again_and_again_until_it_is_removed(
     lab, box, write_inventory, tmp_path
 ):
+    lab.require_manager()
     inventory = write_inventory(
         box.config, {"box": {}, "gone": {"ssh": f"box:{free_port()}"}}, history=2
     )

@@ -12,7 +12,6 @@ import fleet
 from fleet.host.window.opening import KEEP
 from tests.support.cli import INV, inv, inv_json
 from tests.support.lab import own_lab, post
-from tests.support.sshd import wait_until
 
 
 def test_one_window_measures_every_arm_and_production_comes_back(lab, declare):
@@ -40,7 +39,8 @@ def test_one_window_measures_every_arm_and_production_comes_back(lab, declare):
     )
     assert arms["b7700"]["identity"]["binary"]["digest"] != q8["identity"]["binary"]["digest"]
     assert arms["too-big"]["memory"]["used_mib"] is None
-    assert (census["restore"]["state"], census["guard"]) == ("restored", "user")
+    assert census["restore"]["state"] == "restored"
+    assert census["guard"] == ("user" if lab.service.unit else "process")
     assert census["downtime_s"] > arms["too-big"]["ended_s"]
 
     assert lab.generates()
@@ -63,13 +63,12 @@ def test_skip_failing_goes_on_and_the_operators_command_meets_each_arm(lab, decl
 
 def test_a_service_that_was_stopped_on_purpose_is_left_stopped(lab, declare):
     declare()
-    lab.run("systemctl --user stop lab-chat")
+    lab.run(lab.command("stop"))
     try:
         census = fleet.run_census(host="lab", arms=["a"])
-        assert lab.run("systemctl --user is-active lab-chat", check=False) == "inactive"
+        assert lab.run(f"{lab.command('is_active')} >/dev/null || echo down") == "down"
     finally:
-        lab.run("systemctl --user start lab-chat")
-        wait_until(lab.generates, "production")
+        lab.restart()
     assert (census.baseline, census.downtime_s, census.arms[0].verdict) == (None, 0, "fits")
 
 
@@ -128,10 +127,7 @@ def test_an_api_key_is_used_on_the_host_and_reaches_no_record(tmp_path, monkeypa
         )
         with (lab.home / "chat.env").open("a") as env:
             env.write(f"CHAT_KEY='{secret}'\n")
-        lab.run("systemctl --user restart lab-chat")
-        wait_until(
-            lambda: lab.run(f"curl -sf 127.0.0.1:{lab.port}/health", check=False), "production"
-        )
+        lab.restart()
         with pytest.raises(OSError, match="401"):
             post(lab.port, "/completion", {"prompt": "Hi"})
 

@@ -9,7 +9,6 @@ import fleet
 from fleet.lab.assets import llama_build, model_gguf
 from tests.support.cli import inv, inv_json
 from tests.support.lab import own_lab, post
-from tests.support.sshd import wait_until
 
 LAUNCH = 'exec "$LLAMA_BIN" "${flags[@]}" >"$LOG_FILE" 2>&1'
 ARMS = ["small CTX_SIZE=256", "huge CTX_SIZE=8388608"]
@@ -29,11 +28,6 @@ def edit(lab, name, old, new):
     (lab.home / name).write_text(text.replace(old, new))
 
 
-def restart(lab):
-    lab.run("systemctl --user daemon-reload; systemctl --user restart lab-chat")
-    wait_until(lambda: lab.run(f"curl -sf 127.0.0.1:{lab.port}/health", check=False), "production")
-
-
 def census(*arms):
     done = fleet.run_census(host="lab", arms=arms or ARMS, boot_timeout="2m")
     assert (done.restore.state, done.cut_short) == ("restored", None)
@@ -51,7 +45,7 @@ def test_a_restart_loop_with_relative_paths_a_fixed_log_and_a_plain_word_for_a_k
     edit(lab, "serve-chat.sh", LAUNCH, f"cd ~/app\n{loop}")
     edit(lab, "chat.env", "LLAMA_BIN=", "MODEL_KEY=SmolLM2\nUNUSED=")
     edit(lab, "chat.env", 'LOG_FILE="$HOME/chat.log"', "")
-    restart(lab)
+    lab.restart()
     before = (lab.home / "fixed.log").read_text().splitlines()[0]
     declare()
 
@@ -89,14 +83,15 @@ def test_a_script_that_finds_processes_by_name_brings_a_warning(lab, declare, fi
 )
 def test_an_is_active_that_is_easily_fooled_still_ends_with_production_up(lab, declare, is_active):
     edit(lab, "serve-chat.sh", "flags=(", "echo $$ >~/server.pid\nflags=(")
-    restart(lab)
-    commands = {verb: f"systemctl --user {verb} lab-chat" for verb in ("start", "stop")}
+    lab.restart()
+    commands = {verb: lab.command(verb) for verb in ("start", "stop")}
     declare(unit=None, scope=None, is_active=is_active.format(port=lab.port), **commands)
     assert verdicts(census("a")) == ["fits"]
     assert lab.generates()
 
 
 def test_a_reverted_promotion_is_not_proved_by_the_server_that_it_rejected(lab, declare):
+    lab.require_manager()
     lying = "[[ $PARALLEL == 1 || -v FLEET_RUN || ! -v INVOCATION_ID ]] || CTX_SIZE=1024\nflags=("
     edit(lab, "serve-chat.sh", "flags=(", lying)
     declare(
@@ -112,11 +107,12 @@ def test_a_reverted_promotion_is_not_proved_by_the_server_that_it_rejected(lab, 
 
 
 def test_a_wrapper_in_the_unit_keeps_its_own_flags_in_an_arm_and_in_a_promotion(lab, declare):
+    lab.require_manager()
     cpu = min(os.sched_getaffinity(0))
     server = f"{llama_build(9222)}/bin/llama-server -m {model_gguf()} --port {lab.port}"
     unit = f"[Service]\nExecStart=taskset -c {cpu} {server} -t 1 -c 512 -np 1\n"
     (lab.home / ".config/systemd/user/lab-chat.service").write_text(unit)
-    restart(lab)
+    lab.restart()
     declare(script=None, env_file=None, env_file_var=None)
     [arm] = census("small CTX_SIZE=256").arms
     assert (arm.verdict, arm.served.context_per_slot) == ("fits", 256)

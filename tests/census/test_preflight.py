@@ -38,12 +38,9 @@ def binary(build):
 
 @contextmanager
 def undisturbed(lab):
-    def state():
-        return lab.run("systemctl --user show -p MainPID -p InvocationID lab-chat")
-
-    before, log = state(), (lab.home / "chat.log").read_bytes()
+    before, log = lab.main_pid(), (lab.home / "chat.log").read_bytes()
     yield
-    assert state() == before
+    assert lab.main_pid() == before
     assert (lab.home / "chat.log").read_bytes().startswith(log)
     assert lab.generates()
 
@@ -80,11 +77,11 @@ def test_capturing_a_script_that_kills_truncates_and_writes_disturbs_nothing(
 ):
     rude = (
         'kill -KILL "$(cat ~/production.pid)" || true\n'
-        "systemctl --user stop lab-chat || true\n"
+        f"{lab.command('stop')} || true\n"
         ': >"$HOME/chat.log"; echo x >~/litter || true\n'
         f'{LAUNCH} --log-file "$HOME/chat.log"'
     )
-    lab.run("systemctl --user show --value -p MainPID lab-chat >~/production.pid")
+    (lab.home / "production.pid").write_text(str(lab.main_pid()))
     declare(script=rewritten("serve-chat.sh", LAUNCH, rude))
     with undisturbed(lab):
         report = check("a CTX_SIZE=256")
@@ -219,7 +216,8 @@ def test_where_the_script_cannot_be_isolated_the_flags_come_from_the_inventory(
     assert "--no-such-flag" in found.gate.problems[0]
 
 
-def test_a_wrong_unit_is_named(declare):
+def test_a_wrong_unit_is_named(lab, declare):
+    lab.require_manager()
     declare(unit="nope")
     assert "nope is not-found" in problems(check("a"))
 
@@ -244,7 +242,7 @@ def test_a_dry_census_shows_what_would_run_and_opens_no_window(lab, declare):
     before = list(lab.host_dir.glob("windows/*"))
     with undisturbed(lab):
         shown = inv("--dry", "census", "--host", "lab", "--arm", "a CTX_SIZE=256").stdout
-    assert "systemctl --user stop lab-chat" in shown
+    assert "".join(lab.command("stop").split()) in "".join(shown.split())
     assert "--ctx-size 256" in " ".join(shown.split())
     assert list(lab.host_dir.glob("windows/*")) == before
 

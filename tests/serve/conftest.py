@@ -10,6 +10,7 @@ from tests.support.lab import own_lab
 @pytest.fixture(scope="package")
 def _serving_lab(tmp_path_factory):
     with own_lab(tmp_path_factory.mktemp("serve") / "lab") as lab, standin_hub() as hub:
+        lab.require_manager()
         (lab.home / ".bashrc").write_text("PATH=$HOME/tools:$HOME/tools/docker-client:$PATH\n")
         yield lab, hub
 

@@ -6,8 +6,11 @@ import urllib.request
 from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
+
 from fleet.host.ssh import SshHost
 from fleet.lab import Lab, running
+from tests.support.sshd import wait_until
 
 
 def post(port, path, body=None, timeout=60):
@@ -50,12 +53,39 @@ class LabHandle:
     def run(self, script, check=True):
         """Bash in the lab. As root, the lab numbers its processes apart from the machine's."""
         argv = ["ssh", "-F", self.ssh_config, "lab", "bash", "-s"]
+        # sshd puts an ordinary user in the account's real home.
+        script = f"cd || exit\n{script}"
         done = subprocess.run(argv, input=script, capture_output=True, text=True, timeout=120)
         assert done.returncode == 0 or not check, done.stdout + done.stderr
         return done.stdout.strip()
 
     def generates(self):
         return generates(self.port)
+
+    def require_manager(self):
+        if not self.service.unit:
+            pytest.skip("this machine cannot give the lab a systemd manager")
+
+    def command(self, verb):
+        """`start`, `stop` or `is_active` for production, with or without a manager."""
+        return getattr(self.service, verb) or f"systemctl --user {verb.replace('_', '-')} lab-chat"
+
+    def restart(self):
+        """Returns once production is healthy."""
+        if self.service.unit:
+            self.run("systemctl --user daemon-reload && systemctl --user reset-failed")
+        self.run(f"{self.command('stop')}; {self.command('start')}")
+        wait_until(self._is_healthy, "production")
+
+    def main_pid(self):
+        unit = "systemctl --user show --value --property MainPID lab-chat"
+        return int(self.run(unit if self.service.unit else "cat chat.pid"))
+
+    def _is_healthy(self):
+        try:
+            return post(self.port, "/health")
+        except OSError:
+            return False
 
 
 @contextmanager
