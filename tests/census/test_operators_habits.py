@@ -9,6 +9,7 @@ import fleet
 from fleet.lab.assets import llama_build, model_gguf
 from tests.support.cli import inv, inv_json
 from tests.support.lab import own_lab, post
+from tests.support.programs import require
 
 LAUNCH = 'exec "$LLAMA_BIN" "${flags[@]}" >"$LOG_FILE" 2>&1'
 ARMS = ["small CTX_SIZE=256", "huge CTX_SIZE=8388608"]
@@ -39,6 +40,7 @@ def verdicts(done):
 
 
 def test_a_restart_loop_with_relative_paths_a_fixed_log_and_a_plain_word_for_a_key(lab, declare):
+    lab.require_manager()
     (lab.home / "app").mkdir()
     (lab.home / "app" / "build").symlink_to(llama_build(9222))
     loop = 'while :; do ./build/bin/llama-server "${flags[@]}" >~/fixed.log 2>&1 || sleep 1; done'
@@ -82,6 +84,7 @@ def test_a_script_that_finds_processes_by_name_brings_a_warning(lab, declare, fi
     "is_active", ["pgrep -f 'llama-server.*--port {port}'", 'kill -0 "$(cat ~/server.pid)"', "true"]
 )
 def test_an_is_active_that_is_easily_fooled_still_ends_with_production_up(lab, declare, is_active):
+    require("pgrep")
     edit(lab, "serve-chat.sh", "flags=(", "echo $$ >~/server.pid\nflags=(")
     lab.restart()
     commands = {verb: lab.command(verb) for verb in ("start", "stop")}

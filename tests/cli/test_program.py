@@ -10,6 +10,7 @@ import pytest
 import fleet
 from fleet.cli import collection
 from tests.support.cli import ROOT
+from tests.support.programs import require
 
 TASKS = sorted(collection().task_names)
 MAIN = "import sys; from fleet.cli.program import main; sys.argv[0] = 'fleet'\n"
@@ -66,6 +67,7 @@ def test_a_commands_help_names_its_options():
     ],
 )
 def test_completion_works_in_a_real_shell(shell, ask, tmp_path):
+    require(shell)
     launcher = tmp_path / "fleet"
     launcher.write_text(f"#!{sys.executable}\n{MAIN}main()\n")
     launcher.chmod(0o755)
@@ -76,10 +78,7 @@ def test_completion_works_in_a_real_shell(shell, ask, tmp_path):
         "PYTHONPATH": str(ROOT),
         "HOME": str(tmp_path),
     }
-    try:
-        done = subprocess.run([shell, tmp_path / "script"], env=env, capture_output=True, text=True)
-    except FileNotFoundError:
-        pytest.skip(f"needs {shell}")
+    done = subprocess.run([shell, tmp_path / "script"], env=env, capture_output=True, text=True)
     assert "--max-downtime" in done.stdout.split(), done.stderr
 
 

@@ -1,7 +1,6 @@
 """What holds for a script on any host, over a real sshd and on this machine."""
 
 import os
-import shutil
 import signal
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +14,7 @@ from fleet.host.base import interpreter
 from fleet.host.local import LocalHost
 from fleet.host.ssh import SshHost
 from tests.support.bash import bash
+from tests.support.programs import require
 from tests.support.sshd import Sshd, wait_until
 
 
@@ -127,8 +127,7 @@ def test_root_goes_through_systemd_run_without_a_password_prompt():
 
 @pytest.mark.parametrize("shell", ["zsh", "fish", "dash"])
 def test_a_login_shell_may_be_any_and_may_greet(shell, tmp_path):
-    if not shutil.which(shell):
-        pytest.skip(f"needs {shell}")
+    require(shell)
     login = tmp_path / "login"
     login.write_text(
         "#!/bin/sh\nprintf 'Welcome \\377\\n@fleet-0 done\\nno newline'; echo warning >&2\n"

@@ -3,12 +3,15 @@
 import getpass
 import os
 import shlex
-import shutil
 import socket
 import subprocess
 import time
 from contextlib import contextmanager
 from pathlib import Path
+
+import pytest
+
+from tests.support.programs import programs
 
 
 def free_port():
@@ -65,7 +68,7 @@ class Sshd:
         self.known_hosts.write_text(f"{self.name} {public(self.host_keys[0])}\n")
         self.log = folder / "sshd.log"
         # The developer's own start-up files would slow every login, and may print.
-        self.env = {"HOME": folder, **(env or {})}
+        self.env = {"HOME": folder, "PATH": programs().path, **(env or {})}
         self.settings = list(settings)
         self.process = None
 
@@ -114,7 +117,7 @@ class Sshd:
         ]
         config.write_text("\n".join(lines) + "\n")
         self.log.write_text("")
-        argv = [shutil.which("sshd", path="/usr/sbin:/usr/bin"), "-D", "-f", config, "-E", self.log]
+        argv = [programs().sshd, "-D", "-f", config, "-E", self.log]
         self.process = subprocess.Popen(_with_privsep_folder(argv), stdin=subprocess.DEVNULL)
         wait_until(lambda: "listening" in self.log.read_text() or self.process.poll(), "sshd")
         assert self.process.poll() is None, self.log.read_text()
@@ -133,7 +136,13 @@ class Sshd:
 
 def _with_privsep_folder(argv):
     """As root, sshd needs /run/sshd. A private mount supplies it without touching the machine."""
-    if os.geteuid() != 0 or Path("/run/sshd").is_dir():
+    if os.geteuid() != 0:
         return argv
+    if programs().from_conda:
+        pytest.skip("as root, a plain sshd needs the account that openssh-server adds")
+    if Path("/run/sshd").is_dir():
+        return argv
+    if subprocess.run(["unshare", "--mount", "true"], capture_output=True).returncode:
+        pytest.skip("as root, a plain sshd needs /run/sshd or the right to mount")
     prepare = "mount -t tmpfs -o mode=755 tmpfs /run && mkdir /run/sshd"
     return ["unshare", "--mount", "sh", "-c", f"{prepare} && exec {shlex.join(map(str, argv))}"]
