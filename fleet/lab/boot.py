@@ -1,6 +1,7 @@
 """Starting a lab that is down."""
 
 import http.client
+import os
 import pwd
 import socket
 import subprocess
@@ -40,7 +41,11 @@ def boot(folder: Path, progress: Progress) -> None:
 
 
 def _start(folder: Path, programs: Programs, footing: Footing, progress: Progress) -> bool:
-    demote = machine.as_nobody(folder / "ssh/passwd", progress) if footing.as_nobody else []
+    demote = []
+    if footing.as_nobody:
+        demote = machine.as_nobody(folder / "ssh/passwd", progress)
+        # A promotion keeps a file's owner, and `nobody` cannot give one to root.
+        os.lchown(folder / "home/chat.env", NOBODY, NOBODY)
     # A socket's path is limited to 108 bytes, which the lab's own folder may exceed.
     runtime = tempfile.mkdtemp(prefix="fleet-lab-", dir="/tmp")
     port = home.free_port()

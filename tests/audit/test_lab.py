@@ -45,6 +45,7 @@ class Production:
 @pytest.fixture(scope="module")
 def own(tmp_path_factory):
     with own_lab(tmp_path_factory.mktemp("audited")) as lab:
+        lab.require_isolation()
         yield Production(lab)
 
 
@@ -58,6 +59,8 @@ def production(own, monkeypatch):
 
 
 def test_the_lab_is_sound_and_the_audit_leaves_no_trace(lab):
+    lab.require_isolation()
+
     def traces():
         files = [path for folder in (lab.home, lab.host_dir) for path in folder.rglob("*")]
         times = {path: path.lstat().st_mtime_ns for path in files if path.name != "chat.log"}

@@ -62,6 +62,7 @@ def test_skip_failing_goes_on_and_the_operators_command_meets_each_arm(lab, decl
 
 
 def test_a_service_that_was_stopped_on_purpose_is_left_stopped(lab, declare):
+    lab.require_isolation()
     declare()
     lab.run(lab.command("stop"))
     try:

@@ -23,6 +23,14 @@ from tests.support.cli import inv, inv_json
 LAUNCH = 'exec "$LLAMA_BIN" "${flags[@]}"'
 
 
+needs_isolation = pytest.mark.usefixtures("isolation")
+
+
+@pytest.fixture
+def isolation(lab):
+    lab.require_isolation()
+
+
 def check(*arms, **options):
     with open_site(load(), "lab", SILENT) as site:
         return check_host(site, read_request(arms=arms, **options), SILENT)
@@ -45,6 +53,7 @@ def undisturbed(lab):
     assert lab.generates()
 
 
+@needs_isolation
 def test_every_problem_is_reported_at_once_by_arm_with_nothing_stopped(lab, declare, tmp_path):
     declare()
     cut = tmp_path / "cut.gguf"
@@ -72,6 +81,7 @@ def test_every_problem_is_reported_at_once_by_arm_with_nothing_stopped(lab, decl
     assert [arm["name"] for arm in report["arms"] if arm["ok"]] == ["good"]
 
 
+@needs_isolation
 def test_capturing_a_script_that_kills_truncates_and_writes_disturbs_nothing(
     lab, declare, rewritten
 ):
@@ -90,6 +100,7 @@ def test_capturing_a_script_that_kills_truncates_and_writes_disturbs_nothing(
     assert not (lab.home / "litter").exists()
 
 
+@needs_isolation
 def test_a_binary_whose_path_the_script_builds_is_seen_and_not_left_to_boot(declare, rewritten):
     launch = f'exec "${{BUILD:-{llama_build(9222)}}}/bin/llama-server" "${{flags[@]}}"'
     declare(script=rewritten("serve-chat.sh", LAUNCH, launch))
@@ -97,6 +108,7 @@ def test_a_binary_whose_path_the_script_builds_is_seen_and_not_left_to_boot(decl
     assert (arm.ok, arm.argv[0]) == (True, str(binary(7700)))
 
 
+@needs_isolation
 def test_values_reach_the_server_as_typed(declare, rewritten, tmp_path):
     declare(script=rewritten("serve-chat.sh", LAUNCH, f'{LAUNCH} --alias "${{ALIAS:-}}"'))
     bits = [
@@ -132,11 +144,13 @@ def test_a_script_that_names_its_env_file_itself_still_takes_an_arms_keys(declar
     assert (arm.ok, arm.requested.context_per_slot) == (True, 256)
 
 
+@needs_isolation
 def test_a_script_with_a_fixed_port_is_refused(lab, declare, rewritten):
     declare(script=rewritten("serve-chat.sh", '"$PORT"', str(lab.port)))
     assert "would not listen on a spare port" in problems(check("a"), "a")
 
 
+@needs_isolation
 def test_a_key_that_the_env_file_has_already_used_up_is_refused(declare, rewritten):
     env_file = rewritten("chat.env", "THREADS=1", 'THREADS=1\nWHOLE="$CTX_SIZE"')
     script = rewritten("serve-chat.sh", '"$CTX_SIZE"', '"${WHOLE:-512}"')
@@ -146,6 +160,7 @@ def test_a_key_that_the_env_file_has_already_used_up_is_refused(declare, rewritt
     assert report.arms[1].ok
 
 
+@needs_isolation
 def test_a_script_that_cannot_get_by_in_isolation_needs_flags_in_the_inventory(
     lab, declare, rewritten
 ):
@@ -161,6 +176,7 @@ def test_a_script_that_hands_its_server_to_a_daemon_is_refused(declare, rewritte
     assert "hands its server to docker" in problems(check("a"))
 
 
+@needs_isolation
 def test_a_key_that_is_unread_or_overwritten_gets_a_warning(declare, rewritten):
     declare(script=rewritten("serve-chat.sh", "flags=(", "THREADS=1\nflags=("))
     report = check("a UNHEARD_OF=1", "b THREADS=2", "c GGML_NO_PINNED=1")
@@ -172,6 +188,7 @@ def test_a_key_that_is_unread_or_overwritten_gets_a_warning(declare, rewritten):
     ]
 
 
+@needs_isolation
 def test_production_that_could_not_start_again_stops_the_census(declare, rewritten):
     declare(script=rewritten("serve-chat.sh", '"$MODEL"', "/gone.gguf"))
     assert "Production could not start again: /gone.gguf is missing" in problems(check("a"))

@@ -128,6 +128,8 @@ def test_root_in_an_unprivileged_container_gets_a_lab_without_a_manager(folder):
     lab = LabHandle(Lab(folder))
     assert state["manager"] is False
     assert lab.run("/usr/bin/test -r chat.env && touch x && id -un") == "nobody"
+    inv("census", "--host", "lab", "--arm", "two PARALLEL=2", "--probes", "none")
+    assert inv_json("promote", "--host", "lab", "--arm", "two")["state"] == "applied"
     assert lab.generates()
 
 

@@ -66,6 +66,11 @@ class LabHandle:
         if not self.service.unit:
             pytest.skip("this machine cannot give the lab a systemd manager")
 
+    def require_isolation(self):
+        look = "unshare --map-root-user --mount --pid --fork --mount-proc --net ls ~ && echo seen"
+        if not self.run(look, check=False).endswith("seen"):
+            pytest.skip("this machine gives the lab no namespaces to run a script in")
+
     def command(self, verb):
         """`start`, `stop` or `is_active` for production, with or without a manager."""
         return getattr(self.service, verb) or f"systemctl --user {verb.replace('_', '-')} lab-chat"
