@@ -135,6 +135,9 @@ def keep(folder: Path, runtime: str, cgroups: Sequence[Path], command: Sequence[
         end_descendants()
         for cgroup in cgroups:
             remove_cgroup(cgroup)
+        # systemd leaves an empty folder there that nobody but root may list.
+        with suppress(OSError):
+            Path(runtime, "systemd/inaccessible/dir").rmdir()
         shutil.rmtree(runtime, ignore_errors=True)
         os.close(0)
 

@@ -154,6 +154,7 @@ def test_an_ordinary_login_gets_a_manager_apart_from_its_own(tmp_path):
         host.login("limited", f"{fleet} --down")
         wait_until(lambda: len(host.run("ps -o pid= -u limited").split()) <= 3, "only its manager")
         assert "llama" not in host.run("ps -o comm= -u limited")
+        assert host.run("find /tmp -path '/tmp/fleet-lab-*'") == ""
 
 
 @pytest.mark.parametrize(("name", "cause"), [("100%", "misread '%'"), (".", "not empty")])
