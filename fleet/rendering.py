@@ -5,6 +5,7 @@ reach it only through a quoted block of settings.
 """
 
 import shlex
+import threading
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
@@ -18,6 +19,7 @@ Setting = str | int | bool | Sequence[str | int] | None
 _PACKAGE = Path(__file__).parent
 # A wheel carries the templates inside the package; a checkout keeps them beside it.
 TEMPLATES = next(p for p in (_PACKAGE / "templates", _PACKAGE.parent / "templates") if p.is_dir())
+_RENDERING = threading.Lock()
 
 
 def program(template: str, settings: Mapping[str, Setting] | None = None) -> str:
@@ -36,7 +38,9 @@ def assignments(settings: Mapping[str, Setting]) -> str:
 
 
 def assemble(settings: Mapping[str, Setting], *templates: str) -> str:
-    head, tail = _around_settings(templates)
+    # Or every thread of a pool would compile the same templates at once.
+    with _RENDERING:
+        head, tail = _around_settings(templates)
     return head + assignments(settings) + tail
 
 

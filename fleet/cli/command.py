@@ -1,6 +1,8 @@
 """The decorator that makes a function a task, and closes Invoke's traps for it."""
 
+import atexit
 import functools
+import gc
 import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -45,6 +47,9 @@ def command(
 
         @functools.wraps(body)
         def run(context: Context, **given: Any) -> None:
+            # At its usual pace, the collector is a large part of the CPU that a command costs.
+            gc.set_threshold(50_000)
+            atexit.register(gc.freeze)
             try:
                 _check(given, formats, dashed)
                 code = body(context, **given)

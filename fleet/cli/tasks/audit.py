@@ -1,8 +1,5 @@
 """The tasks that audit the fleet, now and on a timer."""
 
-import atexit
-import gc
-
 from invoke.context import Context
 
 from fleet.cli.command import REPORT_FORMATS, command, is_dry
@@ -43,10 +40,6 @@ def audit(
     format: str = "text",
 ) -> int:
     """Check that each service answers and could start again. Nothing is changed."""
-    # At its usual pace, the collector is a large part of the CPU that an audit costs.
-    gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
-
     from fleet.audit.job import audit_fleet, last_audit
     from fleet.audit.options import read_options
     from fleet.audit.rehearsal import rehearse
