@@ -22,7 +22,7 @@ from tests.support.cli import INV
 from tests.support.sshd import Sshd
 
 ANSIBLE, PYINFRA = "ansible-core==2.19.15", "pyinfra==3.10.0"
-RUNS = 3
+RUNS = 5
 
 
 class Hosts:
