@@ -57,19 +57,20 @@ bring_back() {
     # The pauses add up to more than the 10 s after which systemd's default start limit clears.
     for pause in 0 0.5 1 2 4 8; do
         sleep "$pause" 9>&-
+        # After the pause, in which the unit's own restarts may have reached the limit again.
+        [[ -z $UNIT || $attempt -eq 0 ]] || control_unit 10 reset-failed "$START_NAME" 2>/dev/null
         start_service "$RESTORE_S" &
         starter=$!
         event starting
         ((attempt++)) || after_first_start
         wait "$starter"
-        # Even the last start gets the time to show that it failed.
-        clock
-        await_token $((deadline > NOW + 300 ? deadline : NOW + 300)) && break
+        await_token "$deadline" && break
         before "$deadline" || break
         # The system is going down, and refuses every start. The window stays open for repair.
         system_is_stopping && return
-        [[ -z $UNIT ]] || control_unit 10 reset-failed "$START_NAME" 2>/dev/null
     done
+    # The unit's own Restart= may yet succeed where the last start did not.
+    [[ -n $UNIT && $PROOF == not-running ]] && sleep 1 9>&- && await_token "$deadline"
     [[ $OUTCOME == restored ]] && event verified
     start_dependents
     [[ $OUTCOME == restored ]] || last_words >"$DIR/journal"
@@ -100,10 +101,12 @@ after_first_start() {
 
 # Status 0: there is an outcome. 1: the service is not running, and another start may help.
 await_token() { # DEADLINE
-    local polls=0
-    while before "$1"; do
+    clock
+    # Even a start at the deadline gets the time to show how it ends.
+    local polls=0 deadline=$(($1 > NOW + 500 ? $1 : NOW + 500))
+    while before "$deadline"; do
         # Somebody else's server on the port would not make the service active.
-        if is_healthy && [[ $(service_state) == active ]] && answers "$1"; then
+        if is_healthy && [[ $(service_state) == active ]] && answers "$deadline"; then
             judge_model
             return 0
         fi

@@ -34,6 +34,22 @@ def test_the_start_limit_is_reset_or_waited_out(outage):
     outage.all_is_well()
 
 
+@under("system", also=())
+def test_the_units_own_restart_counts_after_the_last_start_has_failed(outage):
+    host = outage.host
+    host.write("/etc/systemd/system/chat.service.d/slow.conf", "[Service]\nRestartSec=800ms\n")
+    outage.service["boot_timeout"] = "2m"
+    controller = outage.held()
+    outage.flag("broken").touch()
+    outage.release()
+    wait_until(lambda: outage.events().count("starting") == 5, "the fifth start")
+    wait_until(lambda: host.run("systemctl is-failed chat", check=False) == "failed", "the limit")
+    outage.flag("fail.0").touch()
+    outage.flag("broken").unlink()
+    assert outage.finish(controller, 0)["restore"]["attempts"] == 6
+    outage.all_is_well()
+
+
 @under("system")
 def test_production_started_by_somebody_else_wins(outage):
     controller = outage.held()
