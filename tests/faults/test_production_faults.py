@@ -24,6 +24,8 @@ def test_a_first_start_that_fails_is_tried_again(outage):
 @under("user", also=UNITS)
 def test_the_start_limit_is_reset_or_waited_out(outage):
     controller = outage.held()
+    # The limit's ten seconds began at boot, and might otherwise run out among the failures.
+    outage.host.run("systemctl reset-failed")
     for number in range(5):
         outage.flag(f"fail.{number}").touch()
     outage.release()
