@@ -74,7 +74,7 @@ def disk_findings(free: Mapping[str, int], policy: AuditPolicy) -> Iterator[Foun
 
 def window_findings(windows: Windows, now: float) -> Iterator[Found]:
     if windows.open:
-        holder = windows.holder or (windows.running.summary if windows.running else None)
+        holder = windows.opener
         late = now - holder.opened_at.timestamp() - holder.lifetime_s if holder else 0
         held = f"held by {holder or 'another operator'}"
         if late > 0:

@@ -90,6 +90,11 @@ class Windows:
         return self.locked or self.running is not None
 
     @property
+    def opener(self) -> Summary | None:
+        """Of the open window, whether or not it has taken the lock yet."""
+        return self.holder or (self.running.summary if self.running else None)
+
+    @property
     def unrestored(self) -> tuple[Window, ...]:
         """A later window that stopped the same service has the last word on it."""
         latest = {w.summary.service: w for w in self.all if w.state not in ("new", "untouched")}
@@ -98,9 +103,8 @@ class Windows:
     def refuse_if_taken(self, host: str, *, curing: bool = False) -> None:
         """`curing`: the work may be what makes a failed restore possible."""
         if self.open:
-            holder = self.holder or (self.running.summary if self.running else None)
             raise Refused(
-                f"A window is open on {host}, held by {holder or 'another operator'}.",
+                f"A window is open on {host}, held by {self.opener or 'another operator'}.",
                 f"Nothing was changed. Watch it with `fleet status --host {host}`.",
             )
         for window in (w for w in self.unrestored if w.abandoned or not curing):
