@@ -52,8 +52,9 @@ class Bench:
 
     def declare(self, **engines):
         hosts = {"box": {"ssh": "lab", "engines": engines}}
+        audit = {"min_disk": "100MiB"}  # The disk is that of the machine that runs the tests.
         self.inventory.write_text(
-            json.dumps({"ssh_config": str(self.lab.ssh_config), "hosts": hosts})
+            json.dumps({"ssh_config": str(self.lab.ssh_config), "audit": audit, "hosts": hosts})
         )
 
     def equip(self, card, count=8, *, ck=True, engines=("atom", "vllm", "apr"), image=None):

@@ -162,8 +162,8 @@ def test_an_image_is_found_without_an_inventory_entry_and_a_missing_one_is_named
 def test_audit_and_census_work_on_what_was_served(bench, engine, image):
     bench.equip("MI300X", 2, engines=[engine], image=image)
     bench.serve(bench.checkpoint())
-    (host,) = inv_json("audit", "--host", "box", "--quick", "--fail-on", "critical")["hosts"]
-    assert {f["code"] for f in host["findings"] if f["severity"] != "info"} <= {"disk-low"}
+    (host,) = inv_json("audit", "--host", "box", "--quick")["hosts"]
+    assert host["state"] == "ok"
     arm = ("--arm", "short --max-model-len=2048", "--probes", "none")
     (measured,) = inv_json("census", "--host", "box", *arm)["arms"]
     assert measured["verdict"] == "fits", measured["reason"]
