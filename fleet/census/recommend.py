@@ -84,9 +84,8 @@ def _best_quality(baseline: Arm | None, arms: list[Arm]) -> Kept:
         return _most_precise(arms)
     least = min(drifts.values())
     kept = [arm for arm in arms if alike(drifts[arm.name], least)]
-    return kept, "drifts least from production" if len(
-        kept
-    ) == 1 else "is among the closest to production"
+    alone = len(kept) == 1
+    return kept, "drifts least from production" if alone else "is among the closest to production"
 
 
 def _most_precise(arms: list[Arm]) -> Kept:
@@ -107,9 +106,8 @@ def _fastest(phase: str, arms: list[Arm]) -> Kept:
         for arm in arms
         if arm.name in rates and (arm.rate_flags or rates[arm.name].high >= floor)
     ]
-    return kept, f"has the fastest {phase}" if len(
-        kept
-    ) == 1 else f"is among the fastest in {phase}"
+    alone = len(kept) == 1
+    return kept, f"has the fastest {phase}" if alone else f"is among the fastest in {phase}"
 
 
 def _none_qualifies(objections: dict[str, str | None]) -> str:
