@@ -9,8 +9,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from fleet import records
+from fleet.audit.changes import changes, standing
 from fleet.audit.judge import Expected
-from fleet.audit.memory import HostMemory, Memory, changes, last_censuses, marks, recall, remember
+from fleet.audit.memory import HostMemory, Memory, last_censuses, recall, remember
 from fleet.audit.notify import send
 from fleet.audit.options import TIMEOUT, Options, parse_threshold, read_options
 from fleet.audit.record import KIND, RANK, Audit, HostAudit
@@ -109,17 +110,15 @@ def _tell(
     audit: Audit, results: _Results, options: Options, progress: Progress
 ) -> tuple[Audit, dict[str, HostMemory]]:
     """A change that could not be delivered is still a change in the next audit."""
-    now = {name: marks(host, was.seen, quick=audit.quick) for name, (host, was) in results.items()}
+    now = {name: standing(host, was.seen) for name, (host, was) in results.items()}
     before = {name: was.told if options.notify else was.seen for name, (_, was) in results.items()}
     found = [c for h in audit.hosts for c in changes(h.host, before[h.host], now[h.host])]
     audit = audit.model_copy(update={"changes": tuple(found)})
     delivered = False
     if options.notify and found:
         notification = send(options.notify, audit, options.notify_folder)
-        audit, delivered = (
-            audit.model_copy(update={"notification": notification}),
-            notification.sent,
-        )
+        audit = audit.model_copy(update={"notification": notification})
+        delivered = notification.sent
         if not delivered:
             progress.warn(f"notify failed ({notification.problem}). The next audit tries again.")
     return audit, {

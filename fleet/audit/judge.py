@@ -11,15 +11,13 @@ from fleet.audit.catalog import Found, finding
 from fleet.audit.drift_rules import ACCEPTED_AFTER, drift_findings, next_usual
 from fleet.audit.evidence import Evidence
 from fleet.audit.memory import HostMemory, LastCensus, Usual
-from fleet.audit.record import RANK, Finding, GpuAudit, HostAudit, HostState, ServiceAudit
+from fleet.audit.record import LOADED, RANK, Finding, GpuAudit, HostAudit, HostState, ServiceAudit
 from fleet.audit.restart_rules import BLOCKERS
 from fleet.audit.unit_rules import port_findings, restarts, unit_exists, unit_findings
 from fleet.host.gpus import GpuSurvey
 from fleet.host.window.handle import Windows
 from fleet.inventory.codes import FindingCode
 from fleet.inventory.schema import AuditPolicy, HostEntry
-
-_LOADED = ("ok", "ready", "busy", "garbled")
 
 
 @dataclass(frozen=True)
@@ -114,7 +112,7 @@ def _judge_service(
     if observed.gpus and not in_window:
         ours = {pid for each in observed.services.values() if each for pid in each.facts.pids}
         found += host_rules.service_gpu_findings(seen, observed.gpus, ours)
-    if heard.answer in _LOADED:
+    if heard.answer in LOADED:
         usual = _with_boot(seen, usual)
         found += host_rules.fallback_finding(seen, observed.gpus or GpuSurvey(), usual.spill)
     found += drift_findings(seen, audit, usual, expected.censuses.get((expected.name, name)))

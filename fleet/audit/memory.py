@@ -1,20 +1,18 @@
 """What earlier audits and censuses knew of each host, to compare with."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from datetime import datetime, timedelta
 from pathlib import Path
 
 from pydantic import AliasPath, Field
 
 from fleet import records
-from fleet.audit.record import KIND, RANK, Change, HostAudit, Mark
+from fleet.audit.record import KIND, Mark
 from fleet.progress import Progress
 from fleet.values import Document, Value
 
 _FORGOTTEN_AFTER = timedelta(days=90)
 _CENSUSES_SEARCHED = 200
-_NOT_REACHED = ("unreachable", "ssh-refused", "audit-failed")
-_NEED_GENERATION = ("server-wedged", "server-garbled", "server-error", "slow")
 
 
 class Usual(Value):
@@ -99,20 +97,3 @@ def last_censuses(hosts: Collection[str]) -> dict[tuple[str, str], LastCensus]:
         if isinstance(census, LastCensus) and census.host in hosts:
             found.setdefault((census.host, census.service), census)
     return found
-
-
-def marks(host: HostAudit, before: Iterable[Mark], *, quick: bool) -> tuple[Mark, ...]:
-    """What stands against a host now. What this audit could not look at stands as it did."""
-    now = [f.mark for f in host.findings if RANK[f.severity] >= RANK["warning"]]
-    unseen = [
-        mark
-        for mark in before
-        if (quick and mark.code in _NEED_GENERATION)
-        or (host.state == "unreachable" and mark.code not in _NOT_REACHED)
-    ]
-    return tuple(dict.fromkeys([*now, *unseen]))
-
-
-def changes(host: str, before: Collection[Mark], now: Collection[Mark]) -> list[Change]:
-    new = [Change(host=host, change="new", **dict(m)) for m in now if m not in before]
-    return new + [Change(host=host, change="cleared", **dict(m)) for m in before if m not in now]

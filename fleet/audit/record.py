@@ -24,6 +24,7 @@ Answer = Literal[
     "unauthorized",
 ]
 """`ok`: it generated sound text. `ready`: it answered, and was not asked to generate."""
+LOADED: tuple[Answer, ...] = ("ok", "ready", "busy", "garbled")
 
 RANK = {"ok": 0, "info": 1, "warning": 2, "critical": 3, "unreachable": 4, "never": 5}
 

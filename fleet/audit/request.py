@@ -1,11 +1,9 @@
 """The one script that audits a host."""
 
-from collections.abc import Iterable
-
 from fleet.audit.memory import HostMemory, Usual
 from fleet.engines import engine_named
 from fleet.host.base import interpreter
-from fleet.host.exchange import Request
+from fleet.host.http import request_words
 from fleet.host.launch import Launch, launch_settings
 from fleet.host.scripts import Script, Setting, assignments, script
 from fleet.host.service import service_settings
@@ -45,13 +43,7 @@ def _settings(service: Service, usual: Usual) -> str:
             "KNOWN_BOOT": usual.boot,
             "HEALTH_PATH": liveness.health_path,
             "ASLEEP_PATTERN": liveness.asleep_pattern,
-            "DESCRIBE": _words(api.describe()),
-            "GENERATE": _words(generate),
+            "DESCRIBE": request_words(api.describe()),
+            "GENERATE": request_words(generate),
         }
     )
-
-
-def _words(requests: Iterable[Request]) -> list[str]:
-    return [
-        word for request in requests for word in (request.name, request.path, request.body or "")
-    ]

@@ -185,6 +185,13 @@ class TestNotify:
         lost = run_audit(inventory=one_host(host={"ssh": f"box:{free_port()}"}))
         assert [(change.change, change.code) for change in lost.changes] == [("new", "unreachable")]
 
+    def test_a_busy_server_is_not_taken_for_a_mended_one(self, server, one_host):
+        garble(server)
+        run_audit(inventory=one_host())
+        server.routes["/completion"] = (429, {})
+        busy = run_audit(inventory=one_host())
+        assert (busy.hosts[0].services[0].answer, busy.changes) == ("busy", ())
+
     def test_a_command_that_hangs_is_ended(self, box, write_inventory):
         audit = run_audit(inventory=write_inventory(box.config, {"box": {}}))
         assert send("sleep 600", audit, None, timeout=0.1).problem == "it ran past 0.1s"
