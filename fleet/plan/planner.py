@@ -86,13 +86,6 @@ def plan(
     )
 
 
-def most_gpu_layers(
-    model: Model, engine: Engine, devices: Sequence[Device], request: Request
-) -> int | None:
-    """On exactly these devices, with the margin. One more than the model's layers means all."""
-    return fit_on(engine.memory, model, devices, request).most_gpu_layers()
-
-
 def _summary(model: Model) -> ModelSummary:
     return ModelSummary(
         name=model.name,

@@ -58,12 +58,11 @@ class Predictor:
         ceiling_mib: float,
         slots: int,
         kv_type: str | None,
-        overhead_mib: float | None = None,
         command: Command,
     ) -> int | None:
         """For each slot, within the model's limit; 0 where nothing fits.
 
-        `ceiling_mib` and `overhead_mib` are sums over the devices. No margin is kept.
+        `ceiling_mib` is a sum over the devices. No margin is kept.
         """
         fit = self._fit(replace(settings, kv_type=kv_type), cwd, gpus, command)
         if fit is None:
@@ -72,8 +71,6 @@ class Predictor:
         if problem := self._memory.quantization_problem(fit.model, fit.devices[0], fit.request):
             self.problem = problem
             return 0
-        if overhead_mib is not None and fit.pool_mib is None:
-            fit = replace(fit, overheads={len(fit.devices): overhead_mib / len(fit.devices)})
         return fit.largest_context(
             lambda one: (
                 one.footprint.all_devices.total <= ceiling_mib

@@ -14,7 +14,7 @@ from fleet.plan.cards import card_of
 from fleet.plan.fit import fit_on
 from fleet.plan.hardware import parse_hardware
 from fleet.plan.job import make_plan
-from fleet.plan.planner import most_gpu_layers, plan
+from fleet.plan.planner import plan
 from tests.support.architectures import Size, blueprint, sparse_model
 from tests.support.boots import LLAMA, config_model
 from tests.support.recordings import recording
@@ -206,7 +206,7 @@ def test_a_layer_on_the_host_takes_its_cache_and_experts_there_do_not():
     assert half.host.kv_cache == half.all_devices.kv_cache == whole.kv_cache / 2
     assert spread.all_devices.kv_cache == whole.kv_cache
     assert spread.all_devices.weights < whole.weights / 10
-    layers = most_gpu_layers(model, LLAMA, fit.devices, request)
+    layers = fit.most_gpu_layers()
     assert fit.having(gpu_layers=layers).fits_with_margin
     assert not fit.having(gpu_layers=layers + 1).fits_with_margin
 
