@@ -153,6 +153,10 @@ def test_no_beginning_of_a_line_is_markdown(text):
     assert (parsed.tags, parsed.text) == ([("p",)], f"{one_line(text).strip()}x\n")
 
 
+def test_markdown_escapes_an_emoji_but_not_a_time():
+    assert escaped("at 10:23:06, :100:") == r"at 10:23:06, \:100:"
+
+
 def test_the_html_page_needs_nothing_else_and_draws_to_scale():
     html = html_page(census_page(census()))
     names = {name for tag in Parsed(html).tags for name in tag}
