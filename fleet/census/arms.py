@@ -12,6 +12,8 @@ from fleet.errors import BadInput
 from fleet.inventory.names import MAX_ARMS, MAX_NAME, check_arm, is_flag
 from fleet.inventory.schema import Service
 
+BASELINE = "production"
+
 _WORD = re.compile(
     r"""(?P<key>[^\s='"]+=)?(?:(['"])(?P<quoted>.*?)\2(?=\s|\Z)|(?P<bare>\S*))""", re.S
 )
@@ -37,6 +39,8 @@ def written_arms(service: Service, typed: Sequence[str], *, default: bool) -> li
         if count > 1:
             raise BadInput(f"Two arms are named {name!r}.", "Give each its own name.")
     for arm in arms:
+        if arm.name == BASELINE:
+            raise BadInput(f"{BASELINE!r} names the baseline.", "Give the arm another name.")
         for key in filter(_SECRET.search, arm.overrides):
             raise BadInput(
                 f"Arm {arm.name!r} sets {key}, and an arm's values are stored in its record.",

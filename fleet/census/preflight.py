@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from fleet.census import arm_rules, host_rules
-from fleet.census.arms import Candidate, written_arms
+from fleet.census.arms import BASELINE, Candidate, written_arms
 from fleet.census.findings import CheckedArm, Preflight, PreflightFailed, Problem
 from fleet.census.forecast import Forecast, earlier_runs, forecast
 from fleet.census.goal import arms_for_goal
@@ -107,7 +107,7 @@ def _production(scene: Scene, configured: Inspected, sizer: Sizer) -> Entrant:
             found, command=replace(running, cwd=running.cwd or scene.around.service.folder)
         )
         found = replace(found, settings=scene.recipe.engine.commandline.read(running))
-    return _entrant(scene, found, sizer, Candidate("production", {}), found)
+    return _entrant(scene, found, sizer, Candidate(BASELINE, {}), found)
 
 
 def _entrant(

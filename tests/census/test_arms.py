@@ -52,6 +52,7 @@ def test_any_quoted_value_survives(value):
         ("", "cannot be empty"),
         ("a API_KEY=hunter2", "Keep secrets"),
         ("a --api-key=hunter2", "Keep secrets"),
+        ("production X=1", "names the baseline"),
         ("q8-2x128", "Did you mean 'q8-2x128k'"),
     ],
 )
