@@ -5,14 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from fleet.census.record import Arm, Census, Goal
 from fleet.cli.views.census_tables import STATUSES, VERDICTS
-from fleet.cli.views.page import Block, Cell, Note, Notes, Verbatim
+from fleet.cli.views.page import Block, Cell, Note, Notes
+from fleet.cli.views.restore import RESTORE_STATES, restore_blocks
 from fleet.quantities import format_duration, format_tokens
-
-RESTORE_STATES = {
-    "restored": Cell("restored", "good"),
-    "failed": Cell("NOT RESTORED", "bad"),
-    "unknown": Cell("NOT VERIFIED", "bad"),
-}
 
 
 def reasons(census: Census) -> Notes:
@@ -58,11 +53,7 @@ def window(census: Census) -> list[Block]:
     if census.cut_short:
         rows.append(Note(Cell("cut short", "warn"), census.cut_short))
     rows.append(Note(Cell("downtime"), _downtime(census)))
-    return [
-        Notes("Production", rows),
-        Verbatim("Its last log lines", restore.journal),
-        Verbatim("Run this next", [restore.repair] if restore.repair else []),
-    ]
+    return [Notes("Production", rows), *restore_blocks(restore)]
 
 
 def _remarks_on(arm: Arm) -> Iterator[Note]:

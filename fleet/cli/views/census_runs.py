@@ -1,8 +1,8 @@
 """The list of stored censuses."""
 
 from fleet.census.stored import Runs, Summary
-from fleet.cli.views.census_notes import RESTORE_STATES
 from fleet.cli.views.page import Cell, Grid, Note, Notes, Page
+from fleet.cli.views.restore import RESTORE_STATES
 from fleet.quantities import format_duration
 
 

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 
-from fleet.cli.views.census_notes import RESTORE_STATES
 from fleet.cli.views.page import NOTHING, Block, Cell, Grid, Note, Notes, Page, Verbatim
-from fleet.cli.views.windows import restore_blocks
+from fleet.cli.views.restore import RESTORE_STATES, restore_blocks
 from fleet.promote.document import Promotion, Rollout
 from fleet.quantities import format_duration
 

@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 
 from fleet.cli.views.census import moment
-from fleet.cli.views.census_notes import RESTORE_STATES
 from fleet.cli.views.page import Block, Cell, Grid, Note, Notes, Page, Verbatim
-from fleet.host.window.outcome import Restore
+from fleet.cli.views.restore import RESTORE_STATES, restore_blocks
 from fleet.host.window.status import Status, WindowStatus
 from fleet.quantities import format_duration
 
@@ -22,11 +21,6 @@ def status_page(status: Status) -> Page:
         blocks.append(Verbatim(purpose, [f"fleet attach --host {status.host}"]))
     headline = "A window is open." if status.open else "No window is open."
     return Page(f"Status of {status.host}", (headline,), blocks)
-
-
-def restore_blocks(restore: Restore) -> Iterator[Block]:
-    yield Verbatim("Its last log lines", restore.journal)
-    yield Verbatim("Run this next", [restore.repair] if restore.repair else [])
 
 
 def _row(window: WindowStatus) -> tuple[Cell, ...]:

@@ -75,7 +75,7 @@ class LlamaLauncher(Launcher):
         v_type = v_type or k_type
         layers = _EVERY_LAYER if request.gpu_layers is None else request.gpu_layers
         # The plan counts on flash attention, which is off by default where the flag is bare.
-        flash = setup.on_gpu or v_type not in ("f32", "f16", "bf16")
+        flash = setup.on_gpu or v_type not in options.PLAIN_V_TYPES
         words = valued(
             ("--model", setup.path),
             ("--alias", setup.served_name),

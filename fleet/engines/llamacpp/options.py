@@ -46,6 +46,8 @@ NO_KV_OFFLOAD = _option("--no-kv-offload -nkvo", "NO_KV_OFFLOAD")
 CPU_MOE = _option("--cpu-moe -cmoe", "CPU_MOE")
 NO_CPU_MOE = _option("--no-cpu-moe", "NO_CPU_MOE")
 
+PLAIN_V_TYPES = ("f32", "f16", "bf16")
+"""Any other V cache needs flash attention."""
 ON = ("on", "1", "true", "enabled")
 OFF = ("off", "0", "false", "disabled")
 

@@ -88,7 +88,7 @@ def _misread_numbers(given: Arguments) -> Iterator[str]:
 
 def _bad_combinations(given: Arguments, v_type: str) -> Iterator[str]:
     no_flash = given.text(options.FLASH_ATTENTION) in options.OFF
-    if no_flash and v_type not in ("f32", "f16", "bf16"):
+    if no_flash and v_type not in options.PLAIN_V_TYPES:
         yield f"a {v_type} V cache needs flash attention, which --flash-attn turns off"
     if given.has(options.MODEL) and not given.text(options.MODEL):
         yield "--model is empty, so the server would start with no model"

@@ -1,0 +1,17 @@
+"""How a restore ended, in every report that has one."""
+
+from collections.abc import Iterator
+
+from fleet.cli.views.page import Block, Cell, Verbatim
+from fleet.host.window.outcome import Restore
+
+RESTORE_STATES = {
+    "restored": Cell("restored", "good"),
+    "failed": Cell("NOT RESTORED", "bad"),
+    "unknown": Cell("NOT VERIFIED", "bad"),
+}
+
+
+def restore_blocks(restore: Restore) -> Iterator[Block]:
+    yield Verbatim("Its last log lines", restore.journal)
+    yield Verbatim("Run this next", [restore.repair] if restore.repair else [])
