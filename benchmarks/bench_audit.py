@@ -22,7 +22,7 @@ from tests.support.cli import INV
 from tests.support.sshd import Sshd
 
 ANSIBLE, PYINFRA = "ansible-core==2.19.15", "pyinfra==3.10.0"
-RUNS = 5
+RUNS, LONG_RUNS = 5, 3
 
 
 class Hosts:
@@ -41,6 +41,11 @@ class Hosts:
         path.write_text(json.dumps({"ssh_config": str(self.config), "hosts": hosts}))
         argv = [*INV, "audit", "--inventory", path, "--fail-on", "never", "--format", "json"]
         return self._all_of(count, '"code": "no-services"', argv)
+
+    def growth(self):
+        """1,000 hosts, and the seconds for 100 around them: a machine's speed drifts under load."""
+        before, thousand, after = map(self.fleet, (100, 1000, 100))
+        return thousand, (before.seconds + after.seconds) / 2
 
     def ansible(self, count):
         argv = [peer(ANSIBLE) / "ansible", "all", "-i", ",".join(_names(count))]
@@ -73,12 +78,13 @@ def run():
             ours, ansible, pyinfra = zip(
                 *([tool(100) for tool in tools] for _ in range(RUNS)), strict=True
             )
-            thousand = hosts.fleet(1000)
+            growth = [hosts.growth() for _ in range(LONG_RUNS)]
+    thousand, hundred_s = sorted(growth, key=lambda run: run[0].seconds / run[1])[LONG_RUNS // 2]
     wall, their_wall = (median(cost.seconds for cost in runs) for runs in (ours, ansible))
     cpu, their_cpu = (median(cost.cpu_seconds for cost in runs) for runs in (ours, pyinfra))
     yield _ratio("wall time on 100 hosts", wall, "ansible-core raw", their_wall, 0.5)
     yield _ratio("client CPU on 100 hosts", cpu, "pyinfra", their_cpu, 1)
-    yield _ratio("wall time on 1,000 hosts", thousand.seconds, "100 hosts", wall, 12)
+    yield _ratio("wall time on 1,000 hosts", thousand.seconds, "100 hosts", hundred_s, 12)
     yield Figure(
         "Audit: peak memory on 1,000 hosts",
         f"{thousand.peak_mb:.0f} MB",
