@@ -47,3 +47,14 @@ def test_deadlines_hold_in_a_forked_child(watched):
     child.start()
     child.join()
     assert child.exitcode == 0
+
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded.*:DeprecationWarning")
+def test_a_forked_child_does_not_cut_its_parents_socket(watched):
+    deadline, ours, theirs = watched(1)
+    child = multiprocessing.get_context("fork").Process(target=lambda: watched(1.1)[1].recv(1))
+    child.start()
+    deadline.cancel()
+    child.join()
+    theirs.sendall(b"x")
+    assert ours.recv(1) == b"x"

@@ -1,6 +1,7 @@
 """One deadline for a whole call. Paramiko's own timeouts do not cover a peer that goes silent."""
 
 import math
+import os
 import socket
 import threading
 import time
@@ -42,6 +43,11 @@ class _Keeper:
     """One thread for all deadlines: a timer for each is a twentieth of an audit's CPU."""
 
     def __init__(self) -> None:
+        self._reset()
+        # A child has neither the thread nor any business with its parent's sockets.
+        os.register_at_fork(after_in_child=self._reset)
+
+    def _reset(self) -> None:
         self._changed = threading.Condition()
         self._open: set[Deadline] = set()
         self._wakes_at = math.inf
@@ -50,8 +56,7 @@ class _Keeper:
     def add(self, deadline: Deadline) -> None:
         with self._changed:
             self._open.add(deadline)
-            # A fork leaves the thread behind.
-            if not (self._thread and self._thread.is_alive()):
+            if self._thread is None:
                 self._thread = threading.Thread(target=self._keep, daemon=True)
                 self._thread.start()
             elif deadline.end < self._wakes_at:
