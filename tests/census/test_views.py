@@ -155,6 +155,7 @@ def test_no_beginning_of_a_line_is_markdown(text):
 
 def test_markdown_escapes_an_emoji_but_not_a_time():
     assert escaped("at 10:23:06, :100:") == r"at 10:23:06, \:100:"
+    assert escaped("1:100:") == r"1\:100:"
 
 
 def test_the_html_page_needs_nothing_else_and_draws_to_scale():

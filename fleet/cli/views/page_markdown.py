@@ -8,7 +8,7 @@ from fleet.cli.views.page import Block, Grid, Notes, Page, Verbatim, one_line
 _MARKUP = re.compile(
     r"[\\`*\[\]<>|#~&$@]"
     r"|(?<![^\W_])_|_(?![^\W_])"  # Inside a word, as in q8_0, an underscore is no markup.
-    r"|:(?=[/a-z+])|(?<!\d):(?=\d+:)|(?<=www)\."  # Bare links and emoji, but not a time.
+    r"|:(?=[/a-z+]|\d{3,}:)|(?<!\d):(?=\d+:)|(?<=www)\."  # Bare links and emoji, but not a time.
     r"|^[-+=](?!\d)"
 )
 _NUMBERED = re.compile(r"^(\d+)([.)])(?=\s|$)")
