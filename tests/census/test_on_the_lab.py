@@ -50,6 +50,14 @@ def test_one_window_measures_every_arm_and_production_comes_back(lab, declare):
     assert inv_json("report") == census
 
 
+def test_fill_slots_has_the_host_fill_every_slot_at_once(lab, declare):
+    declare(arms=lab.service.arms, probes=["fill"])
+    (arm,) = inv_json("census", "--host", "lab", "--arm", "q8-2x512", "--fill-slots")["arms"]
+    fill = arm["probes"]["fill"]
+    assert (fill["status"], fill["detail"]) == ("pass", "2 slots at once")
+    assert 384 < fill["depth_tokens"] < 512
+
+
 def test_skip_failing_goes_on_and_the_operators_command_meets_each_arm(lab, declare):
     declare(command='echo "$FLEET_ARM" "$(curl -sf "$FLEET_URL/health")"')
     census = fleet.run_census(host="lab", arms=["bad KV_CACHE_TYPE=q9", "good"], skip_failing=True)
