@@ -61,7 +61,7 @@ def _start(folder: Path, programs: Programs, footing: Footing, progress: Progres
 
 
 def _variables(folder: Path, runtime: str, programs: Programs) -> dict[str, str]:
-    units = (f"{runtime}/systemd/user.control", f"{runtime}/systemd/transient")
+    units = (f"{runtime}/systemd/{name}" for name in ("user.control", "transient", "user"))
     return {
         "HOME": f"{folder}/home",
         "PATH": programs.path,

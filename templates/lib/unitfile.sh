@@ -7,7 +7,8 @@ split_words() { # TEXT: sets WORDS, by systemd's quotes and backslashes
     for ((i = 0; i < ${#text}; i++)); do
         char=${text:i:1}
         if [[ $char == \\ ]]; then
-            char=${text:++i:1}
+            ((++i))
+            char=${text:i:1}
             case $char in
             n | t | r) printf -v char %b "\\$char" ;;
             s) char=' ' ;;
@@ -83,42 +84,53 @@ variable_value() { # NAME: sets VALUE from ENVIRONMENT, where the last entry win
 }
 
 read_exec_start() { # sets EXEC_START to its words, with variables still unexpanded
-    local line command='' word
-    while IFS= read -r line; do
-        [[ $line =~ ^[[:space:]]*ExecStart[[:space:]]*=[[:space:]]*[-+\!:]*(.*) ]] && command=${BASH_REMATCH[1]}
-    done < <(in_scope 10 systemctl cat -- "$UNIT" 2>/dev/null |
-        LC_ALL=C sed -E 's/\r$//; /^\s*[#;]/d' | LC_ALL=C sed -E ':a; /\\$/{N; s/\\\n/ /; ta}')
-    split_words "$command"
+    local WORDS
     EXEC_START=()
-    for word in "${WORDS[@]}"; do
-        expand_specifiers "$word"
-        EXEC_START+=("$VALUE")
-    done
+    if bus_property ExecStart; then
+        # The type, the number of commands, the program, the number of words, and those.
+        ((WORDS[1] == 0)) || EXEC_START=("${WORDS[2]}" "${WORDS[@]:5:WORDS[3]-1}")
+        [[ ${WORDS[2]:-} != */"${WORDS[4]:-}" ]] || EXEC_START[0]=${WORDS[4]}
+    elif words_from_a_copy; then
+        [[ ${WORDS[0]} =~ ^[-+\!:]*(.*) ]] && EXEC_START=("${BASH_REMATCH[1]}" "${WORDS[@]:1}")
+    fi
 }
 
-expand_specifiers() { # WORD: sets VALUE
-    local rest=$1 name=${UNIT%.service} home=/root user=root runtime=/run
-    [[ $SCOPE == user ]] && home=$SERVICE_HOME user=$SERVICE_USER runtime=/run/user/$SERVICE_UID
-    VALUE=''
-    while [[ $rest == *%?* ]]; do
-        VALUE+=${rest%%\%*} rest=${rest#*%}
-        case ${rest:0:1} in
-        %) VALUE+=% ;;
-        h) VALUE+=$home ;;
-        u) VALUE+=$user ;;
-        t) VALUE+=$runtime ;;
-        H) VALUE+=$HOSTNAME ;;
-        n) VALUE+=$name.service ;;
-        N) VALUE+=$name ;;
-        p) VALUE+=${name%%@*} ;;
-        i) VALUE+=${name#*@} ;;
-        I) VALUE+=$(systemd-escape --unescape -- "${name#*@}") ;;
-        *) VALUE+=%${rest:0:1} ;;
-        esac
-        rest=${rest:1}
+bus_property() { # NAME: sets WORDS to the strings and numbers that make it up
+    local name=${PROPERTY[Id]:-$UNIT} path=/org/freedesktop/systemd1/unit/ text word i
+    local string='^ *"(([^"\]|\\.)*)"' bare='^ *([^ "]+)'
+    for ((i = 0; i < ${#name}; i++)); do printf -v path '%s_%02x' "$path" "'${name:i:1}"; done
+    text=$(in_scope 10 busctl get-property org.freedesktop.systemd1 "$path" org.freedesktop.systemd1.Service "$1") || return
+    WORDS=()
+    while [[ $text =~ $string || $text =~ $bare ]]; do
+        text=${text:${#BASH_REMATCH[0]}}
+        # shellcheck disable=SC2059 # busctl escapes as C does, and so does a format.
+        printf -v word "x${BASH_REMATCH[1]//%/%%}"
+        WORDS+=("${word:1}")
     done
-    VALUE+=$rest
-}
+} 2>/dev/null
+
+# A user's manager may have no bus. It then hands the words to a shell, in a unit of their own.
+words_from_a_copy() { # sets WORDS
+    local name=${PROPERTY[Id]:-} folder copy pid
+    [[ $name == ?*.service ]] || return
+    copy=fleet-look-$BASHPID$RANDOM.service
+    [[ $name != *@* ]] || copy=${copy%.service}@${name#*@}
+    folder=${XDG_RUNTIME_DIR:-/run/user/$SERVICE_UID}/systemd/user
+    [[ $SCOPE == user ]] || folder=/run/systemd/system
+    mkdir -p -- "$folder" || return
+    {
+        printf '[Service]\nType=exec\n'
+        in_scope 10 systemctl cat -- "$UNIT" | sed -E 's/\r$//; /^\s*[#;]/d' | sed -E ':a; /\\$/{N; s/\\\n/ /; ta}' |
+            sed -nE "s/%%/\x01/g; s/%n/$name/g; s/%N/${name%.service}/g; s/%p/${name%%[@.]*}/g; s/\x01/%%/g
+                /^\s*ExecStart\s*=/{s/=\s*(\S)/=:bash -c 'sleep 60; :' \1/; p}"
+    } >"$folder/$copy"
+    in_scope 10 systemctl start -- "$copy" && pid=$(unit_property MainPID "$copy") &&
+        mapfile -d '' -s 3 WORDS <"/proc/$pid/cmdline"
+    local status=$?
+    rm -f -- "$folder/$copy"
+    in_scope 10 systemctl stop -- "$copy"
+    return "$status"
+} 2>/dev/null
 
 expand_exec_start() { # sets ARGV from EXEC_START and ENVIRONMENT
     local rest word

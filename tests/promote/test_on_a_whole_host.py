@@ -211,3 +211,20 @@ def test_a_rollout_passes_over_unlike_hosts_and_stops_at_the_first_failure(whole
         assert states == ["applied", "skipped", "unchanged", "refused", "not_reached"]
         assert (shape(whole_host.port), shape(other.port)) == ((2, 256), (1, 512))
         assert generates(other.port)
+
+
+def test_backslashes_in_a_unit_reach_an_arm_and_a_promotion_as_production_has_them(whole_host):
+    host = whole_host
+    escaped = r'-ot "blk\\.(1[0-9])\\.ffn_.*=CPU" --chat-template-kwargs "{\"a\":\"\x41\"}"'
+    meant = ["-ot", r"blk\.(1[0-9])\.ffn_.*=CPU", "--chat-template-kwargs", '{"a":"A"}']
+    server = f"{wholehost.BINARY} {escaped} -m {wholehost.MODEL} --port {host.port} -t 1 -c 512"
+    host.write("/etc/systemd/system/chat.service", f"[Service]\nUser=llm\nExecStart={server}\n")
+    host.run("systemctl restart chat")
+    wait_until(host.generates, "production")
+    direct = {"script": None, "env_file": None, "env_file_var": None}
+
+    [arm] = measure(host, "a --ctx-size=1024", **direct).arms
+    inv("promote", *where(host, **direct), "--arm", "a")
+
+    argv = host.path(f"/proc/{host.main_pid('chat')}/cmdline").read_text().split("\0")
+    assert (list(arm.argv[1:5]), argv[1:5]) == (meant, meant)
