@@ -14,10 +14,10 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.figure import Figure
 from benchmarks.measure import measure, peer
-from fleet.audit.memory import HostMemory
-from fleet.audit.request import audit_script
 from fleet.host.pool import PARALLEL
 from fleet.inventory.schema import HostEntry
+from fleet.jobs.audit.request import audit_script
+from fleet.records.audit_history import HostHistory
 from tests.support.cli import INV
 from tests.support.sshd import Sshd
 
@@ -30,7 +30,7 @@ class Hosts:
         self.folder = folder
         # OpenSSH's default key exchange costs far more than the one that Paramiko uses.
         self.config = sshd.client_config("*", KexAlgorithms="curve25519-sha256")
-        self.script = audit_script(HostEntry(), HostMemory(), 26, quick=False)
+        self.script = audit_script(HostEntry(), HostHistory(), 26, quick=False)
         (folder / "audit.sh").write_text(self.script.text)
         self.command = f"bash {folder}/audit.sh"
         self.env = {**os.environ, "HOME": str(folder), "FLEET_STATE_DIR": str(folder / "state")}

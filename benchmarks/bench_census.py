@@ -9,11 +9,12 @@ from unittest.mock import patch
 import fleet
 from benchmarks.figure import Figure
 from benchmarks.measure import measure
-from fleet.engines import engine_named, probes
-from fleet.host.http import read_reply, request_words
+from fleet.checks import probes
+from fleet.engines import engine_named
 from fleet.lab.home import free_port
-from fleet.records import run_dir
+from fleet.records.store import run_dir
 from fleet.rendering import assignments
+from fleet.service.http import read_reply, request_words
 from tests.support.cli import INV, inv_json
 from tests.support.lab import own_lab
 

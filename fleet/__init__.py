@@ -10,14 +10,14 @@ from fleet.errors import BadInput, FleetError, NotRestored, Refused, Unreachable
 from fleet.progress import Progress
 
 if TYPE_CHECKING:
-    from fleet.audit.job import run_audit
-    from fleet.audit.record import Audit
-    from fleet.census.job import run_census
-    from fleet.census.record import Census
-    from fleet.plan.document import Plan
-    from fleet.plan.job import make_plan
-    from fleet.serve.document import Serving
-    from fleet.serve.job import serve_model
+    from fleet.jobs.audit.job import run_audit
+    from fleet.jobs.census.job import run_census
+    from fleet.jobs.plan.job import make_plan
+    from fleet.jobs.serve.job import serve_model
+    from fleet.records.audit import Audit
+    from fleet.records.census import Census
+    from fleet.records.plan import Plan
+    from fleet.records.serving import Serving
 
 __version__ = "0.1.0"
 __all__ = [
@@ -39,14 +39,14 @@ __all__ = [
 
 # Imported on first use, so that `fleet --help` pays for none of them.
 _HOMES = {
-    "Audit": "audit.record",
-    "Census": "census.record",
-    "Plan": "plan.document",
-    "Serving": "serve.document",
-    "make_plan": "plan.job",
-    "run_audit": "audit.job",
-    "run_census": "census.job",
-    "serve_model": "serve.job",
+    "Audit": "records.audit",
+    "Census": "records.census",
+    "Plan": "records.plan",
+    "Serving": "records.serving",
+    "make_plan": "jobs.plan.job",
+    "run_audit": "jobs.audit.job",
+    "run_census": "jobs.census.job",
+    "serve_model": "jobs.serve.job",
 }
 
 if not TYPE_CHECKING:

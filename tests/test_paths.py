@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from fleet.audit.options import read_options
-from fleet.audit.schedule.command import audit_argv
+from fleet.jobs.audit.options import read_options
+from fleet.jobs.audit.schedule.command import audit_argv
 from fleet.lab import find_lab
-from fleet.records import state_dir
+from fleet.records.store import state_dir
 
 
 def test_the_lab_lives_beside_the_records_under_a_tilde(monkeypatch, tmp_path):

@@ -8,8 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fleet import records
 from fleet.errors import BadInput, Refused
+from fleet.paths import write_atomically
+from fleet.records import store
 from fleet.values import Document
 
 
@@ -18,18 +19,18 @@ class Note(Document):
 
 
 def save(run_id, text="hello", evidence=None):
-    return records.save_run("note", run_id, Note(text=text), evidence or {})
+    return store.save_run("note", run_id, Note(text=text), evidence or {})
 
 
 def test_a_run_is_found_by_id_by_prefix_or_as_the_newest():
     for run_id in ("20260101-a", "20260102-b", "20260201-c"):
         save(run_id, run_id[-1])
-    found = [records.load_run("note", name, Note).text for name in ("20260101-a", "20260102", None)]
+    found = [store.load_run("note", name, Note).text for name in ("20260101-a", "20260102", None)]
     assert found == ["a", "b", "c"]
     with pytest.raises(BadInput, match="2 runs start with"):
-        records.load_run("note", "202601", Note)
+        store.load_run("note", "202601", Note)
     with pytest.raises(BadInput, match="The newest is 20260201-c"):
-        records.load_run("note", "../note/20260101-a", Note)
+        store.load_run("note", "../note/20260101-a", Note)
 
 
 def test_a_record_carries_its_schema_number_and_is_private():
@@ -54,30 +55,30 @@ def test_a_record_carries_its_schema_number_and_is_private():
 def test_one_damaged_record_hides_no_other(content, reason):
     save("a", "old"), save("c", "new")
     (save("b") / "record.json").write_bytes(content)
-    listing = records.list_runs("note", Note)
+    listing = store.list_runs("note", Note)
     assert [run.text for run in listing.runs] == ["new", "old"]
     assert [(bad.path.parent.name, reason in bad.reason) for bad in listing.damaged] == [
         ("b", True)
     ]
     with pytest.raises(BadInput, match=reason):
-        records.load_run("note", "b", Note)
+        store.load_run("note", "b", Note)
 
 
 def test_a_record_past_the_limit_is_not_read():
-    os.truncate(save("a") / "record.json", records.MAX_RECORD_BYTES + 1)
-    assert "over the limit" in records.read_run("note", "a", Note).reason
+    os.truncate(save("a") / "record.json", store.MAX_RECORD_BYTES + 1)
+    assert "over the limit" in store.read_run("note", "a", Note).reason
 
 
 def test_keys_that_a_later_version_added_are_passed_over():
     (save("a") / "record.json").write_text('{"schema": 1, "text": "x", "added": 1}')
-    assert records.load_run("note", "a", Note).text == "x"
+    assert store.load_run("note", "a", Note).text == "x"
 
 
 def test_a_reader_never_sees_half_a_file(tmp_path):
     path, versions = tmp_path / "file", (b"a" * 500_000, b"b" * 300_000)
-    records.write_atomically(path, versions[0])
+    write_atomically(path, versions[0])
     writer = threading.Thread(
-        target=lambda: [records.write_atomically(path, versions[n % 2]) for n in range(20)]
+        target=lambda: [write_atomically(path, versions[n % 2]) for n in range(20)]
     )
     writer.start()
     while writer.is_alive():
@@ -93,14 +94,14 @@ def test_a_full_disk_leaves_the_old_record_and_no_litter(monkeypatch):
     monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(Refused, match="No space left"):
         save("a", "new")
-    assert records.load_run("note", "a", Note).text == "old"
+    assert store.load_run("note", "a", Note).text == "old"
     assert [path.name for path in folder.iterdir()] == ["record.json"]
 
 
 def test_a_device_or_a_pipe_is_never_replaced(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     with pytest.raises(OSError, match="not an ordinary file"):
-        records.write_atomically(tmp_path / "pipe", "x")
+        write_atomically(tmp_path / "pipe", "x")
     assert (tmp_path / "pipe").is_fifo()
 
 
@@ -111,7 +112,7 @@ def test_a_device_or_a_pipe_is_never_replaced(tmp_path):
     )
 )
 def test_evidence_never_leaves_its_folder(parts):
-    folder = save(records.new_run_id(), evidence={"".join(parts): b"proof"})
+    folder = save(store.new_run_id(), evidence={"".join(parts): b"proof"})
     kept = [path for path in (folder / "evidence").rglob("*") if path.is_file()]
     assert [path.read_bytes() for path in kept] == [b"proof"]
 
@@ -119,5 +120,5 @@ def test_evidence_never_leaves_its_folder(parts):
 def test_pruning_keeps_the_newest():
     for run_id in "abcd":
         save(run_id)
-    records.prune_runs("note", 2)
-    assert records.run_ids("note") == ["d", "c"]
+    store.prune_runs("note", 2)
+    assert store.run_ids("note") == ["d", "c"]

@@ -3,29 +3,8 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 
-from fleet.engines.commandline import Shape
-from fleet.values import Value
-
-
-class DeviceLedger(Value):
-    device: str
-    on_host: bool
-    model_mib: float | None = None
-    kv_mib: float | None = None
-    state_mib: float | None = None
-    compute_mib: float | None = None
-
-
-class Ledger(Value):
-    """Buffers in MiB. The totals are over the GPUs, or over host memory where no GPU is used."""
-
-    model_mib: float | None = None
-    kv_mib: float | None = None
-    state_mib: float | None = None
-    compute_mib: float | None = None
-    extra_mib: float | None = None
-    """A draft model and a projector, which the figures above leave out."""
-    devices: tuple[DeviceLedger, ...] = ()
+from fleet.records.ledger import Ledger
+from fleet.records.shape import Shape
 
 
 def ledger_of_ranks(

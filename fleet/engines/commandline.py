@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from fleet.host.command import Command, Outcome
-from fleet.values import Value
+from fleet.records.shape import Shape
 
 Role = Literal["model", "port", "bind", "log", "context", "slots", "kv_type"]
 
@@ -16,14 +16,6 @@ _LIBRARY_PREFIXES = (
     *("RCCL_", "HSA_", "AMD_", "GPU_MAX_", "VK_", "RADV_", "OMP_", "GOMP_", "KMP_", "MKL_"),
     *("OPENBLAS_", "MALLOC_", "HF_", "OTEL_"),
 )
-
-
-class Shape(Value):
-    """Slots and context, asked for or served. In a shared pool the slots divide one context."""
-
-    slots: int | None = None
-    context_per_slot: int | None = None
-    shared_pool: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -65,7 +57,7 @@ class FlagEdit:
 
 
 @dataclass(frozen=True)
-class Device:
+class ListedDevice:
     name: str
     """As the engine names it: CUDA0."""
     description: str
@@ -81,7 +73,7 @@ class Gate:
     problems: tuple[str, ...] = ()
     """Those of `Settings.problems` too."""
     version: str | None = None
-    devices: tuple[Device, ...] | None = None
+    devices: tuple[ListedDevice, ...] | None = None
     """The GPUs that this binary can use; None where it cannot say."""
     ledger_env: Mapping[str, str] = field(default_factory=dict)
     """Variables that make this build print its memory ledger, and change nothing else."""
@@ -104,6 +96,10 @@ class CommandLine(ABC):
     def reads_variable(self, name: str) -> bool:
         """Whether the engine or a library under it reads this variable, with no script's help."""
         return name in _LIBRARY_NAMES or name.startswith(self.variable_prefixes + _LIBRARY_PREFIXES)
+
+    def entrypoint(self, image: str) -> tuple[str, ...]:
+        """The words that the engine's own image puts before its arguments."""
+        return ()
 
     @abstractmethod
     def recognises(self, argv: Sequence[str]) -> bool:

@@ -9,30 +9,9 @@ from fleet.engines.memory import Device, Request
 from fleet.errors import BadInput
 from fleet.host.command import Outcome
 from fleet.models.description import Model
-from fleet.values import Value
+from fleet.records.serving import Choice, Gemm
 
 Words = tuple[str, ...]
-
-
-class Choice(Value):
-    setting: str
-    value: str
-    reason: str
-    override: str
-    """The option that changes it."""
-    lossy: bool = False
-
-
-class Gemm(Value):
-    backend: str
-    """triton, or asm for AITER's own assembly and CK kernels."""
-    has_ck: bool
-    tuned: tuple[str, ...] = ()
-    """The operator's tables that are loaded beside the shipped ones."""
-    notes: tuple[str, ...] = ()
-    """Where a switch or a table has no effect."""
-    logged: tuple[str, ...] | None = None
-    """What the boot log says of GEMM kernels; None before a boot."""
 
 
 @dataclass(frozen=True)
@@ -102,7 +81,7 @@ class Setup:
 
 
 @dataclass(frozen=True)
-class Launch:
+class EngineCommand:
     words: Words
     env: Mapping[str, str] = field(default_factory=dict)
     files: Mapping[str, str] = field(default_factory=dict)
@@ -167,7 +146,7 @@ class Launcher(ABC):
         return (None,)
 
     @abstractmethod
-    def launch(self, setup: Setup) -> Launch: ...
+    def launch(self, setup: Setup) -> EngineCommand: ...
 
     def observe(self, chosen: Gemm, log: str) -> Gemm:
         """The backend as the boot log shows it."""

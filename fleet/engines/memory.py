@@ -3,13 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 from fleet.errors import BadInput
 from fleet.host.command import Command
 from fleet.models.description import Format, Model
-
-Basis = Literal["exact", "estimated", "measured"]
 
 
 @dataclass(frozen=True)

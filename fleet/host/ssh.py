@@ -14,7 +14,7 @@ from fleet.host.base import POLL_S, Capture, Host, as_input, interpreter
 from fleet.host.openssh.deadline import Deadline
 from fleet.host.openssh.link import NETWORK_ERRORS, Link, open_link
 from fleet.host.openssh.resolver import Resolver
-from fleet.host.openssh.target import Target, resolve
+from fleet.host.openssh.target import SshTarget, resolve
 from fleet.host.scripts import Script
 
 __all__ = ["Host", "SshHost"]
@@ -37,7 +37,7 @@ class SshHost(Host):
         self._destination = destination or name
         self._config = config
         self._resolve = resolver.resolve if resolver else resolve
-        self._target: Target | None = None
+        self._target: SshTarget | None = None
         self._link: Link | None = None
         self._connecting = threading.Lock()
 
@@ -66,7 +66,7 @@ class SshHost(Host):
                 return None
 
     @contextmanager
-    def _within(self, timeout: float) -> Iterator[tuple[Target, Deadline]]:
+    def _within(self, timeout: float) -> Iterator[tuple[SshTarget, Deadline]]:
         """Any failure drops the connection, and a failure of the network becomes Unreachable."""
         deadline = Deadline(timeout)
         try:
@@ -92,14 +92,14 @@ class SshHost(Host):
             reraise=True,
         )
 
-    def _live_link(self, target: Target, deadline: Deadline) -> Link:
+    def _live_link(self, target: SshTarget, deadline: Deadline) -> Link:
         with self._connecting:
             if not (self._link and self._link.transport.is_active()):
                 self.close()
                 self._link = open_link(target, deadline)
             return self._link
 
-    def _open_channel(self, target: Target, deadline: Deadline) -> Channel:
+    def _open_channel(self, target: SshTarget, deadline: Deadline) -> Channel:
         try:
             link = self._live_link(target, deadline)
             deadline.watch(link.route.socket)

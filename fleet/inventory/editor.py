@@ -19,7 +19,7 @@ from fleet.errors import BadInput, Refused
 from fleet.inventory.reader import read_inventory, read_text
 from fleet.inventory.schema import HostEntry, Inventory, Service
 from fleet.inventory.tree import normalised
-from fleet.records import write_atomically
+from fleet.paths import write_atomically
 
 
 def put_service(

@@ -18,7 +18,7 @@ from fleet.lab.boot import NO_MANAGER, boot
 from fleet.lab.machine import supply_ssh_client
 from fleet.paths import expanded
 from fleet.progress import SILENT, Progress
-from fleet.records import state_dir
+from fleet.records.store import state_dir
 
 _TURN = "turn.lock"
 

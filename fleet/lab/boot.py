@@ -14,7 +14,7 @@ from pathlib import Path
 
 from fleet.errors import Refused
 from fleet.lab import home, keeper, machine
-from fleet.lab.machine import NOBODY, Footing, Programs
+from fleet.lab.machine import NOBODY, Isolation, Programs
 from fleet.progress import Progress
 from fleet.rendering import program, render
 
@@ -27,11 +27,11 @@ _BOOT_S = 60
 def boot(folder: Path, progress: Progress) -> None:
     programs = machine.find_programs(progress)
     _make_keys(folder / "ssh", programs)
-    for footing in machine.footings():
-        port = home.furnish(folder, progress, managed=footing.manager is not None)
+    for isolation in machine.isolations():
+        port = home.furnish(folder, progress, managed=isolation.manager is not None)
         progress.step("Starting the lab")
-        (folder / NO_MANAGER).write_text(footing.without_manager or "")
-        if _start(folder, programs, footing, progress):
+        (folder / NO_MANAGER).write_text(isolation.without_manager or "")
+        if _start(folder, programs, isolation, progress):
             if not _wait(partial(_healthy, port), _BOOT_S):
                 progress.warn(f"The lab's chat server is not up. See {folder}/home/chat.log.")
             return
@@ -40,19 +40,19 @@ def boot(folder: Path, progress: Progress) -> None:
     raise Refused("\n".join(["The lab would not start:", *words]), f"See {log}.")
 
 
-def _start(folder: Path, programs: Programs, footing: Footing, progress: Progress) -> bool:
+def _start(folder: Path, programs: Programs, isolation: Isolation, progress: Progress) -> bool:
     demote = []
-    if footing.as_nobody:
+    if isolation.as_nobody:
         demote = machine.as_nobody(folder / "ssh/passwd", progress)
         # A promotion keeps a file's owner, and `nobody` cannot give one to root.
         os.lchown(folder / "home/chat.env", NOBODY, NOBODY)
     # A socket's path is limited to 108 bytes, which the lab's own folder may exceed.
     runtime = tempfile.mkdtemp(prefix="fleet-lab-", dir="/tmp")
     port = home.free_port()
-    _configure(folder, programs, footing, port, _variables(folder, runtime, programs))
+    _configure(folder, programs, isolation, port, _variables(folder, runtime, programs))
     clean = ["env", "-i", f"PATH={programs.path}"]
-    command = [*footing.wrapper, *clean, *demote, "bash", str(folder / "boot.sh")]
-    process = keeper.launch(folder, runtime, footing.cgroups, command)
+    command = [*isolation.wrapper, *clean, *demote, "bash", str(folder / "boot.sh")]
+    process = keeper.launch(folder, runtime, isolation.cgroups, command)
     if _wait(lambda: process.returncode is not None or _greets(port), _BOOT_S) and _greets(port):
         return True
     process.terminate()
@@ -75,9 +75,9 @@ def _variables(folder: Path, runtime: str, programs: Programs) -> dict[str, str]
 
 
 def _configure(
-    folder: Path, programs: Programs, footing: Footing, port: int, variables: dict[str, str]
+    folder: Path, programs: Programs, isolation: Isolation, port: int, variables: dict[str, str]
 ) -> None:
-    ssh = {"folder": folder / "ssh", "port": port, "user": machine.user_name(footing)}
+    ssh = {"folder": folder / "ssh", "port": port, "user": machine.user_name(isolation)}
     exported = [f"{name}={value}" for name, value in variables.items()]
     quoted = " ".join(f'"{variable}"' for variable in exported)
     (folder / "ssh/sshd_config").write_text(render("lab/sshd_config.j2", variables=quoted, **ssh))
@@ -86,8 +86,8 @@ def _configure(
     settings = {
         "FOLDER": str(folder / "ssh"),
         "SSHD": str(programs.sshd),
-        "MANAGER": footing.manager,
-        "PRIVATE_MOUNTS": footing.private_mounts,
+        "MANAGER": isolation.manager,
+        "PRIVATE_MOUNTS": isolation.private_mounts,
         "NEEDS_VAR_EMPTY": programs.from_conda,
         "VARIABLES": exported,
     }

@@ -29,7 +29,7 @@ class Programs:
 
 
 @dataclass(frozen=True)
-class Footing:
+class Isolation:
     """One way to run a lab."""
 
     wrapper: tuple[str, ...] = ()
@@ -64,14 +64,14 @@ def supply_ssh_client(progress: Progress) -> None:
         os.environ["PATH"] = f"{os.environ.get('PATH', os.defpath)}:{_conda_openssh(progress)}"
 
 
-def footings() -> list[Footing]:
+def isolations() -> list[Isolation]:
     """The ways to try, best first. The last one has no manager."""
     private = os.geteuid() == 0 and _works(*NAMESPACES, "true")
     bare = NAMESPACES if private else ()
 
-    def without(reason: str) -> Footing:
+    def without(reason: str) -> Isolation:
         as_nobody = os.geteuid() == 0 and not private
-        return Footing(bare, private_mounts=private, as_nobody=as_nobody, without_manager=reason)
+        return Isolation(bare, private_mounts=private, as_nobody=as_nobody, without_manager=reason)
 
     manager = next(filter(os.path.exists, _MANAGERS), None)
     if os.environ.get("FLEET_LAB_MANAGER") == "none":
@@ -81,9 +81,9 @@ def footings() -> list[Footing]:
     failed = without("systemd would not start")
     if private and (parent := own_cgroup()):
         cgroups = (parent / f"fleet-lab-{secrets.token_hex(4)}",)
-        return [Footing((*NAMESPACES, "--cgroup"), manager, cgroups, private_mounts=True), failed]
+        return [Isolation((*NAMESPACES, "--cgroup"), manager, cgroups, private_mounts=True), failed]
     if os.geteuid() != 0 and _works(*_DELEGATED, "true"):
-        return [Footing(_DELEGATED, manager), failed]
+        return [Isolation(_DELEGATED, manager), failed]
     return [without("this account may not have a cgroup of its own")]
 
 
@@ -110,8 +110,8 @@ def as_nobody(passwd: Path, progress: Progress) -> list[str]:
     ]
 
 
-def user_name(footing: Footing) -> str:
-    if footing.as_nobody:
+def user_name(isolation: Isolation) -> str:
+    if isolation.as_nobody:
         return "nobody"
     try:
         return pwd.getpwuid(os.geteuid()).pw_name

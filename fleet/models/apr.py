@@ -13,7 +13,7 @@ from fleet.models.description import Model, ModelFile, Quantization
 from fleet.models.diagnosis import absurd, corrupt, truncated
 from fleet.models.fields import Fields
 from fleet.models.folder import Folder, json_object
-from fleet.models.gguf_header import MOST_TENSORS, Entry
+from fleet.models.gguf_header import MOST_TENSORS, GgufTensor
 from fleet.quantities import MIB
 
 _MAGICS = (b"APR\0", b"APR2")
@@ -61,7 +61,7 @@ def read_apr(folder: Folder, name: str) -> Model:
     )
 
 
-def _header(cursor: Cursor) -> tuple[Fields, list[Entry]]:
+def _header(cursor: Cursor) -> tuple[Fields, list[GgufTensor]]:
     if (magic := cursor.take(4)) in _OTHER_LAYOUTS:
         raise BadInput(f"{cursor.path} is {_OTHER_LAYOUTS[magic]}.")
     major, _, flags, count, metadata, length, index, data = cursor.unpack("BBHIQIQQ")
@@ -84,13 +84,13 @@ def _header(cursor: Cursor) -> tuple[Fields, list[Entry]]:
     return Fields(_as_config(values), cursor.path), entries
 
 
-def _entry(cursor: Cursor) -> Entry:
+def _entry(cursor: Cursor) -> GgufTensor:
     name = cursor.take(cursor.count("H", "bytes in a name", 256)).decode(errors="replace")
     (type_id,) = cursor.unpack("B")
     *shape, offset, size = cursor.unpack(f"{cursor.count('B', 'dimensions', 8)}QQQ")
     if prod(shape) > 2**42:
         raise absurd(cursor.path, prod(shape), f"elements in {name}", 2**42)
-    return Entry(name, tuple(shape), type_id, offset, size)
+    return GgufTensor(name, tuple(shape), type_id, offset, size)
 
 
 def _as_config(values: dict[str, object]) -> dict[str, object]:

@@ -13,7 +13,7 @@ from fleet.models.diagnosis import adapter, corrupt, missing_shards
 from fleet.models.fields import Fields
 from fleet.models.folder import Folder
 from fleet.models.inference import config_from_shapes
-from fleet.models.safetensors import Entry, read_entries
+from fleet.models.safetensors import SafeTensor, read_entries
 from fleet.models.schemes import BITS
 
 CONFIG = "config.json"
@@ -97,7 +97,7 @@ def _without_config(folder: Folder, names: Sequence[str]) -> Model:
     )
 
 
-def _with_entries(model: Model, entries: Sequence[Entry]) -> Model:
+def _with_entries(model: Model, entries: Sequence[SafeTensor]) -> Model:
     scheme = model.quantization
     bits = BITS.get(scheme.name, 16)
     tensors = roles.merged(

@@ -5,7 +5,7 @@ from typing import Any
 
 from fleet.errors import BadInput
 from fleet.models.diagnosis import absurd, truncated
-from fleet.models.folder import Folder, Span
+from fleet.models.folder import ByteRange, Folder
 from fleet.quantities import MIB
 
 HEADER_LIMIT = 256 * MIB
@@ -71,6 +71,6 @@ class Cursor:
         self._start, self._at = self.position, 0
         wanted = min(max(length, self._next_read), self.size - self._start)
         self._next_read = min(self._next_read * 8, _LARGEST_READ)
-        (self._buffer,) = self._folder.read([Span(self._name, self._start, wanted)])
+        (self._buffer,) = self._folder.read([ByteRange(self._name, self._start, wanted)])
         if len(self._buffer) < length:
             raise BadInput(f"{self.path} shrank while it was being read.")

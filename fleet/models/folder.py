@@ -20,7 +20,7 @@ JSON_LIMIT = 32 * MIB
 _MOST_VALUES = 1_000_000
 
 
-class Span(NamedTuple):
+class ByteRange(NamedTuple):
     name: str
     offset: int
     length: int
@@ -32,14 +32,14 @@ class Folder(ABC):
         self.sizes = sizes
 
     @abstractmethod
-    def read(self, spans: Sequence[Span]) -> list[bytes]:
+    def read(self, spans: Sequence[ByteRange]) -> list[bytes]:
         """The bytes of each span, cut short only by the end of its file."""
 
     def path(self, name: str) -> str:
         return posixpath.join(self.root, name)
 
     def head(self, name: str, length: int) -> bytes:
-        return self.read([Span(name, 0, length)])[0]
+        return self.read([ByteRange(name, 0, length)])[0]
 
     def json(self, name: str) -> dict[str, Any]:
         if self.sizes[name] > JSON_LIMIT:
@@ -70,10 +70,10 @@ def json_object(data: bytes, what: str) -> dict[str, Any]:
 
 
 class LocalFolder(Folder):
-    def read(self, spans: Sequence[Span]) -> list[bytes]:
+    def read(self, spans: Sequence[ByteRange]) -> list[bytes]:
         return [self._read(span) for span in spans]
 
-    def _read(self, span: Span) -> bytes:
+    def _read(self, span: ByteRange) -> bytes:
         try:
             with Path(self.path(span.name)).open("rb") as file:
                 return os.pread(file.fileno(), span.length, span.offset)

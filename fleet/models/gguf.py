@@ -13,7 +13,7 @@ from fleet.models.diagnosis import absurd, adapter, corrupt, missing_shards
 from fleet.models.fields import MOST_TOKENS, Fields
 from fleet.models.folder import Folder
 from fleet.models.ggml import FILE_TYPES, TYPES_BY_ID
-from fleet.models.gguf_header import MOST_TENSORS, Entry, Skipped, read_header
+from fleet.models.gguf_header import MOST_TENSORS, GgufTensor, Skipped, read_header
 from fleet.models.gguf_layers import KNOWN, is_latent, layers_of
 from fleet.models.shards import GGUF_SHARD, shard_names
 
@@ -40,7 +40,7 @@ def read_projector(folder: Folder, name: str) -> int:
     return sum(entry.size for entry in header.entries)
 
 
-def describe(header: Fields, entries: Sequence[Entry], files: tuple[ModelFile, ...]) -> Model:
+def describe(header: Fields, entries: Sequence[GgufTensor], files: tuple[ModelFile, ...]) -> Model:
     architecture = header.text("general.architecture")
     fields = Fields(header.values, header.path, f"{architecture}.")
     layers = layers_of(architecture, fields)
@@ -146,7 +146,7 @@ def _check_whole(fields: Fields, files: int, tensors: int) -> None:
         raise BadInput(f"{fields.path} holds no tensors: it is a vocabulary, not a model.")
 
 
-def _vocabulary(header: Fields, fields: Fields, entries: Sequence[Entry]) -> int:
+def _vocabulary(header: Fields, fields: Fields, entries: Sequence[GgufTensor]) -> int:
     for entry in entries:
         if entry.name == "token_embd.weight" and len(entry.shape) == 2:
             return entry.shape[1]
@@ -154,7 +154,7 @@ def _vocabulary(header: Fields, fields: Fields, entries: Sequence[Entry]) -> int
     return tokens.length if isinstance(tokens, Skipped) else fields.count("vocab_size")
 
 
-def _quantization(header: Fields, entries: Sequence[Entry]) -> str:
+def _quantization(header: Fields, entries: Sequence[GgufTensor]) -> str:
     if name := FILE_TYPES.get(header.count("general.file_type", default=-1, most=2**32)):
         return name
     sizes: Counter[int] = Counter()

@@ -33,7 +33,7 @@ class Skipped(NamedTuple):
     length: int
 
 
-class Entry(NamedTuple):
+class GgufTensor(NamedTuple):
     name: str
     shape: tuple[int, ...]
     type_id: int
@@ -44,7 +44,7 @@ class Entry(NamedTuple):
 @dataclass(frozen=True)
 class Header:
     fields: Fields
-    entries: tuple[Entry, ...]
+    entries: tuple[GgufTensor, ...]
 
 
 def read_header(folder: Folder, name: str) -> Header:
@@ -118,15 +118,15 @@ def _name(cursor: Cursor) -> str:
     return cursor.take(cursor.count("Q", "bytes in a name", 256)).decode(errors="replace")
 
 
-def _entry(cursor: Cursor) -> Entry:
+def _entry(cursor: Cursor) -> GgufTensor:
     name = _name(cursor)
     *shape, type_id, offset = cursor.unpack(f"{cursor.count('I', 'dimensions', 4)}QIQ")
     if (elements := prod(shape)) > 2**42:
         raise absurd(cursor.path, elements, f"elements in {name}", 2**42)
-    return Entry(name, tuple(shape), type_id, offset)
+    return GgufTensor(name, tuple(shape), type_id, offset)
 
 
-def _sized(entries: list[Entry], data: int, cursor: Cursor) -> tuple[Entry, ...]:
+def _sized(entries: list[GgufTensor], data: int, cursor: Cursor) -> tuple[GgufTensor, ...]:
     """A tensor of a type unknown here, such as a fork's, reaches to the next one."""
     ends = sorted({entry.offset for entry in entries} | {cursor.size - data})
     sized = []

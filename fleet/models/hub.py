@@ -11,7 +11,7 @@ from huggingface_hub import constants, errors, get_session, hf_hub_url, hf_raise
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from fleet.errors import BadInput, FleetError, Refused, Unreachable
-from fleet.models.folder import Folder, Place, Span
+from fleet.models.folder import ByteRange, Folder, Place
 
 _TIMEOUT_S = 20
 _MOST_PAGES = 20
@@ -49,11 +49,11 @@ class HubFolder(Folder):
             sizes = dict(_listing(reference))
         super().__init__(f"hf://{reference.repository}", sizes)
 
-    def read(self, spans: Sequence[Span]) -> list[bytes]:
+    def read(self, spans: Sequence[ByteRange]) -> list[bytes]:
         with explained(self._reference):
             return [self._read(span) for span in spans]
 
-    def _read(self, span: Span) -> bytes:
+    def _read(self, span: ByteRange) -> bytes:
         length = min(span.length, self.sizes[span.name] - span.offset)
         if length <= 0:
             return b""

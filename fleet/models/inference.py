@@ -5,10 +5,10 @@ from typing import Any
 
 from fleet.errors import BadInput
 from fleet.models.roles import layer_of, role_of
-from fleet.models.safetensors import Entry
+from fleet.models.safetensors import SafeTensor
 
 
-def config_from_shapes(path: str, entries: Sequence[Entry]) -> dict[str, Any]:
+def config_from_shapes(path: str, entries: Sequence[SafeTensor]) -> dict[str, Any]:
     """The width of the cache is certain. Its division into heads is a guess."""
     shapes = {role_of(e.name, 2): e.shape for e in entries if len(e.shape) == 2 and all(e.shape)}
     if not {"embedding", "query", "key"} <= shapes.keys():

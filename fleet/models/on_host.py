@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from fleet.errors import BadInput
 from fleet.host.base import Host
 from fleet.host.scripts import Setting, script
-from fleet.models.folder import SUFFIXES, Folder, Place, Span
+from fleet.models.folder import SUFFIXES, ByteRange, Folder, Place
 from fleet.quantities import MIB
 
 _TIMEOUT_S = 120
@@ -17,7 +17,7 @@ class HostFolder(Folder):
         super().__init__(root, sizes)
         self._host = host
 
-    def read(self, spans: Sequence[Span]) -> list[bytes]:
+    def read(self, spans: Sequence[ByteRange]) -> list[bytes]:
         settings: dict[str, Setting] = {
             "FILES": [self.path(span.name) for span in spans],
             "OFFSETS": [span.offset for span in spans],

@@ -5,7 +5,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 from fleet.models.diagnosis import absurd, adapter, corrupt, reject_impostor, truncated
-from fleet.models.folder import Folder, Span, json_object
+from fleet.models.folder import ByteRange, Folder, json_object
 from fleet.quantities import MIB
 
 _HEADER_LIMIT = 32 * MIB
@@ -14,7 +14,7 @@ _MOST_TENSORS = 1_000_000
 _SCALES = ("scale", "scales", "scale_inv", "scale_2", "qzeros", "zero_point", "g_idx", "_shape")
 
 
-class Entry(NamedTuple):
+class SafeTensor(NamedTuple):
     name: str
     dtype: str
     shape: tuple[int, ...]
@@ -32,9 +32,9 @@ def looks_like_safetensors(start: bytes) -> bool:
     return (start[8:9] == b"{" and start[:1] != b"{") or start[5:9] == b"\0\0\0{"
 
 
-def read_entries(folder: Folder, names: Sequence[str]) -> Iterator[Entry]:
+def read_entries(folder: Folder, names: Sequence[str]) -> Iterator[SafeTensor]:
     """Every tensor of these files. Headers are fetched together, to spare a host round trips."""
-    starts = folder.read([Span(name, 0, 512) for name in names])
+    starts = folder.read([ByteRange(name, 0, 512) for name in names])
     spans = [_header_span(folder, name, start) for name, start in zip(names, starts, strict=True)]
     count = 0
     for batch in _batches(spans):
@@ -45,7 +45,7 @@ def read_entries(folder: Folder, names: Sequence[str]) -> Iterator[Entry]:
             yield from entries
 
 
-def _header_span(folder: Folder, name: str, start: bytes) -> Span:
+def _header_span(folder: Folder, name: str, start: bytes) -> ByteRange:
     path, size = folder.path(name), folder.sizes[name]
     if not looks_like_safetensors(start):
         reject_impostor(path, start)
@@ -57,11 +57,11 @@ def _header_span(folder: Folder, name: str, start: bytes) -> Span:
         raise absurd(path, length, "bytes for itself", _HEADER_LIMIT)
     if 8 + length > size:
         raise truncated(path, size)
-    return Span(name, 8, length)
+    return ByteRange(name, 8, length)
 
 
-def _batches(spans: Sequence[Span]) -> Iterator[list[Span]]:
-    batch: list[Span] = []
+def _batches(spans: Sequence[ByteRange]) -> Iterator[list[ByteRange]]:
+    batch: list[ByteRange] = []
     for span in spans:
         if batch and sum(other.length for other in batch) + span.length > _BATCH:
             yield batch
@@ -70,7 +70,7 @@ def _batches(spans: Sequence[Span]) -> Iterator[list[Span]]:
     yield batch
 
 
-def _entries(folder: Folder, span: Span, data: bytes) -> list[Entry]:
+def _entries(folder: Folder, span: ByteRange, data: bytes) -> list[SafeTensor]:
     path, size = folder.path(span.name), folder.sizes[span.name]
     header = json_object(data, f"The header of {path}")
     header.pop("__metadata__", None)
@@ -85,7 +85,7 @@ def _entries(folder: Folder, span: Span, data: bytes) -> list[Entry]:
     return entries
 
 
-def _entry(path: str, name: str, given: Any) -> Entry:
+def _entry(path: str, name: str, given: Any) -> SafeTensor:
     match given:
         case {
             "dtype": str(dtype),
@@ -99,5 +99,5 @@ def _entry(path: str, name: str, given: Any) -> Entry:
             # No format packs more than eight elements into a byte.
             if prod(shape) > 8 * (end - begin):
                 raise absurd(path, prod(shape), f"elements in {name:.80}", 8 * (end - begin))
-            return Entry(name[:256], dtype, tuple(shape), end - begin)
+            return SafeTensor(name[:256], dtype, tuple(shape), end - begin)
     raise corrupt(path, f"its header's entry for {name:.80} is malformed")

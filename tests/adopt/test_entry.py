@@ -6,14 +6,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fleet.adopt.entry import Evidence, entry_for, start_of
-from fleet.adopt.merge import merged
-from fleet.adopt.servers import Process, Unit, find_servers
-from fleet.adopt.shell import read_script
 from fleet.engines import engine_named
 from fleet.host.command import Command
-from fleet.host.service import ServiceFacts
 from fleet.inventory.schema import Service
+from fleet.jobs.adopt.entry import Evidence, entry_for, start_of
+from fleet.jobs.adopt.merge import merged
+from fleet.jobs.adopt.servers import Process, Unit, find_servers
+from fleet.jobs.adopt.shell import read_script
+from fleet.service.facts import ServiceFacts
 
 RUNNING = "/b/llama-server -m /m.gguf --port 81 -c 4096 -np 1"
 ATOM = "atom.entrypoints.openai_server"

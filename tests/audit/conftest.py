@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from fleet.audit.job import run_audit
+from fleet.jobs.audit.job import run_audit
 from tests.support.sshd import Sshd
 
 

@@ -4,11 +4,11 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from fleet import records
-from fleet.audit.drift_rules import next_usual
-from fleet.audit.job import run_audit
-from fleet.audit.memory import Usual
-from fleet.audit.record import ServiceAudit
+from fleet.jobs.audit.drift_rules import next_usual
+from fleet.jobs.audit.job import run_audit
+from fleet.records import store
+from fleet.records.audit import ServiceAudit
+from fleet.records.audit_history import Usual
 from tests.audit.support import ENDLESS, HANG, Scripted, codes, completion, said, slots
 from tests.support import censuses
 
@@ -149,7 +149,7 @@ class TestDrift:
             "production", context=4096, probes=probes, identity={"model": model}
         )
         census = censuses.census(host="box", baseline=baseline, arms=[])
-        records.save_run("census", census.run_id, census, {})
+        store.save_run("census", census.run_id, census, {})
         with Scripted() as server:
             assert "the last census saw 120.0" in said(audit_served(server), "slow")
             server.routes["/props"] = {"model_path": "/models/b.gguf"}

@@ -2,8 +2,8 @@
 
 import pytest
 
-from fleet.audit.changes import standing
-from fleet.audit.record import Finding, HostAudit, Mark, ServiceAudit
+from fleet.jobs.audit.changes import standing
+from fleet.records.audit import Finding, HostAudit, Mark, ServiceAudit
 
 
 def found(code, service=None):

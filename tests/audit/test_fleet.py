@@ -12,16 +12,17 @@ import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
-from fleet import records
-from fleet.audit.catalog import CATALOG, Found, finding
-from fleet.audit.job import last_audit, run_audit
-from fleet.audit.memory import memory_path, recall
-from fleet.audit.notify import send
-from fleet.audit.record import Mark
 from fleet.errors import BadInput, Refused
 from fleet.inventory.codes import FindingCode
 from fleet.inventory.schema import Service
+from fleet.jobs.audit.catalog import CATALOG, Found, finding
+from fleet.jobs.audit.history import memory_path, recall
+from fleet.jobs.audit.job import last_audit, run_audit
+from fleet.jobs.audit.notify import send
+from fleet.paths import write_atomically
 from fleet.progress import SILENT, Progress
+from fleet.records import store
+from fleet.records.audit import Mark
 from tests.audit.support import Scripted, codes, completion, said
 from tests.support.cli import ROOT, inv, inv_json
 from tests.support.sshd import Sshd, free_port
@@ -201,7 +202,7 @@ class TestHistory:
     def test_it_is_bounded(self, box, write_inventory):
         inventory = write_inventory(box.config, {"box": {}}, history=2)
         ids = [run_audit(inventory=inventory).run_id for _ in range(4)]
-        assert records.run_ids("audit") == [ids[3], ids[2]]
+        assert store.run_ids("audit") == [ids[3], ids[2]]
 
     def test_audits_do_not_overlap(self, box, write_inventory):
         inventory = write_inventory(box.config, {"box": {}})
@@ -212,7 +213,7 @@ class TestHistory:
                 run_audit(inventory=inventory)
 
     def test_a_damaged_memory_is_reported_and_replaced(self, box, write_inventory):
-        records.write_atomically(memory_path(), '{"schema": 1, "ho')
+        write_atomically(memory_path(), '{"schema": 1, "ho')
         progress, warnings = Progress(), []
         progress.warn = warnings.append
         for _ in range(2):
@@ -220,7 +221,7 @@ class TestHistory:
         assert ["not whole JSON" in warning for warning in warnings] == [True]
 
     def test_version_1_still_opens(self):
-        shutil.copytree(SAMPLES / "audit-v1", records.state_dir() / "audit")
+        shutil.copytree(SAMPLES / "audit-v1", store.state_dir() / "audit")
         audit, (host,) = last_audit("warning"), recall(SILENT).hosts.values()
         assert (audit.hosts[0].state, codes(audit.hosts[0])) == ("warning", {"argv-drift"})
         assert audit.hosts[0].services[0].context_per_slot == 512
@@ -253,7 +254,7 @@ def test_a_dry_run_shows_the_script_and_does_nothing(box, one_host):
     logins = box.logins()
     document = inv_json("--dry", "audit", "--inventory", one_host())
     assert (document["hosts"], "audit_service" in document["script"]) == (["box"], True)
-    assert (box.logins(), records.state_dir().exists()) == (logins, False)
+    assert (box.logins(), store.state_dir().exists()) == (logins, False)
 
 
 def test_every_code_has_a_fix_and_a_row_in_the_manual():

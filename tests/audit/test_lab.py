@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from fleet.audit.job import run_audit
+from fleet.jobs.audit.job import run_audit
 from fleet.lab.assets import llama_build
 from tests.audit.support import codes, said
 from tests.support.cli import inv_json
@@ -77,7 +77,7 @@ def test_the_lab_is_sound_and_the_audit_leaves_no_trace(lab):
 
 
 def test_an_untouched_server_is_its_own_proof(production, monkeypatch):
-    monkeypatch.delattr("fleet.audit.visit.run_checks")
+    monkeypatch.delattr("fleet.jobs.audit.visit.run_checks")
     assert (production.audit(), production.chat.can_start) == (set(), True)
 
 

@@ -4,14 +4,14 @@ import json
 
 import pytest
 
-from fleet.audit import host_rules
-from fleet.audit.evidence import read_evidence
-from fleet.audit.next_start import differences, next_start
-from fleet.audit.restart_rules import doubts, restart_findings
-from fleet.audit.unit_rules import port_findings, unit_findings
 from fleet.host.gpus import Gpu, GpuProcess, GpuSurvey
 from fleet.host.scripts import Section
 from fleet.inventory.schema import AuditPolicy, Service
+from fleet.jobs.audit import host_rules
+from fleet.jobs.audit.evidence import read_evidence
+from fleet.jobs.audit.next_start import differences, next_start
+from fleet.jobs.audit.restart_rules import doubts, restart_findings
+from fleet.jobs.audit.unit_rules import port_findings, unit_findings
 
 ARGV = ("/bin/llama-server", "-m", "/m/a.gguf", "-c", "4096")
 UNIT = {

@@ -7,13 +7,14 @@ import subprocess
 
 import pytest
 
-from fleet import records
-from fleet.audit import schedule
-from fleet.audit.options import read_options
-from fleet.audit.record import Audit
-from fleet.audit.schedule.command import cron_line
 from fleet.errors import BadInput, Refused
+from fleet.jobs.audit import schedule
+from fleet.jobs.audit.options import read_options
+from fleet.jobs.audit.schedule.command import cron_line
+from fleet.paths import write_atomically
 from fleet.progress import SILENT
+from fleet.records import store
+from fleet.records.audit import Audit
 from tests.support.cli import INV, inv
 from tests.support.sshd import agent, free_port, wait_until
 
@@ -21,7 +22,7 @@ ODD = "a b%h $HOME 'q' \"\\% $(x);"
 
 
 def audits():
-    return records.list_runs("audit", Audit).runs
+    return store.list_runs("audit", Audit).runs
 
 
 def test_a_real_timer_fires_again_and_again_until_it_is_removed(
@@ -36,7 +37,7 @@ def test_a_real_timer_fires_again_and_again_until_it_is_removed(
     before = set(units.glob("**/*.*"))
 
     def fleet(*options):
-        argv = ["env", f"FLEET_STATE_DIR={records.state_dir()}", *INV, "schedule", *options]
+        argv = ["env", f"FLEET_STATE_DIR={store.state_dir()}", *INV, "schedule", *options]
         words = shlex.join(map(str, [*argv, "--format", "json"]))
         return json.loads(lab.run(f"cd {shlex.quote(str(folder))} && {words}"))
 
@@ -52,8 +53,8 @@ def test_a_real_timer_fires_again_and_again_until_it_is_removed(
         installed = fleet("--every", "1s", *options)
         assert (installed["timer"]["active"], installed["timer"]["every_s"]) == (True, 1)
         assert "Could not try the login of gone" in installed["warnings"][0]
-        first = wait_until(lambda: records.run_ids("audit"), "the first audit")[-1]
-        wait_until(lambda: first not in records.run_ids("audit"), "the third audit", 120)
+        first = wait_until(lambda: store.run_ids("audit"), "the first audit")[-1]
+        wait_until(lambda: first not in store.run_ids("audit"), "the third audit", 120)
         assert fleet()["timer"]["last_exit_code"] in (4, None)
         assert lab.run("systemctl --user show --value --property Result fleet-audit") == "success"
     finally:
@@ -124,9 +125,7 @@ class TestWithoutAManager:
         assert not (tmp_path / "config").exists()
 
     def test_somebody_elses_unit_of_that_name_is_left_alone(self, options, tmp_path):
-        records.write_atomically(
-            unit := tmp_path / "config/systemd/user/fleet-audit.timer", "[Timer]"
-        )
+        write_atomically(unit := tmp_path / "config/systemd/user/fleet-audit.timer", "[Timer]")
         with pytest.raises(Refused, match="not written by fleet"):
             schedule.remove()
         assert unit.read_text() == "[Timer]"

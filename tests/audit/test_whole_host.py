@@ -2,8 +2,8 @@
 
 from datetime import UTC, datetime, timedelta
 
-from fleet.audit.job import run_audit
-from fleet.host.window.handle import Summary
+from fleet.jobs.audit.job import run_audit
+from fleet.records.window import WindowSummary
 from tests.audit.support import codes, said
 from tests.support.sshd import wait_until
 
@@ -96,7 +96,9 @@ def test_a_window_explains_a_stopped_service_until_it_is_overdue_or_dead(whole_h
     def summary(age):
         names = {"run_id": "r1", "job": "census", "service": "chat", "guard": "system"}
         when = {"opened_at": datetime.now(UTC) - age, "lifetime_s": 600}
-        return Summary(**names, **when, operator="ops@desk", account="admin").model_dump_json()
+        return WindowSummary(
+            **names, **when, operator="ops@desk", account="admin"
+        ).model_dump_json()
 
     lock, folder = "/run/lock/fleet-window", "/var/lib/fleet/windows/r1"
     whole_host.write(f"{lock}/holder.0", summary(timedelta()))

@@ -2,11 +2,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fleet.census.arms import crossed, parse_arm, written_arms
-from fleet.census.record import Goal
-from fleet.census.request import parse_goal, read_request
 from fleet.errors import BadInput
 from fleet.inventory.schema import Service
+from fleet.jobs.census.arms import crossed, parse_arm, written_arms
+from fleet.jobs.census.options import parse_goal, read_request
+from fleet.records.census import Goal
 
 SERVICE = Service(unit="chat", port=8080, arms={"q8-2x128k": {"CTX_SIZE": "262144"}})
 

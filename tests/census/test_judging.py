@@ -5,16 +5,16 @@ from datetime import UTC, datetime
 
 import pytest
 
-from fleet.census.forecast import forecast
-from fleet.census.judge import judge
-from fleet.census.manifest import Manifest, Subject
-from fleet.census.record import Arm, Census, Hardware, Requested
+from fleet.checks.probes import ProbeSetup
 from fleet.engines.commandline import Settings
-from fleet.engines.probes import ProbeSetup
-from fleet.host.window.handle import Event, Summary, Window
-from fleet.host.window.outcome import Restore
-from fleet.host.window.timeline import restore_of
-from fleet.host.window.watch import Ended
+from fleet.jobs.census.forecast import forecast
+from fleet.jobs.census.judge import judge
+from fleet.jobs.census.manifest import CensusManifest, Subject
+from fleet.records.census import Arm, Census, Hardware, Requested
+from fleet.records.window import Restore, WindowSummary
+from fleet.window.handle import Event, Window
+from fleet.window.timeline import restore_of
+from fleet.window.watch import Ended
 from tests.support.recordings import recording
 
 WHEN = datetime(2026, 1, 1, tzinfo=UTC)
@@ -57,7 +57,7 @@ def judged(files, events=SERVED, *, gpus=(0,), names=(), settings=None, ending=(
     )
     setup = ProbeSetup(names=names, settings=settings or Settings())
     subject = Subject(setup=setup, gpus=gpus, on_gpu=bool(gpus))
-    manifest = Manifest(
+    manifest = CensusManifest(
         census=census, subjects=(subject,) * 2, boot_timeout_s=60, probe_timeout_s=90
     )
     story = [
@@ -70,7 +70,7 @@ def judged(files, events=SERVED, *, gpus=(0,), names=(), settings=None, ending=(
         "verified",
         "restored token m",
     ]
-    summary = Summary(
+    summary = WindowSummary(
         run_id="r",
         job="census",
         service="s",

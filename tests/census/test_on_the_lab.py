@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import fleet
-from fleet.host.window.opening import KEEP
+from fleet.window.opening import KEEP
 from tests.support.cli import INV, inv, inv_json
 from tests.support.lab import own_lab, post
 

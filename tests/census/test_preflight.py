@@ -8,16 +8,16 @@ from pathlib import Path
 
 import pytest
 
-from fleet.census.group import check_host
-from fleet.census.inspection import Trial, inspect
-from fleet.census.production import set_scene
-from fleet.census.request import read_request
 from fleet.host.access import open_site
-from fleet.host.target import Target
 from fleet.inventory import load
+from fleet.jobs.census.group import check_host
+from fleet.jobs.census.inspection import Trial, inspect
+from fleet.jobs.census.options import read_request
+from fleet.jobs.census.production import set_scene
 from fleet.lab.assets import llama_build, model_gguf
 from fleet.lab.home import free_port
 from fleet.progress import SILENT
+from fleet.service.target import Target
 from tests.support.cli import inv, inv_json
 
 LAUNCH = 'exec "$LLAMA_BIN" "${flags[@]}"'

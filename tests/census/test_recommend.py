@@ -1,7 +1,7 @@
 import pytest
 
-from fleet.census.recommend import recommend
-from fleet.census.record import Goal
+from fleet.jobs.census.recommend import recommend
+from fleet.records.census import Goal
 from tests.support.censuses import arm, drift, failure, rate
 
 GOAL = Goal(slots=2, context_per_slot=131072)

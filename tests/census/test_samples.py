@@ -4,7 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
-from fleet.records import RECORD, run_dir
+from fleet.records.store import RECORD, run_dir
 from tests.support.cli import inv, inv_json
 
 SAMPLES = Path(__file__).parents[1] / "samples"

@@ -2,11 +2,11 @@
 
 import pytest
 
-from fleet import records
-from fleet.census.compare import compare_stored
-from fleet.census.record import KIND
-from fleet.census.stored import find_run, list_runs
 from fleet.errors import BadInput
+from fleet.jobs.census.compare import compare_stored
+from fleet.jobs.census.stored import find_run, list_runs
+from fleet.records import store as records
+from fleet.records.census import KIND
 from tests.support.censuses import arm, census, failure, rate
 from tests.support.cli import inv, inv_json
 

@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fleet.engines import ENGINES, engine_named, probes
+from fleet.checks import probes
+from fleet.engines import ENGINES, engine_named
 from fleet.host.exchange import Fill, Reply
 from fleet.inventory.schema import DEFAULT_PROBES, Prompt
 from tests.support.engines import reply

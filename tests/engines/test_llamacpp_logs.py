@@ -5,7 +5,7 @@ import json
 import pytest
 
 from fleet.engines import ENGINES, engine_named
-from fleet.engines.commandline import Shape
+from fleet.records.shape import Shape
 from tests.support.recordings import recording
 
 read = engine_named("llamacpp").bootlog.read

@@ -8,9 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fleet.engines import engine_named, probes
+from fleet.checks import probes
+from fleet.checks.probes import ProbeSetup, drift, find_garbage, find_loop, judge_command, texts
+from fleet.engines import engine_named
 from fleet.engines.commandline import Settings
-from fleet.engines.probes import ProbeSetup, drift, find_garbage, find_loop, judge_command, texts
 from fleet.host.exchange import Fill, Reply
 from fleet.inventory.schema import DEFAULT_PROBES
 from tests.standins.chat_server import listen

@@ -1,8 +1,9 @@
 import pytest
 
+from fleet.checks.rights import logout_risk, missing_rights
 from fleet.host.account import Account, read_sudo_rules
-from fleet.host.rights import logout_risk, missing_rights, strongest_guard
 from fleet.inventory.schema import Service
+from fleet.service.guard import strongest_guard
 
 UNIT = Service(unit="chat", port=1)
 COMMANDS = Service(start="a", stop="b", is_active="c", port=1)

@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fleet.errors import BadInput
+from fleet.jobs.plan.job import make_plan
 from fleet.models.reader import read_model
-from fleet.plan.job import make_plan
 from tests.support.architectures import ARCHITECTURES, Size, blueprint, sparse_model
 from tests.support.recordings import recording
 from tests.support.weights import (

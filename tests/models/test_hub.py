@@ -6,9 +6,9 @@ import pytest
 from huggingface_hub import constants
 
 from fleet.errors import BadInput, Unreachable
+from fleet.jobs.plan.job import make_plan
 from fleet.lab.assets import MODEL_REPOSITORY
 from fleet.models.reader import read_model
-from fleet.plan.job import make_plan
 from tests.standins.hub import standin_hub
 from tests.support.architectures import Size, blueprint, sparse_model
 from tests.support.cli import inv, inv_json

@@ -7,6 +7,9 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
+from fleet.capacity.fit import fit_on
+from fleet.capacity.hardware import main_memory
+from fleet.capacity.predict import Predictor
 from fleet.engines import engine_named
 from fleet.engines.memory import Request
 from fleet.host.command import Command
@@ -14,9 +17,6 @@ from fleet.host.local import LocalHost
 from fleet.lab.assets import llama_build, model_gguf
 from fleet.models.reader import read_model
 from fleet.models.recipes import requantized
-from fleet.plan.fit import fit_on
-from fleet.plan.hardware import main_memory
-from fleet.plan.predict import Predictor
 from fleet.quantities import MIB
 from tests.support.architectures import ARCHITECTURES, Size, sparse_model
 from tests.support.sshd import free_port, wait_until

@@ -8,17 +8,17 @@ import sys
 import pytest
 import yaml
 
-from fleet import records
+from fleet.capacity.predict import Predictor
 from fleet.engines import engine_named
 from fleet.errors import BadInput
 from fleet.host.command import Command
 from fleet.host.gpus import Gpu
 from fleet.host.local import LocalHost
 from fleet.host.ssh import SshHost
+from fleet.jobs.plan.job import make_plan
 from fleet.lab.assets import model_gguf
 from fleet.models.reader import read_model
-from fleet.plan.job import make_plan
-from fleet.plan.predict import Predictor
+from fleet.records import store
 from tests.standins.gpus import StandinGpus
 from tests.support import censuses
 from tests.support.architectures import Size, sparse_model
@@ -56,7 +56,7 @@ def box(sshd, private_state):
         server.kill()
 
 
-def store(box, run_id, *, size_change=0, **changes):
+def stored(box, run_id, *, size_change=0, **changes):
     """One arm that took 506 MiB beyond its ledger and 10 MiB of other people's memory."""
     size = (box.folder / "m.gguf").stat().st_size + size_change
     file = {"path": "/models/m.gguf", "size_bytes": size, "modified": 1, "digest": "d"}
@@ -66,7 +66,7 @@ def store(box, run_id, *, size_change=0, **changes):
         "run_id": run_id, "host": "box", "baseline": None, "arms": [arm],
         "hardware": {"gpus": ["NVIDIA GeForce RTX 4090"]},
     }  # fmt: skip
-    return records.save_run("census", run_id, censuses.census(**fields | changes), {})
+    return store.save_run("census", run_id, censuses.census(**fields | changes), {})
 
 
 def test_the_services_memory_counts_as_free_and_other_peoples_does_not(box):
@@ -105,8 +105,8 @@ def test_a_path_that_is_nowhere_names_both_places(box):
 
 
 def test_a_stored_census_corrects_overhead_and_speed(box):
-    store(box, "run-1")
-    (store(box, "run-2") / "record.json").write_text("{")
+    stored(box, "run-1")
+    (stored(box, "run-2") / "record.json").write_text("{")
     made, deep = (make_plan(model="m.gguf", host="box", seq_len=n) for n in (512, 131072))
     assert made.censuses == ("run-1",)
     assert made.memory_budget.overhead_mib == pytest.approx(410 + 96 - 10, abs=1)
@@ -116,22 +116,22 @@ def test_a_stored_census_corrects_overhead_and_speed(box):
 
 def test_a_rate_taken_under_contention_is_used_only_for_want_of_another(box):
     def slowed(run_id):
-        path = store(box, run_id) / "record.json"
+        path = stored(box, run_id) / "record.json"
         run = json.loads(path.read_text())
         run["arms"][0] |= {"rate_flags": ["CPU contention"], "probes": {"rate": censuses.rate([9])}}
         path.write_text(json.dumps(run))
 
     slowed("run-2")
     assert "may be too low" in make_plan(model="m.gguf", host="box").notes[-1]
-    store(box, "run-1")
+    stored(box, "run-1")
     assert make_plan(model="m.gguf", host="box", seq_len=512).throughput.single_decode_tps == 50
 
 
 def test_a_census_of_another_host_model_engine_or_card_corrects_nothing(box):
-    store(box, "run-1", host="other")
-    store(box, "run-2", size_change=1)
-    store(box, "run-3", engine="apr")
-    store(box, "run-4", hardware={"gpus": ["NVIDIA GeForce RTX 3090"]})
+    stored(box, "run-1", host="other")
+    stored(box, "run-2", size_change=1)
+    stored(box, "run-3", engine="apr")
+    stored(box, "run-4", hardware={"gpus": ["NVIDIA GeForce RTX 3090"]})
     made = make_plan(model="m.gguf", host="box")
     assert (made.censuses, made.memory_budget.basis.overhead) == ((), "estimated")
 

@@ -7,14 +7,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from fleet.capacity.cards import card_of
+from fleet.capacity.fit import fit_on
+from fleet.capacity.hardware import parse_hardware
+from fleet.capacity.planner import plan
 from fleet.engines import engine_named
 from fleet.engines.memory import Device, Request
 from fleet.errors import BadInput
-from fleet.plan.cards import card_of
-from fleet.plan.fit import fit_on
-from fleet.plan.hardware import parse_hardware
-from fleet.plan.job import make_plan
-from fleet.plan.planner import plan
+from fleet.jobs.plan.job import make_plan
 from tests.support.architectures import Size, blueprint, sparse_model
 from tests.support.boots import LLAMA, config_model
 from tests.support.recordings import recording

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import pytest
 
+from fleet.capacity.fit import fit_on
+from fleet.capacity.hardware import parse_hardware
+from fleet.capacity.planner import plan
 from fleet.engines.memory import Device, Request
 from fleet.models.description import Tensor
-from fleet.plan.fit import fit_on
-from fleet.plan.hardware import parse_hardware
-from fleet.plan.planner import plan
 from fleet.quantities import MIB
 from tests.support import boots
 from tests.support.boots import GIB, LLAMA, VLLM, config_model

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from fleet.plan.document import Plan
+from fleet.records.plan import Plan
 from tests.standins.gpus import StandinGpus
 from tests.support.architectures import sparse_model
 from tests.support.cli import inv, inv_json

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fleet.engines import engine_named
-from fleet.host.window.change import Lines, Word
-from fleet.promote.dropin import drop_in
-from fleet.promote.envfile import set_keys
+from fleet.jobs.promote.dropin import drop_in
+from fleet.jobs.promote.envfile import set_keys
+from fleet.window.change import Lines, Word
 
 
 def edited(text, values, *, sourced=True, **options):

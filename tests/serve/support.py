@@ -5,9 +5,9 @@ from base64 import b64decode
 from huggingface_hub import constants
 
 from fleet.inventory import load
+from fleet.jobs.serve.job import serve_model
+from fleet.jobs.serve.stop import stop_model
 from fleet.lab.home import free_port
-from fleet.serve.job import serve_model
-from fleet.serve.stop import stop_model
 from tests.standins.engines import install_docker, install_venv
 from tests.standins.gpus import StandinGpus
 from tests.support.cli import inv
@@ -41,7 +41,7 @@ class Bench:
         self.cache = lab.home / ".cache/huggingface/hub"
         self.port = free_port()
         # Other test processes share this loopback, and would choose the same default ports.
-        monkeypatch.setattr("fleet.serve.blueprint.FIRST_PORT", free_port())
+        monkeypatch.setattr("fleet.jobs.serve.blueprint.FIRST_PORT", free_port())
         hub.reset()
         monkeypatch.setenv("HF_ENDPOINT", hub.url)
         template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, hub.url)

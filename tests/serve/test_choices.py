@@ -9,10 +9,10 @@ from fleet.engines.launcher import Build, Setup, Switches
 from fleet.engines.placement import Placement
 from fleet.errors import BadInput, Refused
 from fleet.host.gpus import Gpu, GpuProcess, GpuSurvey
+from fleet.jobs.serve.cards import Holding, sort_cards
+from fleet.jobs.serve.options import ServeOptions
+from fleet.jobs.serve.selection import Resources, select
 from fleet.models.reader import read_model
-from fleet.serve.cards import Holding, sort_cards
-from fleet.serve.order import Order
-from fleet.serve.selection import Resources, select
 from tests.serve.support import LLAMA, QWEN, R1, flag
 from tests.standins.gpus import CARDS
 from tests.support.architectures import Size, sparse_model
@@ -43,7 +43,7 @@ def gguf(tmp_path, size, architecture="llama"):
 def choose(model, cards, count=1, *, engines=ALL, build=BUILD, switches=None, ram=2**17, **order):
     gpus = tuple(gpu(cards, n) for n in range(count)) if isinstance(cards, str) else cards
     survey = GpuSurvey(gpus=gpus, ram_total_mib=ram, ram_available_mib=ram)
-    order = Order("model", "m", switches=Switches(**switches or {}), **order)
+    order = ServeOptions("model", "m", switches=Switches(**switches or {}), **order)
     places = {name: Placement(f"/bin/{name}") for name in engines}
     having = Resources(places, survey, sort_cards(survey, {}, Holding(), order.gpus))
     return select(order, model, having, lambda *_: build)

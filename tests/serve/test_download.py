@@ -7,10 +7,10 @@ import pytest
 from huggingface_hub import try_to_load_from_cache
 
 from fleet.errors import Refused
+from fleet.jobs.serve.download import download_of
 from fleet.models.description import ModelFile
 from fleet.models.reader import read_model
 from fleet.progress import SILENT, Progress
-from fleet.serve.download import download_of
 from tests.serve.support import LLAMA, large_model
 from tests.standins.hub import COMMIT
 

@@ -8,12 +8,12 @@ from fleet.engines import engine_named
 from fleet.engines.launcher import Switches
 from fleet.errors import BadInput
 from fleet.host.exchange import Reply
-from fleet.serve import smoke
-from fleet.serve.blueprint import Ports
-from fleet.serve.document import Manifest
-from fleet.serve.job import serve_model
-from fleet.serve.order import Order, service_name
-from fleet.serve.verdict import after_death
+from fleet.jobs.serve import smoke
+from fleet.jobs.serve.blueprint import Ports
+from fleet.jobs.serve.job import serve_model
+from fleet.jobs.serve.options import ServeOptions, service_name
+from fleet.jobs.serve.verdict import after_death
+from fleet.records.serving import ServedModel
 from tests.support.recordings import recording
 
 SAMPLE = Path(__file__).parents[1] / "samples/served-v1.json"
@@ -51,7 +51,7 @@ STORY = " an old fisherman who mended nets for his neighbours and told stories a
     ],
 )
 def test_a_bad_option_is_named_before_any_host_is_reached(monkeypatch, options, complaint):
-    monkeypatch.setattr("fleet.serve.job.open_site", None)
+    monkeypatch.setattr("fleet.jobs.serve.job.open_site", None)
     with pytest.raises(BadInput, match=complaint) as error:
         serve_model(host="lab", model="m.gguf", **options)
     assert "hunter2" not in str(error.value)
@@ -94,9 +94,9 @@ def test_the_spare_port_follows_the_servers_and_a_replacement_keeps_both(
 
 
 def test_every_option_makes_a_changed_command_and_no_secret_enters_the_digest():
-    order = Order("model", "m")
+    order = ServeOptions("model", "m")
     values = {"env": {"A": "b"}, "secrets": {"A_KEY": "b"}, "switches": Switches(trace=True)}
-    changed = [replace(order, **{f.name: values.get(f.name, "9")}) for f in fields(Order)]
+    changed = [replace(order, **{f.name: values.get(f.name, "9")}) for f in fields(ServeOptions)]
     changed += [replace(order, switches=Switches(**{f.name: "9"})) for f in fields(Switches)]
     digests = [order.digest(), order.digest("vllm /opt"), *(one.digest() for one in changed)]
     assert len(set(digests)) == len(digests)
@@ -139,13 +139,13 @@ def test_the_smoke_test_passes_only_sense_of_the_right_length_in_time(changes, p
 
 
 def test_a_version_1_manifest_still_opens_and_the_same_command_still_matches_it():
-    manifest = Manifest.model_validate_json(SAMPLE.read_text())
+    manifest = ServedModel.model_validate_json(SAMPLE.read_text())
     assert (manifest.plan.engine, manifest.ports, manifest.secrets) == ("llamacpp", (8000,), None)
-    assert Order("/models/small.gguf", "small", context=2048).digest() == manifest.order
+    assert ServeOptions("/models/small.gguf", "small", context=2048).digest() == manifest.order
 
 
 def test_a_real_vllm_death_is_quoted_by_its_cause_and_not_its_last_line():
-    plan = Manifest.model_validate_json(SAMPLE.read_text()).plan.model_copy(
+    plan = ServedModel.model_validate_json(SAMPLE.read_text()).plan.model_copy(
         update={"engine": "vllm"}
     )
     log = recording("vllm-logs/qwen-qwen3-14b--h100-80gb--tp5pp1dp1--8192.FAILED.log").read_text()

@@ -7,8 +7,8 @@ import pytest
 
 from fleet.errors import BadInput
 from fleet.host.command import Command
-from fleet.host.target import survey
-from fleet.serve.unit import Home, unit_text
+from fleet.jobs.serve.unit import Home, unit_text
+from fleet.window.survey import survey
 
 PIECES = (
     *(" ", "\t", "\n", "\r", "'", '"', "\\", "`", ";", "#", "=", "-", "../", "*", "\x1b", "\x7f"),

@@ -6,14 +6,14 @@ import re
 from dataclasses import dataclass, replace
 from statistics import median
 
+from fleet.capacity.fit import fit_on
+from fleet.capacity.hardware import parse_hardware
+from fleet.capacity.speed import throughput
 from fleet.engines import engine_named
 from fleet.engines.memory import Device, Request
 from fleet.models.config import describe_config
 from fleet.models.fields import Fields
 from fleet.models.gguf import describe
-from fleet.plan.fit import fit_on
-from fleet.plan.hardware import parse_hardware
-from fleet.plan.speed import throughput
 from tests.support.recordings import recording
 
 LLAMA, VLLM = engine_named("llamacpp"), engine_named("vllm")

@@ -1,6 +1,6 @@
 """Synthetic census records, for the code that only reads them."""
 
-from fleet.census.record import Arm, Census
+from fleet.records.census import Arm, Census
 
 
 def spread(low, high=None):

@@ -7,14 +7,14 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from math import inf
 
-from fleet.census.preflight import preflight
-from fleet.census.request import read_request
-from fleet.census.window import census_bundle
 from fleet.host.access import open_site
-from fleet.host.window.actions import look_again
-from fleet.host.window.opening import open_window
 from fleet.inventory import load
+from fleet.jobs.census.options import read_request
+from fleet.jobs.census.preflight import preflight
+from fleet.jobs.census.window import census_bundle
 from fleet.progress import SILENT
+from fleet.window.actions import look_again
+from fleet.window.opening import open_window
 from tests.support.outage import Outage
 
 # It runs on the host, beside the runner, so that the moment is not a round trip late.

@@ -16,10 +16,10 @@ def adopt(
     context: Context, host: str = "", name: str = "", inventory: str = "", format: str = "text"
 ) -> int:
     """Add the servers that run on a host to the inventory. The host is only read."""
-    from fleet.adopt.job import adopt_host
     from fleet.cli.output import show
     from fleet.cli.progress import reporting
     from fleet.cli.views.adopt import adoption_view
+    from fleet.jobs.adopt.job import adopt_host
 
     with reporting() as progress:
         adoption = adopt_host(

@@ -40,11 +40,11 @@ def audit(
     format: str = "text",
 ) -> int:
     """Check that each service answers and could start again. Nothing is changed."""
-    from fleet.audit.job import audit_fleet, last_audit
-    from fleet.audit.options import read_options
-    from fleet.audit.rehearsal import rehearse
     from fleet.cli.progress import reporting
     from fleet.cli.views.audit import show_audit, show_rehearsal
+    from fleet.jobs.audit.dry_run import dry_run
+    from fleet.jobs.audit.job import audit_fleet, last_audit
+    from fleet.jobs.audit.options import read_options
 
     if last:
         if host or group:
@@ -63,7 +63,7 @@ def audit(
         inventory=inventory,
     )
     if is_dry(context):
-        show_rehearsal(rehearse(options), format)
+        show_rehearsal(dry_run(options), format)
         return 0
     with reporting() as progress:
         result = audit_fleet(options, progress)
@@ -100,11 +100,11 @@ def schedule(
     format: str = "text",
 ) -> None:
     """Run the audit from a timer on this machine. With no option, show the timer."""
-    from fleet.audit import schedule as job
-    from fleet.audit.options import TIMEOUT, read_options
     from fleet.cli.progress import reporting
     from fleet.cli.views.schedule import show_schedule
     from fleet.host.pool import PARALLEL
+    from fleet.jobs.audit import schedule as job
+    from fleet.jobs.audit.options import TIMEOUT, read_options
     from fleet.quantities import parse_duration
 
     install = install or bool(every and not cron)

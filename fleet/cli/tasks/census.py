@@ -46,14 +46,14 @@ def census(
     """Measure many candidate shapes in one outage window, and restore production."""
     from functools import partial
 
-    from fleet.census import job
-    from fleet.census.findings import PreflightFailed
-    from fleet.census.group import check_host
-    from fleet.census.request import read_request
     from fleet.cli.sites import visiting
     from fleet.cli.views.outcomes import show_outcome
     from fleet.cli.views.pages import show_page
     from fleet.cli.views.preflight import preflight_page
+    from fleet.jobs.census import job
+    from fleet.jobs.census.group import check_host
+    from fleet.jobs.census.options import read_request
+    from fleet.jobs.census.report import PreflightFailed
 
     request = read_request(
         service=service,
@@ -108,13 +108,13 @@ def preflight(
     """Check everything that a census checks, with nothing stopped."""
     from functools import partial
 
-    from fleet.census.group import check_host, check_hosts
-    from fleet.census.request import read_request
     from fleet.cli.progress import reporting
     from fleet.cli.sites import visiting
     from fleet.cli.views.pages import show_page
     from fleet.cli.views.preflight import fleet_page, preflight_page
     from fleet.inventory import load
+    from fleet.jobs.census.group import check_host, check_hosts
+    from fleet.jobs.census.options import read_request
 
     request = read_request(
         service=service,

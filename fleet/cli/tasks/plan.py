@@ -61,7 +61,7 @@ def plan(
     """Say what fits and how fast it runs, from a model's headers alone."""
     from fleet.cli.output import show
     from fleet.cli.views.plan import plan_view
-    from fleet.plan.job import make_plan
+    from fleet.jobs.plan.job import make_plan
     from fleet.quantities import parse_count, parse_share, parse_tokens
 
     def given(parse: Callable[[str, str], int], text: str, option: str) -> int | None:

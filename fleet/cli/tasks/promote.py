@@ -7,7 +7,7 @@ from invoke.context import Context
 from fleet.cli.command import REPORT_FORMATS, command, is_dry, required
 
 if TYPE_CHECKING:
-    from fleet.promote.switch import Options
+    from fleet.jobs.promote.switch import PromoteOptions
 
 _WINDOW = {
     "wait_idle": "Wait up to this long, as 5m, until production has no request in flight.",
@@ -43,14 +43,14 @@ def promote(
     format: str = "text",
 ) -> int:
     """Apply a measured arm to production. If it fails, the old one returns."""
-    from fleet.census.stored import find_arm
     from fleet.cli.progress import reporting
     from fleet.cli.sites import visiting
     from fleet.cli.views.pages import show_page
     from fleet.cli.views.promotion import promotion_page, rollout_page
     from fleet.inventory import load
-    from fleet.promote import job
-    from fleet.promote.rollout import roll_out
+    from fleet.jobs.census.stored import find_arm
+    from fleet.jobs.promote import job
+    from fleet.jobs.promote.rollout import roll_out
 
     options = _options(context, guard, wait_idle, boot_timeout)
     loaded = load(inventory)
@@ -83,7 +83,7 @@ def rollback(
     from fleet.cli.sites import visiting
     from fleet.cli.views.pages import show_page
     from fleet.cli.views.promotion import promotion_page
-    from fleet.promote import rollback as job
+    from fleet.jobs.promote import rollback as job
 
     options = _options(context, guard, wait_idle, boot_timeout)
     with visiting(required("host", host), inventory, yes=yes) as (site, progress):
@@ -92,12 +92,12 @@ def rollback(
     return undone.exit_code
 
 
-def _options(context: Context, guard: str, wait_idle: str, boot_timeout: str) -> "Options":
-    from fleet.census.request import seconds
-    from fleet.host.rights import parse_guard
-    from fleet.promote.switch import Options
+def _options(context: Context, guard: str, wait_idle: str, boot_timeout: str) -> "PromoteOptions":
+    from fleet.jobs.census.options import seconds
+    from fleet.jobs.promote.switch import PromoteOptions
+    from fleet.service.guard import parse_guard
 
-    return Options(
+    return PromoteOptions(
         guard=parse_guard(guard),
         wait_idle_s=seconds(wait_idle, "--wait-idle") or 0,
         boot_timeout_s=seconds(boot_timeout, "--boot-timeout"),

@@ -11,9 +11,9 @@ _HOST = "Look only at this host's runs."
 @command({"host": _HOST, "limit": "The most runs to list. Default: 20."}, formats=REPORT_FORMATS)
 def runs(context: Context, host: str = "", limit: str = "20", format: str = "text") -> None:
     """List the stored censuses, newest first."""
-    from fleet.census.stored import list_runs
     from fleet.cli.views.census_runs import runs_page
     from fleet.cli.views.pages import show_page
+    from fleet.jobs.census.stored import list_runs
     from fleet.quantities import parse_count
 
     show_page(list_runs(host or None, parse_count(limit, "--limit")), format, runs_page)
@@ -25,8 +25,8 @@ def runs(context: Context, host: str = "", limit: str = "20", format: str = "tex
 )
 def report(context: Context, run: str = "", host: str = "", format: str = "text") -> None:
     """Show a stored census again."""
-    from fleet.census.stored import find_run
     from fleet.cli.views.census import show_census
+    from fleet.jobs.census.stored import find_run
 
     show_census(find_run(run, host or None), format)
 
@@ -43,8 +43,8 @@ def compare(
     context: Context, before: str = "", after: str = "", host: str = "", format: str = "text"
 ) -> None:
     """Set two stored runs, or two arms, side by side."""
-    from fleet.census.compare import compare_stored
     from fleet.cli.views.census_compare import comparison_page
     from fleet.cli.views.pages import show_page
+    from fleet.jobs.census.compare import compare_stored
 
     show_page(compare_stored(before, after, host or None), format, comparison_page)

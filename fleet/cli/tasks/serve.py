@@ -93,7 +93,7 @@ def serve(
     from fleet.cli.output import show
     from fleet.cli.progress import reporting
     from fleet.cli.views.serve import serving_text
-    from fleet.serve.job import serve_model
+    from fleet.jobs.serve.job import serve_model
 
     for key in ("context", "yes", "format"):
         del options[key]
@@ -119,7 +119,7 @@ def stop(
     from fleet.cli.output import show
     from fleet.cli.progress import reporting
     from fleet.cli.views.serve import stopped_text
-    from fleet.serve.stop import stop_model
+    from fleet.jobs.serve.stop import stop_model
 
     with reporting(yes=yes) as progress:
         result = stop_model(

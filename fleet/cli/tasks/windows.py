@@ -8,10 +8,10 @@ from invoke.context import Context
 from fleet.cli.command import REPORT_FORMATS, command, is_dry, required
 
 if TYPE_CHECKING:
-    from fleet.census.record import Census
     from fleet.host.access import Site
-    from fleet.host.window.status import Status
     from fleet.progress import Progress
+    from fleet.records.census import Census
+    from fleet.window.status import Status
 
 _FORMATS = (*REPORT_FORMATS, "html")
 
@@ -19,7 +19,7 @@ _FORMATS = (*REPORT_FORMATS, "html")
 @command(formats=REPORT_FORMATS)
 def status(context: Context, host: str = "", inventory: str = "", format: str = "text") -> int:
     """Say whether a window is open on a host, and how the last ones ended."""
-    from fleet.census import control
+    from fleet.jobs import windows as control
 
     return _run(lambda site, _: control.status(site), host, inventory, format)
 
@@ -33,7 +33,7 @@ def attach(
     """Follow a window to its end, and collect its results."""
     from functools import partial
 
-    from fleet.census import control
+    from fleet.jobs import windows as control
 
     dry = "follow the window and collect its results" if is_dry(context) else None
     return _run(partial(control.attach, run=run), host, inventory, format, dry)
@@ -42,7 +42,7 @@ def attach(
 @command(formats=_FORMATS)
 def abort(context: Context, host: str = "", inventory: str = "", format: str = "text") -> int:
     """End a window now, and wait until production is restored."""
-    from fleet.census import control
+    from fleet.jobs import windows as control
 
     dry = "end any open window" if is_dry(context) else None
     return _run(control.abort, host, inventory, format, dry)
@@ -51,7 +51,7 @@ def abort(context: Context, host: str = "", inventory: str = "", format: str = "
 @command(formats=REPORT_FORMATS)
 def restore(context: Context, host: str = "", inventory: str = "", format: str = "text") -> int:
     """Bring production back after a window whose restore was not verified."""
-    from fleet.census import control
+    from fleet.jobs import windows as control
 
     dry = "end any open window, and restore after any unrestored one" if is_dry(context) else None
     return _run(control.restore, host, inventory, format, dry)
@@ -64,9 +64,9 @@ def _run(
     format: str,
     dry: str | None = None,
 ) -> int:
-    from fleet.census import control
     from fleet.cli.sites import visiting
     from fleet.cli.views.outcomes import show_outcome
+    from fleet.jobs import windows as control
 
     with visiting(required("host", host), inventory) as (site, progress):
         if dry:

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from rich.console import Group, RenderableType
 
-from fleet.adopt.document import Adopted, Adoption
 from fleet.cli.output import plain, verbatim
 from fleet.inventory.editor import service_yaml
+from fleet.jobs.adopt.document import Adopted, Adoption
 
 
 def adoption_view(adoption: Adoption) -> RenderableType:

@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-from fleet.audit.record import RANK, Audit, Change, Finding, HostAudit, ServiceAudit
-from fleet.audit.rehearsal import Rehearsal
 from fleet.cli.output import show
 from fleet.cli.views.page import NOTHING, Cell, Grid, Note, Notes, Page, Tone, figure
 from fleet.cli.views.page_markdown import markdown_page
 from fleet.cli.views.page_text import TextPage
+from fleet.jobs.audit.dry_run import AuditDryRun
 from fleet.quantities import format_duration, format_tokens
+from fleet.records.audit import RANK, Audit, Finding, FindingChange, HostAudit, ServiceAudit
 
 _TONES: Mapping[str, Tone] = {
     "ok": "good",
@@ -33,7 +33,7 @@ def show_audit(audit: Audit, format: str) -> None:
     )
 
 
-def show_rehearsal(rehearsal: Rehearsal, format: str) -> None:
+def show_rehearsal(rehearsal: AuditDryRun, format: str) -> None:
     steps = {
         "audit": ", ".join(rehearsal.hosts),
         "run": "one script on each host, which --format json shows",
@@ -62,7 +62,7 @@ def audit_page(audit: Audit) -> Page:
 
 
 def _prometheus(audit: Audit) -> str:
-    from fleet.audit.metrics import prometheus_text
+    from fleet.jobs.audit.metrics import prometheus_text
 
     return prometheus_text(audit)
 
@@ -104,5 +104,5 @@ def _changes(audit: Audit) -> Iterator[Note]:
             yield Note(Cell(kind), listed)
 
 
-def _place(host: str, about: Finding | Change) -> str:
+def _place(host: str, about: Finding | FindingChange) -> str:
     return f"{host}{f'/{about.service}' if about.service else ''} {about.code}"

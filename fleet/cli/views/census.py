@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import partial
 
-from fleet.census.record import Census, Hardware
-from fleet.census.stored import every_arm
 from fleet.cli.views import census_charts as charts
 from fleet.cli.views import census_notes as notes
 from fleet.cli.views import census_tables as tables
 from fleet.cli.views.page import Block, Page
 from fleet.cli.views.pages import show_page
+from fleet.jobs.census.stored import every_arm
 from fleet.quantities import format_mib
+from fleet.records.census import Census, Hardware
 
 
 def show_census(census: Census, format: str) -> None:

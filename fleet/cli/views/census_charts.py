@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 
-from fleet.census.record import Arm, Census
 from fleet.cli.views.census_tables import VERDICTS, divergence_text, probe, rate_text
 from fleet.cli.views.page import Bar, Chart, Span, figure
 from fleet.quantities import format_duration
+from fleet.records.census import Arm, Census
 
 _MEMORY = ("weights", "KV cache", "compute", "other use", "growth under probes", "in use")
 _TIMELINE = ("boot", "probes", "stop", "restore")

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from fleet.census.compare import Comparison, Difference, Measure, Pair, Side
 from fleet.cli.views.census import moment
 from fleet.cli.views.census_tables import STATUSES, VERDICTS, divergence_text
 from fleet.cli.views.page import NOTHING, Block, Cell, Grid, Note, Notes, Page, Tone, figure
+from fleet.jobs.census.compare import Comparison, Difference, Measure, Pair, Side
 
 _LABELS = {
     "served.slots": "slots",

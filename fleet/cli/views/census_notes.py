@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from fleet.census.record import Arm, Census, Goal
 from fleet.cli.views.census_tables import STATUSES, VERDICTS
 from fleet.cli.views.page import Block, Cell, Note, Notes
 from fleet.cli.views.restore import RESTORE_STATES, restore_blocks
 from fleet.quantities import format_duration, format_tokens
+from fleet.records.census import Arm, Census, Goal
 
 
 def reasons(census: Census) -> Notes:

@@ -1,8 +1,8 @@
 """The list of stored censuses."""
 
-from fleet.census.stored import Runs, Summary
 from fleet.cli.views.page import Cell, Grid, Note, Notes, Page
 from fleet.cli.views.restore import RESTORE_STATES
+from fleet.jobs.census.stored import Runs, RunSummary
 from fleet.quantities import format_duration
 
 
@@ -18,7 +18,7 @@ def runs_page(runs: Runs) -> Page:
     )
 
 
-def _row(run: Summary) -> list[Cell]:
+def _row(run: RunSummary) -> list[Cell]:
     fitting = sum(verdict in ("fits", "tight") for verdict in run.verdicts.values())
     return [
         Cell(f"{run.host}/{run.service}"),

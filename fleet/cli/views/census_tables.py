@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
-from fleet.census.record import Arm, Verdict
 from fleet.cli.views.page import NOTHING, Cell, Grid, figure
-from fleet.engines.commandline import Shape
-from fleet.engines.probes import ProbeResult, Spread
 from fleet.quantities import format_tokens
+from fleet.records.census import Arm, Verdict
+from fleet.records.probes import ProbeResult, Spread
+from fleet.records.shape import Shape
 
 VERDICTS: Mapping[Verdict | None, Cell] = {
     "fits": Cell("FITS", "good"),

@@ -1,11 +1,11 @@
 """Showing whatever a window came to."""
 
-from fleet.census.record import Census
 from fleet.cli.progress import ConsoleProgress
 from fleet.cli.views.census import show_census
 from fleet.cli.views.pages import show_page
 from fleet.cli.views.windows import status_page
-from fleet.host.window.status import Status
+from fleet.records.census import Census
+from fleet.window.status import Status
 
 
 def show_outcome(outcome: Census | Status, format: str, progress: ConsoleProgress) -> int:

@@ -9,8 +9,8 @@ from rich.text import Text
 
 from fleet.cli.output import plain
 from fleet.engines import engine_named
-from fleet.plan.document import Budget, Plan
 from fleet.quantities import format_mib, format_tokens
+from fleet.records.plan import MemoryBudget, Plan
 
 _BAR = 60
 # Each part has a letter as well as a colour, so that the bar can be read in a pipe.
@@ -93,7 +93,7 @@ def _budget(plan: Plan) -> RenderableType:
     return Group(bars, table)
 
 
-def _bar(budget: Budget) -> Text:
+def _bar(budget: MemoryBudget) -> Text:
     """The whole width is what is available, or what is needed where that is more."""
     scale = (_BAR - 2) / max(budget.available_mib, budget.total_mib, 1)
     bar, reached = Text("["), 0.0

@@ -3,9 +3,9 @@
 import shlex
 from collections.abc import Iterator
 
-from fleet.census.findings import CheckedArm, FleetPreflight, Preflight
 from fleet.cli.views.census_tables import shape_text
 from fleet.cli.views.page import NOTHING, Block, Cell, Grid, Note, Notes, Page, Verbatim, figure
+from fleet.jobs.census.report import CheckedArm, FleetPreflight, Preflight
 from fleet.quantities import format_duration
 
 _OK = {True: Cell("ok", "good"), False: Cell("FAILS", "bad")}

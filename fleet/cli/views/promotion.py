@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from fleet.cli.views.page import NOTHING, Block, Cell, Grid, Note, Notes, Page, Verbatim
 from fleet.cli.views.restore import RESTORE_STATES, restore_blocks
-from fleet.promote.document import Promotion, Rollout
 from fleet.quantities import format_duration
+from fleet.records.promotion import Promotion, Rollout
 
 _STATES = {
     "applied": Cell("applied", "good"),

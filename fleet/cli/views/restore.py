@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from fleet.cli.views.page import Block, Cell, Verbatim
-from fleet.host.window.outcome import Restore
+from fleet.records.window import Restore
 
 RESTORE_STATES = {
     "restored": Cell("restored", "good"),

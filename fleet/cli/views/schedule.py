@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from fleet.audit.schedule import Schedule
-from fleet.audit.schedule.timer import SERVICE, Timer
 from fleet.cli.output import show
 from fleet.cli.views.page import Cell, Note, Notes, Page, Verbatim
 from fleet.cli.views.page_text import TextPage
+from fleet.jobs.audit.schedule import Schedule
+from fleet.jobs.audit.schedule.timer import SERVICE, Timer
 from fleet.quantities import format_duration
 
 _ENDINGS = {0: "no findings that fail", 3: "refused", 4: "findings"}

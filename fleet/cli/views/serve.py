@@ -11,7 +11,7 @@ from rich.text import Text
 from fleet.cli.output import plain, verbatim
 from fleet.engines import engine_named
 from fleet.quantities import format_duration, format_mib, format_tokens
-from fleet.serve.document import Serving, Stopped
+from fleet.records.serving import Serving, Stopped
 
 _HEADLINES = {
     "planned": ("Would serve {name} on {host}. Nothing was changed.", "bold"),

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from fleet.cli.views.census import moment
 from fleet.cli.views.page import Block, Cell, Grid, Note, Notes, Page, Verbatim
 from fleet.cli.views.restore import RESTORE_STATES, restore_blocks
-from fleet.host.window.status import Status, WindowStatus
 from fleet.quantities import format_duration
+from fleet.window.status import Status, WindowStatus
 
 
 def status_page(status: Status) -> Page:

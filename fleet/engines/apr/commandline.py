@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from fleet.engines import flags
-from fleet.engines.commandline import CommandLine, FlagEdit, Gate, Role, Settings, Shape
+from fleet.engines.commandline import CommandLine, FlagEdit, Gate, Role, Settings
 from fleet.engines.flags import Arguments, Option
 from fleet.engines.invocation import Invocation, invocation_of
 from fleet.host.command import Command, Outcome
+from fleet.records.shape import Shape
 
 PORT = Option(("--port", "-p"))
 BIND = Option(("--host",))

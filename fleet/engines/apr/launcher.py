@@ -3,7 +3,16 @@
 from collections.abc import Iterator, Mapping
 
 from fleet.engines import flags
-from fleet.engines.launcher import Build, Launch, Launcher, Setup, Switches, Words, managing, valued
+from fleet.engines.launcher import (
+    Build,
+    EngineCommand,
+    Launcher,
+    Setup,
+    Switches,
+    Words,
+    managing,
+    valued,
+)
 from fleet.host.command import Outcome
 
 
@@ -38,7 +47,7 @@ class AprLauncher(Launcher):
             features=frozenset({"run"} if has_run else ()),
         )
 
-    def launch(self, setup: Setup) -> Launch:
+    def launch(self, setup: Setup) -> EngineCommand:
         switches = setup.switches
         words = valued(
             ("--host", setup.bind),
@@ -60,7 +69,7 @@ class AprLauncher(Launcher):
         if switches.otlp_endpoint:
             env["OTEL_EXPORTER_OTLP_ENDPOINT"] = switches.otlp_endpoint
         verb = ("serve", "run") if "run" in setup.build.features else ("serve",)
-        return Launch(
+        return EngineCommand(
             (setup.program, *verb, setup.path, *words),
             env,
             notes=tuple(_notes(setup)),

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from fleet.engines.bootlog import BootLog, DeviceLedger, Ledger, LogReader
-from fleet.engines.commandline import Shape
+from fleet.engines.bootlog import BootLog, LogReader
 from fleet.engines.logtext import first_line, last_integer, lines_of, total
 from fleet.engines.pythonlog import TORCH_OUT_OF_MEMORY, after_ready, last_python_boot, root_cause
+from fleet.records.ledger import DeviceLedger, Ledger
+from fleet.records.shape import Shape
 
 TRITON_MISSING = r"Triton .*GEMM not available"
 UNTUNED = "not found tuned config"

@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from fleet.engines import flags
-from fleet.engines.commandline import CommandLine, FlagEdit, Gate, Role, Settings, Shape
+from fleet.engines.commandline import CommandLine, FlagEdit, Gate, Role, Settings
 from fleet.engines.flags import Arguments, Option
 from fleet.engines.invocation import Invocation, invocation_of
 from fleet.host.command import Command, Outcome
+from fleet.records.shape import Shape
 
 MODEL = Option(("--model",))
 SERVED_NAME = Option(("--served-model-name",))

@@ -7,17 +7,18 @@ from dataclasses import dataclass
 from typing import cast
 
 from fleet.engines.atom.bootlog import TRITON_MISSING, UNTUNED
-from fleet.engines.launcher import Choice, Gemm, Launch, Setup
+from fleet.engines.launcher import EngineCommand, Setup
 from fleet.engines.logtext import lines_of
 from fleet.engines.replies import excerpt
 from fleet.errors import BadInput
 from fleet.models.description import Quantization
+from fleet.records.serving import Choice, Gemm
 
 _MOST_LINES = 5
 
 
 @dataclass(frozen=True)
-class Table:
+class GemmTable:
     """The operator's rows for one of AITER's variables, from templates/engines/atom_probe.py."""
 
     variable: str
@@ -29,7 +30,7 @@ class Table:
     """Rows left out because their shape is listed already."""
 
 
-def choose(setup: Setup) -> Launch:
+def choose(setup: Setup) -> EngineCommand:
     """The part of a launch that concerns GEMM. It has no words."""
     has_ck = "ck" in setup.build.features
     backend, reason = _backend(setup.switches.gemm, setup.devices[0].architecture, has_ck=has_ck)
@@ -41,7 +42,7 @@ def choose(setup: Setup) -> Launch:
         if weights.block_scaled:
             env["ATOM_FP8_BLOCKSCALE_WEIGHT_PRESHUFFLE"] = "0"
             reason += "; block FP8 reaches Triton only with its weights unshuffled"
-    tables = cast("Sequence[Table]", setup.build.details.get("tables", ()))
+    tables = cast("Sequence[GemmTable]", setup.build.details.get("tables", ()))
     files = {}
     for table in (table for table in tables if table.rows):
         # Other rows get another name, so a changed table makes a changed unit.
@@ -56,7 +57,7 @@ def choose(setup: Setup) -> Launch:
         notes=(*_idle_switches(setup, backend, weights), *_idle_rows(tables, backend, weights)),
     )
     choice = Choice(setting="GEMM", value=backend, reason=reason, override="--gemm")
-    return Launch((), env, files, (choice,), gemm=gemm)
+    return EngineCommand((), env, files, (choice,), gemm=gemm)
 
 
 def observe(chosen: Gemm, log: str) -> Gemm:
@@ -97,7 +98,7 @@ def _idle_switches(setup: Setup, backend: str, weights: Quantization) -> Iterato
         yield "ATOM_CK_FREE has no effect: this ATOM does not read it."
 
 
-def _idle_rows(tables: Sequence[Table], backend: str, weights: Quantization) -> Iterator[str]:
+def _idle_rows(tables: Sequence[GemmTable], backend: str, weights: Quantization) -> Iterator[str]:
     for table in tables:
         names = ", ".join(table.sources)
         if table.repeated:

@@ -8,8 +8,7 @@ from fleet.engines import flags
 from fleet.engines.atom import gemm
 from fleet.engines.launcher import (
     Build,
-    Gemm,
-    Launch,
+    EngineCommand,
     Launcher,
     Setup,
     Switches,
@@ -20,6 +19,7 @@ from fleet.engines.launcher import (
 from fleet.engines.memory import Device
 from fleet.host.command import Outcome
 from fleet.models.description import Model
+from fleet.records.serving import Gemm
 from fleet.rendering import TEMPLATES
 
 _ONLINE = {"FP8": "ptpc_fp8", "MXFP4": "mxfp4"}
@@ -69,7 +69,7 @@ class AtomLauncher(Launcher):
             runs_on=frozenset({"amd"}),
             architectures=frozenset(found["architectures"]) or None,
             features=frozenset(found["features"]),
-            details={"tables": tuple(gemm.Table(**table) for table in found["tables"])},
+            details={"tables": tuple(gemm.GemmTable(**table) for table in found["tables"])},
         )
 
     def quantizations(self, build: Build, model: Model, device: Device) -> Words:
@@ -86,7 +86,7 @@ class AtomLauncher(Launcher):
         # ATOM's recipes and CI run their FP8 and FP4 checkpoints with an FP8 cache.
         return (None, "fp8") if model.quantization.is_float else ("fp8", None)
 
-    def launch(self, setup: Setup) -> Launch:
+    def launch(self, setup: Setup) -> EngineCommand:
         request, has = setup.request, setup.build.features
         words = valued(
             ("--model", setup.path),
@@ -104,7 +104,7 @@ class AtomLauncher(Launcher):
         )
         kernels = gemm.choose(setup)
         batch = ("--batch needs no flag: ATOM always batches.",) if setup.switches.batch else ()
-        return Launch(
+        return EngineCommand(
             (setup.program, "-m", "atom.entrypoints.openai_server", *words),
             kernels.env,
             kernels.files,

@@ -4,8 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 
-from fleet.engines.bootlog import BootLog, Ledger, LogReader
-from fleet.engines.commandline import Shape
+from fleet.engines.bootlog import BootLog, LogReader
 from fleet.engines.llamacpp.ledger import read_ledger, split, without_trials
 from fleet.engines.logtext import (
     CANNOT_START,
@@ -17,6 +16,8 @@ from fleet.engines.logtext import (
     total,
 )
 from fleet.engines.replies import text_at
+from fleet.records.ledger import Ledger
+from fleet.records.shape import Shape
 
 _PREFIX = re.compile(r"^(?:\[ *\d+\] )?(?:\d+\.\d\d\.\d{3}\.\d{3} )?(?:[DIWE] )?")
 _MILESTONES = (

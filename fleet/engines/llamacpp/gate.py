@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from fleet.engines import flags
-from fleet.engines.commandline import Device, Gate
+from fleet.engines.commandline import Gate, ListedDevice
 from fleet.engines.llamacpp import options
 from fleet.engines.logtext import lines_of
 from fleet.engines.replies import excerpt
@@ -160,12 +160,12 @@ def _removed(help_text: str) -> frozenset[str]:
     return flags.flags_in_help(" ".join(heads))
 
 
-def _devices(outcome: Outcome | None) -> tuple[Device, ...] | None:
+def _devices(outcome: Outcome | None) -> tuple[ListedDevice, ...] | None:
     if outcome is None or outcome.status != 0 or "Available devices:" not in outcome.output:
         return None
     listed = lines_of(outcome.output.partition("Available devices:")[2])
     return tuple(
-        Device(match[1], match[2], int(match[3]))
+        ListedDevice(match[1], match[2], int(match[3]))
         for match in filter(None, map(_DEVICE.fullmatch, listed))
         if match[1] not in ("BLAS", "CPU")
     )

@@ -4,7 +4,16 @@ import re
 from collections.abc import Mapping
 
 from fleet.engines import flags
-from fleet.engines.launcher import Build, Launch, Launcher, Setup, Switches, Words, managing, valued
+from fleet.engines.launcher import (
+    Build,
+    EngineCommand,
+    Launcher,
+    Setup,
+    Switches,
+    Words,
+    managing,
+    valued,
+)
 from fleet.engines.llamacpp import options
 from fleet.engines.memory import Device
 from fleet.host.command import Outcome
@@ -69,7 +78,7 @@ class LlamaLauncher(Launcher):
     def cache_types(self, model: Model, device: Device) -> tuple[str | None, ...]:
         return (None, "q8_0")
 
-    def launch(self, setup: Setup) -> Launch:
+    def launch(self, setup: Setup) -> EngineCommand:
         request, switches, has = setup.request, setup.switches, setup.build.features
         k_type, _, v_type = (request.kv_type or "f16").partition("/")
         v_type = v_type or k_type
@@ -96,7 +105,7 @@ class LlamaLauncher(Launcher):
             ("--verbose", switches.trace),
         )
         notes = ("--trace writes every prompt and reply to the log.",) if switches.trace else ()
-        return Launch((setup.program, *words), notes=notes)
+        return EngineCommand((setup.program, *words), notes=notes)
 
 
 LAUNCHER = LlamaLauncher()

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from fleet.engines.bootlog import DeviceLedger, Ledger
 from fleet.engines.logtext import total
+from fleet.records.ledger import DeviceLedger, Ledger
 
 _BUFFER = re.compile(
     r"(?:^|\s)(?P<device>\S+) +(?:(?P<kind>model|KV|RS|compute|output|LoRA) )?"

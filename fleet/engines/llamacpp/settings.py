@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterator
 
-from fleet.engines.commandline import Settings, Shape
+from fleet.engines.commandline import Settings
 from fleet.engines.flags import Arguments, Option
 from fleet.engines.llamacpp import options
 from fleet.host.command import Command
 from fleet.models.shards import shard_names
+from fleet.records.shape import Shape
 
 _EVERY_LAYER = 99
 """By custom `-ngl 99` or more means all; a smaller number was chosen to leave layers behind."""

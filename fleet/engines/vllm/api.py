@@ -2,9 +2,9 @@
 
 from fleet.engines import prometheus
 from fleet.engines.api import Api, NextToken, Served
-from fleet.engines.commandline import Shape
 from fleet.engines.replies import at, count_at, number_at, payload, post, probability, text_at
 from fleet.host.exchange import Replies, Reply, Request
+from fleet.records.shape import Shape
 
 _TOP_TOKENS = 20
 """The most that a server allows by default."""

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Sequence
 
-from fleet.engines.bootlog import BootLog, Ledger, LogReader, ledger_of_ranks
-from fleet.engines.commandline import Shape
+from fleet.engines.bootlog import BootLog, LogReader, ledger_of_ranks
 from fleet.engines.logtext import first_line, last_gib_as_mib, last_integer, lines_of
 from fleet.engines.pythonlog import TORCH_OUT_OF_MEMORY, after_ready, last_python_boot, root_cause
+from fleet.records.ledger import Ledger
+from fleet.records.shape import Shape
 
 _PREFIX = re.compile(
     r"^(?:\(\w+ pid=\d+\) *)*(?:(?P<level>[A-Z]+) \d\d-\d\d [\d:.]+ (?:\[\S+\]|\S+\]) *)?"

@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
 from fleet.engines import flags
-from fleet.engines.commandline import CommandLine, FlagEdit, Gate, Role, Settings, Shape
+from fleet.engines.commandline import CommandLine, FlagEdit, Gate, Role, Settings
 from fleet.engines.flags import Arguments, Option
 from fleet.engines.invocation import Invocation, invocation_of
 from fleet.engines.logtext import lines_of
 from fleet.engines.pythonlog import root_cause
 from fleet.host.command import Command, Outcome
 from fleet.host.scripts import TEMPLATES
+from fleet.records.shape import Shape
 
 MODEL = Option(("--model",))
 SERVED_NAME = Option(("--served-model-name",))

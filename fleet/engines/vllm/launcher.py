@@ -5,7 +5,16 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import PurePosixPath
 
-from fleet.engines.launcher import Build, Launch, Launcher, Setup, Switches, Words, managing, valued
+from fleet.engines.launcher import (
+    Build,
+    EngineCommand,
+    Launcher,
+    Setup,
+    Switches,
+    Words,
+    managing,
+    valued,
+)
 from fleet.engines.memory import Device
 from fleet.host.command import Outcome
 from fleet.models.description import Model
@@ -56,7 +65,7 @@ class VllmLauncher(Launcher):
     def cache_types(self, model: Model, device: Device) -> tuple[str | None, ...]:
         return (None, "fp8") if _has_fp8(device) else (None,)
 
-    def launch(self, setup: Setup) -> Launch:
+    def launch(self, setup: Setup) -> EngineCommand:
         request, switches = setup.request, setup.switches
         words = valued(
             ("--served-model-name", setup.served_name),
@@ -77,7 +86,7 @@ class VllmLauncher(Launcher):
         env = {"VLLM_HOST_IP": "127.0.0.1"}
         if not setup.on_gpu:
             env["VLLM_CPU_KVCACHE_SPACE"] = str(math.floor(setup.cache_mib / 1024) + 1)
-        return Launch(
+        return EngineCommand(
             (setup.program, "serve", setup.path, *words), env, notes=tuple(_notes(switches))
         )
 

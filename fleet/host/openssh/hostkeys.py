@@ -23,7 +23,7 @@ from cryptography.hazmat.primitives import serialization
 from paramiko import MissingHostKeyPolicy, PKey, SSHClient
 
 from fleet.errors import Refused
-from fleet.host.openssh.target import Target
+from fleet.host.openssh.target import SshTarget
 
 CERTIFICATE = "-cert-v01@openssh.com"
 
@@ -48,7 +48,7 @@ class KnownKey:
 class KnownHosts(MissingHostKeyPolicy):
     """With no keys loaded into Paramiko, it brings every host's key here."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: SshTarget) -> None:
         self._target = target
         plain = target.hostname if target.port == 22 else f"[{target.hostname}]:{target.port}"
         self._name = (target.option("hostkeyalias") or plain).lower()

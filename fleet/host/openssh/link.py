@@ -16,7 +16,7 @@ from fleet.host.openssh.deadline import Deadline
 from fleet.host.openssh.hostkeys import HostKeyRefused, KnownHosts
 from fleet.host.openssh.login import Login, LoginRefused
 from fleet.host.openssh.route import Route, open_route
-from fleet.host.openssh.target import Target
+from fleet.host.openssh.target import SshTarget
 
 NETWORK_ERRORS = (OSError, EOFError, SSHException)
 
@@ -46,7 +46,7 @@ class Link:
         self.connection.client.close()
 
 
-def open_link(target: Target, deadline: Deadline) -> Link:
+def open_link(target: SshTarget, deadline: Deadline) -> Link:
     """Raises one of NETWORK_ERRORS where another try may help, and Refused where it cannot."""
     known = KnownHosts(target)
     route = open_route(target, deadline)
@@ -65,7 +65,7 @@ def open_link(target: Target, deadline: Deadline) -> Link:
 
 
 def _connection(
-    target: Target, route: Route, known: KnownHosts, deadline: Deadline
+    target: SshTarget, route: Route, known: KnownHosts, deadline: Deadline
 ) -> fabric.Connection:
     def transport(connection: socket.socket, **options: Any) -> Transport:
         made = Transport(connection, **options)
@@ -96,7 +96,7 @@ def _blank() -> fabric.Config:
     return fabric.Config(ssh_config=SSHConfig(), lazy=True)
 
 
-def _explain(target: Target, error: BaseException, complaint: str) -> Exception | None:
+def _explain(target: SshTarget, error: BaseException, complaint: str) -> Exception | None:
     if isinstance(error, IncompatiblePeer):
         return Refused(f"{target.hostname} shares no SSH algorithm with Paramiko: {error}.")
     fix = f"Run `{target.ssh_command}` and settle what it asks."

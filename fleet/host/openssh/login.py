@@ -17,7 +17,7 @@ from paramiko.ssh_exception import AuthenticationException, BadAuthenticationTyp
 from fleet.errors import Refused
 from fleet.host.openssh.deadline import Deadline
 from fleet.host.openssh.hostkeys import CERTIFICATE
-from fleet.host.openssh.target import Target
+from fleet.host.openssh.target import SshTarget
 
 _loading = threading.Lock()
 
@@ -29,7 +29,7 @@ class LoginRefused(Refused):
 class Login:
     """A Paramiko `auth_strategy`."""
 
-    def __init__(self, target: Target, deadline: Deadline) -> None:
+    def __init__(self, target: SshTarget, deadline: Deadline) -> None:
         self._target = target
         self._deadline = deadline
         self._locked: list[Path] = []
@@ -109,7 +109,7 @@ class _Agent(AgentSSH):
 
 
 @contextmanager
-def _agent_keys(target: Target, deadline: Deadline) -> Iterator[list[AgentKey]]:
+def _agent_keys(target: SshTarget, deadline: Deadline) -> Iterator[list[AgentKey]]:
     """Each login has its own line to the agent: a shared one mixes up the signatures."""
     with socket.socket(socket.AF_UNIX) as connection:
         keys: list[AgentKey] = []
@@ -124,7 +124,7 @@ def _agent_keys(target: Target, deadline: Deadline) -> Iterator[list[AgentKey]]:
         yield keys
 
 
-def _agent_address(target: Target) -> str | None:
+def _agent_address(target: SshTarget) -> str | None:
     setting = target.options.get("identityagent", ("SSH_AUTH_SOCK",))[0]
     if setting == "SSH_AUTH_SOCK" or (setting.startswith("$") and setting[1:].isidentifier()):
         return os.environ.get(setting.lstrip("$"))

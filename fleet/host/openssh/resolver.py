@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from fleet.host.openssh.target import Target, files_read, resolve, with_port_as_url
+from fleet.host.openssh.target import SshTarget, files_read, resolve, with_port_as_url
 
 _OCTET = r"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
 # ssh rewrites other names: it lowers their case, and takes 127.1 for an address.
@@ -30,9 +30,9 @@ class Resolver:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._distinctions: dict[Path | None, _Distinctions | None] = {}
-        self._resolved: dict[object, tuple[str, Target]] = {}
+        self._resolved: dict[object, tuple[str, SshTarget]] = {}
 
-    def resolve(self, destination: str, config: Path | None, timeout: float) -> Target:
+    def resolve(self, destination: str, config: Path | None, timeout: float) -> SshTarget:
         if plain := _PLAIN.fullmatch(destination):
             user, name, port = plain.groups()
             with self._lock:
@@ -72,7 +72,7 @@ def _search(files: list[Path] | None) -> _Distinctions | None:
     return _Distinctions(frozenset(word.lower() for word in words), tuple(wildcards))
 
 
-def _renamed(was: str, target: Target, name: str, destination: str) -> Target:
+def _renamed(was: str, target: SshTarget, name: str, destination: str) -> SshTarget:
     renamed = {key: [name] for key in ("host", "hostname") if target.option(key) == was}
     options = {**target.options, **renamed}
     return replace(target, destination=with_port_as_url(destination), options=options)

@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import Any
 
 from fleet.host.openssh.deadline import Deadline
-from fleet.host.openssh.target import Target, ssh, with_port_as_url
+from fleet.host.openssh.target import SshTarget, ssh, with_port_as_url
 
 _FAMILIES = {"inet": socket.AF_INET, "inet6": socket.AF_INET6}
 
@@ -64,7 +64,7 @@ class Proxied(Route):
         self._errors.close()
 
 
-def open_route(target: Target, deadline: Deadline) -> Route:
+def open_route(target: SshTarget, deadline: Deadline) -> Route:
     if jumps := target.option("proxyjump"):
         return Proxied(_jump(target, target.expand(jumps)))
     if command := target.option("proxycommand"):
@@ -73,7 +73,7 @@ def open_route(target: Target, deadline: Deadline) -> Route:
     return Route(_dial(target, deadline))
 
 
-def _jump(target: Target, jumps: str) -> list[str]:
+def _jump(target: SshTarget, jumps: str) -> list[str]:
     before, _, last = jumps.rpartition(",")
     return [
         *ssh(target.config),
@@ -84,7 +84,7 @@ def _jump(target: Target, jumps: str) -> list[str]:
     ]
 
 
-def _dial(target: Target, deadline: Deadline) -> socket.socket:
+def _dial(target: SshTarget, deadline: Deadline) -> socket.socket:
     addresses = _addresses(target, deadline)
     patience = float(target.option("connecttimeout") or 0) or deadline.left
     for tried, (family, kind, protocol, _, address) in enumerate(addresses):
@@ -106,7 +106,7 @@ def _dial(target: Target, deadline: Deadline) -> socket.socket:
     raise OSError(f"{target.hostname} has no address")
 
 
-def _addresses(target: Target, deadline: Deadline) -> list[Any]:
+def _addresses(target: SshTarget, deadline: Deadline) -> list[Any]:
     found: Future[list[Any]] = Future()
 
     def look_up() -> None:

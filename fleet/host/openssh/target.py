@@ -17,7 +17,7 @@ from fleet.paths import expanded
 
 
 @dataclass(frozen=True)
-class Target:
+class SshTarget:
     destination: str
     config: Path | None
     options: Mapping[str, Sequence[str]]
@@ -93,7 +93,7 @@ def with_port_as_url(destination: str) -> str:
     return f"ssh://{destination}" if has_port else destination
 
 
-def resolve(destination: str, config: Path | None, timeout: float) -> Target:
+def resolve(destination: str, config: Path | None, timeout: float) -> SshTarget:
     # A host's name is its default destination, and ProxyCommand hands that to a shell.
     if problem := destination_problem(destination):
         raise BadInput(problem, "Give the host an `ssh:` destination in the inventory.")
@@ -111,7 +111,7 @@ def resolve(destination: str, config: Path | None, timeout: float) -> Target:
     for line in os.fsdecode(done.stdout).splitlines():
         keyword, _, value = line.partition(" ")
         options.setdefault(keyword, []).append(value)
-    return Target(destination, config, options)
+    return SshTarget(destination, config, options)
 
 
 def files_read(destination: str, config: Path | None, timeout: float) -> list[Path] | None:

@@ -1,0 +1,131 @@
+"""The named conditions that a plan must meet, and the verdict that follows from them."""
+
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+from fleet.capacity.fit import Fit
+from fleet.quantities import format_mib, format_tokens
+from fleet.records.plan import Contract, PlanVerdict
+
+
+def contracts_of(fit: Fit) -> tuple[Contract, ...]:
+    memory, model, request = fit.memory, fit.model, fit.request
+    count = len(fit.devices)
+    return (
+        _weights(fit),
+        _sequence(fit.having(slots=1)),
+        _batch(fit),
+        _context(fit),
+        _unless(
+            "tp_legal",
+            "TP legal",
+            [memory.split_problem(model, count)],
+            f"the model divides among {count} GPUs" if count > 1 else "one device",
+        ),
+        _unless(
+            "quantization_supported",
+            "Quantization supported",
+            (memory.quantization_problem(model, device, request) for device in fit.devices),
+            f"{model.quantization.name} weights, {request.kv_type} cache"
+            + ("" if fit.devices[0].vendor else "; not checked against an unnamed card"),
+        ),
+        _unless(
+            "engine_starts",
+            "Engine starts",
+            (
+                memory.load_problem(model, device) or memory.start_problem(device, request)
+                for device in fit.devices
+            ),
+            "no known obstacle",
+        ),
+        _unless(
+            "no_known_risk",
+            "No known risk",
+            ["; ".join(_risks(fit))],
+            "fleet has rules for this architecture and shape",
+            severity="warnings",
+        ),
+    )
+
+
+def verdict_of(contracts: Sequence[Contract]) -> PlanVerdict:
+    failures = {contract.severity for contract in contracts if not contract.passed}
+    return "blocked" if "blocked" in failures else "warnings" if failures else "ready"
+
+
+def _weights(fit: Fit) -> Contract:
+    pairs = zip((usage.weights for usage in fit.footprint.devices), fit.ceilings, strict=True)
+    needed, limit = max(pairs, key=lambda pair: pair[0] - pair[1])
+    return _within("weights_fit", "Weights fit", needed, limit)
+
+
+def _sequence(fit: Fit) -> Contract:
+    needed, limit = fit.footprint.devices[fit.tightest].total, fit.ceilings[fit.tightest]
+    return _within("sequence_fits", "One sequence fits", needed, limit)
+
+
+def _batch(fit: Fit) -> Contract:
+    """It blocks where the batch does not fit at all, and warns where only the margin is lost."""
+    index = fit.tightest
+    total, margin = fit.footprint.devices[index].total, fit.margins[index]
+    ceiling = fit.ceilings[index]
+    return Contract(
+        id="batch_fits",
+        name="Batch fits with a margin",
+        passed=fit.fits_with_margin,
+        severity="warnings" if fit.fits and not fit.fits_with_margin else "blocked",
+        detail=f"{format_mib(total)} + {format_mib(margin)} of {format_mib(ceiling)}",
+        needed=round(total + margin, 2),
+        limit=round(ceiling, 2),
+        unit="MiB",
+    )
+
+
+def _context(fit: Fit) -> Contract:
+    context, limit = fit.request.context, fit.model.context_limit
+    of = f"of {format_tokens(limit)}" if limit else "and the model states no limit"
+    return Contract(
+        id="context_within_limit",
+        name="Context within the limit",
+        passed=limit is None or context <= limit,
+        severity="blocked",
+        detail=f"{format_tokens(context)} tokens {of}",
+        needed=context,
+        limit=limit,
+        unit="tokens",
+    )
+
+
+def _risks(fit: Fit) -> Iterable[str]:
+    if not fit.model.known:
+        yield (
+            f"fleet does not know the architecture {fit.model.architecture}: "
+            "its cache is estimated from the usual keys"
+        )
+    yield from fit.memory.risks(fit.model, fit.devices, fit.request)
+
+
+def _within(id: str, name: str, needed: float, limit: float) -> Contract:
+    return Contract(
+        id=id,
+        name=name,
+        passed=needed <= limit,
+        severity="blocked",
+        detail=f"{format_mib(needed)} of {format_mib(limit)}",
+        needed=round(needed, 2),
+        limit=round(limit, 2),
+        unit="MiB",
+    )
+
+
+def _unless(
+    id: str,
+    name: str,
+    problems: Iterable[str | None],
+    otherwise: str,
+    severity: Literal["blocked", "warnings"] = "blocked",
+) -> Contract:
+    problem = next(filter(None, problems), None)
+    return Contract(
+        id=id, name=name, passed=not problem, severity=severity, detail=problem or otherwise
+    )

@@ -1,0 +1,139 @@
+"""What stored censuses say about a model's overhead and speed on a host."""
+
+import posixpath
+from collections.abc import Iterator, Sequence
+from statistics import median
+
+from fleet.capacity.planner import Corrections
+from fleet.capacity.speed import MeasuredRate
+from fleet.engines import Engine
+from fleet.engines.memory import Device
+from fleet.errors import BadInput
+from fleet.models.description import Model
+from fleet.records import store
+from fleet.records.files import FileIdentity
+from fleet.records.ledger import Ledger
+from fleet.records.probes import ProbeResult
+from fleet.values import Document, Value
+
+_KIND = "census"
+_MOST_READ = 500
+_MOST_USED = 5
+
+
+# The part of a census record that is read here. Imports point from census to plan.
+class _DeviceMemory(Value):
+    idle_mib: float | None = None
+
+
+class _Memory(Value):
+    kind: str | None = None
+    used_mib: float | None = None
+    peak_mib: float | None = None
+    devices: tuple[_DeviceMemory, ...] = ()
+
+
+class _Identity(Value):
+    model: FileIdentity | None = None
+
+
+class _Requested(Value):
+    kv_type: str | None = None
+
+
+class _Arm(Value):
+    verdict: str | None = None
+    argv: tuple[str, ...] = ()
+    requested: _Requested = _Requested()
+    ledger: Ledger = Ledger()
+    memory: _Memory = _Memory()
+    probes: dict[str, ProbeResult] = {}
+    rate_flags: tuple[str, ...] = ()
+    identity: _Identity = _Identity()
+
+
+class _Hardware(Value):
+    gpus: tuple[str, ...] = ()
+
+
+class _Census(Document):
+    run_id: str
+    host: str
+    engine: str
+    hardware: _Hardware = _Hardware()
+    baseline: _Arm | None = None
+    arms: tuple[_Arm, ...] = ()
+
+
+def corrections_for(
+    host: str, engine: Engine, model: Model, devices: Sequence[Device], kv_type: str | None
+) -> Corrections | None:
+    """From the newest runs with this host, engine, model and kind of card."""
+    names = {device.name for device in devices if device.is_gpu}
+    runs: list[tuple[_Census, list[_Arm]]] = []
+    for run in _stored():
+        cards = run.hardware.gpus
+        if (run.host, run.engine, bool(cards)) != (host, engine.name, bool(names)):
+            continue
+        if set(cards) <= names and (not runs or cards == runs[0][0].hardware.gpus):
+            served = [a for a in (run.baseline, *run.arms) if a and _served(a, model)]
+            runs += [(run, served)] if served else []
+        if len(runs) == _MOST_USED:
+            break
+    arms = [arm for _, served in runs for arm in served]
+    overheads = [size for arm in arms if (size := _overhead_mib(arm)) is not None]
+    rate = _rate(arms, engine, model, kv_type)
+    if not (overheads or rate):
+        return None
+    count = len(runs[0][0].hardware.gpus) or 1
+    overhead = median(overheads) / count if overheads else None
+    return Corrections(overhead, rate, tuple(run.run_id for run, _ in runs), count)
+
+
+def _stored() -> Iterator[_Census]:
+    for run_id in store.run_ids(_KIND)[:_MOST_READ]:
+        if not isinstance(run := store.read_run(_KIND, run_id, _Census), store.Damaged):
+            yield run
+
+
+def _served(arm: _Arm, model: Model) -> bool:
+    if arm.verdict not in (None, "fits", "tight", "reshaped"):
+        return False
+    if (file := arm.identity.model) is None:
+        return model.repository is not None and model.repository in arm.argv
+    own = {(posixpath.basename(one.name), one.size) for one in model.files}
+    is_folder = posixpath.normpath(file.path) == model.source and model.format == "safetensors"
+    return is_folder or (posixpath.basename(file.path), file.size_bytes) in own
+
+
+def _overhead_mib(arm: _Arm) -> float | None:
+    """What the server took beyond its ledger. In RAM, pages that it never touched are not taken."""
+    ledger, memory = arm.ledger, arm.memory
+    used = memory.peak_mib or memory.used_mib
+    idle = [device.idle_mib for device in memory.devices] if memory.kind == "gpu" else [0.0]
+    if None in (ledger.model_mib, ledger.kv_mib, ledger.compute_mib, *idle) or not (used and idle):
+        return None
+    parts = (ledger.model_mib, ledger.kv_mib, ledger.state_mib, ledger.compute_mib)
+    return max(used - sum(size or 0 for size in (*parts, ledger.extra_mib, *idle)), 0)
+
+
+def _rate(
+    arms: Sequence[_Arm], engine: Engine, model: Model, kv_type: str | None
+) -> MeasuredRate | None:
+    """The middle one: of the undisturbed arms with this cache type, where there are such."""
+    rates = []
+    for arm in arms:
+        probe, kind = arm.probes.get("rate"), _own_name(engine, model, arm.requested.kv_type)
+        if probe and probe.decode_tps and probe.decode_tps.median and kind:
+            depth = probe.depth_tokens or 1
+            rates.append(MeasuredRate(probe.decode_tps.median, depth, kind, bool(arm.rate_flags)))
+    rates = [rate for rate in rates if not rate.disturbed] or rates
+    alike = [rate for rate in rates if rate.kv_type == _own_name(engine, model, kv_type)] or rates
+    return sorted(alike, key=lambda rate: rate.decode_tps)[(len(alike) - 1) // 2] if alike else None
+
+
+def _own_name(engine: Engine, model: Model, kv_type: str | None) -> str | None:
+    try:
+        return engine.memory.kv_type(model, kv_type)
+    except BadInput:
+        return None

@@ -1,0 +1,182 @@
+"""From a model, some devices and a request to a plan. Nothing here reads or runs anything."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from fleet.capacity import speed
+from fleet.capacity.cards import card_of
+from fleet.capacity.contracts import contracts_of, verdict_of
+from fleet.capacity.division import divided, on_first
+from fleet.capacity.fit import Fit, fit_on
+from fleet.capacity.remedies import remedies
+from fleet.engines import Engine
+from fleet.engines.memory import Device, Request
+from fleet.errors import BadInput
+from fleet.models.description import Model
+from fleet.quantities import MIB, format_tokens
+from fleet.records.plan import (
+    Bases,
+    Basis,
+    DeviceSummary,
+    MemoryBudget,
+    ModelSummary,
+    Plan,
+    PlanHardware,
+    Split,
+)
+
+
+@dataclass(frozen=True)
+class Corrections:
+    """What stored censuses measured of this model on this hardware."""
+
+    overhead_mib: float | None = None
+    """On each device."""
+    rate: speed.MeasuredRate | None = None
+    run_ids: tuple[str, ...] = ()
+    devices: int = 0
+    """How many devices they used. A plan for another number is not corrected."""
+
+    @property
+    def overheads(self) -> dict[int, float]:
+        return {} if self.overhead_mib is None else {self.devices: self.overhead_mib}
+
+
+def plan(
+    model: Model,
+    engine: Engine,
+    devices: Sequence[Device],
+    request: Request,
+    *,
+    source: str = "given",
+    freed_mib: float | None = None,
+    corrections: Corrections | None = None,
+    notes: Sequence[str] = (),
+) -> Plan:
+    """It uses the first devices, as few as fit unless the request says how many."""
+    if (request.tensor_parallel or 1) > len(devices):
+        raise BadInput(
+            f"--tensor-parallel {request.tensor_parallel} needs that many GPUs, "
+            f"and the plan has {sum(device.is_gpu for device in devices)}."
+        )
+    corrections = corrections or Corrections()
+    fit = fit_on(engine.memory, model, devices[:1], request, corrections.overheads)
+    fit = divided(fit, devices, request.tensor_parallel)
+    if corrections.devices != len(fit.devices):
+        corrections = Corrections()
+    contracts = contracts_of(fit)
+    verdict, budgets = verdict_of(contracts), tuple(_budgets(fit))
+    memory, pool, on_host = fit.memory, fit.pool_mib, fit.footprint.host.total
+    return Plan(
+        model=_summary(fit.model),
+        engine=engine.name,
+        hardware=_hardware(devices, len(fit.devices), source, freed_mib),
+        seq_len=request.context,
+        batch_size=request.slots,
+        kv_type=str(fit.request.kv_type),
+        tensor_parallel=len(fit.devices) if memory.splits_tensors else 1,
+        gpu_memory_utilization=None if pool is None else memory.utilization(request),
+        memory_budget=budgets[fit.tightest],
+        device_budgets=budgets,
+        host_memory_mib=round(on_host, 2) or None,
+        max_context=fit.largest_context(),
+        max_batch=fit.largest_batch(),
+        kv_capacity_tokens=None
+        if pool is None
+        else memory.token_capacity(fit.model, fit.request, pool),
+        splits=tuple(_splits(fit, devices)),
+        roofline=speed.roofline(fit),
+        throughput=speed.throughput(fit, corrections.rate),
+        contracts=contracts,
+        verdict=verdict,
+        would_fit=remedies(fit, model, devices, request) if verdict == "blocked" else (),
+        notes=(*notes, *model.notes, *_notes(fit, model, engine, corrections)),
+        censuses=corrections.run_ids,
+    )
+
+
+def _summary(model: Model) -> ModelSummary:
+    return ModelSummary(
+        name=model.name,
+        source=model.source,
+        format=model.format,
+        architecture=model.architecture,
+        known_architecture=model.known,
+        parameters=model.parameters,
+        active_parameters=speed.active_parameters(model),
+        quantization=model.quantization.name,
+        layers=len(model.layers),
+        context_limit=model.context_limit,
+        file_size_mib=round(model.file_size / MIB, 2) if model.file_size else None,
+    )
+
+
+def _hardware(
+    devices: Sequence[Device], used: int, source: str, freed: float | None
+) -> PlanHardware:
+    return PlanHardware(
+        source=source,
+        kind="gpu" if devices[0].is_gpu else "cpu",
+        devices=tuple(
+            DeviceSummary(
+                index=device.index,
+                name=device.name,
+                architecture=device.architecture,
+                total_mib=round(device.total_mib, 2),
+                free_mib=round(device.free_mib, 2),
+            )
+            for device in devices
+        ),
+        used=used,
+        freed_mib=freed,
+    )
+
+
+def _budgets(fit: Fit) -> Iterator[MemoryBudget]:
+    # An engine with ranks pads and copies tensors among them, and repacks quantized ones.
+    whole = len(fit.devices) == 1 or not fit.memory.splits_tensors
+    repacked = fit.memory.splits_tensors and not fit.model.quantization.is_float
+    cache: Basis = "exact" if fit.footprint.cache_exact else "estimated"
+    basis = Bases(
+        weights="exact" if fit.model.weights_exact and whole and not repacked else "estimated",
+        kv_cache=cache,
+        state=cache,
+        compute="estimated",
+        overhead="measured" if len(fit.devices) in fit.overheads else "estimated",
+    )
+    for place, (device, usage) in enumerate(zip(fit.devices, fit.footprint.devices, strict=True)):
+        index = place if device.index is None else device.index
+        yield MemoryBudget(
+            device=f"GPU {index}" if device.is_gpu else device.name,
+            weights_mib=round(usage.weights, 2),
+            kv_cache_mib=round(usage.kv_cache, 2),
+            state_mib=round(usage.state, 2),
+            compute_mib=round(usage.compute, 2),
+            overhead_mib=round(usage.overhead, 2),
+            total_mib=round(usage.total, 2),
+            available_mib=round(fit.ceilings[place], 2),
+            margin_mib=round(fit.margins[place], 2),
+            basis=basis,
+        )
+
+
+def _splits(chosen: Fit, devices: Sequence[Device]) -> Iterator[Split]:
+    for count in sorted({*chosen.memory.counts(len(devices)), len(chosen.devices)}):
+        problem = chosen.memory.split_problem(chosen.model, count)
+        context = None if problem else on_first(chosen, devices, count).largest_context()
+        yield Split(count=count, problem=problem, max_context=context)
+
+
+def _notes(fit: Fit, original: Model, engine: Engine, corrections: Corrections) -> Iterator[str]:
+    was, now = original.quantization.name, fit.model.quantization.name
+    if original.format not in (*fit.memory.formats, "config"):
+        yield f"{engine.title} does not load {original.format}: convert the model first."
+    if was != now:
+        yield f"The weights are {was}, and are sized as they would be in {now}."
+    if fit.footprint.context != fit.request.context:
+        yield f"{engine.title} rounds the context up to {format_tokens(fit.footprint.context)}."
+    if corrections.rate and corrections.rate.disturbed:
+        yield "The speed was measured beside other work, and may be too low."
+    unknown = {device.name for device in fit.devices if device.is_gpu and not card_of(device)}
+    for name in sorted(unknown):
+        yield f"fleet does not know the bandwidth of the {name}."

@@ -1,0 +1,137 @@
+"""The planner's figures for a server's command line, as a census sets them beside its own."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from fleet.capacity.fit import Fit, fit_on
+from fleet.capacity.hardware import devices_of, main_memory
+from fleet.engines import Engine
+from fleet.engines.commandline import Settings
+from fleet.engines.memory import Device, Request
+from fleet.errors import BadInput, FleetError
+from fleet.host.base import Host
+from fleet.host.command import Command
+from fleet.host.gpus import Gpu
+from fleet.models.description import Model
+from fleet.models.diagnosis import Unloadable
+from fleet.models.reader import read_model
+from fleet.records.plan import Predicted
+
+
+class Predictor:
+    """Each model's header is read from the host once. Where a method returns None, `problem`
+    says why. `gpus` are those that the server uses; none means main memory.
+    """
+
+    def __init__(self, host: Host, engine: Engine) -> None:
+        self.problem: str | None = None
+        self._host = host
+        self._memory = engine.memory
+        self._models: dict[tuple[str, str | None, str | None], Model | FleetError] = {}
+
+    def predict(
+        self, settings: Settings, cwd: str | None, *, gpus: Sequence[Gpu], command: Command
+    ) -> Predicted | None:
+        if (fit := self._fit(settings, cwd, gpus, command)) is None:
+            return None
+        pool, usage = fit.pool_mib, fit.footprint.all_devices
+        if pool is not None:
+            usage = replace(usage, kv_cache=pool * len(fit.devices))
+        elif settings.shape.context_per_slot is None:
+            self.problem = "the command leaves the context to the engine"
+            return None
+        return Predicted(
+            model_mib=round(usage.weights, 2),
+            kv_mib=round(usage.kv_cache, 2),
+            state_mib=round(usage.state, 2),
+            compute_mib=round(usage.compute, 2),
+            overhead_mib=round(usage.overhead, 2),
+            total_mib=round(usage.total, 2),
+        )
+
+    def largest_context(
+        self,
+        settings: Settings,
+        cwd: str | None,
+        *,
+        gpus: Sequence[Gpu],
+        ceiling_mib: float,
+        slots: int,
+        kv_type: str | None,
+        command: Command,
+    ) -> int | None:
+        """For each slot, within the model's limit; 0 where nothing fits.
+
+        `ceiling_mib` is a sum over the devices. No margin is kept.
+        """
+        fit = self._fit(replace(settings, kv_type=kv_type), cwd, gpus, command)
+        if fit is None:
+            return None
+        fit = fit.having(slots=slots, shared_pool=False)
+        if problem := self._memory.quantization_problem(fit.model, fit.devices[0], fit.request):
+            self.problem = problem
+            return 0
+        return fit.largest_context(
+            lambda one: (
+                one.footprint.all_devices.total <= ceiling_mib
+                and (one.pool_mib is None or one.fits)
+            )
+        )
+
+    def damage(self, settings: Settings, cwd: str | None) -> str | None:
+        """Why the model could not be loaded, where its header makes that certain."""
+        try:
+            self._model(settings, cwd)
+        except FleetError as error:
+            return error.message if isinstance(error, Unloadable) else None
+        return None
+
+    def _fit(
+        self, settings: Settings, cwd: str | None, gpus: Sequence[Gpu], command: Command
+    ) -> Fit | None:
+        self.problem = None
+        shape = settings.shape
+        request = Request(
+            context=shape.context_per_slot or 1,
+            slots=shape.slots or 1,
+            kv_type=settings.kv_type,
+            shared_pool=bool(shape.shared_pool),
+        )
+        try:
+            if flag := self._memory.unmodelled(command):
+                raise BadInput(f"the planner has no rules for {flag}")
+            request = self._memory.tuned(request, command)
+            devices = _emptied(() if request.gpu_layers == 0 else gpus, request.tensor_parallel)
+            return fit_on(self._memory, self._model(settings, cwd), devices, request)
+        except FleetError as error:
+            self.problem = error.message
+            return None
+
+    def _model(self, settings: Settings, cwd: str | None) -> Model:
+        if not settings.model:
+            raise BadInput("the command names no model")
+        # Inside a container a path is not the host's.
+        is_path = settings.model.startswith(("/", ".")) and settings.files
+        key = (settings.files[0] if is_path else settings.model, settings.projector, cwd)
+        if key not in self._models:
+            try:
+                self._models[key] = read_model(key[0], host=self._host, cwd=cwd, projector=key[1])
+            except FleetError as error:
+                self._models[key] = error
+        if isinstance(model := self._models[key], FleetError):
+            raise model
+        if not (model.on_host or model.repository):
+            raise BadInput(f"there is no {key[0]} on {self._host.name}")
+        if not model.known:
+            raise BadInput(f"the planner does not know the architecture {model.architecture}")
+        return model
+
+
+def _emptied(gpus: Sequence[Gpu], ranks: int | None) -> list[Device]:
+    if not gpus:
+        return [main_memory(0, 0)]
+    # The server's own environment decides what it sees, not the login's.
+    devices = devices_of(gpu.model_copy(update={"visible": True}) for gpu in gpus)
+    if len(devices) < max(len(gpus), ranks or 0):
+        raise BadInput("the memory of some of the server's GPUs is unknown")
+    return [replace(device, free_mib=device.total_mib) for device in devices[:ranks]]

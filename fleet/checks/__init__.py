@@ -1,0 +1,1 @@
+"""What every job holds a service to: rules, the flag gate, probes and "does it answer?"."""

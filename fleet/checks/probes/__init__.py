@@ -1,0 +1,68 @@
+"""Questions put to a running server, and what its answers show.
+
+A probe is a module with two pure functions: `steps` lists its requests, and `judge` reads the
+replies. The host sends the requests in between.
+"""
+
+from collections.abc import Iterator
+from typing import Protocol
+
+from fleet.checks.probes import chat, drift, fill, prompts, rate, tools, vision
+from fleet.checks.probes.command import judge_command
+from fleet.checks.probes.garbage import find_garbage, find_loop
+from fleet.checks.probes.result import ProbeSetup
+from fleet.engines import Engine
+from fleet.engines.api import Api
+from fleet.host.exchange import Replies, Step
+from fleet.records.probes import ProbeResult, Spread
+
+__all__ = [
+    "ProbeResult",
+    "ProbeSetup",
+    "Spread",
+    "find_garbage",
+    "find_loop",
+    "judge",
+    "judge_command",
+    "steps",
+]
+
+
+class Probe(Protocol):
+    def steps(self, api: Api, setup: ProbeSetup) -> tuple[Step, ...]: ...
+
+    def judge(
+        self, api: Api, setup: ProbeSetup, replies: Replies, reference: Replies | None
+    ) -> ProbeResult: ...
+
+
+# The fill is the likeliest to kill the server, so it goes last.
+_IN_ORDER: dict[str, Probe] = {
+    "chat": chat,
+    "tools": tools,
+    "vision": vision,
+    "prompts": prompts,
+    "rate": rate,
+    "drift": drift,
+    "fill": fill,
+}
+
+
+def steps(engine: Engine, setup: ProbeSetup) -> tuple[Step, ...]:
+    asked = (step for _, probe in _chosen(setup) for step in probe.steps(engine.api, setup))
+    return (*engine.api.describe(), *asked)
+
+
+def judge(
+    engine: Engine, setup: ProbeSetup, replies: Replies, reference: Replies | None
+) -> dict[str, ProbeResult]:
+    """`reference` holds production's replies to the same steps."""
+    return {
+        name: probe.judge(engine.api, setup, replies, reference) for name, probe in _chosen(setup)
+    }
+
+
+def _chosen(setup: ProbeSetup) -> Iterator[tuple[str, Probe]]:
+    for name, probe in _IN_ORDER.items():
+        if name in setup.names or (name == "prompts" and setup.prompts):
+            yield name, probe

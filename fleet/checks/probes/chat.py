@@ -1,0 +1,31 @@
+"""Does the chat template work: an answer in `content`, and a turn that ends?"""
+
+from fleet.checks.probes.garbage import find_garbage, find_loop
+from fleet.checks.probes.message import ask, no_answer, read_message
+from fleet.checks.probes.result import ProbeSetup, failed, passed, unanswered
+from fleet.engines.api import Api
+from fleet.engines.replies import excerpt
+from fleet.host.exchange import Replies, Step
+from fleet.records.probes import ProbeResult
+
+
+def steps(api: Api, setup: ProbeSetup) -> tuple[Step, ...]:
+    return (ask("chat", setup, "What is the capital of France? Answer in one short sentence."),)
+
+
+def judge(api: Api, setup: ProbeSetup, replies: Replies, reference: Replies | None) -> ProbeResult:
+    message = read_message(replies.get("chat"))
+    if message is None:
+        return unanswered(replies.get("chat"))
+    if result := no_answer(message):
+        return result
+    said = repr(excerpt(message.content, 60))
+    if why := find_garbage(message.content) or find_loop(message.content):
+        return failed("garbage", f"{why}: {said}")
+    if message.cut_short and not message.reasoning:
+        return failed("no_stop", f"the turn never ended (finish_reason length): {said}")
+    if "paris" not in message.content.lower():
+        return failed("wrong", f"asked for the capital of France, it said {said}")
+    if message.thinks_in_content:
+        return passed("its thinking is in content, not in reasoning_content")
+    return passed("with reasoning_content" if message.reasoning else None)

@@ -1,0 +1,38 @@
+"""The operator's own questions, each with text that its answer must contain."""
+
+from fleet.checks.probes.message import ask, no_answer, read_message
+from fleet.checks.probes.result import ProbeSetup, failed, passed, unanswered, worst
+from fleet.engines.api import Api
+from fleet.engines.replies import excerpt
+from fleet.host.exchange import Replies, Reply, Step
+from fleet.inventory.schema import Prompt
+from fleet.records.probes import ProbeResult
+
+
+def steps(api: Api, setup: ProbeSetup) -> tuple[Step, ...]:
+    return tuple(
+        ask(f"prompt-{number}", setup, prompt.prompt, prompt.max_tokens)
+        for number, prompt in enumerate(setup.prompts.values())
+    )
+
+
+def judge(api: Api, setup: ProbeSetup, replies: Replies, reference: Replies | None) -> ProbeResult:
+    results = {
+        name: _judge_answer(prompt, replies.get(f"prompt-{number}"))
+        for number, (name, prompt) in enumerate(setup.prompts.items())
+    }
+    missed = tuple(name for name, result in results.items() if result.status != "pass")
+    tally = f"{len(results) - len(missed)} of {len(results)} as expected"
+    detail = "; ".join((tally, *(f"{name}: {results[name].detail}" for name in missed)))
+    return worst(results.values()).model_copy(update={"detail": detail, "missed": missed})
+
+
+def _judge_answer(prompt: Prompt, reply: Reply | None) -> ProbeResult:
+    message = read_message(reply)
+    if message is None:
+        return unanswered(reply)
+    if result := no_answer(message):
+        return result
+    if prompt.expect.casefold() not in message.content.casefold():
+        return failed("wrong", f"no {prompt.expect!r} in {excerpt(message.content, 60)!r}")
+    return passed()

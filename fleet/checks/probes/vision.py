@@ -1,0 +1,64 @@
+"""Does the model see an image? Two colours, so that a guess cannot pass."""
+
+import re
+import struct
+import zlib
+from base64 import b64encode
+
+from fleet.checks.probes.message import ask, no_answer, read_message
+from fleet.checks.probes.result import ProbeSetup, failed, passed, skipped, unanswered, worst
+from fleet.engines.api import Api
+from fleet.engines.replies import excerpt, trouble
+from fleet.host.exchange import Replies, Reply, Step
+from fleet.records.probes import ProbeResult
+
+_SIDE = 512
+_COLOURS = {"red": (255, 0, 0), "blue": (0, 0, 255)}
+_COLOUR_WORDS = {*_COLOURS, "green", "yellow", "orange", "purple", "pink", "brown", "black"}
+_COLOUR_WORDS |= {"white", "grey", "gray"}
+_QUESTION = "What colour is this image? Answer with one word."
+_TEXT_ONLY = re.compile(r"image input is not supported|not a multimodal model")
+
+
+def solid_png(rgb: tuple[int, int, int]) -> bytes:
+    def chunk(kind: bytes, data: bytes) -> bytes:
+        return (
+            struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+        )
+
+    header = struct.pack(">IIBBBBB", _SIDE, _SIDE, 8, 2, 0, 0, 0)
+    pixels = zlib.compress((b"\0" + bytes(rgb) * _SIDE) * _SIDE, 9)
+    chunks = chunk(b"IHDR", header) + chunk(b"IDAT", pixels) + chunk(b"IEND", b"")
+    return b"\x89PNG\r\n\x1a\n" + chunks
+
+
+def steps(api: Api, setup: ProbeSetup) -> tuple[Step, ...]:
+    if not api.accepts_images(setup.settings):
+        return ()
+    return tuple(ask(f"vision-{colour}", setup, _parts(rgb)) for colour, rgb in _COLOURS.items())
+
+
+def judge(api: Api, setup: ProbeSetup, replies: Replies, reference: Replies | None) -> ProbeResult:
+    if not api.accepts_images(setup.settings):
+        return skipped("no projector")
+    answers = {colour: replies.get(f"vision-{colour}") for colour in _COLOURS}
+    refused = any(_TEXT_ONLY.search(trouble(reply)) for reply in answers.values())
+    if refused and setup.settings.projector is None:
+        return skipped("the model takes no images")
+    return worst(_judge_colour(colour, reply) for colour, reply in answers.items())
+
+
+def _parts(rgb: tuple[int, int, int]) -> list[object]:
+    url = "data:image/png;base64," + b64encode(solid_png(rgb)).decode()
+    return [{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": _QUESTION}]
+
+
+def _judge_colour(colour: str, reply: Reply | None) -> ProbeResult:
+    message = read_message(reply)
+    if message is None:
+        return unanswered(reply)
+    if result := no_answer(message):
+        return result
+    if _COLOUR_WORDS.intersection(re.findall(r"[a-z]+", message.content.lower())) != {colour}:
+        return failed("wrong", f"shown {colour}, it said {excerpt(message.content, 60)!r}")
+    return passed()

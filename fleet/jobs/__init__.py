@@ -1,0 +1,1 @@
+"""What an operator asks for. Each package has a `job.py` that reads as its procedure."""

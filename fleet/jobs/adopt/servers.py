@@ -1,0 +1,125 @@
+"""Which processes are model servers, and which unit stands for each."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from posixpath import basename
+from typing import Literal
+
+from fleet.engines import ENGINES, Engine
+from fleet.host.scripts import Section, Sections
+
+_WRAPPER = re.compile(r"(ba|da|z|k|a)?sh|fish|env|flock|timeout|sudo|runuser|su|tini|dumb-init")
+_CONTAINER = re.compile(r"docker|libpod")
+
+
+@dataclass(frozen=True)
+class Process:
+    pid: int
+    parent: int
+    cgroups: tuple[str, ...]
+    argv: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Unit:
+    name: str
+    scope: Literal["system", "user"]
+    cgroup: str
+    main_pid: int
+
+
+@dataclass(frozen=True)
+class FoundServer:
+    engine: Engine
+    process: Process
+    unit: Unit | None
+    """None where stopping a unit would not mean stopping just this server."""
+    why_not: str = ""
+
+
+def read_units(sections: Sections) -> list[Unit]:
+    scopes: tuple[Literal["system", "user"], ...] = ("system", "user")
+    blocks = (
+        (scope, Section(0, block).fields)
+        for scope in scopes
+        if scope in sections
+        for block in sections[scope].data.split(b"\n\n")
+    )
+    return [
+        Unit(unit["Id"].removesuffix(".service"), scope, unit["ControlGroup"], int(unit["MainPID"]))
+        for scope, unit in blocks
+        if unit.get("ControlGroup") and unit.get("MainPID", "").isdigit()
+    ]
+
+
+def read_processes(sections: Sections) -> dict[int, Process]:
+    found = {}
+    for pid, section in sections.items():
+        if section.ok and len(words := section.words) > 2 and words[0].isdigit():
+            cgroups = re.findall(r"(?m)^\d+:(?:|name=systemd):(.*)$", words[1])
+            found[int(pid)] = Process(int(pid), int(words[0]), tuple(cgroups), tuple(words[2:]))
+    return found
+
+
+def find_servers(processes: Mapping[int, Process], units: Sequence[Unit]) -> list[FoundServer]:
+    """A server's own workers, and the inside of a container that a unit runs, are not listed."""
+    engines = {
+        pid: engine
+        for pid, process in sorted(processes.items())
+        for engine in ENGINES
+        if engine.commandline.recognises(process.argv)
+    }
+    placed = [
+        _place(engine, processes[pid], processes, units)
+        for pid, engine in engines.items()
+        if not any(parent.pid in engines for parent in _ancestors(processes[pid], processes))
+    ]
+    wrapped = {s.engine for s in placed if basename(s.process.argv[0]) in ("docker", "podman")}
+    return [
+        _unless_shared(server, placed)
+        for server in placed
+        if server.unit
+        or not (server.engine in wrapped and _CONTAINER.search("".join(server.process.cgroups)))
+    ]
+
+
+def _place(
+    engine: Engine, process: Process, processes: Mapping[int, Process], units: Sequence[Unit]
+) -> FoundServer:
+    holding = (
+        unit
+        for unit in units
+        if any(f"{cgroup}/".startswith(f"{unit.cgroup}/") for cgroup in process.cgroups)
+    )
+    unit = max(holding, key=lambda unit: len(unit.cgroup), default=None)
+    if unit is None:
+        return FoundServer(engine, process, None, "no systemd service runs it")
+    if unit.name.startswith("user@"):
+        why = "it runs under a user's manager, as no service that this account can see"
+        return FoundServer(engine, process, None, why)
+    main = processes.get(unit.main_pid)
+    if main and main is not process and not _only_launches(main.argv):
+        why = f"its unit {unit.name} is really {basename(main.argv[0])}, which may run other things"
+        return FoundServer(engine, process, None, why)
+    return FoundServer(engine, process, unit)
+
+
+def _only_launches(argv: Sequence[str]) -> bool:
+    """A shell or the like, or `uv run` and its kin; not a supervisor, cron or sshd."""
+    return bool(_WRAPPER.fullmatch(basename(argv[0]))) or "run" in argv[1:3]
+
+
+def _unless_shared(server: FoundServer, everyone: Sequence[FoundServer]) -> FoundServer:
+    if server.unit and sum(other.unit == server.unit for other in everyone) > 1:
+        why = f"its unit {server.unit.name} runs several servers"
+        return FoundServer(server.engine, server.process, None, why)
+    return server
+
+
+def _ancestors(process: Process, processes: Mapping[int, Process]) -> Iterator[Process]:
+    seen = {process.pid}
+    while process.parent in processes and process.parent not in seen:
+        process = processes[process.parent]
+        seen.add(process.pid)
+        yield process

@@ -1,0 +1,107 @@
+"""What a service serves, against its flags, the inventory, the last census and the last audit."""
+
+import posixpath
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+from fleet.jobs.audit.catalog import Found
+from fleet.jobs.audit.evidence import Evidence
+from fleet.jobs.audit.history import LastCensus, Measured
+from fleet.quantities import format_tokens
+from fleet.records.audit import ServiceAudit
+from fleet.records.audit_history import Usual
+
+SLOW = 0.5
+"""Of the usual rate. One short completion is too noisy for a finer line."""
+ACCEPTED_AFTER = timedelta(days=7)
+"""A loss of speed, or of a GPU, that lasts this long becomes the usual."""
+
+_ROUNDING = 256
+
+
+def drift_findings(
+    seen: Evidence, now: ServiceAudit, usual: Usual, census: LastCensus | None
+) -> Iterator[Found]:
+    yield from _context(seen, now)
+    names = (seen.settings.model, seen.served.model_path, seen.served.model)
+    wanted = seen.service.model
+    if wanted and now.model and not any(_same_model(wanted, name) for name in names if name):
+        yield Found("model-drift", f"It serves {now.model}, and the inventory says {wanted}.")
+    if changes := list(_changes(now, usual)):
+        yield Found("changed", f"Since the last audit: {'; '.join(changes)}.")
+    measured = _as_measured(now, census) if census else None
+    if census and not measured and now.model and now.context_per_slot:
+        shape = f"{posixpath.basename(now.model)} at {format_tokens(now.context_per_slot)} a slot"
+        yield Found("unmeasured", f"It serves {shape}, which census {census.run_id} did not.")
+    yield from _speed(seen, now, usual, measured)
+
+
+def next_usual(now: ServiceAudit, usual: Usual, at: datetime) -> Usual:
+    """A slow audit does not become the measure of the next one."""
+    facts = {"model": now.model, "slots": now.slots, "context_per_slot": now.context_per_slot}
+    update: dict[str, object] = {key: value for key, value in facts.items() if value is not None}
+    reference = _usual_rate(now, usual)
+    fresh = usual.timed_at is not None and at - usual.timed_at < ACCEPTED_AFTER
+    slow = fresh and reference and now.decode_tps and now.decode_tps < SLOW * reference
+    if reference is None or (now.decode_tps and not slow):
+        update |= {"decode_tps": now.decode_tps, "timed_at": at}
+    return usual.model_copy(update=update)
+
+
+def _context(seen: Evidence, now: ServiceAudit) -> Iterator[Found]:
+    if (served := now.context_per_slot) is None:
+        return
+    has = f"Each slot has {format_tokens(served)} tokens"
+    wanted, asked = seen.service.context_per_slot, seen.settings.shape.context_per_slot
+    if wanted and not wanted <= served < wanted + _ROUNDING:
+        yield Found("context-drift", f"{has}, and the inventory says {format_tokens(wanted)}.")
+    elif asked and served < asked:
+        yield Found("context-drift", f"{has}, though its flags ask for {format_tokens(asked)}.")
+
+
+def _changes(now: ServiceAudit, usual: Usual) -> Iterator[str]:
+    for what, was, has in (
+        ("model", usual.model, now.model),
+        ("slots", usual.slots, now.slots),
+        ("context per slot", usual.context_per_slot, now.context_per_slot),
+    ):
+        if None not in (was, has) and was != has:
+            yield f"{what} {was} -> {has}"
+
+
+def _as_measured(now: ServiceAudit, census: LastCensus) -> Measured | None:
+    """Of those that served this shape, the slowest: an arm may have been promoted since."""
+    alike = [
+        arm
+        for arm in (census.baseline, *census.arms)
+        if arm
+        and arm.context_per_slot == now.context_per_slot
+        and (arm.model is None or _same_model(arm.model, now.model or ""))
+    ]
+    return min(alike, key=lambda arm: arm.decode_tps or float("inf"), default=None)
+
+
+def _speed(
+    seen: Evidence, now: ServiceAudit, usual: Usual, measured: Measured | None
+) -> Iterator[Found]:
+    if now.decode_tps is None:
+        return
+    for source, rate, share in (
+        ("the inventory asks for", seen.service.min_tps, 1),
+        ("an earlier audit saw", _usual_rate(now, usual), SLOW),
+        ("the last census saw", measured.decode_tps if measured else None, SLOW),
+    ):
+        if rate and now.decode_tps < share * rate:
+            yield Found("slow", f"It gives {now.decode_tps:.1f} tokens/s; {source} {rate:.1f}.")
+            return
+
+
+def _usual_rate(now: ServiceAudit, usual: Usual) -> float | None:
+    return usual.decode_tps if now.model in (None, usual.model) else None
+
+
+def _same_model(wanted: str, name: str) -> bool:
+    """A bare file name stands for that file in any folder."""
+    if "/" in wanted and "/" in name:
+        return posixpath.normpath(wanted) == posixpath.normpath(name)
+    return posixpath.basename(wanted) == posixpath.basename(name)

@@ -1,0 +1,143 @@
+"""The census, from a host's name to a stored record."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from fleet.checks.rights import logout_risk
+from fleet.errors import BadInput, NotRestored, Refused
+from fleet.host.access import Site, open_site
+from fleet.inventory import load
+from fleet.jobs.census.arms import written_arms
+from fleet.jobs.census.judge import judge
+from fleet.jobs.census.manifest import read_manifest
+from fleet.jobs.census.options import CensusOptions, Time, read_request
+from fleet.jobs.census.preflight import Ready, preflight
+from fleet.jobs.census.report import PreflightFailed
+from fleet.jobs.census.window import census_bundle
+from fleet.progress import SILENT, Progress
+from fleet.records.census import KIND, Census
+from fleet.records.store import save_run
+from fleet.window.interrupts import held_back
+from fleet.window.opening import ask_first, open_window
+from fleet.window.status import Status, status_of_one
+from fleet.window.watch import Ended, Watch, mark_collected, raise_if_refused
+
+
+def run_census(
+    *,
+    host: str,
+    service: str | None = None,
+    arms: Sequence[str] = (),
+    want: str | None = None,
+    max_downtime: Time = "15m",
+    wait_idle: Time | None = None,
+    skip_failing: bool = False,
+    fill_slots: bool = False,
+    guard: str | None = None,
+    probes: str | None = None,
+    margin: str | None = None,
+    boot_timeout: Time | None = None,
+    probe_timeout: Time | None = None,
+    inventory: str | Path | None = None,
+    progress: Progress = SILENT,
+) -> Census:
+    """Stop production, measure the arms, restore it, and store the record.
+
+    The arguments are the options of `fleet census`. A restore that could not be verified is
+    returned, not raised: check `restore.state`.
+    """
+    request = read_request(
+        service=service,
+        arms=arms,
+        want=want,
+        max_downtime=max_downtime,
+        wait_idle=wait_idle,
+        skip_failing=skip_failing,
+        fill_slots=fill_slots,
+        guard=guard,
+        probes=probes,
+        margin=margin,
+        boot_timeout=boot_timeout,
+        probe_timeout=probe_timeout,
+    )
+    with open_site(load(inventory), host, progress) as site:
+        return census(site, request, progress)
+
+
+def census(site: Site, request: CensusOptions, progress: Progress) -> Census:
+    ready = _cleared(site, request, progress)
+    contents = census_bundle(ready)
+    with held_back() as interrupts:
+        window = open_window(ready.scene.target, contents)
+        ended = Watch(site, window, progress, interrupts).to_the_end()
+        raise_if_refused(site, ended)
+        return record(site, ended, progress, contents.files["manifest.json"])
+
+
+def detached_census(site: Site, request: CensusOptions, progress: Progress) -> Status:
+    ready = _cleared(site, request, progress, check=_may_detach)
+    site.keep()
+    with held_back():
+        return status_of_one(site.name, open_window(ready.scene.target, census_bundle(ready)))
+
+
+def record(site: Site, ended: Ended, progress: Progress, manifest: str | None = None) -> Census:
+    """Judge a window that has ended, and store it. Failing to store it hides nothing."""
+    manifest = manifest or ended.evidence.get("manifest.json")
+    if manifest is None:
+        error = Refused if ended.restore.state == "restored" else NotRestored
+        raise error(str(ended.lost), f"Try `fleet attach --host {site.name}` again.")
+    judged = judge(read_manifest(manifest), ended).model_copy(update={"host": site.name})
+    events = "".join(f"{e.at} {e.kind} {e.detail}\n" for e in ended.window.events)
+    raw = {name.removeprefix("evidence/"): text.encode() for name, text in ended.evidence.items()}
+    try:
+        save_run(KIND, judged.run_id, judged, {**raw, "events": events.encode()})
+    except Refused as error:
+        progress.warn(f"{error.message} `fleet attach --host {site.name}` collects it again.")
+    else:
+        mark_collected(site, ended)
+    return judged
+
+
+def _cleared(
+    site: Site,
+    request: CensusOptions,
+    progress: Progress,
+    check: Callable[[Ready], None] = lambda ready: None,
+) -> Ready:
+    name, service = site.service(request.service)
+    if not request.goal and not written_arms(service, request.arms, default=True):
+        raise BadInput(
+            f"{name} on {site.name} has no arms.",
+            f"Give --arm 'NAME KEY=VALUE ...' or --want, or list `arms` in {site.inventory_path}.",
+        )
+    ready = preflight(site, request, progress)
+    report = ready.report
+    if not report.ok:
+        raise PreflightFailed(report)
+    check(ready)
+    for warning in report.warnings:
+        progress.warn(warning)
+    for arm in report.arms:
+        for warning in arm.warnings:
+            progress.warn(f"{arm.name}: {warning}")
+    for problem in report.problems:
+        progress.warn(f"Leaving out {problem.arm}: {problem.message}")
+    for dropped in report.dropped:
+        progress.note(f"Leaving out {dropped.name}: {dropped.reason}")
+    if ready.scene.active:
+        guess = not report.earlier_runs
+        ask_first(
+            ready.scene.target,
+            progress,
+            report.expected_downtime_s,
+            request.max_downtime_s,
+            guess=guess,
+        )
+    return ready
+
+
+def _may_detach(ready: Ready) -> None:
+    target = ready.scene.target
+    if risk := logout_risk(target.account, target.guard):
+        raise Refused(f"--detach is not safe here. {risk.message}", risk.fix)

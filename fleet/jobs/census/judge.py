@@ -1,0 +1,170 @@
+"""From a window's raw evidence to its record. Nothing here touches a host."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from fleet.checks import probes
+from fleet.engines import Engine, engine_named
+from fleet.engines.bootlog import BootLog
+from fleet.engines.logtext import lines_of
+from fleet.engines.replies import excerpt
+from fleet.host.exchange import Replies
+from fleet.jobs.census.evidence import ArmEvidence, evidence_by_arm
+from fleet.jobs.census.host_rules import is_contention
+from fleet.jobs.census.manifest import CensusManifest, Subject
+from fleet.jobs.census.memory import read_memory
+from fleet.jobs.census.production import why_no_token
+from fleet.jobs.census.recommend import recommend
+from fleet.jobs.census.verdict import ArmOutcome, Limits, verdict_of
+from fleet.records.census import Arm, Census
+from fleet.records.probes import ProbeResult
+from fleet.records.shape import Shape
+from fleet.window.handle import Event
+from fleet.window.timeline import between, cut_reason, downtime
+from fleet.window.watch import Ended
+
+_NOTHING = ArmEvidence({}, {})
+
+
+def judge(manifest: CensusManifest, ended: Ended) -> Census:
+    census, window = manifest.census, ended.window
+    found = evidence_by_arm(window, ended.evidence)
+    cut = cut_reason(window)
+    if ended.lost:
+        cut, found = f"its results are still on the host: {ended.lost}", {}
+    bench = _Bench(
+        engine_named(census.engine),
+        manifest,
+        found.get("0", _NOTHING).replies,
+        window.first("stopping") or found.get("1", _NOTHING).events.get("boot"),
+        cut,
+    )
+    baseline = None
+    if census.baseline and "end" in found.get("0", _NOTHING).events:
+        baseline = bench.measured(census.baseline, manifest.subjects[0], found["0"])
+    arms = tuple(
+        bench.judged(arm, manifest.subjects[number], found.get(str(number), _NOTHING))
+        for number, arm in enumerate(census.arms, 1)
+    )
+    after = bench.engine.api.served(found.get("after", _NOTHING).replies).shape
+    return census.model_copy(
+        update={
+            "downtime_s": downtime(window),
+            "stop_s": between(window.first("stopping"), window.first("stopped")),
+            "cut_short": cut,
+            "restore": ended.restore,
+            "baseline": baseline,
+            "arms": arms,
+            "recommendation": recommend(arms, census.goal, baseline),
+            "warnings": (*census.warnings, *_changed_shape(baseline, after)),
+        }
+    )
+
+
+@dataclass(frozen=True)
+class _Bench:
+    """What the arms of one window have in common."""
+
+    engine: Engine
+    manifest: CensusManifest
+    reference: Replies
+    began: Event | None
+    cut: str | None
+
+    def judged(self, arm: Arm, subject: Subject, evidence: ArmEvidence) -> Arm:
+        ending, events = evidence.ending, evidence.events
+        started = between(self.began, events.get("boot"))
+        if ending is None:
+            reason = f"the window ended first: {self.cut or 'no reason was recorded'}"
+            return arm.model_copy(
+                update={"verdict": "skipped", "reason": reason, "started_s": started}
+            )
+        boot = evidence.boot(self.engine.bootlog)
+        arm = self.measured(arm, subject, evidence, boot)
+        lines = lines_of("\n".join(reversed(evidence.logs)))
+        fate = ArmOutcome(
+            ending,
+            boot,
+            was_ready="ready" in events,
+            no_token=why_no_token(self.engine.api.liveness(), evidence.replies),
+            last_line=excerpt(lines[-1], 300) if lines else None,
+            may_spill=subject.setup.settings.host_offload or not subject.on_gpu,
+        )
+        manifest = self.manifest
+        limits = Limits(
+            manifest.census.margin_mib, manifest.boot_timeout_s, manifest.probe_timeout_s
+        )
+        verdict, reason = verdict_of(arm, fate, limits)
+        return arm.model_copy(
+            update={
+                "verdict": verdict,
+                "reason": reason,
+                "started_s": started,
+                "boot_s": between(events.get("boot"), events.get("ready")),
+                "ended_s": between(self.began, events["end"]),
+            }
+        )
+
+    def measured(
+        self, arm: Arm, subject: Subject, evidence: ArmEvidence, boot: BootLog | None = None
+    ) -> Arm:
+        boot = boot or evidence.boot(self.engine.bootlog)
+        replies, setup = evidence.replies, subject.setup
+        served = Shape()
+        if "ready" in evidence.events:
+            served = _shape(self.engine.api.served(replies).shape, boot.shape)
+        results = probes.judge(
+            self.engine, setup, replies, None if setup.baseline else self.reference
+        )
+        return arm.model_copy(
+            update={
+                "served": served,
+                "ledger": boot.ledger,
+                "capacity_tokens": boot.capacity_tokens,
+                "memory": read_memory(evidence.files, subject.gpus),
+                "probes": {**results, **_command(evidence)},
+                "rate_flags": tuple(self._rate_flags(evidence)) if "rate" in results else (),
+                "warnings": (*arm.warnings, *boot.warnings, *_survived(boot)),
+            }
+        )
+
+    def _rate_flags(self, evidence: ArmEvidence) -> Iterator[str]:
+        if "traffic" in evidence.files:
+            yield "live traffic"
+        ticks = [int(word) for word in evidence.files.get("cpu", "").split() if word.isdigit()]
+        cpus = self.manifest.census.hardware.cpus
+        if len(ticks) == 6 and cpus:
+            every, busy, own = (
+                after - before for before, after in zip(ticks[:3], ticks[3:], strict=True)
+            )
+            # A server that died no longer accounts for its own time.
+            cores = (busy - own) / every * cpus if every > 0 and own >= 0 else 0
+            if is_contention(cores, cpus):
+                yield f"CPU contention: others kept {cores:.1f} of {cpus} CPUs busy"
+
+
+def _survived(boot: BootLog) -> Iterator[str]:
+    if boot.out_of_memory and boot.error != boot.out_of_memory:
+        yield f"an allocation failed, and the boot went on: {boot.out_of_memory}"
+
+
+def _shape(said: Shape, logged: Shape) -> Shape:
+    """The server's own answer, completed from its log."""
+    return logged.model_copy(update=said.model_dump(exclude_none=True))
+
+
+def _command(evidence: ArmEvidence) -> dict[str, ProbeResult]:
+    status = evidence.files.get("command.status", "").strip()
+    output = evidence.files.get("command.log", "")
+    return {"command": probes.judge_command(int(status), output)} if status.isdigit() else {}
+
+
+def _changed_shape(baseline: Arm | None, after: Shape) -> Iterator[str]:
+    if baseline is None:
+        return
+    for what, was, now in (
+        ("slots", baseline.served.slots, after.slots),
+        ("tokens a slot", baseline.served.context_per_slot, after.context_per_slot),
+    ):
+        if was and now and was != now:
+            yield f"Production came back with {now:,} {what}, and had {was:,} before."

@@ -1,0 +1,37 @@
+"""What a window carries to the host, so that any controller can judge it afterwards."""
+
+from pydantic import ValidationError
+
+from fleet.checks.probes import ProbeSetup
+from fleet.errors import Refused
+from fleet.records.census import Census
+from fleet.values import Document, Value
+
+
+class Subject(Value):
+    """How one server is measured."""
+
+    setup: ProbeSetup
+    gpus: tuple[int, ...] = ()
+    """The GPUs whose memory is its own. With none, RAM is measured."""
+    on_gpu: bool = False
+    """Production's binary sees a GPU, so an arm that runs on the CPU has spilled."""
+
+
+class CensusManifest(Document):
+    census: Census
+    """The record as far as it is known before the window."""
+    subjects: tuple[Subject, ...]
+    """Production, then each arm."""
+    boot_timeout_s: float
+    probe_timeout_s: float
+
+
+def read_manifest(text: str) -> CensusManifest:
+    try:
+        return CensusManifest.model_validate_json(text)
+    except ValidationError as error:
+        raise Refused(
+            "The window's manifest cannot be read. Its results are still on the host.",
+            "If a newer fleet opened the window, collect it with that one.",
+        ) from error

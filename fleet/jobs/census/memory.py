@@ -1,0 +1,76 @@
+"""An arm's memory, from the samples that the host took."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from fleet.host.gpus import read_sample
+from fleet.records.census import DeviceMemory, MemoryUse
+
+_RAM = re.compile(r"^ram (\d+) (\d+)$", re.MULTILINE)
+_ROSE_MIB = 256
+"""A card whose use rose by this much while the arm booted is taken to be the arm's too."""
+
+_Reading = tuple[float | None, float | None]
+
+
+def read_memory(files: Mapping[str, str], gpus: Collection[int]) -> MemoryUse:
+    """`gpus` are those that it is known to use. A card that filled up is counted too."""
+    idle, settle, later = (files.get(name, "") for name in ("idle", "settle", "samples"))
+    before, first, rest = map(_by_card, (idle, settle, later))
+    cards = {
+        index: _device(
+            f"GPU {index}", before.get(index, []), first.get(index, []), rest.get(index, [])
+        )
+        for index in sorted({*gpus, *first})
+    }
+    own = [card for index, card in cards.items() if index in gpus or _rose(card)]
+    if own:
+        return _total("gpu", own) if first or rest else MemoryUse()
+    settled, sampled = ([(float(u), float(f)) for u, f in _RAM.findall(t)] for t in (settle, later))
+    return _total("ram", [_device("RAM", [], settled, sampled)]) if settled else MemoryUse()
+
+
+def tightest(memory: MemoryUse) -> DeviceMemory | None:
+    known = [device for device in memory.devices if device.free_at_peak_mib is not None]
+    return min(known, key=lambda device: device.free_at_peak_mib or 0, default=None)
+
+
+def _by_card(text: str) -> dict[int, list[_Reading]]:
+    found: dict[int, list[_Reading]] = {}
+    for sample in read_sample(text):
+        found.setdefault(sample.index, []).append((sample.used_mib, sample.free_mib))
+    return found
+
+
+def _device(
+    name: str, idle: Sequence[_Reading], settle: Sequence[_Reading], later: Sequence[_Reading]
+) -> DeviceMemory:
+    used, free = settle[0] if settle else (None, None)
+    readings = (*settle, *later)
+    return DeviceMemory(
+        device=name,
+        idle_mib=idle[0][0] if idle else None,
+        used_mib=used,
+        free_mib=free,
+        peak_mib=max((used for used, _ in readings if used is not None), default=None),
+        free_at_peak_mib=min((free for _, free in readings if free is not None), default=None),
+    )
+
+
+def _rose(card: DeviceMemory) -> bool:
+    return (
+        card.used_mib is not None
+        and card.idle_mib is not None
+        and card.used_mib > card.idle_mib + _ROSE_MIB
+    )
+
+
+def _total(kind: str, devices: Sequence[DeviceMemory]) -> MemoryUse:
+    figures = ("used_mib", "free_mib", "peak_mib", "free_at_peak_mib")
+    sums = {name: _sum(getattr(device, name) for device in devices) for name in figures}
+    return MemoryUse.model_validate({"kind": kind, "devices": devices, **sums})
+
+
+def _sum(values: Iterable[float | None]) -> float | None:
+    listed = list(values)
+    return None if None in listed else sum(value or 0 for value in listed)

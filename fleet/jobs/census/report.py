@@ -1,0 +1,70 @@
+"""What pre-flight found, as it is reported."""
+
+from fleet.errors import ExitCode, Refused
+from fleet.records.census import Dropped, Identity, Requested
+from fleet.records.plan import Predicted
+from fleet.records.window import Guard
+from fleet.values import Document, Value
+
+
+class Problem(Value):
+    arm: str | None = None
+    """None for a problem of the host or of production."""
+    message: str
+    fix: str | None = None
+
+
+class CheckedArm(Value):
+    name: str
+    ok: bool
+    generated: bool = False
+    overrides: dict[str, str] = {}
+    argv: tuple[str, ...] = ()
+    gate: str = "none"
+    """`parsed`: the binary parsed this argv. `help`: only the flags' names were checked."""
+    requested: Requested = Requested()
+    predicted: Predicted | None = None
+    identity: Identity = Identity()
+    warnings: tuple[str, ...] = ()
+
+
+class Preflight(Document):
+    host: str
+    service: str | None = None
+    ok: bool
+    """A census could go ahead."""
+    guard: Guard | None = None
+    problems: tuple[Problem, ...] = ()
+    warnings: tuple[str, ...] = ()
+    arms: tuple[CheckedArm, ...] = ()
+    dropped: tuple[Dropped, ...] = ()
+    expected_downtime_s: float | None = None
+    earlier_runs: int = 0
+    """How many the forecast rests on. With none, it is a guess from the models' sizes."""
+    max_downtime_s: float | None = None
+    commands: tuple[str, ...] = ()
+    """How production is stopped, and then started."""
+
+    @property
+    def exit_code(self) -> ExitCode:
+        return ExitCode.DONE if self.ok else ExitCode.REFUSED
+
+
+class FleetPreflight(Document):
+    ok: bool
+    hosts: tuple[Preflight, ...]
+
+    @property
+    def exit_code(self) -> ExitCode:
+        return ExitCode.DONE if self.ok else ExitCode.REFUSED
+
+
+class PreflightFailed(Refused):
+    """`report` holds every problem."""
+
+    def __init__(self, report: Preflight) -> None:
+        lines = (f"{p.arm}: {p.message}" if p.arm else p.message for p in report.problems)
+        super().__init__(
+            "\n".join((f"Pre-flight failed on {report.host}.", *lines)), "Nothing was stopped."
+        )
+        self.report = report

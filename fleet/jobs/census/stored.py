@@ -1,0 +1,136 @@
+"""Finding stored censuses and their arms."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from difflib import get_close_matches
+from itertools import islice
+
+from fleet.errors import BadInput
+from fleet.records import store
+from fleet.records.census import KIND, Arm, Census, Verdict
+from fleet.values import Document, Value
+
+_LIKE_A_RUN_ID = re.compile(r"\d{8}(-[0-9a-z-]*)?")
+
+
+class RunSummary(Value):
+    run_id: str
+    host: str
+    service: str
+    started_at: datetime
+    downtime_s: float | None
+    restore: str
+    verdicts: dict[str, Verdict | None]
+    recommended: str | None
+
+
+class Runs(Document):
+    folder: str
+    runs: tuple[RunSummary, ...]
+    """Newest first."""
+    damaged: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class ChosenRun:
+    census: Census
+    arm: Arm | None = None
+    """None for the whole run."""
+
+
+def every_arm(census: Census) -> tuple[Arm, ...]:
+    return (census.baseline, *census.arms) if census.baseline else census.arms
+
+
+def list_runs(host: str | None, limit: int) -> Runs:
+    damaged: list[store.Damaged] = []
+    found = (census for census in _readable(damaged) if host in (None, census.host))
+    runs = tuple(map(_summary, islice(found, limit)))
+    folder = str(store.state_dir() / KIND)
+    return Runs(folder=folder, runs=runs, damaged=tuple(map(str, damaged)))
+
+
+def find_run(run_id: str | None, host: str | None = None) -> Census:
+    """The run with this id or unique prefix; without one, the newest."""
+    if run_id or host is None:
+        census: Census | None = store.load_run(KIND, run_id, Census)
+    else:
+        census = next((census for census in _readable([]) if census.host == host), None)
+    if census is None or host not in (None, census.host):
+        which = f" with the id {run_id!r}" if run_id else ""
+        raise BadInput(f"No census of {host!r}{which} is stored.", "`fleet runs` lists them.")
+    return census
+
+
+def find_arm(
+    name: str, run_id: str | None, hosts: Sequence[str], service: str | None = None
+) -> tuple[Census, Arm]:
+    """In that run; without one, in the newest of these hosts' in which the arm got its turn."""
+    runs = [find_run(run_id)] if run_id else _readable([])
+    own = [run for run in runs if run.host in hosts and service in ("", None, run.service)]
+    if not own:
+        which = f" with the id {run_id!r}" if run_id else ""
+        where = " or ".join(map(repr, hosts[:3]))
+        raise BadInput(f"No census of {where}{which} is stored.", "`fleet runs` lists them.")
+    tried = (
+        run for run in own for arm in run.arms if arm.name == name and arm.verdict != "skipped"
+    )
+    census = next(tried, own[0])
+    return census, arm_named(census, name)
+
+
+def choose(text: str | None, host: str | None) -> ChosenRun:
+    """Reads `RUN`, `RUN:ARM`, or an arm of the newest run as `ARM` or `:ARM`."""
+    if not text:
+        return ChosenRun(find_run(None, host))
+    run_id, colon, name = text.partition(":")
+    if run_id and not _LIKE_A_RUN_ID.fullmatch(run_id):
+        run_id, name = "", text
+    census = find_run(run_id, host)
+    return ChosenRun(census, arm_named(census, name) if colon or name else None)
+
+
+def run_before(census: Census) -> Census:
+    for other in _readable([]):
+        same_service = (other.host, other.service) == (census.host, census.service)
+        if same_service and other.run_id < census.run_id:
+            return other
+    raise BadInput(
+        f"No census of {census.service} on {census.host} is stored from before {census.run_id}.",
+        "Name two arms to compare, with --before ARM --after ARM.",
+    )
+
+
+def arm_named(census: Census, name: str) -> Arm:
+    arms = {arm.name: arm for arm in every_arm(census)}
+    if name in arms:
+        return arms[name]
+    nearest = get_close_matches(name, arms, n=8, cutoff=0)
+    raise BadInput(
+        f"Run {census.run_id} has no arm {name!r}.",
+        f"Its arms include {', '.join(nearest)}." if nearest else "It has none at all.",
+    )
+
+
+def _readable(damaged: list[store.Damaged]) -> Iterator[Census]:
+    for run_id in store.run_ids(KIND):
+        found = store.read_run(KIND, run_id, Census)
+        if isinstance(found, store.Damaged):
+            damaged.append(found)
+        else:
+            yield found
+
+
+def _summary(census: Census) -> RunSummary:
+    return RunSummary(
+        run_id=census.run_id,
+        host=census.host,
+        service=census.service,
+        started_at=census.started_at,
+        downtime_s=census.downtime_s,
+        restore=census.restore.state,
+        verdicts={arm.name: arm.verdict for arm in census.arms},
+        recommended=census.recommendation.arm if census.recommendation else None,
+    )

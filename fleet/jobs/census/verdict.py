@@ -1,0 +1,102 @@
+"""From what became of an arm to its verdict."""
+
+import signal
+from dataclasses import dataclass
+
+from fleet.engines.bootlog import BootLog
+from fleet.jobs.census.evidence import Ending
+from fleet.jobs.census.memory import tightest
+from fleet.quantities import format_duration, format_mib
+from fleet.records.census import Arm, Verdict
+
+
+@dataclass(frozen=True)
+class ArmOutcome:
+    ending: Ending
+    boot: BootLog
+    was_ready: bool
+    no_token: str | None
+    """Why its first request for a token gave none."""
+    last_line: str | None
+    may_spill: bool
+    """It asked for host memory, or production itself uses no GPU."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    margin_mib: int
+    boot_s: float
+    probe_s: float
+
+
+def verdict_of(arm: Arm, fate: ArmOutcome, limits: Limits) -> tuple[Verdict, str]:
+    """`arm` holds what was requested, served and measured."""
+    if reason := _out_of_memory(fate):
+        return "no_fit", reason
+    if reason := _failure(fate, limits):
+        return "failed", reason
+    if reason := _spill(fate):
+        return "no_fit", reason
+    if reason := _shortfall(arm):
+        return "reshaped", reason
+    device = tightest(arm.memory)
+    if device is None:
+        return "fits", "it served, but its memory could not be read"
+    room = f"{format_mib(device.free_at_peak_mib)} of {device.device} free at its peak"
+    if (device.free_at_peak_mib or 0) < limits.margin_mib:
+        return "tight", f"{room}, under the margin of {format_mib(limits.margin_mib)}"
+    return "fits", room
+
+
+def _out_of_memory(fate: ArmOutcome) -> str | None:
+    boot, ending = fate.boot, fate.ending
+    when = "under a probe" if fate.was_ready else "at boot"
+    # A server may recover from a failed allocation as it boots, and then that is not its error.
+    if boot.out_of_memory and boot.error == boot.out_of_memory:
+        return f"an allocation failed {when}: {boot.out_of_memory}"
+    if ending.kind == "died" and ending.oom_kills and (ending.status == 137 or not boot.error):
+        return f"the kernel killed it for memory {when}"
+    return None
+
+
+def _failure(fate: ArmOutcome, limits: Limits) -> str | None:
+    said = fate.boot.error or fate.last_line
+    quote = f": {said}" if said else ""
+    match fate.ending.kind:
+        case "died":
+            when = "under a probe" if fate.was_ready else "at boot"
+            return f"it died {when}{_status(fate.ending.status)}{quote}"
+        case "boot-timeout":
+            return f"it was not healthy within {format_duration(limits.boot_s)}{quote}"
+        case "hung":
+            return f"it was healthy, but did not answer within {format_duration(limits.probe_s)}"
+        case "flood":
+            return f"it wrote a log without end{quote}"
+    return fate.no_token and f"it was healthy, but generated no token: {fate.no_token}"
+
+
+def _status(status: int | None) -> str:
+    if status is not None and status - 128 in set(signal.Signals):
+        return f" ({signal.Signals(status - 128).name})"
+    return "" if status is None else f" (exit {status})"
+
+
+def _spill(fate: ArmOutcome) -> str | None:
+    if fate.may_spill:
+        return None
+    devices = fate.boot.ledger.devices
+    on_cpu = "it runs on the CPU" if devices and all(d.on_host for d in devices) else None
+    spill = fate.boot.spill or on_cpu
+    return spill and f"it spilled off the GPU unasked: {spill}"
+
+
+def _shortfall(arm: Arm) -> str | None:
+    asked, served = arm.requested, arm.served
+    pairs = (
+        (served.slots, asked.slots, "slots"),
+        (served.context_per_slot, asked.context_per_slot, "tokens a slot"),
+    )
+    short = [
+        f"{got:,} {what} of {want:,}" for got, want, what in pairs if got and want and got < want
+    ]
+    return f"it serves {' and '.join(short)} asked for" if short else None

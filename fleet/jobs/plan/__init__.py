@@ -1,0 +1,1 @@
+"""Plan: what fits, from a model's headers alone."""

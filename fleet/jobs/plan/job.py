@@ -1,0 +1,141 @@
+"""The plan job: find the devices, read the model's header, and plan."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from fleet.capacity.choice import check_options, choose_engine
+from fleet.capacity.fit import MOST_CONTEXT, MOST_SLOTS
+from fleet.capacity.hardware import MOST_DEVICES, own_memory, parse_hardware
+from fleet.capacity.planner import plan
+from fleet.engines import engine_named
+from fleet.engines.memory import Request
+from fleet.errors import BadInput
+from fleet.jobs.plan.situation import Situation, on_site, own_gpus
+from fleet.models.fields import MOST_LAYERS
+from fleet.models.gguf import is_tagged
+from fleet.models.reader import read_model
+from fleet.progress import SILENT, Progress
+from fleet.records.plan import Plan
+
+if TYPE_CHECKING:
+    from fleet.host.access import Site
+
+
+def make_plan(
+    *,
+    model: str | Path,
+    host: str | None = None,
+    service: str | None = None,
+    gpu: bool = False,
+    hardware: str | None = None,
+    engine: str | None = None,
+    seq_len: int = 4096,
+    batch_size: int = 1,
+    kv_type: str | None = None,
+    quant: str | None = None,
+    mmproj: str | Path | None = None,
+    tensor_parallel: int | None = None,
+    gpu_memory_utilization: float | None = None,
+    gpu_layers: int | None = None,
+    cpu_moe: int = 0,
+    micro_batch: int | None = None,
+    shared_pool: bool = False,
+    swa_full: bool = False,
+    no_flash_attention: bool = False,
+    build: int | None = None,
+    inventory: str | Path | None = None,
+    progress: Progress = SILENT,
+) -> Plan:
+    """What fits, and how fast it runs, from a model's headers. It changes nothing anywhere."""
+    request = Request(
+        context=seq_len,
+        slots=batch_size,
+        kv_type=kv_type,
+        quantization=quant,
+        tensor_parallel=tensor_parallel,
+        utilization=gpu_memory_utilization,
+        shared_pool=shared_pool,
+        gpu_layers=gpu_layers,
+        host_experts=cpu_moe,
+        micro_batch=micro_batch,
+        flash_attention=not no_flash_attention,
+        full_window_cache=swa_full,
+        build=build,
+    )
+    _check(request, host, service, gpu=gpu, hardware=hardware)
+    named = engine_named(engine) if engine else None
+    if named:
+        check_options(named, request)
+    with _site(host, inventory, progress) as site:
+        situation = on_site(site, service) if site else _here(gpu=gpu, hardware=hardware)
+        found = read_model(
+            str(model),
+            host=site.host if site else None,
+            quant=quant,
+            projector=str(mmproj) if mmproj else None,
+        )
+    if quant and found.format == "gguf" and is_tagged(Path(found.source).name, quant):
+        # It picked the file, and may be a publisher's own name, such as UD-Q4_K_XL.
+        request = replace(request, quantization=None)
+    chosen = named or choose_engine(found, situation.devices[0], request, situation.engines)
+    corrections, notes = None, situation.notes
+    if site:
+        from fleet.capacity.history import corrections_for
+
+        corrections = corrections_for(site.name, chosen, found, situation.devices, kv_type)
+        if not (found.on_host or found.repository):
+            notes += (f"The model was read on this machine: that path is not on {site.name}.",)
+    return plan(
+        found,
+        chosen,
+        situation.devices,
+        request,
+        source=situation.source,
+        freed_mib=situation.freed_mib,
+        corrections=corrections,
+        notes=notes,
+    )
+
+
+def _check(
+    request: Request, host: str | None, service: str | None, *, gpu: bool, hardware: str | None
+) -> None:
+    if sum(map(bool, (host, gpu, hardware))) > 1:
+        raise BadInput("Give only one of --host, --gpu and --hardware.")
+    if service and not host:
+        raise BadInput("--service needs --host.")
+    for option, value, least, most in (
+        ("--seq-len", request.context, 1, MOST_CONTEXT),
+        ("--batch-size", request.slots, 1, MOST_SLOTS),
+        ("--tensor-parallel", request.tensor_parallel, 1, MOST_DEVICES),
+        ("--gpu-memory-utilization", request.utilization, 0.01, 1),
+        ("--gpu-layers", request.gpu_layers, 0, MOST_LAYERS),
+        ("--cpu-moe", request.host_experts, 0, MOST_LAYERS),
+        ("--micro-batch", request.micro_batch, 1, MOST_CONTEXT),
+    ):
+        if value is not None and not least <= value <= most:
+            raise BadInput(f"{option} must be from {least} to {most:,}, not {value}.")
+
+
+@contextmanager
+def _site(
+    host: str | None, inventory: str | Path | None, progress: Progress
+) -> Iterator["Site | None"]:
+    if not host:
+        yield None
+        return
+    from fleet.host.access import open_site
+    from fleet.inventory import load
+
+    with open_site(load(inventory), host, progress, any_destination=True) as site:
+        progress.step(f"Looking at {site.name}")
+        yield site
+
+
+def _here(*, gpu: bool, hardware: str | None) -> Situation:
+    if hardware:
+        return Situation(parse_hardware(hardware), "what-if")
+    return own_gpus() if gpu else Situation((own_memory(),), "this machine")

@@ -1,0 +1,127 @@
+"""Putting production on other files: what a promotion and a rollback have in common."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from statistics import median
+
+from fleet.checks.rights import Concern
+from fleet.engines import Engine
+from fleet.engines.logtext import lines_of
+from fleet.errors import FleetError, Refused
+from fleet.host.access import Site
+from fleet.inventory.editor import put_service
+from fleet.jobs.census.forecast import earlier_runs
+from fleet.jobs.census.production import Answer, Scene
+from fleet.progress import Progress
+from fleet.records.promotion import Promotion
+from fleet.records.shape import Shape
+from fleet.records.window import Guard, Job
+from fleet.service.http import endpoint
+from fleet.window.change import Change, Expectation, FileChange, apply_change
+from fleet.window.opening import ask_first
+
+_TOKENS = 8
+_REQUEST_S = 60
+_LOG_LINES = 10
+
+
+@dataclass(frozen=True)
+class PromoteOptions:
+    guard: Guard | None = None
+    wait_idle_s: float = 0
+    boot_timeout_s: float | None = None
+    dry: bool = False
+
+
+def refuse(concerns: Iterable[Concern]) -> None:
+    if found := list(concerns):
+        fixes = dict.fromkeys(filter(None, (concern.fix for concern in found)))
+        raise Refused(
+            "\n".join(c.message for c in found), "\n".join(fixes) or "Nothing was changed."
+        )
+
+
+def change_of(
+    job: Job,
+    scene: Scene,
+    answer: Answer,
+    files: Sequence[FileChange],
+    shape: Shape,
+    options: PromoteOptions,
+) -> Change:
+    """The host alone holds the new server to `shape`, and to a real completion."""
+    api, service = scene.recipe.engine.api, scene.target.service
+    address = endpoint(answer.url, api.liveness())
+    completion = api.completion(
+        "completion", "The capital of France is", max_tokens=_TOKENS, exact=True
+    )
+    generated = Expectation("completion", r'"text": ?"(\\.|[^"\\])*[^"\\ ]', "it completed no text")
+    return Change(
+        job=job,
+        files=files,
+        old_endpoint=address,
+        new_endpoint=address,
+        boot_timeout_s=options.boot_timeout_s or service.boot_timeout_s,
+        reload=any(file.path != service.env_file for file in files),
+        broken=bool(answer.no_token) or scene.around.service.state not in ("active", "inactive"),
+        new_log=scene.target.log,
+        requests=(*api.describe(), completion),
+        request_timeout_s=_REQUEST_S,
+        expect=(*_expected(scene.recipe.engine, shape), generated),
+        wait_idle_s=options.wait_idle_s,
+    )
+
+
+def switch(
+    site: Site, scene: Scene, change: Change, planned: Promotion, progress: Progress
+) -> Promotion:
+    for line in planned.diff:
+        progress.note(line)
+    for warning in planned.warnings:
+        progress.warn(warning)
+    runs = earlier_runs(site.name, scene.target.name)
+    restarts = [(run.stop_s or 0) + run.restore.seconds for run in runs if run.restore.seconds]
+    expected = median(restarts) if restarts else None
+    ask_first(scene.target, progress, expected, change.worst_downtime_s, guess=False)
+    done = apply_change(site, scene.target, change, progress)
+    cause = None if done.kept else scene.recipe.engine.bootlog.read(done.boot.log).error
+    return planned.model_copy(
+        update={
+            "state": "applied" if done.kept else "reverted",
+            "reason": f"{done.reason}: {cause}" if cause else done.reason,
+            "run_id": done.run_id,
+            "downtime_s": done.downtime_s,
+            "restore": done.restore,
+            "log": () if done.kept else tuple(lines_of(done.boot.log)[-_LOG_LINES:]),
+        }
+    )
+
+
+def update_inventory(
+    site: Site, name: str, model: str | None, context: int | None, progress: Progress
+) -> None:
+    """An entry that says what production should serve would otherwise fail the next audit."""
+    _, service = site.service(name)
+    now = {"model": model, "context_per_slot": context}
+    stale = {k: v for k, v in now.items() if v and getattr(service, k) not in (None, v)}
+    if not stale:
+        return
+    try:
+        put_service(site.inventory_path, site.name, name, service.model_copy(update=stale))
+        progress.note(f"Updated {' and '.join(stale)} in {site.inventory_path}.")
+    except FleetError as error:
+        progress.warn(f"The inventory's {' and '.join(stale)} is now out of date: {error.message}")
+
+
+def _expected(engine: Engine, shape: Shape) -> Iterator[Expectation]:
+    where = engine.api.slot_size()
+    for pattern, number, what in (
+        (where.context_pattern, shape.context_per_slot, "tokens a slot"),
+        (where.slots_pattern, shape.slots, "slots"),
+    ):
+        name = re.match(r'"\w+"', pattern)
+        if number and name:
+            # Not every engine reports both, so only a figure that is there can be wrong.
+            exact = f"{name[0]}: ?{number}[^0-9]"
+            yield Expectation(where.reply, exact, f"it does not serve {number:,} {what}", name[0])

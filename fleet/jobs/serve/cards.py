@@ -1,0 +1,97 @@
+"""Which GPUs a new server may take. A card that is in doubt is not free."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from fleet.capacity.hardware import unusable
+from fleet.errors import BadInput
+from fleet.host.gpus import Gpu, GpuSurvey
+from fleet.host.gpus.values import IDLE_MIB
+from fleet.quantities import format_mib
+
+WORKLOAD_MIB = 64
+"""A compositor or a monitoring agent holds less, and a compute context more."""
+
+
+@dataclass(frozen=True)
+class Cards:
+    free: tuple[Gpu, ...] = ()
+    taken: Mapping[int, str] = field(default_factory=dict)
+    """Why each other card is not to be used."""
+
+    def describe_taken(self) -> str:
+        groups: dict[str, list[str]] = {}
+        for index, reason in self.taken.items():
+            groups.setdefault(reason, []).append(str(index))
+        return "; ".join(f"GPU {', '.join(group)}: {reason}" for reason, group in groups.items())
+
+
+@dataclass(frozen=True)
+class Holding:
+    """What the service that is to be replaced has."""
+
+    free_before: Mapping[int, float | None] = field(default_factory=dict)
+    """By card, the MiB that were free before it started."""
+    pids: Collection[int] = ()
+
+
+def sort_cards(
+    survey: GpuSurvey, claims: Mapping[int, str], own: Holding, wanted: Sequence[int] = ()
+) -> Cards:
+    """`claims` names the service that each card is meant for, whether it runs now or not."""
+    known = [gpu.index for gpu in survey.gpus]
+    if not survey.problem and (missing := [index for index in wanted if index not in known]):
+        having = f"It has {', '.join(map(str, known))}." if known else "It has none."
+        raise BadInput(f"--gpus: the host has no GPU {missing[0]}.", having)
+    free, taken = [], {}
+    for gpu in survey.gpus:
+        reason = survey.problem or _in_doubt(gpu) or _occupied(gpu, claims, own)
+        if wanted and gpu.index not in wanted:
+            reason = "not in --gpus"
+        if reason:
+            taken[gpu.index] = reason
+        else:
+            free.append(_once_stopped(gpu, own))
+    # A replacement stays on its own cards where it can.
+    return Cards(tuple(sorted(free, key=lambda gpu: gpu.index not in own.free_before)), taken)
+
+
+def mask_for(gpus: Sequence[Gpu], survey: GpuSurvey) -> dict[str, str]:
+    """Variables that show an engine these cards and no other."""
+    if not gpus:
+        # To HIP an empty mask of its own means every card.
+        hidden = {"CUDA_VISIBLE_DEVICES": "", "ROCR_VISIBLE_DEVICES": ""}
+        return hidden if survey.gpus or survey.problem else {}
+    ordinals = ",".join(map(str, sorted(gpu.runtime_index or 0 for gpu in gpus)))
+    if gpus[0].vendor == "amd":
+        return {"HIP_VISIBLE_DEVICES": ordinals}
+    return {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": ordinals}
+
+
+def _in_doubt(gpu: Gpu) -> str | None:
+    if gpu.compute_mode == "Prohibited":
+        return "its compute mode is Prohibited"
+    if gpu.visible is False:
+        return "hidden by a *_VISIBLE_DEVICES mask"
+    return unusable(gpu) or (
+        "its place in a mask is unknown" if gpu.runtime_index is None else None
+    )
+
+
+def _occupied(gpu: Gpu, claims: Mapping[int, str], own: Holding) -> str | None:
+    if gpu.index in claims:
+        return f"it belongs to the service {claims[gpu.index]}"
+    for process in gpu.processes or ():
+        small = process.used_mib is not None and process.used_mib < WORKLOAD_MIB
+        if not small and process.pid not in own.pids:
+            return f"in use by {process.name or 'a process'} (pid {process.pid})"
+    if not gpu.unified and gpu.index not in own.free_before and (gpu.used_mib or 0) > IDLE_MIB:
+        return f"{format_mib(gpu.used_mib)} of it is in use"
+    return None
+
+
+def _once_stopped(gpu: Gpu, own: Holding) -> Gpu:
+    if (free := own.free_before.get(gpu.index)) is None:
+        return gpu
+    usable = (gpu.used_mib or 0) + (gpu.free_mib or 0)
+    return gpu.model_copy(update={"free_mib": min(free, usable), "used_mib": max(usable - free, 0)})

@@ -1,0 +1,146 @@
+"""Bringing a model from the hub onto a host. The host fetches it; no byte passes through here."""
+
+import posixpath
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+
+from huggingface_hub import HfApi, get_token, hf_hub_url
+
+from fleet.errors import FleetError, Refused, Unreachable
+from fleet.host.base import Host
+from fleet.host.scripts import Sections, Setting, script
+from fleet.models import hub
+from fleet.models.description import Model
+from fleet.progress import Progress
+from fleet.quantities import MIB, format_mib
+
+SPARE_MIB = 1024
+
+_COMPANIONS = (".json", ".txt", ".model", ".jinja", ".tiktoken", ".py", ".csv")
+_MOST_PAGES = 20
+
+
+@dataclass(frozen=True)
+class HubFile:
+    name: str
+    size: int
+    digest: str
+
+
+@dataclass(frozen=True)
+class CachedModel:
+    """How much of a model a host has."""
+
+    folder: str
+    total_mib: float
+    lacking_mib: float
+    complete: bool
+    free_mib: float
+
+
+@dataclass(frozen=True)
+class Download:
+    host: Host
+    repository: str
+    revision: str | None
+    commit: str
+    files: tuple[HubFile, ...]
+    models_dir: str | None
+
+    def stock(self) -> CachedModel:
+        """Refused where the rest would not fit the disk."""
+        stock = self._stock(self._run("look"))
+        if stock.lacking_mib and stock.lacking_mib + SPARE_MIB > stock.free_mib:
+            raise Refused(
+                f"{self.repository} needs {format_mib(stock.lacking_mib)} more on "
+                f"{self.host.name}, with {format_mib(SPARE_MIB)} to spare, and the disk of "
+                f"{posixpath.dirname(stock.folder)} has {format_mib(stock.free_mib)}.",
+                "Nothing was changed. Make room, or give --models-dir on another disk.",
+            )
+        return stock
+
+    def fetch(self, stock: CachedModel, progress: Progress) -> None:
+        first = True
+        try:
+            while not stock.complete:
+                progress.step(self._state(stock))
+                sections = self._run("advance", first=first)
+                if not sections["advance"].ok:
+                    raise Refused(
+                        f"{self.host.name} could not download {self.repository}: "
+                        f"{sections['advance'].text.strip()[:400]}",
+                        "What has arrived is kept, and the same command resumes.",
+                    )
+                stock, first = self._stock(sections), False
+        except KeyboardInterrupt:
+            with suppress(FleetError):
+                self._run("cancel")
+            raise
+
+    def _state(self, now: CachedModel) -> str:
+        """In whole twentieths, since a pipe gets a line for each change."""
+        done = 1 - now.lacking_mib / (now.total_mib or 1)
+        return (
+            f"Downloading {self.repository}, {format_mib(now.total_mib)}: {done // 0.05 * 5:.0f}%"
+        )
+
+    def _run(self, action: str, *, first: bool = False) -> Sections:
+        blobs = list({file.digest: file for file in self.files}.values())
+        links = ((f.name, f"{'../' * (f.name.count('/') + 2)}blobs/{f.digest}") for f in self.files)
+        settings: dict[str, Setting] = {
+            "ACTION": action,
+            "FIRST": first,
+            "TOKEN": get_token() if action == "advance" else None,
+            "MODELS_DIR": self.models_dir,
+            "FOLDER_NAME": f"models--{self.repository.replace('/', '--')}",
+            "COMMIT": self.commit,
+            "NAMES": [file.name for file in blobs],
+            "SIZES": [file.size for file in blobs],
+            "DIGESTS": [file.digest for file in blobs],
+            "URLS": [hf_hub_url(self.repository, f.name, revision=self.revision) for f in blobs],
+            "LINKS": [word for link in links for word in link],
+        }
+        return self.host.run(script("serve/download.sh", settings), timeout=120)
+
+    def _stock(self, sections: Sections) -> CachedModel:
+        said = {key: int(value or 0) for key, value in sections["report"].fields.items()}
+        total = sum({file.digest: file.size for file in self.files}.values())
+        return CachedModel(
+            folder=sections["folder"].text,
+            total_mib=total / MIB,
+            lacking_mib=max(total - said["held"], 0) / MIB,
+            complete=not (said["missing"] or said["unlinked"]),
+            free_mib=said["free"] / MIB,
+        )
+
+
+def download_of(host: Host, model: Model, models_dir: str | None) -> Download:
+    """The weights, and for a checkpoint the small files at its root: config, tokenizer, code."""
+    reference = hub.Reference(str(model.repository), model.revision)
+    weights = {file.name for file in model.files}
+    with hub.explained(reference):
+        commit = HfApi().model_info(reference.repository, revision=model.revision, timeout=20).sha
+        files = tuple(
+            file
+            for file in _listing(reference)
+            if file.name in weights or (model.format == "safetensors" and _is_companion(file.name))
+        )
+    digests = (commit or "", *(file.digest for file in files))
+    plain = all(re.fullmatch("[0-9a-f]{40}|[0-9a-f]{64}", digest) for digest in digests)
+    inside = not any({"", ".", ".."} & set(file.name.split("/")) for file in files)
+    if not (plain and inside and weights <= {file.name for file in files}):
+        raise Unreachable(f"The hub's list of the files of {reference.repository} makes no sense.")
+    return Download(host, reference.repository, model.revision, str(commit), files, models_dir)
+
+
+def _is_companion(name: str) -> bool:
+    return "/" not in name and name.endswith(_COMPANIONS)
+
+
+def _listing(reference: hub.Reference) -> Iterator[HubFile]:
+    for page in islice(hub.pages(reference), _MOST_PAGES):
+        for item in (item for item in page.json() if item["type"] == "file"):
+            yield HubFile(item["path"], int(item["size"]), (item.get("lfs") or item)["oid"])

@@ -1,0 +1,92 @@
+"""Asking the host's engine what it can do, and whether it accepts the exact command."""
+
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
+
+from fleet.engines import Engine
+from fleet.engines.commandline import Gate
+from fleet.engines.launcher import Build
+from fleet.engines.placement import Placement
+from fleet.errors import Refused
+from fleet.host.command import Command, Outcome
+from fleet.host.gpus import Gpu, GpuSurvey
+from fleet.jobs.serve.blueprint import Blueprint
+from fleet.jobs.serve.cards import mask_for
+from fleet.jobs.serve.options import ServeOptions
+from fleet.service.checks import run_checks
+from fleet.service.target import Target
+
+_AT_ONCE = 3
+
+
+@dataclass(frozen=True)
+class Examiner:
+    operator: Target
+    order: ServeOptions
+    survey: GpuSurvey
+    free: Sequence[Gpu]
+    model_folder: str | None
+    """None until the model is on the host."""
+
+    def probe(self, engine: Engine, placement: Placement) -> Build:
+        """Listing devices takes memory on each, so only the free ones are shown."""
+        switches, free = self.order.switches, () if self.order.on_cpu else self.free
+        env = {**self.order.env, **mask_for(free, self.survey)}
+        probes = engine.launcher.probes(placement.program, switches, self.model_folder)
+        commands = {name: Command(words, env) for name, words in probes.items()}
+        reads = (*filter(None, [self.model_folder]), *switches.gemm_csv)
+        return engine.launcher.read_build(self._run(placement, commands, free, reads))
+
+    def gate(self, blueprint: Blueprint) -> Gate:
+        selection, command = blueprint.selection, blueprint.inner
+        engine, gpus = selection.engine, selection.gpus
+        checks = engine.commandline.checks(command)
+        if not checks:
+            raise Refused(
+                f"{selection.placement} does not look like {engine.title}, so no check fits.",
+                f"Give the program its usual name, {engine.launcher.program}.",
+            )
+        gate = engine.commandline.gate(command, self._run(selection.placement, checks, gpus, ()))
+        if gate.problems:
+            raise Refused(
+                "\n".join([f"The host's {engine.title} rejects the command:", *gate.problems]),
+                "Nothing was changed.",
+            )
+        picks_its_own = self.order.switches.backend == "wgpu" and len(self.survey.gpus) > 1
+        if gpus and (
+            picks_its_own or (gate.devices is not None and len(gate.devices) != len(gpus))
+        ):
+            raise Refused(
+                f"This {engine.title} cannot be held to the chosen GPUs by a mask, "
+                "so it might take another workload's.",
+                "Nothing was changed. Use a CUDA or ROCm build and backend, or --no-gpu.",
+            )
+        return gate
+
+    def _run(
+        self,
+        placement: Placement,
+        commands: Mapping[str, Command],
+        gpus: Sequence[Gpu],
+        reads: Sequence[str],
+    ) -> dict[str, Outcome]:
+        account, vendor = self.operator.account, gpus[0].vendor if gpus else None
+        login = {"PATH": account.path, "HOME": account.home}
+        placed = {}
+        for name, inner in commands.items():
+            outer = placement.command(inner, vendor=vendor, reads=reads)
+            placed[name] = replace(outer, env={**login, **outer.env}, cwd=account.home)
+        # An engine in Python takes many seconds to import, once for each check.
+        checks = list(placed.values())
+        lanes = [checks[lane::_AT_ONCE] for lane in range(min(_AT_ONCE, len(checks)))]
+        pool = ThreadPoolExecutor(_AT_ONCE)
+        try:
+            done = list(pool.map(partial(run_checks, self.operator), lanes))
+        finally:
+            pool.shutdown(wait=False)
+        return {
+            name: done[number % _AT_ONCE].outcomes({name: command})[name]
+            for number, (name, command) in enumerate(placed.items())
+        }

@@ -1,0 +1,104 @@
+"""From a model's name to a verified endpoint."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from fleet.engines import engine_named
+from fleet.engines.launcher import Switches
+from fleet.host.access import open_site
+from fleet.inventory import load
+from fleet.jobs.serve import options as parse
+from fleet.jobs.serve.options import Number, ServeOptions
+from fleet.jobs.serve.procedure import Procedure
+from fleet.progress import SILENT, Progress
+from fleet.quantities import parse_tokens
+from fleet.records.serving import Serving
+
+
+def serve_model(
+    *,
+    host: str,
+    model: str,
+    engine: str | None = None,
+    name: str | None = None,
+    port: Number = None,
+    bind: str = "127.0.0.1",
+    api_key_file: str | None = None,
+    context_length: Number = None,
+    gpus: str | Sequence[int] | None = None,
+    tensor_parallel: Number = None,
+    quant: str | None = None,
+    kv_type: str | None = None,
+    slots: Number = None,
+    gpu_layers: Number = None,
+    gpu_memory_utilization: str | float | None = None,
+    gemm: str | None = None,
+    gemm_csv: Sequence[str] = (),
+    gpu: bool = False,
+    no_gpu: bool = False,
+    backend: str | None = None,
+    batch: bool = False,
+    no_cors: bool = False,
+    no_metrics: bool = False,
+    trace: bool = False,
+    trace_level: str | None = None,
+    profile: bool = False,
+    otlp_endpoint: str | None = None,
+    no_fp8_cache: bool = False,
+    engine_args: Sequence[str] = (),
+    env: Sequence[str] = (),
+    scope: str | None = None,
+    models_dir: str | None = None,
+    boot_timeout: str | float | None = None,
+    max_latency: str | float | None = None,
+    dry: bool = False,
+    inventory: str | Path | None = None,
+    progress: Progress = SILENT,
+) -> Serving:
+    """Serve a model on a host. The arguments are the options of `fleet serve`.
+
+    A launch that fails is a result, with `failure` set. A FleetError means that none was tried.
+    """
+    switches = Switches(
+        gpu=gpu,
+        no_gpu=no_gpu,
+        backend=parse.one_of("--backend", backend, ("cpu", "cuda", "rocm", "wgpu")),
+        batch=batch,
+        no_cors=no_cors,
+        no_metrics=no_metrics,
+        trace=trace,
+        trace_level=parse.optional_text("--trace-level", trace_level),
+        profile=profile,
+        otlp_endpoint=parse.optional_text("--otlp-endpoint", otlp_endpoint),
+        no_fp8_cache=no_fp8_cache,
+        api_key_file=parse.host_path("--api-key-file", api_key_file),
+        tensor_parallel=parse.whole("--tensor-parallel", tensor_parallel),
+        slots=parse.whole("--slots", slots),
+        kv_type=kv_type or None,
+        gpu_layers=parse.whole("--gpu-layers", gpu_layers),
+        gpu_memory_utilization=parse.share("--gpu-memory-utilization", gpu_memory_utilization),
+        gemm=parse.one_of("--gemm", gemm, ("triton", "asm")),
+        gemm_csv=tuple(filter(None, (parse.host_path("--gemm-csv", path) for path in gemm_csv))),
+    )
+    plain, secrets = parse.variables(env)
+    context = None if context_length is None else str(context_length)
+    order = ServeOptions(
+        model=parse.text("--model", model),
+        name=parse.service_name(name, model),
+        engine=engine_named(engine).name if engine else None,
+        port=parse.whole("--port", port, 1, 65535),
+        bind=parse.address(bind),
+        context=None if context is None else parse_tokens(context, "--context-length"),
+        gpus=parse.indexes(gpus),
+        quant=quant or None,
+        switches=switches,
+        args=parse.engine_words(engine_args),
+        env=plain,
+        secrets=secrets,
+        scope=parse.one_of("--scope", scope, ("system", "user")),
+        models_dir=parse.host_path("--models-dir", models_dir),
+    )
+    boot_s = parse.seconds("--boot-timeout", boot_timeout)
+    latency_s = parse.seconds("--max-latency", max_latency)
+    with open_site(load(inventory), host, progress, any_destination=True) as site:
+        return Procedure(site, order, boot_s, latency_s, dry, progress).run()

@@ -1,0 +1,168 @@
+"""One served model on its host: the actions of templates/serve/service.sh."""
+
+import re
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from secrets import token_hex
+
+from fleet.engines import ENGINES, Engine, engine_named
+from fleet.engines.replies import excerpt
+from fleet.errors import BadInput, Refused
+from fleet.host.base import Host
+from fleet.host.exchange import Reply
+from fleet.host.scripts import Section, Setting, program
+from fleet.inventory.schema import Service
+from fleet.jobs.serve import smoke
+from fleet.jobs.serve.options import ServeOptions
+from fleet.jobs.serve.scene import Scene
+from fleet.jobs.serve.unit import Home
+from fleet.progress import Progress
+from fleet.quantities import format_duration
+from fleet.records.serving import ServedModel
+from fleet.service.http import ask, endpoint
+from fleet.service.target import Target
+
+_TEMPLATE = "serve/service.sh"
+_SECRETS = ("secrets.a.env", "secrets.b.env")
+_SAY_EVERY_S = 10
+
+
+@dataclass(frozen=True)
+class Boot:
+    seconds: float
+    failure: str | None
+    """What the wait saw. The log has the cause."""
+
+
+@dataclass(frozen=True)
+class Remote:
+    host: Host
+    home: Home
+
+    def target(self, port: int = 1, *, as_operator: bool = False) -> Target:
+        """With `as_operator`, its commands run as the login does, before any unit exists."""
+        scope = "user" if as_operator else self.home.scope
+        service = Service(port=port, unit=self.home.unit, scope=scope, log=self.home.log)
+        return Target(self.host, self.home.name, service, self.home.account, scope)
+
+    def secrets_file(self, order: ServeOptions, old: ServedModel | None) -> str | None:
+        """The old file if it holds the same; else another, so that the old service can return."""
+        if not order.has_secrets:
+            return None
+        current = old.secrets if old else None
+        said = self._run("compare_secrets", _secret_settings(order, current))
+        if not said.ok:
+            raise BadInput(f"--api-key-file: on {self.host.name}, {said.text.strip()[-300:]}.")
+        return current if said.text.strip() else next(n for n in _SECRETS if n != current)
+
+    def remove(self) -> None:
+        self._do("remove", "remove the service")
+
+    def _do(self, action: str, what: str, settings: Mapping[str, Setting] | None = None) -> None:
+        if not (said := self._run(action, settings)).ok:
+            lingering = f"On the host: sudo loginctl enable-linger {self.home.account.user}"
+            raise Refused(
+                f"Could not {what} on {self.host.name}: {said.text.strip()[-500:]}",
+                lingering if "lingering" in said.text else None,
+            )
+
+    def _run(self, action: str, settings: Mapping[str, Setting] | None = None) -> Section:
+        all_settings = {**self._settings(), "ACTION": action, **(settings or {})}
+        return self.target().run(_TEMPLATE, all_settings, timeout=400)["result"]
+
+    def _settings(self) -> dict[str, Setting]:
+        return {"DIR": self.home.folder, "UNIT_PATH": self.home.unit_path}
+
+
+@dataclass(frozen=True)
+class Server(Remote):
+    manifest: ServedModel
+    launch_id: str = field(default_factory=lambda: token_hex(8))
+
+    @property
+    def engine(self) -> Engine:
+        return engine_named(self.manifest.plan.engine)
+
+    def begin(
+        self, files: Mapping[str, str], order: ServeOptions, scene: Scene, trial_s: float
+    ) -> None:
+        """Starts it on trial. The host takes it away unless `keep` comes within `trial_s`."""
+        account = self.home.account
+        trial = {**self.target().settings(), **self._settings(), "TRIAL_S": round(trial_s)}
+        settings: dict[str, Setting] = {
+            **_secret_settings(order, self.manifest.secrets),
+            "FILES": [word for entry in files.items() for word in entry],
+            "TRIAL_SCRIPT": program(_TEMPLATE, {**trial, "ACTION": "trial"}),
+            "NEEDS_LINGER": self.home.scope == "user" and not account.lingers,
+            "CLAIMS": scene.claims,
+        }
+        self._do("begin", "start the service", settings)
+
+    def write_secrets(self, order: ServeOptions) -> None:
+        settings = _secret_settings(order, self.manifest.secrets)
+        self._do("write_secrets", "store the secrets", settings)
+
+    def await_health(self, progress: Progress) -> Boot:
+        began, limit, said_at = time.monotonic(), self.manifest.boot_timeout_s, 0.0
+        progress.step(f"Booting {self.engine.title}")
+        while True:
+            # Each look starts several processes, which a long boot should not pay for.
+            poll = {"POLL_S": "0.1" if time.monotonic() < began + _SAY_EVERY_S else "1"}
+            state, _, line = self._run("await_health", poll).text.strip().partition("\n")
+            seconds = time.monotonic() - began
+            if state != "booting":
+                return Boot(seconds, None if state == "healthy" else "died while it booted")
+            if seconds > limit:
+                return Boot(seconds, f"was not healthy within {format_duration(limit)}")
+            if line and seconds > said_at + _SAY_EVERY_S:
+                progress.step(f"Booting, {format_duration(seconds)}: {excerpt(line, 100)}")
+                said_at = seconds
+
+    def question(self, max_latency_s: float) -> dict[str, Reply]:
+        api, plan = self.engine.api, self.manifest.plan
+        first, *rest = smoke.requests(api)
+        target = self.target(plan.port)
+        replies = ask(target, plan.url, [first], seconds=smoke.warm_up_s(max_latency_s))
+        if first.name in replies and replies[first.name].status is not None:
+            seconds = round(max_latency_s) + 5
+            replies |= ask(target, plan.url, [*rest, *api.describe()], seconds=seconds)
+        return replies
+
+    def read_log(self) -> tuple[str, str | None]:
+        """The log, and how the process ended if it has."""
+        head, _, log = self._run("read_log").text.partition("\n")
+        ending = dict(re.findall(r"ExecMain(Code|Status)=(\d+)", head))
+        how = {"1": "exit status", "2": "signal", "3": "signal"}.get(ending.get("Code", ""))
+        return log, how and f"{how} {ending.get('Status')}"
+
+    def keep(self) -> None:
+        self._do("keep", "keep the service")
+
+    def withdraw(self) -> None:
+        self._do("withdraw", "take the service away")
+
+    def tidy(self, *, enable: bool = False) -> None:
+        self._do("settle" if enable else "tidy", "tidy the service's folder")
+
+    def _settings(self) -> dict[str, Setting]:
+        manifest = self.manifest
+        return {
+            **super()._settings(),
+            "LAUNCH_ID": self.launch_id,
+            "PORT": manifest.plan.port,
+            "ENDPOINT_0": endpoint(manifest.plan.url, self.engine.api.liveness()),
+            "FATAL": self.engine.launcher.fatal,
+            "CONTAINER": manifest.runtime is not None,
+            "KEPT": [*manifest.files, manifest.secrets or ""],
+        }
+
+
+def _secret_settings(order: ServeOptions, file: str | None) -> dict[str, Setting]:
+    return {
+        "SECRET_VARIABLES": [f"{name}={value}" for name, value in sorted(order.secrets.items())],
+        "KEY_FILE": order.switches.api_key_file,
+        # Under every engine's name, so that the file does not change with the engine.
+        "KEY_VARIABLES": [name for engine in ENGINES if (name := engine.launcher.key_variable)],
+        "SECRETS_FILE": file,
+    }

@@ -1,0 +1,128 @@
+"""Replacing a service inside a window, which brings the old one back if the new fails."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from fleet.checks.rights import missing_rights
+from fleet.errors import FleetError, Refused
+from fleet.host.access import Site
+from fleet.jobs.serve import smoke
+from fleet.jobs.serve.blueprint import Blueprint, inventory_entry
+from fleet.jobs.serve.options import ServeOptions
+from fleet.jobs.serve.remote import Server
+from fleet.jobs.serve.scene import Existing
+from fleet.jobs.serve.verdict import after_boot, after_death
+from fleet.progress import Progress
+from fleet.quantities import MIB
+from fleet.records.serving import Serving
+from fleet.service.guard import strongest_guard
+from fleet.service.http import ask, endpoint
+from fleet.service.target import Target
+from fleet.window.change import Change, Changed, FileChange, NewBoot, apply_change
+from fleet.window.opening import ask_first
+
+_LOAD_MIB_PER_S = 500
+_TOKEN_S = 30
+_REQUEST_S = 120
+_USUAL_SHARE_OF_TIMEOUT = 0.05
+
+
+@dataclass(frozen=True)
+class Replacement:
+    site: Site
+    old: Server
+    new: Server
+    blueprint: Blueprint
+    max_latency_s: float
+    progress: Progress
+
+    def run(
+        self, order: ServeOptions, existing: Existing, recheck: Callable[[], object]
+    ) -> Serving:
+        """`recheck` refuses if the cards or the port were taken while the operator thought."""
+        target = self._target()
+        change = self._change(existing, broken=existing.running and not self._generates(target))
+        if existing.edited:
+            self.progress.warn("This undoes the promotions and edits that the unit has had.")
+        if existing.running:
+            worst_s = change.worst_downtime_s
+            ask_first(target, self.progress, self._expected_s(), worst_s, guess=True)
+        recheck()
+        self.new.write_secrets(order)
+        try:
+            changed = apply_change(
+                self.site, target, change, self.progress, lambda boot: self._judge(boot).failure
+            )
+        except Refused:
+            self._tidy(self.old)
+            raise
+        if changed.restore.state == "restored":
+            self._tidy(self.new if changed.kept else self.old)
+        return self._result(changed)
+
+    def _target(self) -> Target:
+        old, account = self.old.manifest, self.old.home.account
+        service = inventory_entry(old, old.plan, None)
+        guard = strongest_guard(account, service)
+        for concern in missing_rights(account, service, guard):
+            raise Refused(concern.message, concern.fix)
+        return replace(self.old.target(), service=service, guard=guard, log=service.log)
+
+    def _generates(self, target: Target) -> bool:
+        api = self.old.engine.api
+        token = api.completion("token", "Hello", max_tokens=1)
+        replies = ask(target, self.old.manifest.plan.url, [token], seconds=_TOKEN_S)
+        reply = replies.get(token.name)
+        # A server that is only busy answers late, and its return can still be verified.
+        return api.read_completion(reply) is not None or bool(reply and reply.timed_out)
+
+    def _change(self, existing: Existing, *, broken: bool) -> Change:
+        engine, plan = self.new.engine, self.blueprint.plan
+        files = self.blueprint.files(self.new.home)
+        return Change(
+            job="serve",
+            files=[
+                *(FileChange(path, [text]) for path, text in files.items()),
+                *(FileChange(path, None) for path in existing.promotions),
+            ],
+            old_endpoint=endpoint(self.old.manifest.plan.url, self.old.engine.api.liveness()),
+            new_endpoint=endpoint(plan.url, engine.api.liveness()),
+            boot_timeout_s=self.new.manifest.boot_timeout_s,
+            reload=True,
+            broken=broken,
+            new_log=plan.log,
+            fatal=engine.launcher.fatal,
+            requests=(*smoke.requests(engine.api), *engine.api.describe()),
+            request_timeout_s=max(_REQUEST_S, self.max_latency_s + 5),
+        )
+
+    def _expected_s(self) -> float:
+        loading = self.blueprint.selection.fit.model.loaded_size / MIB / _LOAD_MIB_PER_S
+        return loading + _USUAL_SHARE_OF_TIMEOUT * self.new.engine.launcher.boot_timeout_s
+
+    def _judge(self, boot: NewBoot) -> Serving:
+        return after_boot(self.blueprint.plan, boot.log, boot.replies, self.max_latency_s)
+
+    def _result(self, changed: Changed) -> Serving:
+        result = self._judge(changed.boot)
+        if not changed.boot.replies:
+            what = str(changed.reason).removeprefix("it ")
+            result = after_death(self.blueprint.plan, what, changed.boot.log)
+        elif not changed.kept and not result.failure:
+            result = result.model_copy(update={"failure": f"Not kept: {changed.reason}"})
+        kept_as = "replaced" if result.replaces else "started"
+        settled = changed.kept and changed.restore.state == "restored"
+        return result.model_copy(
+            update={
+                "outcome": kept_as if changed.kept else "reverted",
+                "curl": result.curl if settled else None,
+                "downtime_s": changed.downtime_s if result.replaces else None,
+                "restore": None if settled else changed.restore,
+            }
+        )
+
+    def _tidy(self, survivor: Server) -> None:
+        """A file that stays behind does no harm, and the next change removes it."""
+        with suppress(FleetError):
+            survivor.tidy(enable=survivor is self.new)

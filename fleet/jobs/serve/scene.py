@@ -1,0 +1,158 @@
+"""A host as serve finds it, from templates/serve/look.sh."""
+
+import posixpath
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from pydantic import ValidationError
+
+from fleet.engines import ENGINES
+from fleet.engines.placement import Placement
+from fleet.errors import Refused
+from fleet.host.access import Site
+from fleet.host.gpus import GpuSurvey, read_gpus
+from fleet.host.scripts import Sections, script
+from fleet.inventory.schema import Install
+from fleet.jobs.serve.cards import Holding
+from fleet.jobs.serve.unit import unit_name
+from fleet.records.serving import Scope, ServedModel
+from fleet.service.surroundings import listening_ports
+
+_FRESH_S = 5
+
+
+@dataclass(frozen=True)
+class Existing:
+    """The served model that has the name which was asked for."""
+
+    manifest: ServedModel | None
+    """None where it is damaged."""
+    scope: Scope
+    running: bool
+    verified: bool
+    edited: bool
+    """Its unit is no longer what fleet wrote."""
+    overrides: tuple[str, ...]
+    """The operator's own drop-ins that replace its command."""
+    promotions: tuple[str, ...]
+    """The drop-ins that `fleet promote` wrote."""
+    pids: tuple[int, ...]
+    resident_mib: float
+
+    @property
+    def holding(self) -> Holding:
+        if not (self.running and self.manifest):
+            return Holding()
+        return Holding({gpu.index: gpu.free_mib for gpu in self.manifest.plan.gpus}, self.pids)
+
+
+@dataclass(frozen=True)
+class Scene:
+    existing: Existing | None
+    others: Mapping[str, ServedModel | None]
+    """The other served models, by name."""
+    claims: str
+    """A digest of the manifests."""
+    gpus: GpuSurvey
+    listening: frozenset[int]
+    engines: Mapping[str, Placement | str]
+    """Where each is; or why it is not where the inventory says."""
+    seen_at: float = field(default_factory=time.monotonic)
+
+    @property
+    def is_fresh(self) -> bool:
+        return time.monotonic() - self.seen_at < _FRESH_S
+
+    @property
+    def live(self) -> ServedModel | None:
+        """The service of this name, where it is production: it passed its test, and it runs."""
+        old = self.existing
+        return old.manifest if old and old.running and old.verified else None
+
+    def manifests(self) -> Iterator[tuple[str, ServedModel]]:
+        for name, manifest in self.others.items():
+            if manifest is None:
+                raise damaged(name)
+            yield name, manifest
+
+
+def look(site: Site, name: str, *, everything: bool = True) -> Scene:
+    """Without `everything`, only the served models."""
+    places = []
+    for engine in ENGINES if everything else ():
+        kind, place = _declared(site.entry.engines.get(engine.name))  # type: ignore[call-overload]
+        launcher = engine.launcher
+        places += [engine.name, kind, place, launcher.program, launcher.module or ""]
+    settings = {"NAME": name, "UNIT": unit_name(name), "PLACES": places}
+    sections = site.host.run(script("serve/look.sh", settings), timeout=240)
+    folders = {n.partition(" ")[2]: s for n, s in sections.items() if n.startswith("manifest ")}
+    found = {posixpath.basename(folder): _manifest(said.text) for folder, said in folders.items()}
+    own = found.pop(name, None)
+    return Scene(
+        existing=_existing(own, sections) if "own" in sections else None,
+        others=found,
+        claims=sections["claims"].text.strip(),
+        gpus=read_gpus(sections),
+        listening=listening_ports(sections["listening"]) if everything else frozenset(),
+        engines=dict(_engines(site, sections)) if everything else {},
+    )
+
+
+def damaged(name: str) -> Refused:
+    return Refused(
+        f"The host's record of the served model {name} is damaged, or from a newer fleet.",
+        f"Nothing was changed. `fleet stop --name {name}` removes that service.",
+    )
+
+
+def _declared(install: Install | None) -> tuple[str, str]:
+    given = install.model_dump(exclude_none=True) if install else {"path": ""}
+    return next(iter(given.items()))
+
+
+def _manifest(text: str) -> ServedModel | None:
+    try:
+        manifest = ServedModel.model_validate_json(text)
+    except ValidationError:
+        return None
+    return manifest if manifest.schema_version == 1 else None
+
+
+def _existing(manifest: ServedModel | None, sections: Sections) -> Existing:
+    said = sections["own"].fields
+    promotions = tuple(sections["own-promotions"].words)
+    overrides = tuple(path for path in sections["own-overrides"].words if path not in promotions)
+    written = manifest and manifest.plan.unit_text
+    return Existing(
+        manifest=manifest,
+        scope="system" if said["scope"] == "system" else "user",
+        running=said["state"] in ("active", "starting"),
+        verified="unverified" not in said,
+        edited=bool(overrides or promotions) or sections["own-unit"].text != written,
+        overrides=overrides,
+        promotions=promotions,
+        pids=tuple(int(word) for word in said["pids"].split() if word.isdigit()),
+        resident_mib=sum(map(int, said.get("resident_kib", "").split())) / 1024,
+    )
+
+
+def _engines(site: Site, sections: Sections) -> Iterator[tuple[str, Placement | str]]:
+    runtime = sections["runtime"].text
+    images = sections["images"].text.split() if sections["images"].ok else []
+    for engine in ENGINES:
+        launcher, said = engine.launcher, sections[f"place {engine.name}"]
+        kind, place = _declared(site.entry.engines.get(engine.name))  # type: ignore[call-overload]
+        inside = launcher.program_in_image or launcher.program
+        pulled = [i for i in images if i.rpartition(":")[0].endswith(launcher.images)]
+        if said.ok and kind != "image":
+            yield engine.name, Placement(said.text)
+        elif said.ok:
+            yield engine.name, Placement(inside, place, runtime)
+        elif kind == "image":
+            why = said.text.strip().rpartition("\n")[2][-200:]
+            yield engine.name, f"the image {place} cannot be used ({why}): pull it on the host"
+        elif kind != "path":
+            yield engine.name, f"the inventory's {kind} {place} has no program to run"
+        elif tagged := [image for image in pulled if not image.endswith(":<none>")]:
+            yield engine.name, Placement(inside, tagged[0], runtime)

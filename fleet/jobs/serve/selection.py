@@ -1,0 +1,210 @@
+"""Which engine serves the model, on which devices."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from fleet.capacity.fit import Fit
+from fleet.capacity.hardware import devices_of, main_memory
+from fleet.engines import ENGINES, Engine, engine_named
+from fleet.engines.launcher import Build
+from fleet.engines.memory import Device
+from fleet.engines.placement import Placement
+from fleet.errors import BadInput, FleetError, Refused
+from fleet.host.gpus import Gpu, GpuSurvey
+from fleet.jobs.serve import reasons
+from fleet.jobs.serve.cards import Cards
+from fleet.jobs.serve.options import ServeOptions
+from fleet.jobs.serve.sizing import Search, pools_of
+from fleet.models.description import Model
+from fleet.quantities import format_mib, format_tokens
+from fleet.records.serving import Choice
+
+Probe = Callable[[Engine, Placement], Build]
+
+_VENDOR_OF = {"cuda": "nvidia", "rocm": "amd"}
+_NOTHING_CHANGED = "Nothing was changed."
+
+
+@dataclass(frozen=True)
+class Resources:
+    engines: Mapping[str, Placement | str]
+    survey: GpuSurvey
+    cards: Cards
+    freed_ram_mib: float = 0
+
+    @property
+    def has_gpus(self) -> bool:
+        return bool(self.survey.gpus or self.survey.problem)
+
+    @property
+    def ram(self) -> Device:
+        free = (self.survey.ram_available_mib or 0) + self.freed_ram_mib
+        return main_memory(self.survey.ram_total_mib or 0, free)
+
+
+@dataclass(frozen=True)
+class Selection:
+    engine: Engine
+    placement: Placement
+    build: Build
+    fit: Fit
+    gpus: tuple[Gpu, ...]
+    choices: tuple[Choice, ...]
+    warnings: tuple[str, ...]
+
+
+def select(order: ServeOptions, model: Model, having: Resources, probe: Probe) -> Selection:
+    """The first engine that can, and on a GPU before any that would need the CPU."""
+    _check_context(order, model)
+    passed: list[FleetError] = []
+    on_cpu, shortfall = [], None
+    for engine in _candidates(order, model, having):
+        try:
+            search, placement = _prepare(engine, order, model, having, probe)
+        except FleetError as error:
+            passed.append(error)
+            continue
+        if having.has_gpus and not order.on_cpu and not search.pools[0][0].is_gpu:
+            on_cpu.append((search, placement))
+        elif fit := search.best():
+            return _selection(search, placement, fit, having, passed)
+        else:
+            passed.append(Refused(f"It does not fit {engine.title}: {reasons.obstacle(search)}."))
+            shortfall = shortfall or search
+    for search, placement in on_cpu if shortfall is None else ():
+        if fit := search.best():
+            return _selection(search, placement, fit, having, passed)
+        shortfall = search
+    raise _too_large(shortfall, having) if shortfall else _no_engine(passed)
+
+
+def _check_context(order: ServeOptions, model: Model) -> None:
+    if order.context and model.context_limit and order.context > model.context_limit:
+        raise BadInput(
+            f"--context-length {format_tokens(order.context)} is beyond the model's limit.",
+            f"Ask for at most {model.context_limit}.",
+        )
+
+
+def _candidates(order: ServeOptions, model: Model, having: Resources) -> Sequence[Engine]:
+    able = [engine for engine in ENGINES if model.format in engine.memory.formats]
+    titles = " or ".join(engine.title for engine in able)
+    asked = engine_named(order.engine) if order.engine else None
+    if asked and asked not in able:
+        raise BadInput(f"{asked.title} does not load {model.format}.", f"Use {titles}.")
+    if asked and (refusal := asked.launcher.refusal(order.switches)):
+        raise BadInput(f"{asked.title} {refusal}.", "Leave that out, or choose another --engine.")
+    found = [engine for engine in ([asked] if asked else able) if engine.name in having.engines]
+    if not found:
+        present = ", ".join(e.title for e in ENGINES if e.name in having.engines) or "no engine"
+        raise Refused(
+            f"This {model.format} model needs {asked.title if asked else titles}, "
+            f"and the host has {present}.",
+            "Install one, and say under `engines` in the inventory where it lives.",
+        )
+    return sorted(found, key=lambda engine: engine.launcher.rank)
+
+
+def _prepare(
+    engine: Engine, order: ServeOptions, model: Model, having: Resources, probe: Probe
+) -> tuple[Search, Placement]:
+    placement = having.engines[engine.name]
+    if isinstance(placement, str):
+        raise Refused(f"{engine.title} is missing: {placement}.")
+    if refusal := engine.launcher.refusal(order.switches):
+        raise BadInput(f"{engine.title} {refusal}.")
+    build = probe(engine, placement)
+    if build.problem:
+        raise Refused(f"{engine.title} cannot be used: {build.problem}.")
+    devices = _devices(engine, build, order, having)
+    if build.architectures and model.classes and build.architectures.isdisjoint(model.classes):
+        raise Refused(f"{engine.title} cannot load {model.classes[0]}.")
+    # The host's own list of architectures has the last word over fleet's.
+    asked = replace(model, classes=()) if build.architectures else model
+    if problem := engine.memory.load_problem(asked, devices[0]):
+        raise Refused(f"{problem}.")
+    return Search(engine, build, model, order, pools_of(engine, devices)), placement
+
+
+def _devices(
+    engine: Engine, build: Build, order: ServeOptions, having: Resources
+) -> Sequence[Device]:
+    backend, cards = order.switches.backend, having.cards
+    vendors = {"nvidia", "amd", "cpu"} if build.runs_on is None else set(build.runs_on)
+    if backend and backend in vendors - {"cpu"}:
+        vendors |= {"nvidia", "amd"}
+    if backend in _VENDOR_OF:
+        vendors &= {_VENDOR_OF[backend]}
+    usable = [gpu for gpu in cards.free if gpu.vendor in vendors]
+    if usable and not order.on_cpu:
+        return devices_of(usable)
+    if having.has_gpus and not cards.free and not order.on_cpu:
+        raise Refused(
+            f"No GPU is free ({cards.describe_taken() or having.survey.problem}).",
+            "Free one, or give --no-gpu to serve from main memory.",
+        )
+    if order.needs_gpu or order.gpus or "cpu" not in vendors:
+        lack = "the host's GPUs" if having.has_gpus and not order.on_cpu else "the CPU"
+        if order.needs_gpu and not having.has_gpus:
+            raise Refused("A GPU was asked for, and the host has none.")
+        as_asked = f" as --backend {backend}" if backend else ""
+        raise Refused(f"This {engine.title} cannot run on {lack}{as_asked}.")
+    return (having.ram,)
+
+
+def _selection(
+    search: Search, placement: Placement, fit: Fit, having: Resources, passed: list[FleetError]
+) -> Selection:
+    engine, order = search.engine, search.order
+    on_host = fit.footprint.host.total
+    if on_host > having.ram.free_mib and (fit.request.host_experts or fit.request.gpu_layers):
+        raise Refused(
+            f"{format_mib(on_host)} of the model would stay in main memory, "
+            f"of which {format_mib(having.ram.free_mib)} is free.",
+            f"{_NOTHING_CHANGED} Use a smaller quantization.",
+        )
+    used = {device.index for device in fit.devices}
+    gpus = tuple(sorted((g for g in having.cards.free if g.index in used), key=lambda g: g.index))
+    why = "; ".join(error.message.removesuffix(".") for error in passed)
+    why = reasons.ASKED if order.engine else why or f"it is here, and loads {search.model.format}"
+    first = Choice(setting="engine", value=engine.title, reason=why, override="--engine")
+    unasked_cpu = having.has_gpus and not gpus and not order.on_cpu
+    warnings = (
+        *[f"This {engine.title} cannot use the host's GPUs, and runs on the CPU."] * unasked_cpu,
+        *(f"{r[0].upper()}{r[1:]}." for r in fit.memory.risks(fit.model, fit.devices, fit.request)),
+        *search.model.notes,
+    )
+    choices = (first, _gpu_choice(gpus, order, having), *reasons.choices(search, fit))
+    return Selection(engine, placement, search.build, fit, gpus, choices, warnings)
+
+
+def _gpu_choice(gpus: Sequence[Gpu], order: ServeOptions, having: Resources) -> Choice:
+    if not gpus:
+        why = "the engine cannot use the host's" if having.has_gpus else "the host has none"
+        reason = reasons.ASKED if order.on_cpu else why
+        return Choice(setting="GPUs", value="none", reason=reason, override="--gpu, --no-gpu")
+    count = f"{len(having.cards.free)} of {len(having.survey.gpus)} are free"
+    return Choice(
+        setting="GPUs",
+        value=", ".join(str(gpu.index) for gpu in gpus),
+        reason="; ".join(filter(None, (count, having.cards.describe_taken()))),
+        override="--gpus",
+    )
+
+
+def _too_large(search: Search, having: Resources) -> Refused:
+    pool = search.pools[0]
+    where = f"{len(pool)} free × {pool[0].name}" if pool[0].is_gpu else "main memory"
+    lines = [f"{search.model.name} cannot be served from {where}: {reasons.obstacle(search)}."]
+    if having.cards.taken and pool[0].is_gpu:
+        lines.append(f"Not free: {having.cards.describe_taken()}.")
+    ways = reasons.would_fit(search, len(having.survey.gpus))
+    advice = f"It would fit with {'; or '.join(ways)}." if ways else "Use a smaller model."
+    return Refused("\n".join(lines), f"{_NOTHING_CHANGED} {advice}")
+
+
+def _no_engine(passed: Sequence[FleetError]) -> FleetError:
+    kind = BadInput if all(isinstance(error, BadInput) for error in passed) else Refused
+    fix = next((error.fix for error in passed if error.fix), "")
+    lines = dict.fromkeys(error.message for error in passed)
+    return kind("\n".join(lines), f"{_NOTHING_CHANGED} {fix}".strip())

@@ -1,0 +1,53 @@
+"""Taking a served model away again."""
+
+from pathlib import Path
+
+from fleet.errors import BadInput, Refused
+from fleet.host.access import open_site
+from fleet.inventory import load
+from fleet.inventory.editor import remove_service
+from fleet.inventory.names import suggestion
+from fleet.jobs.serve.design import allowed_scope
+from fleet.jobs.serve.options import service_name
+from fleet.jobs.serve.remote import Remote
+from fleet.jobs.serve.scene import look
+from fleet.jobs.serve.unit import Home, unit_name
+from fleet.progress import SILENT, Progress
+from fleet.records.serving import Stopped
+from fleet.window.survey import survey
+
+
+def stop_model(
+    *,
+    host: str,
+    name: str,
+    dry: bool = False,
+    inventory: str | Path | None = None,
+    progress: Progress = SILENT,
+) -> Stopped:
+    """Removes the unit, its folder and its inventory entry. The model's files stay."""
+    unit = unit_name(service_name(name))
+    with open_site(load(inventory), host, progress, any_destination=True) as site:
+        listed = site.entry.services.get(name)
+        if listed and listed.unit != unit:
+            raise BadInput(f"`fleet serve` did not make {name}, so `fleet stop` leaves it alone.")
+        account, windows = survey(site.host)
+        scene = look(site, name, everything=False)
+        result = Stopped(host=site.name, name=name, unit=unit, outcome="absent", removed=())
+        if old := scene.existing:
+            if windows.open:
+                windows.refuse_if_taken(site.name)
+            home = Home(name, allowed_scope(old.scope, account), account)
+            outcome = "planned" if dry else "removed"
+            removed = (home.unit_path, home.folder)
+            result = result.model_copy(update={"outcome": outcome, "removed": removed})
+            if not dry:
+                if old.running and not progress.confirm(f"Stop {name} on {site.name} for good?"):
+                    raise Refused("Not confirmed.", "Nothing was stopped.")
+                progress.step(f"Stopping {name}")
+                Remote(site.host, home).remove()
+        elif not listed:
+            raise BadInput(f"{site.name} serves no model {name!r}.", suggestion(name, scene.others))
+        if not dry:
+            remove_service(site.inventory_path, site.name, name)
+        return result

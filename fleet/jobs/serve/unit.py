@@ -1,0 +1,76 @@
+"""Where a served model's files are on its host, and its unit, in which text stays text."""
+
+import re
+from dataclasses import dataclass
+
+from fleet.errors import BadInput, Refused
+from fleet.host.account import Account
+from fleet.host.command import Command
+from fleet.host.gpus.masks import MASKS
+from fleet.records.serving import Scope
+from fleet.rendering import render
+from fleet.service.unit_words import command_line, quoted
+
+MANIFEST = "service.json"
+
+
+@dataclass(frozen=True)
+class Home:
+    name: str
+    scope: Scope
+    account: Account
+
+    @property
+    def unit(self) -> str:
+        return unit_name(self.name)
+
+    @property
+    def container(self) -> str:
+        return self.unit.removesuffix(".service")
+
+    @property
+    def unit_path(self) -> str:
+        root = "/etc" if self.scope == "system" else f"{self.account.home}/.config"
+        return f"{root}/systemd/{self.scope}/{self.unit}"
+
+    @property
+    def folder(self) -> str:
+        state = self.account.system_state if self.scope == "system" else self.account.user_state
+        return f"{state}/services/{self.name}"
+
+    @property
+    def log(self) -> str:
+        return f"{self.folder}/log/server.log"
+
+
+def unit_name(name: str) -> str:
+    return f"fleet-serve-{name}.service"
+
+
+def unit_text(
+    home: Home, command: Command, *, stop_signal: str, secrets: str | None, runtime: str | None
+) -> str:
+    """`secrets` is a file's name, and `runtime` the program that runs the container."""
+    if odd := re.search(r"""["'\\$\x00-\x1f\x7f]""", command.argv[0]):
+        raise BadInput(
+            f"systemd cannot start {command.argv[0]!r}: the path holds {odd[0]!r}.",
+            "Link the program to a plainer path, and name that in the inventory.",
+        )
+    if not home.folder.isprintable():
+        raise Refused(f"A unit cannot name the folder {home.folder!r}.")
+    container = (home.container,)
+    return render(
+        "serve/unit.service.j2",
+        name=home.name,
+        user=home.account.user.replace("%", "%%") if home.scope == "system" else None,
+        environment=[quoted(f"{name}={value}") for name, value in command.env.items()],
+        unset=" ".join(mask for mask in MASKS if mask not in command.env),
+        secrets=secrets and f"{home.folder}/{secrets}".replace("%", "%%"),
+        log=home.log.replace("%", "%%"),
+        rotate=command_line(("/bin/mv", "-f", home.log, f"{home.log}.1")),
+        start=command_line(command.argv),
+        stop=runtime and command_line((runtime, "kill", f"--signal={stop_signal}", *container)),
+        wait=runtime and command_line((runtime, "wait", *container)),
+        remove=runtime and command_line((runtime, "rm", "--force", *container)),
+        stop_signal=stop_signal,
+    )

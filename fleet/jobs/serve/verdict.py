@@ -1,0 +1,75 @@
+"""From a boot's log and a server's replies to what is really being served."""
+
+import json
+import shlex
+from collections.abc import Iterator
+
+from fleet.engines import engine_named
+from fleet.engines.logtext import lines_of
+from fleet.engines.replies import excerpt
+from fleet.host.exchange import Replies
+from fleet.jobs.serve import smoke
+from fleet.quantities import format_tokens
+from fleet.records.serving import Serving
+
+_TAIL_LINES = 15
+
+
+def after_death(plan: Serving, what: str, log: str, ending: str | None = None) -> Serving:
+    """`what` completes a sentence about the engine: "died while it booted"."""
+    engine, lines = engine_named(plan.engine), lines_of(log)
+    said = engine.bootlog.read(log)
+    cause = said.error or said.out_of_memory or (lines[-1] if lines else "it logged nothing")
+    how = f" ({ending})" if ending else ""
+    return plan.model_copy(
+        update={
+            "failure": f"{engine.title} {what}{how}: {excerpt(cause, 500)}",
+            "log_tail": tuple(excerpt(line, 300) for line in lines[-_TAIL_LINES:]),
+            "context_length": None,
+        }
+    )
+
+
+def after_boot(plan: Serving, log: str, replies: Replies, max_latency_s: float) -> Serving:
+    engine = engine_named(plan.engine)
+    said, served = engine.bootlog.read(log), engine.api.served(replies)
+    tested = smoke.judge(engine.api, replies, max_latency_s)
+    sizes = (served.shape.context_per_slot, said.shape.context_per_slot, said.capacity_tokens)
+    context = min(filter(None, sizes), default=None) if any(sizes[:2]) else None
+    gemm = plan.gemm and engine.launcher.observe(plan.gemm, log)
+    failure = None
+    if tested.problem:
+        crashed = said.error if any(sample.text is None for sample in tested.samples) else None
+        failure = f"The smoke test failed: {tested.problem}" + (f" ({crashed})" if crashed else "")
+    elif plan.gpus and served.on_cpu:
+        failure = f"{engine.title} was given a GPU and runs on the CPU"
+    spill = said.spill if plan.gpus and not plan.offloaded else None
+    warnings = (*said.warnings, *filter(None, [spill]), *_shrunk(plan, context))
+    name = served.model or plan.served_name
+    return plan.model_copy(
+        update={
+            "served_name": name,
+            "slots": served.shape.slots or said.shape.slots or plan.slots,
+            "context_length": context,
+            "kv_capacity_tokens": said.capacity_tokens,
+            "gemm": gemm,
+            "gemm_backend": gemm.backend if gemm else None,
+            "curl": None if failure else _curl(plan, name),
+            "smoke": tested,
+            "failure": failure,
+            "warnings": (*plan.warnings, *(f"{w[0].upper()}{w[1:]}." for w in warnings)),
+        }
+    )
+
+
+def _shrunk(plan: Serving, context: int | None) -> Iterator[str]:
+    if context and context < plan.planned_context_length:
+        planned = format_tokens(plan.planned_context_length)
+        yield f"a request can use {format_tokens(context)} tokens, not the {planned} planned"
+
+
+def _curl(plan: Serving, name: str) -> str:
+    body = {"model": name, "prompt": smoke.KNOWN[0][0], "max_tokens": 16, "temperature": 0}
+    words = ["curl", "-s", f"{plan.url}/v1/completions", "-d", json.dumps(body)]
+    words += ["-H", "Content-Type: application/json"]
+    return shlex.join(words) + ' -H "Authorization: Bearer $API_KEY"' * plan.has_api_key

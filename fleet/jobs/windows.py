@@ -1,0 +1,99 @@
+"""Looking at, following, ending and repairing a window, with no state on the controller."""
+
+from fleet.errors import Refused
+from fleet.host.access import Site
+from fleet.inventory.names import suggestion
+from fleet.jobs.census.job import record
+from fleet.progress import Progress
+from fleet.records.census import Census
+from fleet.window.actions import act, look_again
+from fleet.window.handle import Window, Windows
+from fleet.window.interrupts import held_back
+from fleet.window.status import Status, status_of, status_of_one
+from fleet.window.survey import survey
+from fleet.window.watch import Watch, mark_collected, raise_if_refused
+
+
+def status(site: Site) -> Status:
+    return status_of(site.name, survey(site.host)[1])
+
+
+def attach(site: Site, progress: Progress, run: str | None = None) -> Census | Status:
+    """The window that runs, else the newest. Any other that nobody collected is stored too."""
+    windows = survey(site.host)[1]
+    window = _named(site, windows, run) if run else _running(site, windows) or _newest(windows)
+    if window is None:
+        raise Refused(f"{site.name} has had no window that this account can see.")
+    result = _follow(site, window, progress)
+    for other in windows.all:
+        if other is not window and not other.collected and other.state in ("restored", "untouched"):
+            try:
+                _follow(site, other, progress)
+                progress.note(f"Also collected {other.summary.job} {other.summary.run_id}.")
+            except Refused as error:
+                progress.warn(f"{other.summary.run_id}: {error.message}")
+    return result
+
+
+def abort(site: Site, progress: Progress) -> Census | Status:
+    """Ends the window that runs, and waits for its restore."""
+    windows = survey(site.host)[1]
+    if window := _running(site, windows):
+        act(site.host, window, "abort")
+        return _follow(site, window, progress)
+    progress.note(f"No window is open on {site.name}.")
+    return status_of(site.name, windows)
+
+
+def restore(site: Site, progress: Progress) -> Status:
+    """Ends any window, and tries again each restore that was never verified."""
+    windows = survey(site.host)[1]
+    if window := _running(site, windows):
+        act(site.host, window, "abort")
+        _follow(site, window, progress, strict=False)
+        return status(site)
+    broken = [
+        w for w in windows.all if w in windows.unrestored or (w.abandoned and w.state == "new")
+    ]
+    if not broken:
+        progress.note(f"No window on {site.name} needs a restore.")
+    journals = {}
+    for window in broken:
+        act(site.host, window, "repair")
+        result = _follow(site, look_again(site.host, window), progress, strict=False)
+        restored = result.restore if isinstance(result, Census) else result.windows[0].restore
+        journals[window.summary.run_id] = "\n".join(restored.journal if restored else ())
+    return status_of(site.name, survey(site.host)[1], journals)
+
+
+def _follow(
+    site: Site, window: Window, progress: Progress, *, strict: bool = True
+) -> Census | Status:
+    with held_back() as interrupts:
+        ended = Watch(site, window, progress, interrupts).to_the_end()
+        if strict:
+            raise_if_refused(site, ended)
+        if window.summary.job == "census":
+            return record(site, ended, progress)
+        mark_collected(site, ended)
+        return status_of_one(site.name, ended.window, ended.restore)
+
+
+def _running(site: Site, windows: Windows) -> Window | None:
+    """Another account's window can be seen to hold the lock, and no more."""
+    if windows.running is None and windows.locked:
+        windows.refuse_if_taken(site.name)
+    return windows.running
+
+
+def _newest(windows: Windows) -> Window | None:
+    began = [window for window in windows.all if window.first("opened") or not window.collected]
+    return next(iter(windows.unrestored), began[-1] if began else None)
+
+
+def _named(site: Site, windows: Windows, run: str) -> Window:
+    known = {window.summary.run_id: window for window in windows.all}
+    matches = [window for run_id, window in known.items() if run_id.startswith(run)]
+    if len(matches) != 1:
+        raise Refused(f"{site.name} has no one window {run!r}.", suggestion(run, known))
+    return matches[0]

@@ -1,0 +1,1 @@
+"""Every schema that fleet stores, on the controller or on a host, and the controller's store."""

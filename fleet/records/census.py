@@ -1,0 +1,149 @@
+"""A census as it is stored and reported. Sizes are MiB; what is unknown is None."""
+
+from datetime import datetime
+from typing import Literal
+
+from fleet.errors import ExitCode
+from fleet.records.files import FileIdentity
+from fleet.records.ledger import Ledger
+from fleet.records.plan import Predicted
+from fleet.records.probes import ProbeResult
+from fleet.records.shape import Shape
+from fleet.records.window import Guard, Restore
+from fleet.values import Document, Value
+
+KIND = "census"
+
+Verdict = Literal["fits", "tight", "no_fit", "reshaped", "failed", "skipped"]
+
+
+class Requested(Shape):
+    kv_type: str | None = None
+
+
+class DeviceMemory(Value):
+    device: str
+    """`GPU 0`, by its index in nvidia-smi or amd-smi; or `RAM`."""
+    idle_mib: float | None = None
+    """In use after production stopped and before this arm booted: other people's memory."""
+    used_mib: float | None = None
+    free_mib: float | None = None
+    peak_mib: float | None = None
+    free_at_peak_mib: float | None = None
+
+
+class MemoryUse(Value):
+    """Sums over the devices. `used` and `free` are at settle; their sum is the ceiling.
+
+    On GPUs `used` is the whole card's. In RAM it is the server's resident size, and `free` is the
+    host's available memory.
+    """
+
+    kind: Literal["gpu", "ram"] | None = None
+    used_mib: float | None = None
+    free_mib: float | None = None
+    peak_mib: float | None = None
+    free_at_peak_mib: float | None = None
+    devices: tuple[DeviceMemory, ...] = ()
+
+
+class Identity(Value):
+    """What was measured."""
+
+    binary: FileIdentity | None = None
+    version: str | None = None
+    model: FileIdentity | None = None
+    other_files: tuple[FileIdentity, ...] = ()
+    """Further shards, the projector, a draft model."""
+
+
+class Arm(Value):
+    name: str
+    verdict: Verdict | None = None
+    """None for the baseline, which is production as it ran."""
+    reason: str | None = None
+    overrides: dict[str, str] = {}
+    """The keys and flags that differ from production's."""
+    generated: bool = False
+    """Made from the goal, rather than written by the operator."""
+    argv: tuple[str, ...] = ()
+    requested: Requested = Requested()
+    served: Shape = Shape()
+    capacity_tokens: int | None = None
+    """All the tokens that its cache holds, where the engine logs that."""
+    ledger: Ledger = Ledger()
+    predicted: Predicted | None = None
+    memory: MemoryUse = MemoryUse()
+    probes: dict[str, ProbeResult] = {}
+    rate_flags: tuple[str, ...] = ()
+    """Why its rates may be too low: CPU contention, live traffic."""
+    warnings: tuple[str, ...] = ()
+    identity: Identity = Identity()
+    started_s: float | None = None
+    """Seconds after the stop began; `ended_s` likewise."""
+    boot_s: float | None = None
+    ended_s: float | None = None
+
+
+class Dropped(Value):
+    """An arm that never ran: the planner ruled it out, or it failed pre-flight."""
+
+    name: str
+    reason: str
+
+
+class Goal(Value):
+    """`--want`. Without a context, the goal is the longest one."""
+
+    slots: int | None = None
+    context_per_slot: int | None = None
+
+
+class Recommendation(Value):
+    arm: str | None
+    """None where no arm qualifies."""
+    reason: str
+    tied_with: tuple[str, ...] = ()
+
+
+class Hardware(Value):
+    gpus: tuple[str, ...] = ()
+    """The name of each GPU that production uses."""
+    driver: str | None = None
+    ram_mib: float | None = None
+    cpus: int | None = None
+
+
+class Census(Document):
+    run_id: str
+    host: str
+    service: str
+    engine: str
+    started_at: datetime
+    guard: Guard
+    hardware: Hardware = Hardware()
+    configuration: str | None = None
+    """A digest of the unit, script and env file that the arms were based on."""
+    margin_mib: int
+    max_downtime_s: float
+    expected_downtime_s: float | None = None
+    downtime_s: float | None = None
+    """From the stop command to production's first generated token."""
+    stop_s: float | None = None
+    """How long the stop took."""
+    cut_short: str | None = None
+    """Why the window ended before its last arm did."""
+    restore: Restore
+    baseline: Arm | None = None
+    """None where production was not running."""
+    arms: tuple[Arm, ...] = ()
+    dropped: tuple[Dropped, ...] = ()
+    goal: Goal | None = None
+    recommendation: Recommendation | None = None
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def exit_code(self) -> ExitCode:
+        if self.restore.state != "restored":
+            return ExitCode.NOT_RESTORED
+        return ExitCode.NO if self.cut_short else ExitCode.DONE

@@ -1,0 +1,156 @@
+"""A plan, as `--format json` prints it. Sizes are MiB, and what is unknown is None."""
+
+from typing import Literal
+
+from fleet.errors import ExitCode
+from fleet.values import Document, Value
+
+Basis = Literal["exact", "estimated", "measured"]
+PlanVerdict = Literal["ready", "warnings", "blocked"]
+
+
+class ModelSummary(Value):
+    name: str
+    source: str
+    format: str
+    architecture: str
+    known_architecture: bool
+    parameters: int
+    active_parameters: int
+    """Those that take part in one token."""
+    quantization: str
+    layers: int
+    context_limit: int | None
+    file_size_mib: float | None
+
+
+class DeviceSummary(Value):
+    index: int | None
+    name: str
+    architecture: str | None
+    total_mib: float
+    free_mib: float
+
+
+class PlanHardware(Value):
+    source: str
+    """Where the devices came from, in words."""
+    kind: Literal["gpu", "cpu"]
+    devices: tuple[DeviceSummary, ...]
+    used: int
+    """How many of the devices the plan uses: the first ones."""
+    freed_mib: float | None = None
+    """Held by the host's current service, and counted as free."""
+
+
+class Bases(Value):
+    weights: Basis
+    kv_cache: Basis
+    state: Basis
+    compute: Basis
+    overhead: Basis
+
+
+class MemoryBudget(Value):
+    device: str
+    weights_mib: float
+    kv_cache_mib: float
+    state_mib: float
+    compute_mib: float
+    overhead_mib: float
+    total_mib: float
+    available_mib: float
+    """The most that the engine will take of the device."""
+    margin_mib: float
+    basis: Bases
+
+
+class Split(Value):
+    """One number of devices to divide the model among."""
+
+    count: int
+    problem: str | None
+    """Why it is illegal; None where it is legal."""
+    max_context: int | None
+    """The largest context for each slot that fits; 0 for none, None where it is illegal."""
+
+
+class Roofline(Value):
+    bandwidth_gbps: float | None = None
+    """Of one device; `peak_tflops` likewise."""
+    peak_tflops: float | None = None
+    bandwidth_ceiling_tps: float | None = None
+    """Tokens a second for the whole batch; `compute_ceiling_tps` likewise."""
+    compute_ceiling_tps: float | None = None
+    bottleneck: Literal["memory", "compute"] | None = None
+    read_per_token_mib: float
+    """Weights, cache and state read to decode one token of one full slot."""
+    gflop_per_token: float
+
+
+class Throughput(Value):
+    single_decode_tps: float | None = None
+    batched_tps: float | None = None
+    batch_size: int
+    basis: Basis | None = None
+
+
+class Contract(Value):
+    id: str
+    name: str
+    passed: bool
+    severity: Literal["blocked", "warnings"]
+    """The verdict that its failure brings."""
+    detail: str
+    needed: float | None = None
+    limit: float | None = None
+    unit: Literal["MiB", "tokens"] | None = None
+
+
+class Plan(Document):
+    model: ModelSummary
+    engine: str
+    hardware: PlanHardware
+    seq_len: int
+    batch_size: int
+    kv_type: str
+    """In the engine's own spelling."""
+    tensor_parallel: int
+    """1 for an engine that divides a model by layers: see `hardware.used`."""
+    gpu_memory_utilization: float | None
+    memory_budget: MemoryBudget
+    """The device with the least room."""
+    device_budgets: tuple[MemoryBudget, ...]
+    host_memory_mib: float | None
+    """What stays in main memory beside the GPUs, where the engine's rules say."""
+    max_context: int
+    """For each of `batch_size` slots, with the margin and within the model's limit; 0 for none."""
+    max_batch: int
+    """Slots of `seq_len` tokens, with the margin; 0 for none."""
+    kv_capacity_tokens: int | None
+    """The size of the shared pool, for an engine that fills its share of the GPU with one."""
+    splits: tuple[Split, ...]
+    roofline: Roofline
+    throughput: Throughput
+    contracts: tuple[Contract, ...]
+    verdict: PlanVerdict
+    would_fit: tuple[str, ...] = ()
+    """For a blocked plan: changes, each checked, that would unblock it."""
+    notes: tuple[str, ...] = ()
+    censuses: tuple[str, ...] = ()
+    """The stored runs that corrected overhead and speed."""
+
+    @property
+    def exit_code(self) -> ExitCode:
+        return ExitCode.NO if self.verdict == "blocked" else ExitCode.DONE
+
+
+class Predicted(Value):
+    """The planner's figures for a command line, summed over its devices."""
+
+    model_mib: float | None = None
+    kv_mib: float | None = None
+    state_mib: float | None = None
+    compute_mib: float | None = None
+    overhead_mib: float | None = None
+    total_mib: float | None = None

@@ -1,0 +1,65 @@
+"""A promotion as it is reported, and as the host remembers it."""
+
+from typing import Literal
+
+from fleet.errors import ExitCode
+from fleet.records.window import Guard, Restore
+from fleet.values import Document
+
+State = Literal["applied", "reverted", "planned", "unchanged", "skipped", "refused", "not_reached"]
+
+
+class Promotion(Document):
+    action: Literal["promote", "rollback"]
+    host: str
+    service: str
+    arm: str
+    measured_in: str
+    """The run id of the census."""
+    state: State
+    """`planned` is a dry run. The last three occur only in a rollout."""
+    reason: str | None = None
+    diff: tuple[str, ...] = ()
+    run_id: str | None = None
+    """Of the window, where one was opened."""
+    guard: Guard | None = None
+    downtime_s: float | None = None
+    restore: Restore | None = None
+    log: tuple[str, ...] = ()
+    """The end of the new server's log, where it was reverted."""
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def exit_code(self) -> ExitCode:
+        if self.restore and self.restore.state != "restored":
+            return ExitCode.NOT_RESTORED
+        codes = {"reverted": ExitCode.NO, "refused": ExitCode.REFUSED}
+        return codes.get(self.state, ExitCode.DONE)
+
+
+class Rollout(Document):
+    arm: str
+    measured_in: str
+    hosts: tuple[Promotion, ...]
+
+    @property
+    def exit_code(self) -> ExitCode:
+        states = {host.state for host in self.hosts}
+        worst = max((host.exit_code for host in self.hosts), default=ExitCode.DONE)
+        # Exit 3 says that nothing changed.
+        if worst == ExitCode.REFUSED and "applied" in states:
+            return ExitCode.NO
+        return ExitCode.REFUSED if states <= {"skipped"} else worst
+
+
+class Receipt(Document):
+    """Kept on the host beside the old files, so that any controller can roll back."""
+
+    service: str
+    arm: str
+    measured_in: str
+    paths: tuple[str, ...]
+    diff: tuple[str, ...]
+    model_before: str | None = None
+    context_before: int | None = None
+    """Per slot."""

@@ -1,0 +1,165 @@
+"""Stored results: one folder for each run, holding its document and its raw evidence."""
+
+import hashlib
+import json
+import os
+import re
+import secrets
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Generic, TypeVar
+from urllib.parse import quote
+
+import platformdirs
+from pydantic import ValidationError
+
+from fleet.errors import BadInput, Refused
+from fleet.paths import expanded, write_atomically
+from fleet.values import Document
+
+D = TypeVar("D", bound=Document)
+
+RECORD = "record.json"
+EVIDENCE = "evidence"
+MAX_RECORD_BYTES = 256 * 1024**2
+
+_RUN_ID = re.compile(r"[0-9a-z][0-9a-z-]{0,63}")
+
+
+@dataclass(frozen=True)
+class Damaged:
+    path: Path
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.path} cannot be read: {self.reason}"
+
+
+@dataclass(frozen=True)
+class Listing(Generic[D]):
+    runs: tuple[D, ...]
+    """Newest first."""
+    damaged: tuple[Damaged, ...]
+
+
+def state_dir() -> Path:
+    given = os.environ.get("FLEET_STATE_DIR")
+    return expanded(given).absolute() if given else platformdirs.user_state_path("fleet")
+
+
+def new_run_id() -> str:
+    """The time in UTC, so that ids sort by age, and a random tail."""
+    now = datetime.now(UTC)
+    return f"{now:%Y%m%d-%H%M%S}-{now.microsecond // 1000:03}{secrets.token_hex(2)}"
+
+
+def run_dir(kind: str, run_id: str) -> Path:
+    if not _RUN_ID.fullmatch(run_id):
+        raise BadInput(f"{run_id!r} is not a run id.", "`fleet runs` lists them.")
+    return state_dir() / kind / run_id
+
+
+def run_ids(kind: str) -> list[str]:
+    """Newest first. A folder counts once its record is there, and the record is written last."""
+    records = (state_dir() / kind).glob(f"*/{RECORD}")
+    return sorted(r.parent.name for r in records if _RUN_ID.fullmatch(r.parent.name))[::-1]
+
+
+def save_run(kind: str, run_id: str, document: Document, evidence: Mapping[str, bytes]) -> Path:
+    """Store a run, or store it again. Returns its folder."""
+    folder = run_dir(kind, run_id)
+    try:
+        folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for name, data in evidence.items():
+            write_atomically(folder / EVIDENCE / _inside(name), data)
+        write_atomically(folder / RECORD, _encode(document))
+    except OSError as error:
+        raise Refused(
+            f"Cannot store the record in {folder}: {error.strerror}.",
+            "Make room there, or set FLEET_STATE_DIR to a folder that you can write.",
+        ) from error
+    return folder
+
+
+def load_run(kind: str, run_id: str | None, model: type[D]) -> D:
+    """The run with this id or unique prefix; without one, the newest."""
+    found = read_run(kind, _find(kind, run_id), model)
+    if isinstance(found, Damaged):
+        raise BadInput(f"{found}.", "Choose another with --run; `fleet runs` lists them.")
+    return found
+
+
+def list_runs(kind: str, model: type[D]) -> Listing[D]:
+    found = [read_run(kind, run_id, model) for run_id in run_ids(kind)]
+    return Listing(
+        tuple(run for run in found if not isinstance(run, Damaged)),
+        tuple(run for run in found if isinstance(run, Damaged)),
+    )
+
+
+def read_run(kind: str, run_id: str, model: type[D]) -> D | Damaged:
+    return read_document(run_dir(kind, run_id) / RECORD, model)
+
+
+def read_document(path: Path, model: type[D]) -> D | Damaged:
+    try:
+        if path.stat().st_size > MAX_RECORD_BYTES:
+            return Damaged(path, f"it is over the limit of {MAX_RECORD_BYTES // 1024**2} MiB")
+        data = json.loads(path.read_bytes())
+        version = data.get("schema") if isinstance(data, dict) else None
+        if not isinstance(version, int):
+            return Damaged(path, "it has no schema number")
+        if version > model.model_fields["schema_version"].default:
+            return Damaged(path, f"a newer fleet wrote it (schema {version})")
+        return model.model_validate(data)
+    except OSError as error:
+        return Damaged(path, str(error.strerror))
+    except ValidationError as error:
+        first = error.errors()[0]
+        return Damaged(path, f"{'.'.join(map(str, first['loc']))}: {first['msg']}")
+    except (ValueError, RecursionError):
+        return Damaged(path, "it is not whole JSON")
+
+
+def prune_runs(kind: str, keep: int) -> None:
+    """Remove all but the newest runs."""
+    for run_id in run_ids(kind)[keep:]:
+        shutil.rmtree(run_dir(kind, run_id), ignore_errors=True)
+
+
+def _find(kind: str, wanted: str | None) -> str:
+    known = run_ids(kind)
+    if not known:
+        raise BadInput(f"No {kind} is stored in {state_dir()}.", f"Run `fleet {kind}` first.")
+    if not wanted or wanted in known:
+        return wanted or known[0]
+    matches = [run_id for run_id in known if run_id.startswith(wanted)]
+    if not matches:
+        raise BadInput(f"No stored {kind} has the id {wanted!r}.", f"The newest is {known[0]}.")
+    if len(matches) > 1:
+        raise BadInput(
+            f"{len(matches)} runs start with {wanted!r}.",
+            f"Give more of the id: {', '.join(matches[:5])}.",
+        )
+    return matches[0]
+
+
+def _encode(document: Document) -> str:
+    return json.dumps(document.model_dump(mode="json"), indent=1) + "\n"
+
+
+def _inside(name: str) -> Path:
+    """A relative path that cannot leave its folder, whatever a host called the file."""
+    return Path(*(_file_name(part) for part in name.split("/")))
+
+
+def _file_name(part: str) -> str:
+    name = quote(part, errors="backslashreplace")
+    if name in ("", ".", ".."):
+        return name.replace(".", "%2E") or "%"
+    if len(name) > 200:
+        return f"{name[:180]}-{hashlib.sha256(name.encode()).hexdigest()[:16]}"
+    return name

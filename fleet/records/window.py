@@ -1,0 +1,45 @@
+"""How a window ended, as every job that opens one reports it."""
+
+from datetime import datetime
+from typing import Literal
+
+from fleet.values import Document, Value
+
+Guard = Literal["system", "user", "process"]
+
+
+class Restore(Value):
+    state: Literal["restored", "failed", "unknown"]
+    proof: str | None = None
+    """What showed that production is back, or why nothing did."""
+    seconds: float | None = None
+    """From the start command to the first generated token."""
+    attempts: int | None = None
+    journal: tuple[str, ...] = ()
+    """The unit's last lines, where the restore was not verified."""
+    repair: str | None = None
+    """The command to run next, where the restore was not verified."""
+
+
+Job = Literal["census", "promote", "rollback", "serve"]
+
+
+class WindowSummary(Document):
+    """What any account on the host may know about a window."""
+
+    run_id: str
+    job: Job
+    service: str
+    operator: str
+    """Who opened it, as user@controller."""
+    account: str
+    """The account on the host through which it was opened."""
+    opened_at: datetime
+    guard: Guard
+    lifetime_s: float
+    """The longest that it can last, restore included."""
+    arms: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        since = f"{self.opened_at:%Y-%m-%d %H:%M:%S %Z}"
+        return f"{self.operator} (as {self.account}) since {since}: {self.job} of {self.service}"

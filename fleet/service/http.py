@@ -1,0 +1,110 @@
+"""Requests in the form that the host's scripts take, and the replies that they keep."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+
+from fleet.host.exchange import Fill, Liveness, Reply, Request, Step
+from fleet.host.scripts import Setting
+from fleet.service.target import Target
+
+_ENDING = re.compile(r"(?:\n\d{3} [\d.,]+)?\n(\d{3}) ([\d.,]+) (\d+)\n\Z")
+_TIMED_OUT = 28
+_LOCAL = {None: "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1", "[::]": "::1"}
+
+
+def local_url(bind: str | None, port: int) -> str:
+    """Where the host itself reaches a server that listens on `bind`."""
+    address = _LOCAL.get(bind) or str(bind).strip("[]")
+    return f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
+
+
+def is_loopback(bind: str | None) -> bool:
+    return bind in ("localhost", "::1", "[::1]") or str(bind).startswith("127.")
+
+
+def endpoint(url: str, liveness: Liveness) -> list[str]:
+    """The value of an ENDPOINT_N setting."""
+    return [
+        url,
+        liveness.health_path,
+        liveness.token.path,
+        liveness.token.body or "",
+        liveness.token_pattern,
+        liveness.identity_path,
+        liveness.identity_pattern,
+        liveness.busy_path or "",
+        liveness.busy_pattern,
+    ]
+
+
+def read_reply(text: str) -> Reply | None:
+    """From `exchange`. None where the request was cut off before it had an outcome."""
+    start = max(0, len(text) - 80)
+    ending = _ENDING.search(text, start)
+    if ending is None:
+        return None
+    body, curl_status = text[: ending.start()], int(ending[3])
+    if curl_status:
+        return Reply(None, body, timed_out=curl_status == _TIMED_OUT)
+    return Reply(int(ending[1]), body, float(ending[2].replace(",", ".")))
+
+
+def read_replies(files: Mapping[str, str]) -> dict[str, Reply]:
+    """By request name, from the NAME.reply files that a window keeps."""
+    return {
+        name.removesuffix(".reply"): reply
+        for name, text in files.items()
+        if name.endswith(".reply") and (reply := read_reply(text))
+    }
+
+
+def request_words(requests: Iterable[Request]) -> list[str]:
+    """The value of a REQUESTS setting."""
+    return [word for one in requests for word in (one.name, one.path, one.body or "")]
+
+
+def ask(
+    target: Target, url: str, requests: Sequence[Request], *, seconds: int = 60
+) -> dict[str, Reply]:
+    """Has the host send requests to its service, with the service's own API key."""
+    words = request_words(requests)
+    settings: dict[str, Setting] = {"URL": url, "REQUESTS": words, "REQUEST_S": seconds}
+    sections = target.run("service/ask.sh", settings, timeout=60 + seconds * len(requests))
+    return {name: reply for name, said in sections.items() if (reply := read_reply(said.text))}
+
+
+class StepTable:
+    """The steps of a window and their bodies, each stored once however many arms use it."""
+
+    def __init__(self) -> None:
+        self._steps: dict[tuple[str | int, ...], int] = {}
+        self._bodies: dict[str, str] = {}
+
+    def add(self, steps: Iterable[Step]) -> list[int]:
+        """The value of a STEPS_N setting."""
+        return [self._number(step) for step in steps]
+
+    def settings(self) -> dict[str, Setting]:
+        return {f"STEP_{number}": words for words, number in self._steps.items()}
+
+    def files(self) -> dict[str, str]:
+        return {name: text for text, name in self._bodies.items()}
+
+    def _number(self, step: Step) -> int:
+        words = self._fill(step) if isinstance(step, Fill) else self._request(step)
+        return self._steps.setdefault(words, len(self._steps))
+
+    def _request(self, step: Request) -> tuple[str | int, ...]:
+        return "request", step.name, step.path, self._file(step.body) if step.body else ""
+
+    def _fill(self, step: Fill) -> tuple[str | int, ...]:
+        return (
+            *("fill", step.name, step.path, self._number(step.count), step.shape_reply),
+            *(step.context_pattern, step.context or "", step.slots_pattern, step.slots or ""),
+            *(step.percent, step.reserve, "1" * step.all_slots, "1" * step.shared_pool),
+            self._file("".join(f"{line}\n" for line in step.lines)),
+            *map(self._file, step.bodies),
+        )
+
+    def _file(self, text: str) -> str:
+        return self._bodies.setdefault(text, f"bodies/{len(self._bodies)}")

@@ -1,0 +1,56 @@
+"""What a controller can do to a window that is already on a host."""
+
+from typing import Literal
+
+from fleet.errors import Refused
+from fleet.host.base import Host
+from fleet.host.scripts import Sections, Setting, script
+from fleet.window.handle import Window, read_window
+
+Action = Literal["abort", "repair", "accept", "reject", "collected"]
+
+MAX_EVIDENCE_BYTES = 1024**3
+
+
+def look_again(host: Host, window: Window, *, wait: bool = False) -> Window:
+    """With `wait`, the host answers at the next event, or after a few seconds."""
+    settings: dict[str, Setting] = {
+        "DIR": window.folder,
+        "SEEN": len(window.events) if wait else -1,
+    }
+    found = read_window(host.run(script("window/look.sh", settings), timeout=30)["window"])
+    if found is None:
+        raise Refused(f"The window's folder {window.folder} on {host.name} cannot be read.")
+    return found
+
+
+def act(host: Host, window: Window, action: Action) -> None:
+    said = _run(host, window, action, timeout=90)["action"]
+    if not said.ok:
+        raise Refused(
+            f"The request ({action}) failed on {host.name}: {said.text.strip()}",
+            f"The window belongs to {window.summary.account}.",
+        )
+
+
+def collect(host: Host, window: Window) -> dict[str, str]:
+    """The manifest and everything that the window gathered, by file name, without secrets."""
+    sections = _run(host, window, "collect", timeout=900)
+    if "manifest.json" not in sections or not sections["manifest.json"].ok:
+        raise Refused(
+            f"The results in {window.folder} on {host.name} cannot be read.",
+            f"The window belongs to {window.summary.account}.",
+        )
+    return {name: said.text for name, said in sections.items()}
+
+
+def _run(host: Host, window: Window, action: str, *, timeout: float) -> Sections:
+    guard = window.summary.guard
+    settings: dict[str, Setting] = {
+        "DIR": window.folder,
+        "ACTION": action,
+        "GUARD": guard,
+        "UNIT_PROPERTIES": [f"TimeoutStopSec={round(window.summary.lifetime_s)}"],
+    }
+    text = script("window/act.sh", settings)
+    return host.run(text, timeout=timeout, root=guard == "system", limit=MAX_EVIDENCE_BYTES)

@@ -1,0 +1,127 @@
+"""A window as its folder on the host describes it, from templates/lib/windows.sh."""
+
+import re
+from dataclasses import dataclass
+
+from pydantic import ValidationError
+
+from fleet.errors import Refused
+from fleet.host.scripts import Section, Sections
+from fleet.records.window import WindowSummary
+
+_EVENT = re.compile(r"^(\d+)[.,](\d+) (\S+) ?(.*)\n", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Event:
+    at: float
+    """Seconds since the epoch, by the host's clock."""
+    kind: str
+    detail: str
+
+
+@dataclass(frozen=True)
+class Window:
+    summary: WindowSummary
+    folder: str
+    state: str
+    """new, then untouched or down; from down: restored, failed or unknown."""
+    running: bool
+    collected: bool
+    now: float
+    events: tuple[Event, ...]
+
+    @property
+    def unrestored(self) -> bool:
+        """It is over, and nothing showed that production is back."""
+        return not self.running and self.state not in ("restored", "untouched", "new")
+
+    @property
+    def abandoned(self) -> bool:
+        """It died with its guard, so no restore was even tried."""
+        return not self.running and self.state in ("new", "down")
+
+    def first(self, kind: str) -> Event | None:
+        return next((event for event in self.events if event.kind == kind), None)
+
+    def last(self, kind: str) -> Event | None:
+        return next((event for event in reversed(self.events) if event.kind == kind), None)
+
+
+@dataclass(frozen=True)
+class Windows:
+    all: tuple[Window, ...]
+    """Those that this account can see, oldest first."""
+    locked: bool
+    holder: WindowSummary | None
+
+    @property
+    def running(self) -> Window | None:
+        return next((window for window in self.all if window.running), None)
+
+    @property
+    def open(self) -> bool:
+        return self.locked or self.running is not None
+
+    @property
+    def opener(self) -> WindowSummary | None:
+        """Of the open window, whether or not it has taken the lock yet."""
+        return self.holder or (self.running.summary if self.running else None)
+
+    @property
+    def unrestored(self) -> tuple[Window, ...]:
+        """A later window that stopped the same service has the last word on it."""
+        latest = {w.summary.service: w for w in self.all if w.state not in ("new", "untouched")}
+        return tuple(window for window in latest.values() if window.unrestored)
+
+    def refuse_if_taken(self, host: str, *, curing: bool = False) -> None:
+        """`curing`: the work may be what makes a failed restore possible."""
+        if self.open:
+            raise Refused(
+                f"A window is open on {host}, held by {self.opener or 'another operator'}.",
+                f"Nothing was changed. Watch it with `fleet status --host {host}`.",
+            )
+        for window in (w for w in self.unrestored if w.abandoned or not curing):
+            raise Refused(
+                f"Window {window.summary.run_id} on {host} ended without a verified restore.",
+                f"Run `fleet restore --host {host}` first.",
+            )
+
+
+def read_windows(sections: Sections) -> Windows:
+    """From the sections of `report_windows`."""
+    found = (read_window(said) for name, said in sections.items() if name.startswith("window "))
+    lock = sections["lock"]
+    return Windows(
+        tuple(sorted(filter(None, found), key=lambda window: window.summary.run_id)),
+        locked=lock.ok,
+        holder=_summary(lock.text) if lock.ok else None,
+    )
+
+
+def read_window(section: Section) -> Window | None:
+    """From `describe_window`. None where the folder is gone or damaged."""
+    head, _, events = section.text.partition("\nevents=\n")
+    fields = Section(0, head.encode()).fields
+    summary = _summary(fields.get("summary", ""))
+    if summary is None:
+        return None
+    return Window(
+        summary=summary,
+        folder=fields["folder"],
+        state=fields["state"],
+        running=bool(fields["running"]),
+        collected="collected" in fields,
+        now=float(fields["now"]),
+        events=tuple(
+            Event(float(f"{whole}.{fraction}"), kind, detail)
+            for whole, fraction, kind, detail in _EVENT.findall(events)
+        ),
+    )
+
+
+def _summary(text: str) -> WindowSummary | None:
+    try:
+        return WindowSummary.model_validate_json(text)
+    except ValidationError:
+        return None

@@ -1,0 +1,202 @@
+"""Rendering a window's folder, and launching it on the host under its guard."""
+
+import base64
+import getpass
+import hashlib
+import math
+import re
+import socket
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from fleet.errors import FleetError, NotRestored, Refused
+from fleet.host.scripts import Setting, program, script
+from fleet.inventory.schema import Service
+from fleet.progress import Progress
+from fleet.quantities import format_duration
+from fleet.records.window import Job, WindowSummary
+from fleet.service.guard import needs_sudo
+from fleet.service.target import Target
+from fleet.window.handle import Window, read_window
+from fleet.window.survey import survey
+
+KEEP = 10
+"""How many finished and collected windows stay on a host."""
+
+_SLACK_S = 240
+"""More than the watchdog allows itself, so that systemd's limits are the last to act."""
+_FIND_S = 60
+_LEAST_RESTORE_S = 20
+_LIMITS = ("MemoryMax", "MemoryHigh", "MemorySwapMax", "AllowedCPUs", "AllowedMemoryNodes")
+_UNIT_S = {"us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0}
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Seconds for each part of a window."""
+
+    max_downtime_s: float
+    restore_s: float
+    """How long a restore keeps trying."""
+    reserve_s: float = 0
+    """The part of the downtime that is kept for production's own boot."""
+    before_s: float = 120
+    """For the job's work while production is still up."""
+    wait_idle_s: float = 0
+
+    @property
+    def lifetime_s(self) -> float:
+        work = self.before_s + self.wait_idle_s + self.max_downtime_s
+        return work + self.restore_s + 2 * _SLACK_S
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """Everything that a window needs on the host. From then on it needs no controller."""
+
+    summary: WindowSummary
+    files: Mapping[str, str]
+    properties: tuple[str, ...]
+    """Of the guard's transient unit."""
+
+
+def restore_budget(service: Service, usual_s: float = 0) -> float:
+    return max(_LEAST_RESTORE_S, service.boot_timeout_s, 3 * usual_s)
+
+
+def ask_first(
+    target: Target, progress: Progress, expected_s: float | None, worst_s: float, *, guess: bool
+) -> None:
+    expected = format_duration(expected_s) + (" (a guess: no earlier run)" if guess else "")
+    progress.note(
+        f"Downtime of {target.name} on {target.host.name}: expected {expected}, "
+        f"at worst {format_duration(worst_s)}. Guard: {target.guard}."
+    )
+    if not progress.confirm("Stop production?"):
+        raise Refused("Not confirmed.", "Nothing was stopped.")
+
+
+def summarise(
+    target: Target, run_id: str, job: Job, budget: Budget, arms: Sequence[str] = ()
+) -> WindowSummary:
+    return WindowSummary(
+        run_id=run_id,
+        job=job,
+        service=target.name,
+        operator=f"{_login()}@{socket.gethostname()}",
+        account=target.account.user,
+        opened_at=datetime.now(UTC).replace(microsecond=0),
+        guard=target.guard,
+        lifetime_s=budget.lifetime_s,
+        arms=tuple(arms),
+    )
+
+
+def bundle(
+    target: Target,
+    summary: WindowSummary,
+    budget: Budget,
+    template: str,
+    settings: Mapping[str, Setting],
+    files: Mapping[str, str],
+    limits: Mapping[str, str] | None = None,
+) -> Bundle:
+    """`settings` holds the job's own, and ENDPOINT_0 for production. `files` holds manifest.json.
+
+    `limits` are the properties of production's unit, where the window's processes share them.
+    """
+    text = program(template, {**_settings(target, budget), **settings})
+    properties = (
+        f"RuntimeMaxSec={math.ceil(budget.lifetime_s)}",
+        f"TimeoutStopSec={math.ceil(budget.restore_s) + _SLACK_S}",
+        *_resource_limits(limits or {}),
+    )
+    whole = {**files, "summary": summary.model_dump_json() + "\n", "window.sh": text}
+    return Bundle(summary, whole, properties)
+
+
+def open_window(target: Target, contents: Bundle) -> Window:
+    """Returns once the runner has begun."""
+    data = {name: text.encode(errors="surrogateescape") for name, text in contents.files.items()}
+    settings: dict[str, Setting] = {
+        "RUN_ID": contents.summary.run_id,
+        "GUARD": target.guard,
+        "KEEP": KEEP,
+        "UNIT_PROPERTIES": contents.properties,
+        "NAMES": list(data),
+        "CONTENTS": [base64.b64encode(raw).decode() for raw in data.values()],
+        "CHECKSUMS": "".join(
+            f"{hashlib.sha256(raw).hexdigest()}  {n}\n" for n, raw in data.items()
+        ),
+    }
+    try:
+        said = target.host.run(script("window/open.sh", settings), timeout=120, root=target.as_root)
+    except Refused as error:
+        return _find(target, contents.summary.run_id, error)
+    window = read_window(said["window"])
+    if window and (said["launch"].ok or window.state != "untouched"):
+        return window
+    raise Refused(
+        f"The window could not be opened on {target.host.name}: {said['launch'].text.strip()}",
+        "Nothing was stopped.",
+    )
+
+
+def _find(target: Target, run_id: str, error: Refused) -> Window:
+    """The launch gave no answer, so it may have happened, or be about to."""
+    name, deadline, looks = target.host.name, time.monotonic() + _FIND_S, 0
+    while time.monotonic() < deadline:
+        time.sleep(1)
+        try:
+            _, windows = survey(target.host)
+        except FleetError:
+            continue
+        for window in windows.all:
+            if window.summary.run_id == run_id and (window.running or window.events):
+                return window
+        if (looks := looks + 1) == 5:
+            raise Refused(f"The window was not opened: {error.message}", "Nothing was stopped.")
+    raise NotRestored(
+        f"{name} stopped answering while the window was being opened: {error.message}",
+        f"If it did open, the host restores by itself. Look with `fleet status --host {name}`.",
+    )
+
+
+def _settings(target: Target, budget: Budget) -> dict[str, Setting]:
+    account, unit = target.account, target.service.unit or ""
+    sudo = needs_sudo(account, target.service, target.guard)
+    return {
+        **target.settings(),
+        "GUARD": target.guard,
+        "SUDO": ["sudo", "-n"] if sudo else [],
+        "START_NAME": (sudo and account.may_systemctl("start", unit)) or unit,
+        "STOP_NAME": (sudo and account.may_systemctl("stop", unit)) or unit,
+        "PAUSE": (),
+        "UNSERVING": False,
+        "BEFORE_S": math.ceil(budget.before_s),
+        "WAIT_IDLE_S": math.ceil(budget.wait_idle_s),
+        "MAX_DOWNTIME_S": max(1, int(budget.max_downtime_s)),
+        "RESERVE_CS": round(budget.reserve_s * 100),
+        "RESTORE_S": math.ceil(budget.restore_s),
+    }
+
+
+def _resource_limits(unit: Mapping[str, str]) -> Iterator[str]:
+    for name in _LIMITS:
+        if unit.get(name, "") not in ("", "infinity"):
+            yield f"{name}={unit[name]}"
+    # The first cgroup hierarchy has only the older name.
+    if unit.get("MemoryLimit", "").isdigit() and not unit.get("MemoryMax", "").isdigit():
+        yield f"MemoryLimit={unit['MemoryLimit']}"
+    parts = re.findall(r"([\d.]+)(us|ms|s|min)\b", unit.get("CPUQuotaPerSecUSec", ""))
+    if parts:
+        yield f"CPUQuota={round(100 * sum(float(n) * _UNIT_S[per] for n, per in parts))}%"
+
+
+def _login() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return "unknown"

@@ -1,0 +1,86 @@
+"""The windows of a host, as `status` reports them."""
+
+from collections.abc import Mapping
+from datetime import datetime
+
+from fleet.errors import ExitCode
+from fleet.records.window import Guard, Job, Restore, WindowSummary
+from fleet.values import Document, Value
+from fleet.window.handle import Window, Windows
+from fleet.window.timeline import activity, cut_reason, downtime, outage, restore_of
+
+
+class WindowStatus(Value):
+    run_id: str
+    job: Job
+    service: str
+    operator: str
+    account: str
+    opened_at: datetime
+    guard: Guard
+    running: bool
+    activity: str | None = None
+    """What a running window is doing, where this account may see it."""
+    downtime_s: float | None = None
+    """So far, while it runs."""
+    cut_short: str | None = None
+    restore: Restore | None = None
+    """None while it runs."""
+    collected: bool = False
+
+
+class Status(Document):
+    host: str
+    open: bool
+    """A window holds the host."""
+    unrestored: tuple[str, ...] = ()
+    """The runs after which production is not known to be back."""
+    windows: tuple[WindowStatus, ...] = ()
+    """Newest first."""
+
+    @property
+    def exit_code(self) -> ExitCode:
+        return ExitCode.NOT_RESTORED if self.unrestored else ExitCode.DONE
+
+
+def status_of(host: str, windows: Windows, journals: Mapping[str, str] | None = None) -> Status:
+    seen = [
+        _window_status(w, restore_of(w, host, (journals or {}).get(w.summary.run_id, "")))
+        for w in windows.all
+    ]
+    if windows.holder and windows.holder.run_id not in {window.run_id for window in seen}:
+        seen.append(_from_summary(windows.holder, running=True))
+    return Status(
+        host=host,
+        open=windows.open,
+        unrestored=tuple(window.summary.run_id for window in windows.unrestored),
+        windows=tuple(reversed(seen)),
+    )
+
+
+def status_of_one(host: str, window: Window, restore: Restore | None = None) -> Status:
+    """With `restore`, the window was followed as far as it could be."""
+    unverified = restore is not None and restore.state != "restored"
+    return Status(
+        host=host,
+        open=window.running,
+        unrestored=(window.summary.run_id,) if unverified or window.unrestored else (),
+        windows=(_window_status(window, restore or restore_of(window, host)),),
+    )
+
+
+def _window_status(window: Window, restore: Restore) -> WindowStatus:
+    so_far = outage(window)
+    return _from_summary(window.summary, running=window.running).model_copy(
+        update={
+            "activity": activity(window) if window.running else None,
+            "downtime_s": downtime(window) if so_far is None else round(so_far, 2),
+            "cut_short": cut_reason(window),
+            "restore": None if window.running else restore,
+            "collected": window.collected,
+        }
+    )
+
+
+def _from_summary(summary: WindowSummary, *, running: bool) -> WindowStatus:
+    return WindowStatus.model_validate({**summary.model_dump(), "running": running})

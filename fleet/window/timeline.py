@@ -1,0 +1,138 @@
+"""What a window's events mean: how long production was down, why it ended, and the proof."""
+
+from fleet.records.window import Restore
+from fleet.window.handle import Event, Window
+
+_CUTS = {
+    "aborted": "an operator aborted it",
+    "signal": "the runner was told to stop, by a logout, a shutdown or a signal",
+    "runner-died": "the runner died",
+    "frozen": "the runner froze or overran, and the watchdog ended it",
+    "lost": "the runner and its guard both died, as in a reboot",
+    "budget": "the downtime budget ran out",
+    "intruder": "somebody else started production",
+    "disk-full": "the host's disk is full",
+    "gpu-tool": "the GPU tool stopped answering, so the driver may be wedged",
+    "port-taken": "something else took the arms' port",
+    "unkillable": "an arm's process would not die",
+    "not-stopped": "production did not stop in time",
+    "locked": "another window holds the host",
+    "busy": "production was never idle within --wait-idle",
+    "unsteady": "production was starting or stopping",
+    "unprepared": "production did not name its model, or the host's disk is full",
+    "no-rights": "sudo does not work from inside the guard",
+    "changed": "a file changed after it was read",
+    "unwritable": "a file cannot be replaced with its owner and mode kept",
+}
+_REFUSALS = ("locked", "busy", "unsteady", "unprepared", "no-rights", "changed", "unwritable")
+_STEPS = {
+    "opened": "The window is open",
+    "waiting": "Waiting for production to be idle",
+    "stopping": "Stopping production",
+    "applied": "Starting the new configuration",
+    "serving": "Verifying the new configuration",
+    "undoing": "Putting the old configuration back",
+    "repairing": "Repairing the window",
+    "starting": "Restoring production",
+}
+_ARM_STEPS = {"boot": "booting", "ready": "probing", "fill": "filling its context"}
+
+
+def cut_reason(window: Window) -> str | None:
+    """Why it ended before its job did."""
+    cut = window.first("cut")
+    if window.first("finished"):
+        return None
+    if cut is None:
+        return None if window.running else _CUTS["lost"]
+    kind, _, more = cut.detail.partition(" ")
+    return _CUTS.get(kind, kind) + (f" ({more})" if more else "")
+
+
+def was_refused(window: Window) -> bool:
+    """It found that it could not safely begin, and stopped nothing."""
+    cut = window.first("cut")
+    kind = cut.detail.partition(" ")[0] if cut else ""
+    return window.state == "untouched" and kind in (*_REFUSALS, "disk-full")
+
+
+def outage(window: Window) -> float | None:
+    """For how long production has been down, while it is."""
+    stopping = window.first("stopping")
+    back = window.first("verified") or (window.first("serving") and not window.first("undoing"))
+    if stopping is None or back or not window.running:
+        return None
+    return window.now - stopping.at
+
+
+def downtime(window: Window) -> float | None:
+    """Unknown after a repair: production may have come back unseen long before."""
+    stopping = window.first("stopping")
+    if window.state not in ("restored", "untouched") or (stopping and window.first("repairing")):
+        return None
+    if stopping is None:
+        return 0.0 if window.state == "untouched" or _as_found(window) else None
+    back = window.first("serving") if window.first("kept") else window.last("verified")
+    return between(stopping, back)
+
+
+def between(first: Event | None, second: Event | None) -> float | None:
+    return round(second.at - first.at, 2) if first and second else None
+
+
+def restore_of(window: Window, host: str, journal: str = "") -> Restore:
+    if window.state in ("new", "untouched") and not window.running:
+        return Restore(state="restored", proof="production was never stopped")
+    if window.state == "restored" and _as_found(window):
+        return Restore(state="restored", proof="it was not serving before, and is left as found")
+    starts = [event for event in window.events if event.kind == "starting"]
+    last = window.last(window.state)
+    kind, _, detail = (last.detail if last else "").partition(" ")
+    if window.state == "restored":
+        repair = window.last("repairing")
+        first = next((e for e in starts if repair is None or e.at > repair.at), None)
+        return Restore(
+            state="restored",
+            proof=f"it is active, and {detail or 'its model'} generated a token",
+            seconds=between(first, window.last("verified")),
+            attempts=len(starts) or None,
+        )
+    proofs = {
+        "not-running": "production does not stay running",
+        "no-token": "production generated no token in time",
+        "other-model": f"production came back with another model, {detail}",
+        "not-undone": "production runs, but the change could not be undone",
+        "dependent": f"production is back, but {detail}, which depends on it, did not start",
+    }
+    return Restore(
+        state="failed" if window.state == "failed" else "unknown",
+        proof=proofs.get(kind, "the window ended with no word on production"),
+        attempts=len(starts) or None,
+        journal=tuple(line for line in journal.splitlines() if line.strip()),
+        repair=f"fleet restore --host {host}",
+    )
+
+
+def activity(window: Window) -> str | None:
+    """What it is doing now, in a few words."""
+    said = (narrate(window, event) for event in reversed(window.events))
+    return next(filter(None, said), None)
+
+
+def narrate(window: Window, event: Event) -> str | None:
+    if event.kind == "starting" and window.first("kept"):
+        return "Keeping the new configuration"
+    if event.kind != "arm":
+        return _STEPS.get(event.kind)
+    number, phase, *_ = event.detail.split()
+    names = window.summary.arms
+    if phase not in _ARM_STEPS:
+        return None
+    if number == "0":
+        return "Measuring production as it runs"
+    return f"Arm {number} of {len(names)}, {names[int(number) - 1]}: {_ARM_STEPS[phase]}"
+
+
+def _as_found(window: Window) -> bool:
+    restored = window.last("restored")
+    return restored is not None and restored.detail == "as-found"

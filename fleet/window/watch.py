@@ -1,0 +1,146 @@
+"""Following a window to its end. The host does the work, so losing this process loses nothing."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from fleet.errors import FleetError, NotRestored, Refused
+from fleet.host.access import Site
+from fleet.progress import Progress
+from fleet.records.window import Restore
+from fleet.window.actions import act, collect, look_again
+from fleet.window.handle import Window
+from fleet.window.interrupts import Interrupts
+from fleet.window.survey import survey
+from fleet.window.timeline import cut_reason, narrate, outage, restore_of, was_refused
+
+_RETRY_S = 1
+_PATIENCE_S = 60
+"""The least time for which a lost host is dialled again."""
+
+
+@dataclass(frozen=True)
+class Ended:
+    window: Window
+    """As it was last seen."""
+    restore: Restore
+    evidence: dict[str, str] = field(default_factory=dict)
+    lost: str | None = None
+    """Why the evidence could not be collected."""
+
+
+class Watch:
+    """The first Ctrl-C aborts the window and waits for the restore. The second detaches."""
+
+    def __init__(
+        self,
+        site: Site,
+        window: Window,
+        progress: Progress,
+        interrupts: Interrupts,
+        on_news: Callable[[Window], None] = lambda window: None,
+    ) -> None:
+        self._site = site
+        self._window = window
+        self._progress = progress
+        self._interrupts = interrupts
+        self._on_news = on_news
+        self._told = 0
+        self._aborted = self._repaired = False
+        self._evidence: dict[str, str] | None = None
+        began = window.last("repairing") or window.first("opened")
+        left = window.summary.lifetime_s - (window.now - began.at if began else 0)
+        self._give_up = time.monotonic() + max(left, _PATIENCE_S)
+
+    def to_the_end(self) -> Ended:
+        trouble: FleetError | None = None
+        while self._evidence is None:
+            self._answer_interrupts()
+            with self._interrupts.allowed():
+                try:
+                    self._advance()
+                    trouble = None
+                except FleetError as error:
+                    if time.monotonic() > self._give_up or self._is_final(error):
+                        return self._ended(error.message)
+                    if trouble is None:
+                        self._progress.warn(f"{error.message} The host carries on by itself.")
+                    trouble = error
+                    self._progress.step(f"Reconnecting to {self._site.name}")
+                    time.sleep(_RETRY_S)
+                except Exception as error:
+                    # Whatever went wrong here, a caller must not take production to be up.
+                    raise self._detached(f" after {type(error).__name__}: {error}") from error
+        return self._ended(None)
+
+    def _advance(self) -> None:
+        host, window = self._site.host, self._window
+        self._tell()
+        if window.running and self._interrupts.count and not self._aborted:
+            act(host, window, "abort")
+            self._aborted = True
+        if window.running:
+            self._on_news(window)
+            self._window = look_again(host, window, wait=True)
+        elif window.abandoned and not self._repaired:
+            self._progress.warn("The window died with its guard. Restoring production from here.")
+            act(host, window, "repair")
+            self._repaired = True
+            self._give_up = time.monotonic() + window.summary.lifetime_s
+            self._window = look_again(host, window)
+        else:
+            self._progress.step("Collecting the results")
+            self._give_up = min(self._give_up, time.monotonic() + _PATIENCE_S)
+            self._evidence = collect(host, window)
+
+    def _is_final(self, error: FleetError) -> bool:
+        """The host answers and the window is over, so asking again would change nothing."""
+        return type(error) is Refused and not (self._window.running or self._window.abandoned)
+
+    def _tell(self) -> None:
+        window = self._window
+        self._progress.outage(outage(window))
+        for event in window.events[self._told :]:
+            if window.running and (text := narrate(window, event)):
+                self._progress.step(text)
+        self._told = len(window.events)
+
+    def _answer_interrupts(self) -> None:
+        count = self._interrupts.count
+        if count > 1:
+            raise self._detached()
+        if count and not self._aborted and self._window.running:
+            self._progress.note("Aborting, and waiting for the restore. Ctrl-C again detaches.")
+
+    def _detached(self, why: str = "") -> NotRestored:
+        name = self._site.name
+        self._site.keep()
+        return NotRestored(
+            f"Detached before the restore on {name} was seen{why}. The host carries on by itself.",
+            f"Look again with `fleet attach --host {name}`.",
+        )
+
+    def _ended(self, lost: str | None) -> Ended:
+        self._progress.outage(None)
+        evidence = self._evidence or {}
+        restore = restore_of(self._window, self._site.name, evidence.get("journal", ""))
+        if lost and restore.state == "unknown":
+            restore = restore.model_copy(update={"proof": f"contact was lost: {lost}"})
+        return Ended(self._window, restore, evidence, lost)
+
+
+def mark_collected(site: Site, ended: Ended) -> None:
+    """Lets the host prune the folder one day. If this fails, the folder is merely kept."""
+    if not ended.lost:
+        with suppress(FleetError):
+            act(site.host, ended.window, "collected")
+
+
+def raise_if_refused(site: Site, ended: Ended) -> None:
+    """A window that could not begin is a refusal, like a failed pre-flight."""
+    if not was_refused(ended.window):
+        return
+    mark_collected(site, ended)
+    survey(site.host)[1].refuse_if_taken(site.name)
+    raise Refused(f"The window did not begin: {cut_reason(ended.window)}.", "Nothing was stopped.")
