@@ -54,6 +54,8 @@ class FlagEdit:
     add: tuple[str, ...]
     after: str | None = None
     """For a positional argument: `add` instead replaces the value that follows this word."""
+    aliases: tuple[str, ...] = ()
+    """Those of `spellings` that mean just what the flag in `add` means, itself among them."""
 
 
 @dataclass(frozen=True)

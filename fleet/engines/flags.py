@@ -21,6 +21,7 @@ TORCH_VARIABLES = (
 )
 """How the variables begin that every engine built on PyTorch reads."""
 
+_ALL_VALUES = 1000
 _FLAG = re.compile(r"--?[A-Za-z]")
 _FLAG_IN_HELP = re.compile(r"(?<![\w-])--?[A-Za-z][\w-]*")
 
@@ -49,6 +50,11 @@ def variants(spellings: Iterable[str]) -> tuple[str, ...]:
         for form in (flag, dashed(flag), flag[:2] + flag[2:].replace("-", "_"))
     )
     return tuple(dict.fromkeys(forms))
+
+
+def paths(*models: str | None) -> tuple[str, ...]:
+    """Those that are paths, not names on the hub."""
+    return tuple(name for name in models if name and name.startswith(("/", "./", "../")))
 
 
 def uses(args: Sequence[str]) -> Iterator[tuple[str, str | None]]:
@@ -95,13 +101,30 @@ class Arguments:
         return next((flag for flag, _ in reversed(self._uses) if flag in spellings), None)
 
 
-def replacement(families: Iterable[Sequence[str]], flag: str, value: str) -> FlagEdit:
-    """Set a flag in place of every member of its family: its aliases and its negation."""
-    family = next((names for names in families if dashed(flag) in map(dashed, names)), ())
-    if not family and flag.startswith("--"):
+def replacement(
+    flag: str,
+    value: str,
+    synonyms: Iterable[Sequence[str]],
+    rivals: Iterable[Sequence[str]] = (),
+    lists: Collection[str] = (),
+) -> FlagEdit:
+    """Set a flag in place of its synonyms, its rivals and its negation.
+
+    `lists` are the flags that take several values.
+    """
+    same, family = (
+        next((names for names in groups if dashed(flag) in map(dashed, names)), ())
+        for groups in (synonyms, rivals)
+    )
+    if not (same or family) and flag.startswith("--"):
         stem = flag[2:].removeprefix("no-")
         family = (f"--{stem}", f"--no-{stem}")
-    return FlagEdit(variants((flag, *family)), 1, (flag, value) if value else (flag,))
+    return FlagEdit(
+        variants((flag, *same, *family)),
+        _ALL_VALUES if dashed(flag) in lists else 1,
+        (flag, value) if value else (flag,),
+        aliases=variants((flag, *same)),
+    )
 
 
 def without(args: Sequence[str], spellings: Collection[str], values: int = 1) -> tuple[str, ...]:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from fleet.engines.flags import Arguments, Option
-from fleet.engines.invocation import invocation_of
 from fleet.engines.memory import (
     Device,
     Footprint,
@@ -156,8 +155,7 @@ class PagedMemory(MemoryModel):
 
 
 def arguments_of(command: Command) -> Arguments:
-    invocation = invocation_of(command)
-    return Arguments(invocation.words, invocation.env)
+    return Arguments(command.argv, command.env)
 
 
 def sequences(request: Request) -> int:

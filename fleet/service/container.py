@@ -50,6 +50,20 @@ class Container:
     def values(self, *names: str) -> list[str]:
         return [value for name, value in self.options if name in names and value is not None]
 
+    def passes(self, name: str) -> bool:
+        """Whether the engine gets this variable from the client's own environment."""
+        given = [item for item in self.values("-e", "--env") if item.partition("=")[0] == name]
+        return given[-1:] == [name]
+
+    def with_options(self, *options: str) -> "Container":
+        """They come last, and so override the earlier ones."""
+        return Container((*self.words[:-1], *options, self.image), self.client_env)
+
+    def with_variables(self, variables: Mapping[str, str]) -> "Container":
+        passed = {name: value for name, value in variables.items() if self.passes(name)}
+        stated = (f"--env={name}={variables[name]}" for name in variables if name not in passed)
+        return Container(self.with_options(*stated).words, {**self.client_env, **passed})
+
     def host_port(self, port: int) -> int:
         for mapping in self.values("-p", "--publish"):
             match = re.search(r"(?:^|:)(\d{1,5}):(\d{1,5})(/tcp)?$", mapping)
@@ -90,8 +104,12 @@ class Container:
         return max(holding, key=lambda pair: len(pair[1]), default=None)
 
 
+def is_client(word: str) -> bool:
+    return PurePosixPath(word).name in ("docker", "podman")
+
+
 def parse_container(words: Sequence[str], env: Mapping[str, str]) -> Container | None:
-    if not (words and PurePosixPath(words[0]).name in ("docker", "podman") and "run" in words[1:4]):
+    if not (words and is_client(words[0]) and "run" in words[1:4]):
         return None
     return Container(tuple(words[: _options(words)[1] + 1]), env)
 

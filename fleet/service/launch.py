@@ -8,10 +8,13 @@ from functools import cached_property
 
 from fleet.engines import Engine, flags
 from fleet.engines.commandline import FlagEdit, Gate, Settings
+from fleet.engines.interpreter import program_place
 from fleet.host.command import Command, Outcome
-from fleet.service.container import Container, parse_container
+from fleet.service.container import Container, is_client, parse_container
 
 _ASSIGNMENT = re.compile(r"\w+=.*", re.DOTALL)
+_NAMING_OPTION = re.compile(r"-[ugta]|--(user|group|reuid|regid|identifier|unit|name|tag)")
+_LOCK = re.compile(r".*\.(lock|lck|pid)|(/var)?/(run|lock)/(lock/)?[^/]+")
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,8 @@ class Launch:
     container: Container | None = None
     implied: int = 0
     """How many of the engine's words are an image's entry point, and so are not written."""
+    started_in: str | None = None
+    """The folder that the wrappers start in, where one of them leaves it."""
 
     @property
     def argv(self) -> tuple[str, ...]:
@@ -41,9 +46,7 @@ class Launch:
     @property
     def program(self) -> str:
         """The file that is the engine: its executable, or the script that an interpreter runs."""
-        first, *rest = self.argv
-        script = posixpath.basename(first).startswith("python") and rest and rest[0][:1] != "-"
-        return rest[0] if script else first
+        return self.argv[program_place(self.argv)]
 
     @cached_property
     def settings(self) -> Settings:
@@ -58,15 +61,25 @@ class Launch:
         )
 
     def with_changes(self, changes: Changes) -> "Launch":
-        command = self.command
+        command, container, implied = self.command, self.container, self.implied
         argv = flags.edited((changes.binary or command.argv[0], *command.argv[1:]), changes.edits)
+        outside = changes.variables
+        if container:
+            outside = {name: outside[name] for name in outside if container.passes(name)}
+            container = container.with_variables(changes.variables)
+            if changes.binary and implied:
+                container, implied = container.with_options(f"--entrypoint={changes.binary}"), 1
         return replace(
-            self, command=Command(argv, {**command.env, **changes.variables}, command.cwd)
+            self,
+            command=Command(argv, {**command.env, **changes.variables}, command.cwd),
+            wrappers=_letting_through(self.wrappers, outside),
+            container=container,
+            implied=implied,
         )
 
     def render(self) -> Command:
         env = self.container.client_env if self.container else self.command.env
-        return Command((*self.wrappers, *self.argv), env, self.command.cwd)
+        return Command((*self.wrappers, *self.argv), env, self.started_in or self.command.cwd)
 
     def checks(self) -> Mapping[str, Command]:
         """Commands that are free of side effects, for `gate` to judge."""
@@ -74,7 +87,8 @@ class Launch:
         checks = line.checks(self.command)
         if container is None:
             return checks
-        reads = line.read(self.command).files
+        asked = line.read(self.command)
+        reads = [path for path in asked.files if path != asked.model]
         return {name: container.beside(check, reads) for name, check in checks.items()}
 
     def gate(self, outcomes: Mapping[str, Outcome]) -> Gate:
@@ -83,40 +97,43 @@ class Launch:
 
 def parse_launch(engine: Engine, command: Command) -> Launch | None:
     """None where no word of the command is the engine's server."""
-    words = command.argv
-    found = (_after_wrappers(engine, command, place) for place in range(len(words)))
-    launches = [launch for launch in found if launch and "=" not in launch.argv[0]]
-    # A wrapper's lock, user or tag may be named after the server too.
-    return max(launches, key=_is_a_program, default=None)
+    for place, word in enumerate(command.argv):
+        if place and _is_a_wrappers_own(command.argv[place - 1], word):
+            continue
+        # What follows a container's client is not started on the host.
+        if (launch := _after_wrappers(engine, command, place)) or is_client(word):
+            return launch
+    return None
+
+
+def _is_a_wrappers_own(before: str, word: str) -> bool:
+    """A wrapper's variable, lock, user or tag may be named after the server too."""
+    is_a_name = "/" not in word and _NAMING_OPTION.fullmatch(before)
+    is_a_lock = posixpath.basename(before) == "flock" or _LOCK.fullmatch(word)
+    return bool(is_a_name or is_a_lock or word.startswith("-") or _ASSIGNMENT.fullmatch(word))
 
 
 def _after_wrappers(engine: Engine, command: Command, place: int) -> Launch | None:
-    wrappers, words = command.argv[:place], command.argv[place:]
-    container = parse_container(words, command.env)
-    if not (container or engine.commandline.recognises(words)):
+    wrappers, line = command.argv[:place], engine.commandline
+    inner = _through_env(wrappers, replace(command, argv=command.argv[place:]))
+    started_in = None if inner.cwd == command.cwd else command.cwd or "/"
+    entrypoint: tuple[str, ...] = ()
+    if container := parse_container(inner.argv, inner.env):
+        given = container.values("--entrypoint")[-1:]
+        entrypoint = tuple(filter(None, given)) if given else line.entrypoint(container.image)
+        argv = (*entrypoint, *inner.argv[len(container.words) :])
+        inner = Command(argv, container.env, inner.cwd)
+    if not line.recognises(inner.argv):
         return None
-    inner = _through_env(wrappers, replace(command, argv=words))
-    if container is None:
-        return Launch(engine, inner, wrappers)
-    container = replace(container, client_env=inner.env)
-    given = container.values("--entrypoint")[-1:]
-    entrypoint = (
-        tuple(filter(None, given)) if given else engine.commandline.entrypoint(container.image)
-    )
-    argv = (*entrypoint, *words[len(container.words) :])
-    if not engine.commandline.recognises(argv):
-        return None
-    inside = Command(argv, container.env, inner.cwd)
-    return Launch(engine, inside, wrappers, container, len(entrypoint))
+    return Launch(engine, inner, wrappers, container, len(entrypoint), started_in)
 
 
-def _is_a_program(launch: Launch) -> tuple[bool, bool]:
-    first, *rest = launch.argv[launch.argv.index(launch.program) :]
-    ends_there = bool(launch.container) or not rest or not re.match(r"[/.]|--$", rest[0])
-    alone = not launch.wrappers or bool(launch.container)
-    return ends_there, alone or (
-        first.startswith("/") and not launch.wrappers[-1].endswith("flock")
-    )
+def _letting_through(wrappers: tuple[str, ...], variables: Mapping[str, str]) -> tuple[str, ...]:
+    """Ends with an `env` of its own where a wrapper would drop or overwrite a variable."""
+    resets = any(posixpath.basename(word) in ("sudo", "doas") for word in wrappers)
+    arriving = {} if resets else _through_env(wrappers, Command((), variables)).env
+    lost = [f"{name}={value}" for name, value in variables.items() if arriving.get(name) != value]
+    return (*wrappers, "env", *lost) if lost else wrappers
 
 
 def _through_env(wrappers: Sequence[str], command: Command) -> Command:

@@ -16,10 +16,8 @@ SERVERS = {
     "ik_llama-server-cuda -m m.gguf": "llamacpp",
     "/venv/bin/vllm serve org/m": "vllm",
     "/venv/bin/python3.12 /venv/bin/vllm serve org/m": "vllm",
-    "env A=1 python -u -m vllm.entrypoints.openai.api_server --model org/m": "vllm",
-    "docker run --rm --gpus all -p 9000:8000 vllm/vllm-openai:latest org/m": "vllm",
+    "python -u -m vllm.entrypoints.openai.api_server --model org/m": "vllm",
     f"{ATOM} --model org/m": "atom",
-    f"podman run --rm --device /dev/kfd rocm/atom:latest {ATOM} --model org/m": "atom",
     "apr serve run m.apr": "apr",
     "apr serve m.apr": "apr",
     "apr serve run --gpu m.apr": "apr",
@@ -28,7 +26,6 @@ SERVERS = {
     "bash -c llama-server": None,
     "vllm bench serve": None,
     "apr serve plan m.apr": None,
-    "docker run": None,
     "python -m": None,
     "env": None,
 }
@@ -87,7 +84,6 @@ def test_the_shape_is_read_as_the_engine_reads_it(line, env, expected):
         ("llama-server", None, None),
         ("vllm serve m", 8000, "0.0.0.0"),
         ("vllm serve m --config /c.yaml", None, None),
-        ("docker run -p 127.0.0.1:9000:8000 vllm/vllm-openai m", 9000, "0.0.0.0"),
         (f"{ATOM} --port 1234", 8000, "0.0.0.0"),
         (f"{ATOM} --server-port 1234 --host ::1", 1234, "::1"),
         ("apr serve run -p 81 m.apr", 81, "127.0.0.1"),
@@ -106,9 +102,6 @@ def test_the_address_is_the_one_that_answers_http(line, port, bind):
         ),
         ("llama-server -hf org/m", ()),
         ("vllm serve org/m", ()),
-        ("docker run -v /data:/models:ro vllm/vllm-openai --model /models/m", ("/data/m",)),
-        (f"docker run --mount type=bind,src=/data,dst=/w i {ATOM} --model /w/m", ("/data/m",)),
-        (f"docker run i {ATOM} --model /inside/the/image", ()),
         ("apr serve run --backend cuda --gpu /m.apr", ("/m.apr",)),
     ],
 )
@@ -148,8 +141,7 @@ def test_mistakes_that_the_engine_lets_through_are_caught(line, env, problem):
 def test_a_key_is_noticed_only_where_the_server_sees_it():
     assert read("llama-server", LLAMA_API_KEY="k").has_api_key
     assert read("apr serve run m", APR_API_KEY_HASH="k").has_api_key
-    assert read("docker run -e VLLM_API_KEY vllm/vllm-openai m", VLLM_API_KEY="k").has_api_key
-    assert not read("docker run vllm/vllm-openai m", VLLM_API_KEY="k").has_api_key
+    assert not read("vllm serve m", LLAMA_API_KEY="k").has_api_key
 
 
 @pytest.mark.parametrize("line", [line for line, name in SERVERS.items() if name])
@@ -172,11 +164,27 @@ def test_a_role_that_is_set_twice_reads_back_as_the_second(line):
         ("llama-server -ngl -1 --gpu_layers 3", "-ngl", "9", "llama-server -ngl 9"),
         ("llama-server --mmap -c 8", "--no-mmap", "", "llama-server -c 8 --no-mmap"),
         ("vllm serve m --tensor_parallel_size=2", "-tp", "4", "vllm serve m -tp 4"),
+        ("vllm serve m --api-key a b -tp 2", "--api-key", "c", "vllm serve m -tp 2 --api-key c"),
         ("apr serve run --gpu m.apr", "--no-gpu", "", "apr serve run m.apr --no-gpu"),
     ],
 )
 def test_a_flag_replaces_its_aliases_and_its_negation(line, flag, value, expected):
     assert edited(line.split(), [engine_of(line).set_flag(flag, value)]) == tuple(expected.split())
+
+
+@pytest.mark.parametrize(
+    ("line", "flag", "aliases"),
+    [
+        ("llama-server", "--ctx-size", "--ctx-size --ctx_size -c"),
+        ("llama-server", "-m", "-m --model"),
+        ("llama-server", "-cb", "-cb --cont-batching --cont_batching"),
+        ("llama-server", "--mmap", "--mmap"),
+        ("vllm serve m", "-q", "-q --quantization"),
+    ],
+)
+def test_an_alias_is_neither_a_rival_nor_a_negation(line, flag, aliases):
+    edit = engine_of(line).set_flag(flag, "1")
+    assert set(edit.aliases) == set(aliases.split()) <= set(edit.spellings)
 
 
 def test_each_engine_spells_its_cache_type_its_own_way():

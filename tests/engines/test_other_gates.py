@@ -97,15 +97,6 @@ def test_vllm_falls_back_on_whichever_help_lists_its_flags(full):
     assert (said.method, said.problems) == ("help", ("--bogus is not in this build's help",))
 
 
-def test_a_check_in_a_container_holds_nothing_that_production_holds():
-    line = "docker run -d --name live --gpus all -p 80:8000 -v /w:/w -v /etc/v:/c vllm/vllm-openai"
-    checks = VLLM.checks(Command((*line.split(), "/w/m", "--config", "/c/v.yaml")))
-    for check in checks.values():
-        assert {"--rm", "--network=none", "--gpus"} <= set(check.argv)
-        assert not {"-d", "--name", "-p", "-v", "--volume=/w:/w:ro"} & set(check.argv)
-    assert "--volume=/etc/v:/c:ro" in checks["parse"].argv
-
-
 def test_apr_is_judged_by_its_own_parser_and_names_its_version():
     command = Command(("apr", "serve", "run", "m.apr", "--no-fp8-cache"))
     version = {"version": Outcome(0, "apr 0.31.2 (abc)\n")}

@@ -6,10 +6,10 @@ import pytest
 
 from fleet.engines import engine_named
 from fleet.engines.launcher import Build, Setup, Switches
-from fleet.engines.placement import Placement
 from fleet.errors import BadInput, Refused
 from fleet.host.gpus import Gpu, GpuProcess, GpuSurvey
 from fleet.jobs.serve.cards import Holding, sort_cards
+from fleet.jobs.serve.installed import InstalledEngine
 from fleet.jobs.serve.options import ServeOptions
 from fleet.jobs.serve.selection import Resources, select
 from fleet.models.reader import read_model
@@ -44,7 +44,7 @@ def choose(model, cards, count=1, *, engines=ALL, build=BUILD, switches=None, ra
     gpus = tuple(gpu(cards, n) for n in range(count)) if isinstance(cards, str) else cards
     survey = GpuSurvey(gpus=gpus, ram_total_mib=ram, ram_available_mib=ram)
     order = ServeOptions("model", "m", switches=Switches(**switches or {}), **order)
-    places = {name: Placement(f"/bin/{name}") for name in engines}
+    places = {name: InstalledEngine(engine_named(name), f"/bin/{name}") for name in engines}
     having = Resources(places, survey, sort_cards(survey, {}, Holding(), order.gpus))
     return select(order, model, having, lambda *_: build)
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from fleet.engines import flags
 from fleet.engines.commandline import CommandLine, FlagEdit, Gate, Role, Settings
 from fleet.engines.flags import Arguments, Option
-from fleet.engines.invocation import Invocation, invocation_of
+from fleet.engines.interpreter import after_program
 from fleet.host.command import Command, Outcome
 from fleet.records.shape import Shape
 
@@ -31,29 +31,28 @@ class AprCommandLine(CommandLine):
     variable_prefixes = ("APR_", "APRENDER_", "REALIZR_", "REALIZAR_", "RUST_", "RAYON_", "WGPU_")
 
     def recognises(self, argv: Sequence[str]) -> bool:
-        return _args(invocation_of(Command(tuple(argv)))) is not None
+        return _args(argv) is not None
 
     def read(self, command: Command) -> Settings:
-        invocation = invocation_of(command)
-        if (args := _args(invocation)) is None:
+        if (args := _args(command.argv)) is None:
             return Settings()
-        given = Arguments(args, invocation.env)
+        given = Arguments(args, command.env)
         model = next((w for w in flags.without(args, _WITH_A_VALUE) if not flags.is_flag(w)), None)
         asked, forced = given.positive(CONTEXT), given.positive(CONTEXT_OVERRIDE)
         overridden = f"REALIZR_MAX_SEQ_LEN={forced} overrides --context-length {asked}"
         return Settings(
             model=model,
-            port=invocation.host_port(given.positive(PORT) or 8080),
+            port=given.positive(PORT) or 8080,
             bind=given.text(BIND) or "127.0.0.1",
             shape=Shape(context_per_slot=forced or asked or _DEFAULT_CONTEXT),
-            files=invocation.host_files(model),
+            files=flags.paths(model),
             host_offload=given.has(NO_GPU) or given.text(BACKEND) == "cpu",
-            has_api_key=any(invocation.env.get(name) for name in _KEY_VARIABLES),
+            has_api_key=any(command.env.get(name) for name in _KEY_VARIABLES),
             problems=(overridden,) if asked and forced and asked != forced else (),
         )
 
     def set_flag(self, flag: str, value: str) -> FlagEdit:
-        edit = flags.replacement([PORT.spellings], flag, value)
+        edit = flags.replacement(flag, value, [PORT.spellings])
         # The model may follow a bare flag.
         return edit if value else replace(edit, values=0)
 
@@ -70,15 +69,14 @@ class AprCommandLine(CommandLine):
     def checks(self, command: Command) -> Mapping[str, Command]:
         if not self.recognises(command.argv):
             return {}
-        invocation = invocation_of(command)
-        program = invocation.words[: invocation.after_program("apr")]
+        program = command.argv[: after_program(command.argv, "apr")]
         return {
-            "help": invocation.beside(command, (*invocation.words, "--help")),
-            "version": invocation.beside(command, (*program, "--version")),
+            "help": replace(command, argv=(*command.argv, "--help")),
+            "version": replace(command, argv=(*program, "--version")),
         }
 
     def gate(self, command: Command, outcomes: Mapping[str, Outcome]) -> Gate:
-        if (args := _args(invocation_of(command))) is None:
+        if (args := _args(command.argv)) is None:
             return Gate("none", (f"{command.argv[0]} does not start an apr server",))
         said = flags.gate_by_help(command.argv[0], args, outcomes.get("help"))
         version = re.search(r"(?m)^apr (\d.*)", outcomes.get("version", Outcome(0, "")).output)
@@ -89,9 +87,9 @@ class AprCommandLine(CommandLine):
         )
 
 
-def _args(invocation: Invocation) -> tuple[str, ...] | None:
-    start = invocation.after_program("apr")
-    match invocation.words[start:] if start else ():
+def _args(argv: Sequence[str]) -> tuple[str, ...] | None:
+    start = after_program(argv, "apr")
+    match argv[start:] if start else ():
         case ("serve", "plan", *_):
             return None
         case ("serve", "run", *args) | ("serve", *args):

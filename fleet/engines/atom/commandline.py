@@ -6,7 +6,7 @@ from dataclasses import replace
 from fleet.engines import flags
 from fleet.engines.commandline import CommandLine, FlagEdit, Gate, Role, Settings
 from fleet.engines.flags import Arguments, Option
-from fleet.engines.invocation import Invocation, invocation_of
+from fleet.engines.interpreter import after_module
 from fleet.host.command import Command, Outcome
 from fleet.records.shape import Shape
 
@@ -38,20 +38,19 @@ class AtomCommandLine(CommandLine):
     variable_prefixes = ("ATOM_", "ENABLE_CK", "CK_DIR", *flags.TORCH_VARIABLES)
 
     def recognises(self, argv: Sequence[str]) -> bool:
-        return invocation_of(Command(tuple(argv))).after_module(_MODULE) is not None
+        return after_module(argv, _MODULE) is not None
 
     def read(self, command: Command) -> Settings:
         if not self.recognises(command.argv):
             return Settings()
-        invocation = invocation_of(command)
-        given = Arguments(_args(invocation), invocation.env)
+        given = Arguments(_args(command), command.env)
         model = given.text(MODEL) or _DEFAULT_MODEL
         ranks = given.integer(TENSOR_PARALLEL)
         bad_ranks = ranks is not None and not 1 <= ranks <= MOST_RANKS
         return Settings(
             model=model,
             served_name=given.text(SERVED_NAME) or model,
-            port=invocation.host_port(given.positive(PORT) or 8000),
+            port=given.positive(PORT) or 8000,
             bind=given.text(BIND) or "0.0.0.0",
             shape=Shape(
                 slots=given.positive(SLOTS),
@@ -59,12 +58,12 @@ class AtomCommandLine(CommandLine):
                 shared_pool=True,
             ),
             kv_type=given.text(KV_TYPE) or "bf16",
-            files=invocation.host_files(model),
+            files=flags.paths(model),
             problems=(f"-tp {ranks} is outside ATOM's 1 to {MOST_RANKS}",) if bad_ranks else (),
         )
 
     def set_flag(self, flag: str, value: str) -> FlagEdit:
-        return flags.replacement([TENSOR_PARALLEL.spellings], flag, value)
+        return flags.replacement(flag, value, [TENSOR_PARALLEL.spellings])
 
     def set_role(self, role: Role, value: str, argv: Sequence[str] = ()) -> tuple[FlagEdit, ...]:
         return (self.set_flag(_ROLES[role].spellings[0], value),) if role in _ROLES else ()
@@ -76,18 +75,17 @@ class AtomCommandLine(CommandLine):
         if not self.recognises(command.argv):
             return {}
         # ATOM builds its parser inside the function that starts the server.
-        invocation = invocation_of(command)
-        return {"help": invocation.beside(command, (*invocation.words, "--help"))}
+        return {"help": replace(command, argv=(*command.argv, "--help"))}
 
     def gate(self, command: Command, outcomes: Mapping[str, Outcome]) -> Gate:
         if not self.recognises(command.argv):
             return Gate("none", (f"{command.argv[0]} does not start an ATOM server",))
-        said = flags.gate_by_help("ATOM", _args(invocation_of(command)), outcomes.get("help"))
+        said = flags.gate_by_help("ATOM", _args(command), outcomes.get("help"))
         return replace(said, problems=said.problems + self.read(command).problems)
 
 
-def _args(invocation: Invocation) -> tuple[str, ...]:
-    return invocation.words[invocation.after_module(_MODULE) :]
+def _args(command: Command) -> tuple[str, ...]:
+    return command.argv[after_module(command.argv, _MODULE) :]
 
 
 COMMANDLINE = AtomCommandLine()

@@ -38,7 +38,7 @@ class LlamaCommandLine(CommandLine):
         return read_settings(command)
 
     def set_flag(self, flag: str, value: str) -> FlagEdit:
-        return replacement(options.FAMILIES, flag, value)
+        return replacement(flag, value, options.SYNONYMS, options.RIVALS, options.LISTS)
 
     def set_role(self, role: Role, value: str, argv: Sequence[str] = ()) -> tuple[FlagEdit, ...]:
         if role != "kv_type":

@@ -56,10 +56,25 @@ WHOLE_NUMBERS = (
     *(PORT, THREADS, GPU_LAYERS, CPU_MOE_LAYERS, CACHE_RAM),
 )
 
-FAMILIES = (
+BATCHING = _option("--cont-batching -cb")
+NO_BATCHING = _option("--no-cont-batching -nocb")
+
+RIVALS = (
     MODEL.spellings + HUB_MODEL.spellings + MODEL_URL.spellings,
     UNIFIED.spellings + NOT_UNIFIED.spellings,
     KV_OFFLOAD.spellings + NO_KV_OFFLOAD.spellings,
+    BATCHING.spellings + NO_BATCHING.spellings,
+)
+"""Flags of which an arm's one replaces all."""
+
+LISTS = (
+    *("--lora-scaled", "--control-vector-scaled", "--control-vector-layer-range"),
+    "--spec-replace",
+)
+
+SYNONYMS = (
+    *(option.spellings for option in (MODEL, HUB_MODEL, MODEL_URL, UNIFIED, NOT_UNIFIED)),
+    *(option.spellings for option in (KV_OFFLOAD, NO_KV_OFFLOAD, BATCHING, NO_BATCHING)),
     *(option.spellings for option in WHOLE_NUMBERS),
     *(option.spellings for option in (ALIAS, PROJECTOR, DRAFT, K_TYPE, V_TYPE, FLASH_ATTENTION)),
     *(option.spellings for option in (DEVICE, TENSOR_OVERRIDE, CPU_MOE)),
@@ -71,9 +86,7 @@ FAMILIES = (
     ("--threads-batch", "-tb"),
     ("--predict", "--n-predict", "-n"),
     ("--verbosity", "--log-verbosity", "-lv"),
-    ("--cont-batching", "-cb", "--no-cont-batching", "-nocb"),
     ("--n-gpu-layers-draft", "--gpu-layers-draft", "-ngld", "--spec-draft-ngl"),
     ("--draft-max", "--draft", "--draft-n", "--spec-draft-n-max"),
     ("--draft-min", "--draft-n-min", "--spec-draft-n-min"),
 )
-"""Flags of which an arm's one replaces all."""

@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 from fleet.engines import flags
 from fleet.engines.commandline import CommandLine, FlagEdit, Gate, Role, Settings
 from fleet.engines.flags import Arguments, Option
-from fleet.engines.invocation import Invocation, invocation_of
+from fleet.engines.interpreter import after_module, after_program, python_of
 from fleet.engines.logtext import lines_of
 from fleet.engines.pythonlog import root_cause
 from fleet.host.command import Command, Outcome
@@ -33,24 +33,24 @@ _ROLES: Mapping[Role, Option] = {
     "slots": SLOTS,
     "kv_type": KV_TYPE,
 }
-_FAMILIES = (
+_SYNONYMS = (
     ("--tensor-parallel-size", "-tp"),
     ("--pipeline-parallel-size", "-pp"),
     ("--data-parallel-size", "-dp"),
     ("--quantization", "-q"),
+)
+_LISTS = (
+    *("--served-model-name", "--api-key", "--lora-modules", "--logits-processors"),
+    *("--cudagraph-capture-sizes", "--cuda-graph-sizes", "--ignore-patterns"),
+    "--allowed-media-domains",
 )
 _MULTIPLIERS = {"": 1, "k": 10**3, "K": 2**10, "m": 10**6, "M": 2**20}
 
 
 @dataclass(frozen=True)
 class _Server:
-    invocation: Invocation
     program: tuple[str, ...]
     args: tuple[str, ...]
-
-    @property
-    def given(self) -> Arguments:
-        return Arguments(self.args, self.invocation.env)
 
     @property
     def positional(self) -> str | None:
@@ -58,45 +58,48 @@ class _Server:
 
     @property
     def model(self) -> str | None:
-        return self.positional or self.given.text(MODEL)
+        return self.positional or Arguments(self.args, {}).text(MODEL)
 
     @property
     def python(self) -> str:
         """The interpreter that is likeliest to have this vLLM."""
         beside = PurePosixPath(self.program[0]).with_name("python3")
-        return self.invocation.python or str(beside)
+        return python_of(self.program) or str(beside)
 
 
 class VllmCommandLine(CommandLine):
     variable_prefixes = ("VLLM_", "RAY_", "FLASHINFER_", *flags.TORCH_VARIABLES)
 
+    def entrypoint(self, image: str) -> tuple[str, ...]:
+        return ("vllm", "serve") if "vllm-openai" in image else ()
+
     def recognises(self, argv: Sequence[str]) -> bool:
-        return _find(Command(tuple(argv))) is not None
+        return _find(argv) is not None
 
     def read(self, command: Command) -> Settings:
-        server = _find(command)
+        server = _find(command.argv)
         if server is None:
             return Settings()
-        given = server.given
+        given = Arguments(server.args, command.env)
         context = _length(given.text(CONTEXT))
         return Settings(
             model=server.model,
             served_name=given.text(SERVED_NAME) or server.model,
-            port=_port(server),
+            port=given.positive(PORT) or (None if given.has(CONFIG) else 8000),
             bind=given.text(BIND) or (None if given.has(CONFIG) else "0.0.0.0"),
             shape=Shape(slots=given.positive(SLOTS), context_per_slot=context, shared_pool=True),
             kv_type=given.text(KV_TYPE),
-            files=server.invocation.host_files(server.model, given.text(CONFIG)),
+            files=flags.paths(server.model, given.text(CONFIG)),
             host_offload=(given.text(OFFLOAD) or "0").strip("0.") != "",
             has_api_key=given.text(API_KEY) is not None,
         )
 
     def set_flag(self, flag: str, value: str) -> FlagEdit:
-        edit = flags.replacement(_FAMILIES, flag, value)
+        edit = flags.replacement(flag, value, _SYNONYMS, lists=_LISTS)
         return replace(edit, after="serve") if flag == "--model" else edit
 
     def set_role(self, role: Role, value: str, argv: Sequence[str] = ()) -> tuple[FlagEdit, ...]:
-        if role == "model" and (server := _find(Command(tuple(argv)))):
+        if role == "model" and (server := _find(argv)):
             before = argv[-len(server.args) - 1] if server.positional else None
             return (replace(self.set_flag("--model", value), after=before),)
         option = MODEL if role == "model" else _ROLES.get(role)
@@ -106,22 +109,21 @@ class VllmCommandLine(CommandLine):
         return context_per_slot
 
     def checks(self, command: Command) -> Mapping[str, Command]:
-        server = _find(command)
+        server = _find(command.argv)
         if server is None:
             return {}
         parser = (TEMPLATES / "engines" / "vllm_parse.py").read_text()
         # Some versions of `vllm serve` take the model only as a positional argument.
         rest = flags.without(server.args[bool(server.positional) :], MODEL.spellings)
         args = (*filter(None, [server.model]), *rest)
-        reads = list(filter(None, [server.given.text(CONFIG)]))
         return {
-            "parse": server.invocation.beside(command, (server.python, "-c", parser, *args), reads),
-            "help": server.invocation.beside(command, (*server.program, "--help=all")),
-            "old-help": server.invocation.beside(command, (*server.program, "--help")),
+            "parse": replace(command, argv=(server.python, "-c", parser, *args)),
+            "help": replace(command, argv=(*server.program, "--help=all")),
+            "old-help": replace(command, argv=(*server.program, "--help")),
         }
 
     def gate(self, command: Command, outcomes: Mapping[str, Outcome]) -> Gate:
-        server = _find(command)
+        server = _find(command.argv)
         if server is None:
             return Gate("none", (f"{command.argv[0]} does not start a vLLM server",))
         helps = [outcomes[name] for name in ("help", "old-help") if name in outcomes]
@@ -134,22 +136,14 @@ class VllmCommandLine(CommandLine):
         return flags.gate_by_help(server.program[0], server.args, shown, _as_registered)
 
 
-def _find(command: Command) -> _Server | None:
-    invocation = invocation_of(command)
-    words, container = invocation.words, invocation.container
-    if start := invocation.after_module(r"vllm\.entrypoints\.[\w.]*api_server"):
-        return _Server(invocation, words[:start], words[start:])
-    start = invocation.after_program("vllm") or invocation.after_module(r"vllm[\w.]*\.main")
+def _find(argv: Sequence[str]) -> _Server | None:
+    words = tuple(argv)
+    if start := after_module(words, r"vllm\.entrypoints\.[\w.]*api_server"):
+        return _Server(words[:start], words[start:])
+    start = after_program(words, "vllm") or after_module(words, r"vllm[\w.]*\.main")
     if start and words[start : start + 1] == ("serve",):
-        return _Server(invocation, words[: start + 1], words[start + 1 :])
-    if container and "vllm-openai" in container.image and not container.values("--entrypoint"):
-        return _Server(invocation, ("vllm", "serve"), words)
+        return _Server(words[: start + 1], words[start + 1 :])
     return None
-
-
-def _port(server: _Server) -> int | None:
-    port = server.given.positive(PORT) or (None if server.given.has(CONFIG) else 8000)
-    return port and server.invocation.host_port(port)
 
 
 def _length(text: str | None) -> int | None:

@@ -18,6 +18,7 @@ from fleet.jobs.serve.unit import MANIFEST, Home, unit_text
 from fleet.models.description import Model
 from fleet.records.serving import ServedModel, Serving, TakenGpu
 from fleet.service.http import is_loopback, local_url
+from fleet.service.launch import Launch, parse_launch
 
 FIRST_PORT = 8000
 
@@ -93,7 +94,7 @@ class Draft:
     boot_timeout_s: float | None
 
     def blueprint(self, selection: Selection, survey: GpuSurvey, ports: Ports) -> Blueprint:
-        launcher, placement = selection.engine.launcher, selection.placement
+        launcher, installed = selection.engine.launcher, selection.installed
         launcher.check_arguments(self.order.args, self.order.env)
         setup = self._setup(selection, *ports.choose(self.order.port))
         launch = launcher.launch(setup)
@@ -102,20 +103,20 @@ class Draft:
         hidden = [*self.order.secrets]
         if self.order.switches.api_key_file and launcher.key_variable:
             hidden.append(launcher.key_variable)
-        command = placement.command(
+        command = installed.launch(
             inner,
             vendor=setup.devices[0].vendor,
             reads=(self.located.folder, *(f"{self.home.folder}/{name}" for name in launch.files)),
             container=self.home.container,
             passed=hidden,
-        )
+        ).render()
         manifest = ServedModel(
             order=self.digest,
             plan=self._plan(selection, setup, launch, command, {**inner.env}, hidden),
             ports=(setup.port, setup.spare_port)[: 1 + launcher.uses_spare_port],
             secrets=self.secrets,
             files=tuple(launch.files),
-            runtime=placement.image and placement.runtime,
+            runtime=installed.image and installed.runtime,
             boot_timeout_s=self.boot_timeout_s or launcher.boot_timeout_s,
         )
         return Blueprint(manifest, selection, inner, launch.files)
@@ -123,7 +124,7 @@ class Draft:
     def _setup(self, selection: Selection, port: int, spare_port: int) -> Setup:
         fit, model = selection.fit, self.located.model
         return Setup(
-            program=selection.placement.program,
+            program=selection.installed.program,
             build=selection.build,
             model=model,
             path=self.located.path,
@@ -140,9 +141,9 @@ class Draft:
 
     def _path(self, selection: Selection) -> dict[str, str]:
         """An engine in a virtual environment runs compilers from beside itself."""
-        if selection.placement.image:
+        if selection.installed.image:
             return {}
-        folders = (posixpath.dirname(selection.placement.program), self.home.account.path)
+        folders = (posixpath.dirname(selection.installed.program), self.home.account.path)
         return {"PATH": ":".join(dict.fromkeys(":".join(folders).split(":")))}
 
     def _plan(
@@ -154,7 +155,7 @@ class Draft:
         env: dict[str, str],
         hidden: Collection[str],
     ) -> Serving:
-        engine, fit, placement = selection.engine, selection.fit, selection.placement
+        engine, fit, installed = selection.engine, selection.fit, selection.installed
         has_key = engine.launcher.key_variable in hidden
         return Serving(
             host=self.host,
@@ -186,7 +187,7 @@ class Draft:
                 command,
                 stop_signal=engine.launcher.stop_signal,
                 secrets=self.secrets,
-                runtime=placement.image and placement.runtime,
+                runtime=installed.image and installed.runtime,
             ),
             log=self.home.log,
             choices=(*selection.choices, *launch.choices),
@@ -206,17 +207,17 @@ class Draft:
                 "Give --api-key-file" if engine.launcher.key_variable else "Put a proxy in front"
             )
             yield f"--bind {bind} opens the server to the network with no API key. {remedy}."
-        if not engine.commandline.recognises(command.argv):
-            yield f"census cannot measure {engine.title} as {selection.placement} starts it."
-        elif flag := engine.memory.unmodelled(command):
+        if (launch := parse_launch(engine, command)) is None:
+            yield f"census cannot measure {engine.title} as {selection.installed} starts it."
+        elif flag := engine.memory.unmodelled(launch.command):
             yield f"The plan does not count what {flag} does to memory."
-        elif self.order.args and not self.order.context and self._loads_more(selection, command):
+        elif self.order.args and not self.order.context and self._loads_more(launch):
             yield "The plan does not count the files in --engine-args: give --context-length."
 
-    def _loads_more(self, selection: Selection, command: Command) -> bool:
+    def _loads_more(self, launch: Launch) -> bool:
         """Such as a projector, an adapter or a draft model."""
         weights = {file.name.rpartition("/")[2] for file in self.located.model.files}
-        files = selection.engine.commandline.read(command).files
+        files = launch.settings.files
         return any(f.endswith(".gguf") and f.rpartition("/")[2] not in weights for f in files)
 
 

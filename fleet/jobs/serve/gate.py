@@ -8,12 +8,12 @@ from functools import partial
 from fleet.engines import Engine
 from fleet.engines.commandline import Gate
 from fleet.engines.launcher import Build
-from fleet.engines.placement import Placement
 from fleet.errors import Refused
 from fleet.host.command import Command, Outcome
 from fleet.host.gpus import Gpu, GpuSurvey
 from fleet.jobs.serve.blueprint import Blueprint
 from fleet.jobs.serve.cards import mask_for
+from fleet.jobs.serve.installed import InstalledEngine
 from fleet.jobs.serve.options import ServeOptions
 from fleet.service.checks import run_checks
 from fleet.service.target import Target
@@ -30,14 +30,14 @@ class Examiner:
     model_folder: str | None
     """None until the model is on the host."""
 
-    def probe(self, engine: Engine, placement: Placement) -> Build:
+    def probe(self, engine: Engine, installed: InstalledEngine) -> Build:
         """Listing devices takes memory on each, so only the free ones are shown."""
         switches, free = self.order.switches, () if self.order.on_cpu else self.free
         env = {**self.order.env, **mask_for(free, self.survey)}
-        probes = engine.launcher.probes(placement.program, switches, self.model_folder)
+        probes = engine.launcher.probes(installed.program, switches, self.model_folder)
         commands = {name: Command(words, env) for name, words in probes.items()}
         reads = (*filter(None, [self.model_folder]), *switches.gemm_csv)
-        return engine.launcher.read_build(self._run(placement, commands, free, reads))
+        return engine.launcher.read_build(self._run(installed, commands, free, reads))
 
     def gate(self, blueprint: Blueprint) -> Gate:
         selection, command = blueprint.selection, blueprint.inner
@@ -45,10 +45,10 @@ class Examiner:
         checks = engine.commandline.checks(command)
         if not checks:
             raise Refused(
-                f"{selection.placement} does not look like {engine.title}, so no check fits.",
+                f"{selection.installed} does not look like {engine.title}, so no check fits.",
                 f"Give the program its usual name, {engine.launcher.program}.",
             )
-        gate = engine.commandline.gate(command, self._run(selection.placement, checks, gpus, ()))
+        gate = engine.commandline.gate(command, self._run(selection.installed, checks, gpus, ()))
         if gate.problems:
             raise Refused(
                 "\n".join([f"The host's {engine.title} rejects the command:", *gate.problems]),
@@ -67,7 +67,7 @@ class Examiner:
 
     def _run(
         self,
-        placement: Placement,
+        installed: InstalledEngine,
         commands: Mapping[str, Command],
         gpus: Sequence[Gpu],
         reads: Sequence[str],
@@ -76,7 +76,7 @@ class Examiner:
         login = {"PATH": account.path, "HOME": account.home}
         placed = {}
         for name, inner in commands.items():
-            outer = placement.command(inner, vendor=vendor, reads=reads)
+            outer = installed.launch(inner, vendor=vendor, reads=reads).render()
             placed[name] = replace(outer, env={**login, **outer.env}, cwd=account.home)
         # An engine in Python takes many seconds to import, once for each check.
         checks = list(placed.values())

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from pydantic import ValidationError
 
 from fleet.engines import ENGINES
-from fleet.engines.placement import Placement
 from fleet.errors import Refused
 from fleet.host.access import Site
 from fleet.host.gpus import GpuSurvey, read_gpus
 from fleet.host.scripts import Sections, script
 from fleet.inventory.schema import Install
 from fleet.jobs.serve.cards import Holding
+from fleet.jobs.serve.installed import InstalledEngine
 from fleet.jobs.serve.unit import unit_name
 from fleet.records.serving import Scope, ServedModel
 from fleet.service.surroundings import listening_ports
@@ -56,7 +56,7 @@ class Scene:
     """A digest of the manifests."""
     gpus: GpuSurvey
     listening: frozenset[int]
-    engines: Mapping[str, Placement | str]
+    engines: Mapping[str, InstalledEngine | str]
     """Where each is; or why it is not where the inventory says."""
     seen_at: float = field(default_factory=time.monotonic)
 
@@ -137,7 +137,7 @@ def _existing(manifest: ServedModel | None, sections: Sections) -> Existing:
     )
 
 
-def _engines(site: Site, sections: Sections) -> Iterator[tuple[str, Placement | str]]:
+def _engines(site: Site, sections: Sections) -> Iterator[tuple[str, InstalledEngine | str]]:
     runtime = sections["runtime"].text
     images = sections["images"].text.split() if sections["images"].ok else []
     for engine in ENGINES:
@@ -146,13 +146,13 @@ def _engines(site: Site, sections: Sections) -> Iterator[tuple[str, Placement | 
         inside = launcher.program_in_image or launcher.program
         pulled = [i for i in images if i.rpartition(":")[0].endswith(launcher.images)]
         if said.ok and kind != "image":
-            yield engine.name, Placement(said.text)
+            yield engine.name, InstalledEngine(engine, said.text)
         elif said.ok:
-            yield engine.name, Placement(inside, place, runtime)
+            yield engine.name, InstalledEngine(engine, inside, place, runtime)
         elif kind == "image":
             why = said.text.strip().rpartition("\n")[2][-200:]
             yield engine.name, f"the image {place} cannot be used ({why}): pull it on the host"
         elif kind != "path":
             yield engine.name, f"the inventory's {kind} {place} has no program to run"
         elif tagged := [image for image in pulled if not image.endswith(":<none>")]:
-            yield engine.name, Placement(inside, tagged[0], runtime)
+            yield engine.name, InstalledEngine(engine, inside, tagged[0], runtime)

@@ -8,18 +8,18 @@ from fleet.capacity.hardware import devices_of, main_memory
 from fleet.engines import ENGINES, Engine, engine_named
 from fleet.engines.launcher import Build
 from fleet.engines.memory import Device
-from fleet.engines.placement import Placement
 from fleet.errors import BadInput, FleetError, Refused
 from fleet.host.gpus import Gpu, GpuSurvey
 from fleet.jobs.serve import reasons
 from fleet.jobs.serve.cards import Cards
+from fleet.jobs.serve.installed import InstalledEngine
 from fleet.jobs.serve.options import ServeOptions
 from fleet.jobs.serve.sizing import Search, pools_of
 from fleet.models.description import Model
 from fleet.quantities import format_mib, format_tokens
 from fleet.records.serving import Choice
 
-Probe = Callable[[Engine, Placement], Build]
+Probe = Callable[[Engine, InstalledEngine], Build]
 
 _VENDOR_OF = {"cuda": "nvidia", "rocm": "amd"}
 _NOTHING_CHANGED = "Nothing was changed."
@@ -27,7 +27,7 @@ _NOTHING_CHANGED = "Nothing was changed."
 
 @dataclass(frozen=True)
 class Resources:
-    engines: Mapping[str, Placement | str]
+    engines: Mapping[str, InstalledEngine | str]
     survey: GpuSurvey
     cards: Cards
     freed_ram_mib: float = 0
@@ -45,7 +45,7 @@ class Resources:
 @dataclass(frozen=True)
 class Selection:
     engine: Engine
-    placement: Placement
+    installed: InstalledEngine
     build: Build
     fit: Fit
     gpus: tuple[Gpu, ...]
@@ -60,20 +60,20 @@ def select(order: ServeOptions, model: Model, having: Resources, probe: Probe) -
     on_cpu, shortfall = [], None
     for engine in _candidates(order, model, having):
         try:
-            search, placement = _prepare(engine, order, model, having, probe)
+            search, installed = _prepare(engine, order, model, having, probe)
         except FleetError as error:
             passed.append(error)
             continue
         if having.has_gpus and not order.on_cpu and not search.pools[0][0].is_gpu:
-            on_cpu.append((search, placement))
+            on_cpu.append((search, installed))
         elif fit := search.best():
-            return _selection(search, placement, fit, having, passed)
+            return _selection(search, installed, fit, having, passed)
         else:
             passed.append(Refused(f"It does not fit {engine.title}: {reasons.obstacle(search)}."))
             shortfall = shortfall or search
-    for search, placement in on_cpu if shortfall is None else ():
+    for search, installed in on_cpu if shortfall is None else ():
         if fit := search.best():
-            return _selection(search, placement, fit, having, passed)
+            return _selection(search, installed, fit, having, passed)
         shortfall = search
     raise _too_large(shortfall, having) if shortfall else _no_engine(passed)
 
@@ -107,13 +107,13 @@ def _candidates(order: ServeOptions, model: Model, having: Resources) -> Sequenc
 
 def _prepare(
     engine: Engine, order: ServeOptions, model: Model, having: Resources, probe: Probe
-) -> tuple[Search, Placement]:
-    placement = having.engines[engine.name]
-    if isinstance(placement, str):
-        raise Refused(f"{engine.title} is missing: {placement}.")
+) -> tuple[Search, InstalledEngine]:
+    installed = having.engines[engine.name]
+    if isinstance(installed, str):
+        raise Refused(f"{engine.title} is missing: {installed}.")
     if refusal := engine.launcher.refusal(order.switches):
         raise BadInput(f"{engine.title} {refusal}.")
-    build = probe(engine, placement)
+    build = probe(engine, installed)
     if build.problem:
         raise Refused(f"{engine.title} cannot be used: {build.problem}.")
     devices = _devices(engine, build, order, having)
@@ -123,7 +123,7 @@ def _prepare(
     asked = replace(model, classes=()) if build.architectures else model
     if problem := engine.memory.load_problem(asked, devices[0]):
         raise Refused(f"{problem}.")
-    return Search(engine, build, model, order, pools_of(engine, devices)), placement
+    return Search(engine, build, model, order, pools_of(engine, devices)), installed
 
 
 def _devices(
@@ -153,7 +153,11 @@ def _devices(
 
 
 def _selection(
-    search: Search, placement: Placement, fit: Fit, having: Resources, passed: list[FleetError]
+    search: Search,
+    installed: InstalledEngine,
+    fit: Fit,
+    having: Resources,
+    passed: list[FleetError],
 ) -> Selection:
     engine, order = search.engine, search.order
     on_host = fit.footprint.host.total
@@ -175,7 +179,7 @@ def _selection(
         *search.model.notes,
     )
     choices = (first, _gpu_choice(gpus, order, having), *reasons.choices(search, fit))
-    return Selection(engine, placement, search.build, fit, gpus, choices, warnings)
+    return Selection(engine, installed, search.build, fit, gpus, choices, warnings)
 
 
 def _gpu_choice(gpus: Sequence[Gpu], order: ServeOptions, having: Resources) -> Choice:

@@ -1,12 +1,15 @@
-"""Running an engine's words where it lives: on the host itself, or in a container."""
+"""An engine where it is installed: on the host itself, or in a container."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
+from fleet.engines import Engine
 from fleet.errors import BadInput
 from fleet.host.command import Command
+from fleet.service.container import Container
+from fleet.service.launch import Launch
 
 _DEVICES = {
     "amd": (
@@ -19,7 +22,8 @@ _SERVER = ("--init", "--network=host", "--shm-size=16G", "--ulimit=memlock=-1")
 
 
 @dataclass(frozen=True)
-class Placement:
+class InstalledEngine:
+    engine: Engine
     program: str
     """An absolute path on the host, or a name in the image."""
     image: str | None = None
@@ -28,7 +32,7 @@ class Placement:
     def __str__(self) -> str:
         return self.image or self.program
 
-    def command(
+    def launch(
         self,
         inner: Command,
         *,
@@ -36,10 +40,10 @@ class Placement:
         reads: Sequence[str] = (),
         container: str | None = None,
         passed: Sequence[str] = (),
-    ) -> Command:
+    ) -> Launch:
         """Without a `container` name, for a check. `passed` variables stay off the command line."""
         if self.image is None:
-            return inner
+            return Launch(self.engine, inner)
         # The volume keeps compiled kernels, which take ten minutes to build, across restarts.
         server = (f"--name={container}", *_SERVER, "--volume=fleet-cache:/root/.cache")
         options = (
@@ -48,20 +52,17 @@ class Placement:
             *self._devices(vendor),
             # Unlike --volume, this does not create a source that is missing.
             *(f"--mount=type=bind,source={path},target={path},readonly" for path in _mounts(reads)),
-            *_variables(inner.env, passed),
+            *(f"--env={name}={value}" for name, value in inner.env.items()),
+            *(f"--env={name}" for name in passed),
             f"--entrypoint={inner.argv[0]}",
         )
-        return Command((self.runtime, "run", *options, self.image, *inner.argv[1:]), {}, inner.cwd)
+        around = Container((self.runtime, "run", *options, self.image), {})
+        return Launch(self.engine, inner, container=around, implied=1)
 
     def _devices(self, vendor: str | None) -> Sequence[str]:
         if vendor == "nvidia" and PurePosixPath(self.runtime).name == "podman":
             return ("--device=nvidia.com/gpu=all",)
         return _DEVICES.get(vendor or "", ())
-
-
-def _variables(env: Mapping[str, str], passed: Sequence[str]) -> Iterator[str]:
-    yield from (f"--env={name}={value}" for name, value in env.items())
-    yield from (f"--env={name}" for name in passed)
 
 
 def _mounts(paths: Sequence[str]) -> list[str]:
