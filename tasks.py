@@ -20,12 +20,22 @@ def _run(*argv: str | Path) -> int:
     return subprocess.run(argv, cwd=ROOT, check=False).returncode
 
 
-@command({"only": "A test file or folder.", "match": "Run tests whose names match, as pytest -k."})
-def test(context: Context, only: str = "tests", match: str = "") -> int:
+@command(
+    {
+        "only": "A test file or folder.",
+        "match": "Run tests whose names match, as pytest -k.",
+        "fast": "Run only the tests that need no host, no download and no root.",
+    }
+)
+def test(context: Context, only: str = "tests", match: str = "", fast: bool = False) -> int:
     """Run the tests."""
-    # Many of them wait for a server, so there is one more worker than there are CPUs.
-    workers = ("--numprocesses", str(min(8, (os.cpu_count() or 1) + 1)), "--dist", "worksteal")
-    return _run(sys.executable, "-m", "pytest", *workers, "-m", "not optin", "-k", match, only)
+    # The tests start fleet hundreds of times, and each start would compile it again.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    # Slow tests wait for servers, so they get one more worker than there are CPUs.
+    count = min(8, (os.cpu_count() or 1) + (not fast))
+    workers = ("--numprocesses", str(count), "--dist", "worksteal")
+    tier = ("--fast",) if fast else ("-m", "not optin")
+    return _run(sys.executable, "-m", "pytest", *workers, *tier, "-k", match, only)
 
 
 @command()

@@ -18,7 +18,11 @@ settings.register_profile(
     database=None,
     suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
 )
-settings.load_profile("seeded")
+settings.register_profile("fast", settings.get_profile("seeded"), max_examples=15)
+
+
+def pytest_configure(config):
+    settings.load_profile("fast" if config.getoption("fast") else "seeded")
 
 
 @pytest.fixture(autouse=True)
