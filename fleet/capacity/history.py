@@ -11,58 +11,10 @@ from fleet.engines.memory import Device
 from fleet.errors import BadInput
 from fleet.models.description import Model
 from fleet.records import store
-from fleet.records.files import FileIdentity
-from fleet.records.ledger import Ledger
-from fleet.records.probes import ProbeResult
-from fleet.values import Document, Value
+from fleet.records.census import KIND, Arm, Census
 
-_KIND = "census"
 _MOST_READ = 500
 _MOST_USED = 5
-
-
-# The part of a census record that is read here. Imports point from census to plan.
-class _DeviceMemory(Value):
-    idle_mib: float | None = None
-
-
-class _Memory(Value):
-    kind: str | None = None
-    used_mib: float | None = None
-    peak_mib: float | None = None
-    devices: tuple[_DeviceMemory, ...] = ()
-
-
-class _Identity(Value):
-    model: FileIdentity | None = None
-
-
-class _Requested(Value):
-    kv_type: str | None = None
-
-
-class _Arm(Value):
-    verdict: str | None = None
-    argv: tuple[str, ...] = ()
-    requested: _Requested = _Requested()
-    ledger: Ledger = Ledger()
-    memory: _Memory = _Memory()
-    probes: dict[str, ProbeResult] = {}
-    rate_flags: tuple[str, ...] = ()
-    identity: _Identity = _Identity()
-
-
-class _Hardware(Value):
-    gpus: tuple[str, ...] = ()
-
-
-class _Census(Document):
-    run_id: str
-    host: str
-    engine: str
-    hardware: _Hardware = _Hardware()
-    baseline: _Arm | None = None
-    arms: tuple[_Arm, ...] = ()
 
 
 def corrections_for(
@@ -70,7 +22,7 @@ def corrections_for(
 ) -> Corrections | None:
     """From the newest runs with this host, engine, model and kind of card."""
     names = {device.name for device in devices if device.is_gpu}
-    runs: list[tuple[_Census, list[_Arm]]] = []
+    runs: list[tuple[Census, list[Arm]]] = []
     for run in _stored():
         cards = run.hardware.gpus
         if (run.host, run.engine, bool(cards)) != (host, engine.name, bool(names)):
@@ -90,13 +42,13 @@ def corrections_for(
     return Corrections(overhead, rate, tuple(run.run_id for run, _ in runs), count)
 
 
-def _stored() -> Iterator[_Census]:
-    for run_id in store.run_ids(_KIND)[:_MOST_READ]:
-        if not isinstance(run := store.read_run(_KIND, run_id, _Census), store.Damaged):
+def _stored() -> Iterator[Census]:
+    for run_id in store.run_ids(KIND)[:_MOST_READ]:
+        if not isinstance(run := store.read_run(KIND, run_id, Census), store.Damaged):
             yield run
 
 
-def _served(arm: _Arm, model: Model) -> bool:
+def _served(arm: Arm, model: Model) -> bool:
     if arm.verdict not in (None, "fits", "tight", "reshaped"):
         return False
     if (file := arm.identity.model) is None:
@@ -106,7 +58,7 @@ def _served(arm: _Arm, model: Model) -> bool:
     return is_folder or (posixpath.basename(file.path), file.size_bytes) in own
 
 
-def _overhead_mib(arm: _Arm) -> float | None:
+def _overhead_mib(arm: Arm) -> float | None:
     """What the server took beyond its ledger. In RAM, pages that it never touched are not taken."""
     ledger, memory = arm.ledger, arm.memory
     used = memory.peak_mib or memory.used_mib
@@ -118,7 +70,7 @@ def _overhead_mib(arm: _Arm) -> float | None:
 
 
 def _rate(
-    arms: Sequence[_Arm], engine: Engine, model: Model, kv_type: str | None
+    arms: Sequence[Arm], engine: Engine, model: Model, kv_type: str | None
 ) -> MeasuredRate | None:
     """The middle one: of the undisturbed arms with this cache type, where there are such."""
     rates = []

@@ -6,7 +6,6 @@ from dataclasses import replace
 from fleet.capacity.fit import Fit, fit_on
 from fleet.capacity.hardware import devices_of, main_memory
 from fleet.engines import Engine
-from fleet.engines.commandline import Settings
 from fleet.engines.memory import Device, Request
 from fleet.errors import BadInput, FleetError
 from fleet.host.base import Host
@@ -16,6 +15,7 @@ from fleet.models.description import Model
 from fleet.models.diagnosis import Unloadable
 from fleet.models.reader import read_model
 from fleet.records.plan import Predicted
+from fleet.records.shape import Settings
 
 
 class Predictor:
@@ -64,7 +64,8 @@ class Predictor:
 
         `ceiling_mib` is a sum over the devices. No margin is kept.
         """
-        fit = self._fit(replace(settings, kv_type=kv_type), cwd, gpus, command)
+        shape = settings.shape.model_copy(update={"kv_type": kv_type})
+        fit = self._fit(replace(settings, shape=shape), cwd, gpus, command)
         if fit is None:
             return None
         fit = fit.having(slots=slots, shared_pool=False)

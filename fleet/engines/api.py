@@ -5,10 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from fleet.engines import prometheus
-from fleet.engines.commandline import Settings
 from fleet.engines.replies import count_at, payload, post, text_at
 from fleet.host.exchange import Liveness, Replies, Reply, Request
-from fleet.records.shape import Shape
+from fleet.records.shape import Settings, Shape
 
 
 @dataclass(frozen=True)

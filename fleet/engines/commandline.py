@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from fleet.host.command import Command, Outcome
-from fleet.records.shape import Shape
+from fleet.records.shape import Settings
 
 Role = Literal["model", "port", "bind", "log", "context", "slots", "kv_type"]
 
@@ -16,29 +16,6 @@ _LIBRARY_PREFIXES = (
     *("RCCL_", "HSA_", "AMD_", "GPU_MAX_", "VK_", "RADV_", "OMP_", "GOMP_", "KMP_", "MKL_"),
     *("OPENBLAS_", "MALLOC_", "HF_", "OTEL_"),
 )
-
-
-@dataclass(frozen=True)
-class Settings:
-    """What a command asks for, through its flags and its environment. None: left to the engine."""
-
-    model: str | None = None
-    served_name: str | None = None
-    """The name that a request must give, where the command line settles it."""
-    projector: str | None = None
-    port: int | None = None
-    bind: str | None = None
-    log: str | None = None
-    shape: Shape = field(default_factory=Shape)
-    kv_type: str | None = None
-    """One name, or `k/v` where the two differ."""
-    files: tuple[str, ...] = ()
-    """Every path that must exist for it to boot: model, each shard, projector, draft model."""
-    host_offload: bool = False
-    """It asks for some weights or cache to stay off the GPU, so that is no spill."""
-    has_api_key: bool = False
-    problems: tuple[str, ...] = ()
-    """Mistakes that the engine's own parser lets through, such as `-c 32k`."""
 
 
 @dataclass(frozen=True)

@@ -17,10 +17,6 @@ KIND = "census"
 Verdict = Literal["fits", "tight", "no_fit", "reshaped", "failed", "skipped"]
 
 
-class Requested(Shape):
-    kv_type: str | None = None
-
-
 class DeviceMemory(Value):
     device: str
     """`GPU 0`, by its index in nvidia-smi or amd-smi; or `RAM`."""
@@ -67,7 +63,7 @@ class Arm(Value):
     generated: bool = False
     """Made from the goal, rather than written by the operator."""
     argv: tuple[str, ...] = ()
-    requested: Requested = Requested()
+    requested: Shape = Shape()
     served: Shape = Shape()
     capacity_tokens: int | None = None
     """All the tokens that its cache holds, where the engine logs that."""

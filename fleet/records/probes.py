@@ -1,10 +1,34 @@
-"""What a probe found."""
+"""What a probe is given, and what it found."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from secrets import token_hex
 from typing import Literal
 
+from fleet.inventory.schema import ProbeName, Prompt
+from fleet.records.shape import Settings
 from fleet.values import Value
 
 Status = Literal["pass", "fail", "inconclusive", "skipped"]
+
+
+@dataclass(frozen=True)
+class ProbeSetup:
+    names: tuple[ProbeName, ...]
+    settings: Settings = field(default_factory=Settings)
+    prompts: Mapping[str, Prompt] = field(default_factory=dict)
+    fill_slots: bool = False
+    model: str | None = None
+    """The name to give in requests, unless the settings have one."""
+    drift_depth: int = 0
+    """Tokens that production and every arm can hold. It must be the same for all of them."""
+    baseline: bool = False
+    nonce: str = field(default_factory=lambda: token_hex(4))
+    """Begins timed prompts on an engine whose prompt cache a request cannot turn off."""
+
+    @property
+    def model_name(self) -> str | None:
+        return self.settings.served_name or self.model
 
 
 class Spread(Value):

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from fleet.engines import Engine, flags
-from fleet.engines.commandline import FlagEdit, Gate, Settings
+from fleet.engines.commandline import FlagEdit, Gate
 from fleet.engines.interpreter import program_place
 from fleet.host.command import Command, Outcome
+from fleet.records.shape import Settings
 from fleet.service.container import Container, is_client, parse_container
 
 _ASSIGNMENT = re.compile(r"\w+=.*", re.DOTALL)

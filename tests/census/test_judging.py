@@ -6,11 +6,11 @@ from datetime import UTC, datetime
 import pytest
 
 from fleet.checks.probes import ProbeSetup
-from fleet.engines.commandline import Settings
 from fleet.jobs.census.forecast import forecast
 from fleet.jobs.census.judge import judge
 from fleet.jobs.census.manifest import CensusManifest, Subject
-from fleet.records.census import Arm, Census, Hardware, Requested
+from fleet.records.census import Arm, Census, Hardware
+from fleet.records.shape import Settings, Shape
 from fleet.records.window import Restore, WindowSummary
 from fleet.window.handle import Event, Window
 from fleet.window.timeline import restore_of
@@ -19,7 +19,7 @@ from tests.support.recordings import recording
 
 WHEN = datetime(2026, 1, 1, tzinfo=UTC)
 SERVED = ["arm 1 boot", "arm 1 ready", "arm 1 end served - 0"]
-ASKED = Arm(name="a", requested=Requested(slots=2, context_per_slot=1000))
+ASKED = Arm(name="a", requested=Shape(slots=2, context_per_slot=1000))
 
 
 def reply(body, status=200):

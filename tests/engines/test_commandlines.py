@@ -5,10 +5,10 @@ import shlex
 import pytest
 
 from fleet.engines import ENGINES, engine_named
-from fleet.engines.commandline import Settings
 from fleet.engines.flags import edited
 from fleet.errors import BadInput
 from fleet.host.command import Command
+from fleet.records.shape import Settings
 
 ATOM = "python3 -m atom.entrypoints.openai_server"
 SERVERS = {
@@ -40,7 +40,7 @@ def read(line, **env):
 
 
 def shape(line, **env):
-    return tuple(read(line, **env).shape.model_dump().values())
+    return tuple(read(line, **env).shape.model_dump().values())[:3]
 
 
 @pytest.mark.parametrize(("line", "name"), SERVERS.items())

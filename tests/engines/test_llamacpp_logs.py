@@ -54,7 +54,7 @@ def test_a_recorded_log_gives_its_ledger_shape_and_outcome(number):
     boot = read(log(number))
     sizes = tuple(boot.ledger.model_dump(exclude={"devices"}).values())
     assert sizes == pytest.approx(LEDGERS[number], abs=0.001)
-    assert tuple(boot.shape.model_dump().values()) == SHAPES.get(number, (None, None, None))
+    assert tuple(boot.shape.model_dump().values())[:3] == SHAPES.get(number, (None, None, None))
     assert boot.ready == (number in READY)
     assert (boot.out_of_memory is not None) == (number in ("06", "10", "12", "15"))
     assert (boot.error is not None) == (number in ("10", "12"))

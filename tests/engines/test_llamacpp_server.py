@@ -6,10 +6,9 @@ import pytest
 
 from fleet.checks import probes
 from fleet.engines import engine_named
-from fleet.engines.commandline import Settings
 from fleet.host.exchange import Request
 from fleet.inventory.schema import Prompt
-from fleet.records.shape import Shape
+from fleet.records.shape import Settings, Shape
 from tests.support.engines import exchange, llama_server, send
 
 LLAMA = engine_named("llamacpp")

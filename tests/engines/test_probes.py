@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from fleet.checks import probes
 from fleet.checks.probes import ProbeSetup, drift, find_garbage, find_loop, judge_command, texts
 from fleet.engines import engine_named
-from fleet.engines.commandline import Settings
 from fleet.host.exchange import Fill, Reply
 from fleet.inventory.schema import DEFAULT_PROBES
+from fleet.records.shape import Settings
 from tests.standins.chat_server import listen
 from tests.support.engines import exchange, reply
 

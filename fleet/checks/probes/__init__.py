@@ -10,11 +10,10 @@ from typing import Protocol
 from fleet.checks.probes import chat, drift, fill, prompts, rate, tools, vision
 from fleet.checks.probes.command import judge_command
 from fleet.checks.probes.garbage import find_garbage, find_loop
-from fleet.checks.probes.result import ProbeSetup
 from fleet.engines import Engine
 from fleet.engines.api import Api
 from fleet.host.exchange import Replies, Step
-from fleet.records.probes import ProbeResult, Spread
+from fleet.records.probes import ProbeResult, ProbeSetup, Spread
 
 __all__ = [
     "ProbeResult",

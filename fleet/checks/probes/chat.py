@@ -2,11 +2,11 @@
 
 from fleet.checks.probes.garbage import find_garbage, find_loop
 from fleet.checks.probes.message import ask, no_answer, read_message
-from fleet.checks.probes.result import ProbeSetup, failed, passed, unanswered
+from fleet.checks.probes.result import failed, passed, unanswered
 from fleet.engines.api import Api
 from fleet.engines.replies import excerpt
 from fleet.host.exchange import Replies, Step
-from fleet.records.probes import ProbeResult
+from fleet.records.probes import ProbeResult, ProbeSetup
 
 
 def steps(api: Api, setup: ProbeSetup) -> tuple[Step, ...]:

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from fleet.checks.probes import texts
-from fleet.checks.probes.result import ProbeSetup, inconclusive, skipped, unanswered
+from fleet.checks.probes.result import inconclusive, skipped, unanswered
 from fleet.engines.api import Api
 from fleet.engines.replies import list_at, payload, trouble
 from fleet.host.exchange import Replies, Step
-from fleet.records.probes import ProbeResult, Status
+from fleet.records.probes import ProbeResult, ProbeSetup, Status
 
 LIMIT = 0.1
 """The mean divergence, in nats, above which the same model has changed too much to pass."""

@@ -3,20 +3,12 @@
 import re
 
 from fleet.checks.probes.garbage import find_garbage, find_loop
-from fleet.checks.probes.result import (
-    ProbeSetup,
-    failed,
-    passed,
-    skipped,
-    spread_of,
-    unanswered,
-    worst,
-)
+from fleet.checks.probes.result import failed, passed, skipped, spread_of, unanswered, worst
 from fleet.checks.probes.texts import sentence
 from fleet.engines.api import Api, Completion
 from fleet.engines.replies import excerpt
 from fleet.host.exchange import FILL, Fill, Replies, Step
-from fleet.records.probes import ProbeResult
+from fleet.records.probes import ProbeResult, ProbeSetup
 
 _CODES = ("7391", "4826", "5173", "9264", "3658", "8417", "2935", "6742")
 """One for each request, so that a slot which reads another's cache gives itself away."""

@@ -4,10 +4,10 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from fleet.checks.probes.result import ProbeSetup, failed, inconclusive
+from fleet.checks.probes.result import failed, inconclusive
 from fleet.engines.replies import at, list_at, payload, post, text_at
 from fleet.host.exchange import Reply, Request
-from fleet.records.probes import ProbeResult
+from fleet.records.probes import ProbeResult, ProbeSetup
 
 _THINKING = re.compile(r"^(?:.*</think>|\s*<think>.*)", re.DOTALL)
 _ROOM_TO_THINK = 512

@@ -1,12 +1,12 @@
 """The operator's own questions, each with text that its answer must contain."""
 
 from fleet.checks.probes.message import ask, no_answer, read_message
-from fleet.checks.probes.result import ProbeSetup, failed, passed, unanswered, worst
+from fleet.checks.probes.result import failed, passed, unanswered, worst
 from fleet.engines.api import Api
 from fleet.engines.replies import excerpt
 from fleet.host.exchange import Replies, Reply, Step
 from fleet.inventory.schema import Prompt
-from fleet.records.probes import ProbeResult
+from fleet.records.probes import ProbeResult, ProbeSetup
 
 
 def steps(api: Api, setup: ProbeSetup) -> tuple[Step, ...]:

@@ -1,10 +1,10 @@
 """How fast does it read a prompt, and how fast does it write?"""
 
-from fleet.checks.probes.result import ProbeSetup, inconclusive, spread_of, unanswered
+from fleet.checks.probes.result import inconclusive, spread_of, unanswered
 from fleet.checks.probes.texts import filler
 from fleet.engines.api import Api, Completion
 from fleet.host.exchange import Replies, Step
-from fleet.records.probes import ProbeResult
+from fleet.records.probes import ProbeResult, ProbeSetup
 
 _REPEATS = 3
 _TOKENS = 128

@@ -1,37 +1,14 @@
-"""What a probe is given, and what it gives back."""
+"""Building a probe's result."""
 
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from secrets import token_hex
+from collections.abc import Iterable
 from statistics import median
 
-from fleet.engines.commandline import Settings
 from fleet.engines.replies import trouble
 from fleet.host.exchange import Reply
-from fleet.inventory.schema import ProbeName, Prompt
 from fleet.records.probes import ProbeResult, Spread
 
 _TOO_LONG = re.compile(r"exceeds the available context size|maximum context length")
-
-
-@dataclass(frozen=True)
-class ProbeSetup:
-    names: tuple[ProbeName, ...]
-    settings: Settings = field(default_factory=Settings)
-    prompts: Mapping[str, Prompt] = field(default_factory=dict)
-    fill_slots: bool = False
-    model: str | None = None
-    """The name to give in requests, unless the settings have one."""
-    drift_depth: int = 0
-    """Tokens that production and every arm can hold. It must be the same for all of them."""
-    baseline: bool = False
-    nonce: str = field(default_factory=lambda: token_hex(4))
-    """Begins timed prompts on an engine whose prompt cache a request cannot turn off."""
-
-    @property
-    def model_name(self) -> str | None:
-        return self.settings.served_name or self.model
 
 
 def spread_of(rates: Iterable[float | None]) -> Spread | None:

@@ -4,19 +4,11 @@ import json
 from typing import Any
 
 from fleet.checks.probes.message import ask, read_message
-from fleet.checks.probes.result import (
-    ProbeSetup,
-    failed,
-    inconclusive,
-    passed,
-    skipped,
-    unanswered,
-    worst,
-)
+from fleet.checks.probes.result import failed, inconclusive, passed, skipped, unanswered, worst
 from fleet.engines.api import Api
 from fleet.engines.replies import at, excerpt, text_at
 from fleet.host.exchange import Replies, Step
-from fleet.records.probes import ProbeResult
+from fleet.records.probes import ProbeResult, ProbeSetup
 
 _NAME = "get_weather"
 _REQUIRED = ("city", "unit")

@@ -6,11 +6,11 @@ import zlib
 from base64 import b64encode
 
 from fleet.checks.probes.message import ask, no_answer, read_message
-from fleet.checks.probes.result import ProbeSetup, failed, passed, skipped, unanswered, worst
+from fleet.checks.probes.result import failed, passed, skipped, unanswered, worst
 from fleet.engines.api import Api
 from fleet.engines.replies import excerpt, trouble
 from fleet.host.exchange import Replies, Reply, Step
-from fleet.records.probes import ProbeResult
+from fleet.records.probes import ProbeResult, ProbeSetup
 
 _SIDE = 512
 _COLOURS = {"red": (255, 0, 0), "blue": (0, 0, 255)}

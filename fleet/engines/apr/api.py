@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from fleet.engines.api import Api, Completion, Served
-from fleet.engines.commandline import Settings
 from fleet.engines.replies import count_at, payload, text_at
 from fleet.host.exchange import Liveness, Replies, Reply, Request
+from fleet.records.shape import Settings
 
 
 class AprApi(Api):

@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from fleet.engines import flags
-from fleet.engines.commandline import CommandLine, FlagEdit, Gate, Role, Settings
+from fleet.engines.commandline import CommandLine, FlagEdit, Gate, Role
 from fleet.engines.flags import Arguments, Option
 from fleet.engines.interpreter import after_program
 from fleet.host.command import Command, Outcome
-from fleet.records.shape import Shape
+from fleet.records.shape import Settings, Shape
 
 PORT = Option(("--port", "-p"))
 BIND = Option(("--host",))

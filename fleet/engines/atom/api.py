@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from fleet.engines import prometheus
 from fleet.engines.api import Api, Completion, Served
-from fleet.engines.commandline import Settings
 from fleet.engines.replies import payload, positive_at, text_at
 from fleet.host.exchange import Replies, Reply, Request
+from fleet.records.shape import Settings
 
 _AS_OPENAI = {"max_tokens": "length", "eos": "stop", "stop_sequence": "stop"}
 

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from fleet.engines import flags
-from fleet.engines.commandline import CommandLine, FlagEdit, Gate, Role, Settings
+from fleet.engines.commandline import CommandLine, FlagEdit, Gate, Role
 from fleet.engines.flags import Arguments, Option
 from fleet.engines.interpreter import after_module
 from fleet.host.command import Command, Outcome
-from fleet.records.shape import Shape
+from fleet.records.shape import Settings, Shape
 
 MODEL = Option(("--model",))
 SERVED_NAME = Option(("--served-model-name",))
@@ -56,8 +56,8 @@ class AtomCommandLine(CommandLine):
                 slots=given.positive(SLOTS),
                 context_per_slot=given.positive(CONTEXT),
                 shared_pool=True,
+                kv_type=given.text(KV_TYPE) or "bf16",
             ),
-            kv_type=given.text(KV_TYPE) or "bf16",
             files=flags.paths(model),
             problems=(f"-tp {ranks} is outside ATOM's 1 to {MOST_RANKS}",) if bad_ranks else (),
         )

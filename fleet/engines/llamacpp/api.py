@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from fleet.engines.api import Api, Completion, NextToken, Served, SlotSize
-from fleet.engines.commandline import Settings
 from fleet.engines.replies import (
     count_at,
     flag_at,
@@ -16,7 +15,7 @@ from fleet.engines.replies import (
     text_at,
 )
 from fleet.host.exchange import Liveness, Replies, Reply, Request
-from fleet.records.shape import Shape
+from fleet.records.shape import Settings, Shape
 
 _TOP_TOKENS = 40
 

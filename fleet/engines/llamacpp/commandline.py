@@ -5,11 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 
-from fleet.engines.commandline import CommandLine, FlagEdit, Gate, Role, Settings
+from fleet.engines.commandline import CommandLine, FlagEdit, Gate, Role
 from fleet.engines.flags import Option, replacement
 from fleet.engines.llamacpp import gate, options
 from fleet.engines.llamacpp.settings import read_settings
 from fleet.host.command import Command, Outcome
+from fleet.records.shape import Settings
 
 _PROGRAM = re.compile(r"(ik[-_])?llama[-_]server(?!.*\.(sh|bash|py|env|log|service)$)([-_.].*)?")
 _ROLES: Mapping[Role, Option] = {

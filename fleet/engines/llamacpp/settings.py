@@ -3,12 +3,11 @@
 import re
 from collections.abc import Iterator
 
-from fleet.engines.commandline import Settings
 from fleet.engines.flags import Arguments, Option
 from fleet.engines.llamacpp import options
 from fleet.host.command import Command
 from fleet.models.shards import shard_names
-from fleet.records.shape import Shape
+from fleet.records.shape import Settings, Shape
 
 _EVERY_LAYER = 99
 """By custom `-ngl 99` or more means all; a smaller number was chosen to leave layers behind."""
@@ -24,8 +23,7 @@ def read_settings(command: Command) -> Settings:
         port=given.positive(options.PORT),
         bind=given.text(options.BIND),
         log=given.text(options.LOG) or command.env.get("LLAMA_LOG_FILE") or None,
-        shape=_shape(given),
-        kv_type=k_type if k_type == v_type else f"{k_type}/{v_type}",
+        shape=_shape(given, k_type if k_type == v_type else f"{k_type}/{v_type}"),
         files=tuple(dict.fromkeys(_files(given, downloads=remote is not None))),
         host_offload=_host_offload(given),
         has_api_key=bool(given.text(options.API_KEY) or given.text(options.API_KEY_FILE)),
@@ -41,19 +39,15 @@ def _switch(given: Arguments, on: Option, off: Option) -> bool | None:
     return (given.text(on) or "").lower() in options.ON if given.has(on) else None
 
 
-def _shape(given: Arguments) -> Shape:
+def _shape(given: Arguments, kv_type: str) -> Shape:
     context, slots = given.positive(options.CONTEXT), given.positive(options.SLOTS)
-    shared = bool(_switch(given, options.UNIFIED, options.NOT_UNIFIED))
-    if slots is None:
-        # One slot on older builds, four in one pool on newer: each may use the whole context.
-        return Shape(context_per_slot=_limited(given, context), shared_pool=shared or None)
-    if shared:
-        return Shape(slots=slots, context_per_slot=_limited(given, context), shared_pool=True)
-    return Shape(slots=slots, context_per_slot=context and context // slots, shared_pool=False)
-
-
-def _limited(given: Arguments, context: int | None) -> int | None:
-    return min(filter(None, (context, given.positive(options.SLOT_LIMIT))), default=None)
+    shared: bool | None = _switch(given, options.UNIFIED, options.NOT_UNIFIED) or None
+    if slots and not shared:
+        context, shared = context and context // slots, False
+    else:
+        # Without -np, one slot on older builds and four in one pool on newer: each may use it all.
+        context = min(filter(None, (context, given.positive(options.SLOT_LIMIT))), default=None)
+    return Shape(slots=slots, context_per_slot=context, shared_pool=shared, kv_type=kv_type)
 
 
 def _files(given: Arguments, *, downloads: bool) -> Iterator[str]:

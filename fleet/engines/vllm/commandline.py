@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
 from fleet.engines import flags
-from fleet.engines.commandline import CommandLine, FlagEdit, Gate, Role, Settings
+from fleet.engines.commandline import CommandLine, FlagEdit, Gate, Role
 from fleet.engines.flags import Arguments, Option
 from fleet.engines.interpreter import after_module, after_program, python_of
 from fleet.engines.logtext import lines_of
 from fleet.engines.pythonlog import root_cause
 from fleet.host.command import Command, Outcome
 from fleet.host.scripts import TEMPLATES
-from fleet.records.shape import Shape
+from fleet.records.shape import Settings, Shape
 
 MODEL = Option(("--model",))
 SERVED_NAME = Option(("--served-model-name",))
@@ -87,8 +87,12 @@ class VllmCommandLine(CommandLine):
             served_name=given.text(SERVED_NAME) or server.model,
             port=given.positive(PORT) or (None if given.has(CONFIG) else 8000),
             bind=given.text(BIND) or (None if given.has(CONFIG) else "0.0.0.0"),
-            shape=Shape(slots=given.positive(SLOTS), context_per_slot=context, shared_pool=True),
-            kv_type=given.text(KV_TYPE),
+            shape=Shape(
+                slots=given.positive(SLOTS),
+                context_per_slot=context,
+                shared_pool=True,
+                kv_type=given.text(KV_TYPE),
+            ),
             files=flags.paths(server.model, given.text(CONFIG)),
             host_offload=(given.text(OFFLOAD) or "0").strip("0.") != "",
             has_api_key=given.text(API_KEY) is not None,

@@ -6,10 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from string import Template
 
-from fleet.engines.commandline import CommandLine, Role, Settings
+from fleet.engines.commandline import CommandLine, Role
 from fleet.host.command import REDACTED, Command
 from fleet.inventory.schema import Keys, Service
 from fleet.jobs.adopt.shell import Reading, Sourced, assigned, read_script
+from fleet.records.shape import Settings
 from fleet.service.facts import ServiceFacts
 
 _ROLES: Mapping[Role, str] = {

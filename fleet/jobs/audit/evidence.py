@@ -10,11 +10,11 @@ from functools import cached_property
 
 from fleet.engines import Engine, engine_named
 from fleet.engines.api import Served
-from fleet.engines.commandline import Settings
 from fleet.host.command import Command
 from fleet.host.exchange import Reply
 from fleet.host.scripts import Section, Sections
 from fleet.inventory.schema import Service
+from fleet.records.shape import Settings
 from fleet.service.capture import Captured, read_capture
 from fleet.service.facts import ServiceFacts, read_service
 from fleet.service.http import read_reply

@@ -2,12 +2,12 @@
 
 from collections.abc import Collection, Iterator, Mapping
 
-from fleet.engines.invocation import invocation_of
 from fleet.host.gpus import Gpu, GpuSurvey
 from fleet.inventory.schema import AuditPolicy
 from fleet.jobs.audit.catalog import Found
 from fleet.jobs.audit.evidence import Evidence
 from fleet.quantities import format_duration, format_mib
+from fleet.service.container import parse_container
 from fleet.window.handle import Windows
 
 _FULL_MIB = 64
@@ -93,7 +93,7 @@ def _holding(seen: Evidence, survey: GpuSurvey) -> tuple[Gpu, ...]:
 
 
 def _in_container(seen: Evidence) -> bool:
-    return any(invocation_of(command).container for command in seen.facts.processes.values())
+    return any(parse_container(command.argv, {}) for command in seen.facts.processes.values())
 
 
 def _foreign(gpu: Gpu, ours: Collection[int]) -> Iterator[Found]:

@@ -3,10 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from fleet.engines.commandline import Gate, Settings
+from fleet.engines.commandline import Gate
 from fleet.host.command import Command
 from fleet.jobs.census.recipe import Recipe
 from fleet.records.census import Identity
+from fleet.records.shape import Settings
 from fleet.service.capture import Captured, LaunchEdits, capture
 from fleet.service.checks import Checked, run_checks
 from fleet.service.target import Target

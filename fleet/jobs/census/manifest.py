@@ -2,9 +2,9 @@
 
 from pydantic import ValidationError
 
-from fleet.checks.probes import ProbeSetup
 from fleet.errors import Refused
 from fleet.records.census import Census
+from fleet.records.probes import ProbeSetup
 from fleet.values import Document, Value
 
 

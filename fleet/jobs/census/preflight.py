@@ -17,7 +17,7 @@ from fleet.jobs.census.report import CheckedArm, Preflight, PreflightFailed, Pro
 from fleet.jobs.census.sizing import Sizer
 from fleet.progress import Progress
 from fleet.quantities import format_duration
-from fleet.records.census import Arm, Dropped, Requested
+from fleet.records.census import Arm, Dropped
 
 _SPARE_PORTS = range(20000, 30000)
 """Below the range from which Linux gives out ports by itself."""
@@ -119,7 +119,7 @@ def _entrant(
         overrides=dict(candidate.overrides),
         generated=candidate.generated,
         argv=found.argv,
-        requested=Requested(**found.settings.shape.model_dump(), kv_type=found.settings.kv_type),
+        requested=found.settings.shape,
         predicted=sizer.predict(found, gpus),
         identity=found.identity,
     )

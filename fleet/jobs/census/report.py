@@ -1,8 +1,9 @@
 """What pre-flight found, as it is reported."""
 
 from fleet.errors import ExitCode, Refused
-from fleet.records.census import Dropped, Identity, Requested
+from fleet.records.census import Dropped, Identity
 from fleet.records.plan import Predicted
+from fleet.records.shape import Shape
 from fleet.records.window import Guard
 from fleet.values import Document, Value
 
@@ -22,7 +23,7 @@ class CheckedArm(Value):
     argv: tuple[str, ...] = ()
     gate: str = "none"
     """`parsed`: the binary parsed this argv. `help`: only the flags' names were checked."""
-    requested: Requested = Requested()
+    requested: Shape = Shape()
     predicted: Predicted | None = None
     identity: Identity = Identity()
     warnings: tuple[str, ...] = ()

@@ -40,8 +40,8 @@ class Sizer:
             yield from filter(None, [self._predictor.damage(launch.settings, launch.command.cwd)])
 
     def need(self, slots: int, context: int, kv_type: str) -> Predicted | None:
-        shape = Shape(slots=slots, context_per_slot=context, shared_pool=False)
-        settings = replace(self._production.settings, shape=shape, kv_type=kv_type)
+        shape = Shape(slots=slots, context_per_slot=context, shared_pool=False, kv_type=kv_type)
+        settings = replace(self._production.settings, shape=shape)
         return self.predict(replace(self._production, settings=settings), self._gpus)
 
     def largest_context(self, slots: int, kv_type: str, ceiling_mib: float | None) -> int | None:

@@ -113,7 +113,7 @@ def main():
 
     def answer(body):
         if body.get("model", name) != name:
-            return 400, {"detail": "Requested model does not match"}
+            return 400, {"detail": "Shape model does not match"}
         return 200, openai_reply(*complete(body, mode), "max_tokens")
 
     with meeting_place:
