@@ -11,8 +11,8 @@ from fleet.host.command import Command
 from fleet.inventory.schema import Service
 from fleet.jobs.adopt.entry import Evidence, entry_for, start_of
 from fleet.jobs.adopt.merge import merged
+from fleet.jobs.adopt.reading import read_script
 from fleet.jobs.adopt.servers import Process, Unit, find_servers
-from fleet.jobs.adopt.shell import read_script
 from fleet.service.facts import ServiceFacts
 
 RUNNING = "/b/llama-server -m /m.gguf --port 81 -c 4096 -np 1"

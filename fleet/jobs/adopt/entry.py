@@ -9,7 +9,7 @@ from string import Template
 from fleet.engines.commandline import CommandLine, Role
 from fleet.host.command import REDACTED, Command
 from fleet.inventory.schema import Keys, Service
-from fleet.jobs.adopt.shell import Reading, Sourced, assigned, read_script
+from fleet.jobs.adopt.reading import Reading, Sourced, assigned, read_script
 from fleet.records.shape import Settings
 from fleet.service.facts import ServiceFacts
 

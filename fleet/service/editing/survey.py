@@ -1,0 +1,107 @@
+"""What a definition refers to: files, variables, programs, and the server itself."""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from fleet.engines import Engine
+from fleet.engines.flags import is_flag
+from fleet.host.command import Command
+from fleet.service.definition import Definition
+from fleet.service.editing.programs import INERT, is_shell, program_at, shebang
+from fleet.service.editing.shell import NAME, statements, tokens
+from fleet.service.editing.text import UNKNOWN
+from fleet.service.editing.tracing import Call, Trace
+from fleet.service.launch import Launch, parse_launch
+
+_NOT_SERVING = {"--version", "--help", "-h", "--list-devices"}
+_CALLED = re.compile(
+    r"(?:\S*/)?(?:(pkill|killall|pgrep|pidof)(?!\S)"
+    r"|(docker|podman)(?:-compose|(?: \S+){0,3}? (?:run|start|compose))(?!\S)"
+    r"|(tmux)(?: \S+){0,4}? (?:new|send))"
+)
+
+
+class Start(NamedTuple):
+    """A statement that starts the server."""
+
+    call: Call
+    launch: Launch | None
+    """None where only running the script would name its program."""
+
+    @property
+    def program(self) -> int:
+        """The place of the engine's first word, or of a container's client."""
+        return len(self.launch.wrappers) if self.launch else program_at(self.call.values)
+
+    @property
+    def image(self) -> int | None:
+        container = self.launch and self.launch.container
+        return self.program + len(container.words) - 1 if container else None
+
+
+def wanted_files(definition: Definition) -> list[str]:
+    """Those that it may run or source, and that are not yet known."""
+    paths = dict.fromkeys((definition.env_file, *Trace(definition).missing))
+    return [path for path in paths if path and path not in definition.files]
+
+
+def names_read(definition: Definition) -> frozenset[str]:
+    code = " ".join(map(_code, _scripts(definition)))
+    code += " " + " ".join(word.replace("$$", "$") for word in definition.words)
+    sums = " ".join(re.findall(r"\(\((.*?)\)\)", code, re.DOTALL))
+    return frozenset(re.findall(rf"\$(?:\{{[#!]?)?({NAME})", code) + re.findall(rf"\b{NAME}", sums))
+
+
+def programs_called(definition: Definition) -> frozenset[str]:
+    """Those that find processes by name, or start one outside the script's own tree."""
+    calls = [call for call in Trace(definition).calls if call.parent]
+    texts = _scripts(definition)
+    code = " ".join([*map(_code, texts), *(a.written for call in calls for a in call.arguments)])
+    texts += re.findall(r"(?:\$\(|`)(?=([^`)]{1,200}))", code)
+    texts += [word for call in calls if call.program == "trap" for word in call.values[1:2]]
+    commands = [call.values for call in calls]
+    commands += [tuple(w.text for w in found.words) for text in texts for found in statements(text)]
+    lines = (" ".join(words[program_at(words) :]) for words in commands)
+    found = (_CALLED.match(re.sub(r"^xargs( -\S+)* ", "", line)) for line in lines)
+    return frozenset(match[match.lastindex or 0] for match in found if match)
+
+
+def _code(text: str) -> str:
+    return " ".join(word.text for _, word in tokens(text))
+
+
+def _scripts(definition: Definition) -> list[str]:
+    return [
+        text
+        for path, text in definition.files.items()
+        if any(map(is_shell, shebang(text, path)))
+        and (definition.sourced or path != definition.env_file)
+    ]
+
+
+def starts(trace: Trace, engines: Iterable[Engine]) -> list[Start]:
+    """Failing any that names a server, those that give flags to a program that is not known."""
+    calls = [
+        call
+        for call in trace.calls
+        if call.program and not INERT.fullmatch(call.program)
+        if not _NOT_SERVING & set(call.values)
+    ]
+    found = [
+        Start(call, launch)
+        for engine in engines
+        for call in calls
+        if (launch := parse_launch(engine, Command(call.values, _environment(call))))
+    ]
+    outer = {call for start in found for call in start.call.lineage[1:]}
+    return [start for start in found if start.call not in outer] or [
+        Start(call, None)
+        for call in calls
+        if UNKNOWN in call.program and any(map(is_flag, call.values))
+    ]
+
+
+def _environment(call: Call) -> dict[str, str]:
+    shell = call.shell
+    return {name: text.value for name, text in shell.variables.items() if name in shell.exported}
