@@ -1,45 +1,37 @@
 """The engine to plan for, where the operator names none."""
 
 from collections.abc import Sequence
-from dataclasses import fields
 
 from fleet.engines import ENGINES, Engine
-from fleet.engines.memory import Device, Request
+from fleet.engines.memory import Device, PlannedShape
 from fleet.errors import BadInput
 from fleet.models.description import Model
 
-_FOR_EVERY_ENGINE = ("context", "slots", "kv_type", "quantization", "tensor_parallel")
-_OPTIONS = {
-    "utilization": "--gpu-memory-utilization",
-    "host_experts": "--cpu-moe",
-    "flash_attention": "--no-flash-attention",
-    "full_window_cache": "--swa-full",
-}
+_FOR_EVERY_ENGINE = ("context_per_slot", "slots", "kv_type", "quantization", "tensor_parallel")
 
 
-def choose_engine(model: Model, device: Device, request: Request, present: Sequence[str]) -> Engine:
-    """The first that takes the request: those `present` on the host, then the format's own."""
+def choose_engine(
+    model: Model, device: Device, shape: PlannedShape, present: Sequence[str]
+) -> Engine:
+    """The first that takes the shape: those `present` on the host, then the format's own."""
     problems = []
     for engine in _candidates(model, device, present):
         try:
-            check_options(engine, request)
-            engine.memory.kv_type(model, request.kv_type)
-            if engine.memory.load_problem(
-                engine.memory.prepare(model, request.quantization), device
-            ):
-                continue
+            check_options(engine, shape)
+            engine.memory.kv_type(model, shape.kv_type)
+            prepared = engine.memory.prepare(model, shape.quantization)
+            if not engine.memory.load_problem(prepared, device):
+                return engine
         except BadInput as problem:
             problems.append(problem)
-        else:
-            return engine
     raise problems[0]
 
 
-def check_options(engine: Engine, request: Request) -> None:
-    for field in fields(request):
-        given = getattr(request, field.name) != field.default
-        if given and field.name not in (*_FOR_EVERY_ENGINE, *engine.memory.options):
-            option = _OPTIONS.get(field.name, f"--{field.name.replace('_', '-')}")
+def check_options(engine: Engine, shape: PlannedShape) -> None:
+    for name, field in PlannedShape.model_fields.items():
+        given = getattr(shape, name) != field.default
+        if given and name not in (*_FOR_EVERY_ENGINE, *engine.memory.options):
+            option = f"--{'no-' * (field.default is True)}{name.replace('_', '-')}"
             raise BadInput(f"{option} means nothing to {engine.title}.", "Leave it out.")
 
 

@@ -1,50 +1,31 @@
 """The named conditions that a plan must meet, and the verdict that follows from them."""
 
 from collections.abc import Iterable, Sequence
-from typing import Literal
 
 from fleet.capacity.fit import Fit
 from fleet.quantities import format_mib, format_tokens
-from fleet.records.plan import Contract, PlanVerdict
+from fleet.records.plan import Contract, PlanVerdict, Severity
 
 
 def contracts_of(fit: Fit) -> tuple[Contract, ...]:
-    memory, model, request = fit.memory, fit.model, fit.request
-    count = len(fit.devices)
+    model, count = fit.model, len(fit.devices)
+    divides = f"the model divides among {count} GPUs" if count > 1 else "one device"
+    types = f"{model.quantization.name} weights, {fit.shape.kv_type} cache"
+    types += "" if fit.devices[0].vendor else "; not checked against an unnamed card"
+    loading = (fit.memory.load_problem(model, device) for device in fit.devices)
+    obstacle = next(filter(None, loading), fit.start_problem)
+    known = "fleet has rules for this architecture and shape"
     return (
         _weights(fit),
         _sequence(fit.having(slots=1)),
         _batch(fit),
         _context(fit),
+        _unless("tp_legal", "TP legal", fit.split_problem, divides),
         _unless(
-            "tp_legal",
-            "TP legal",
-            [memory.split_problem(model, count)],
-            f"the model divides among {count} GPUs" if count > 1 else "one device",
+            "quantization_supported", "Quantization supported", fit.quantization_problem, types
         ),
-        _unless(
-            "quantization_supported",
-            "Quantization supported",
-            (memory.quantization_problem(model, device, request) for device in fit.devices),
-            f"{model.quantization.name} weights, {request.kv_type} cache"
-            + ("" if fit.devices[0].vendor else "; not checked against an unnamed card"),
-        ),
-        _unless(
-            "engine_starts",
-            "Engine starts",
-            (
-                memory.load_problem(model, device) or memory.start_problem(device, request)
-                for device in fit.devices
-            ),
-            "no known obstacle",
-        ),
-        _unless(
-            "no_known_risk",
-            "No known risk",
-            ["; ".join(_risks(fit))],
-            "fleet has rules for this architecture and shape",
-            severity="warnings",
-        ),
+        _unless("engine_starts", "Engine starts", obstacle, "no known obstacle"),
+        _unless("no_known_risk", "No known risk", "; ".join(_risks(fit)), known, "warnings"),
     )
 
 
@@ -82,7 +63,7 @@ def _batch(fit: Fit) -> Contract:
 
 
 def _context(fit: Fit) -> Contract:
-    context, limit = fit.request.context, fit.model.context_limit
+    context, limit = fit.shape.context_per_slot, fit.model.context_limit
     of = f"of {format_tokens(limit)}" if limit else "and the model states no limit"
     return Contract(
         id="context_within_limit",
@@ -102,7 +83,7 @@ def _risks(fit: Fit) -> Iterable[str]:
             f"fleet does not know the architecture {fit.model.architecture}: "
             "its cache is estimated from the usual keys"
         )
-    yield from fit.memory.risks(fit.model, fit.devices, fit.request)
+    yield from fit.memory.risks(fit.model, fit.devices, fit.shape)
 
 
 def _within(id: str, name: str, needed: float, limit: float) -> Contract:
@@ -119,13 +100,7 @@ def _within(id: str, name: str, needed: float, limit: float) -> Contract:
 
 
 def _unless(
-    id: str,
-    name: str,
-    problems: Iterable[str | None],
-    otherwise: str,
-    severity: Literal["blocked", "warnings"] = "blocked",
+    id: str, name: str, problem: str | None, otherwise: str, severity: Severity = "blocked"
 ) -> Contract:
-    problem = next(filter(None, problems), None)
-    return Contract(
-        id=id, name=name, passed=not problem, severity=severity, detail=problem or otherwise
-    )
+    detail = problem or otherwise
+    return Contract(id=id, name=name, passed=not problem, severity=severity, detail=detail)

@@ -1,4 +1,4 @@
-"""From a model, some devices and a request to a plan. Nothing here reads or runs anything."""
+"""From a model, some devices and a shape to a plan. Nothing here reads or runs anything."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from fleet.capacity import speed
 from fleet.capacity.cards import card_of
 from fleet.capacity.contracts import contracts_of, verdict_of
-from fleet.capacity.division import divided, on_first
 from fleet.capacity.fit import Fit, fit_on
 from fleet.capacity.remedies import remedies
 from fleet.engines import Engine
-from fleet.engines.memory import Device, Request
+from fleet.engines.memory import Device, PlannedShape
 from fleet.errors import BadInput
 from fleet.models.description import Model
 from fleet.quantities import MIB, format_tokens
@@ -46,50 +45,55 @@ def plan(
     model: Model,
     engine: Engine,
     devices: Sequence[Device],
-    request: Request,
+    shape: PlannedShape,
     *,
     source: str = "given",
     freed_mib: float | None = None,
     corrections: Corrections | None = None,
     notes: Sequence[str] = (),
 ) -> Plan:
-    """It uses the first devices, as few as fit unless the request says how many."""
-    if (request.tensor_parallel or 1) > len(devices):
+    """It uses the first devices, as few as fit unless the shape says how many."""
+    if (shape.tensor_parallel or 1) > len(devices):
         raise BadInput(
-            f"--tensor-parallel {request.tensor_parallel} needs that many GPUs, "
+            f"--tensor-parallel {shape.tensor_parallel} needs that many GPUs, "
             f"and the plan has {sum(device.is_gpu for device in devices)}."
         )
     corrections = corrections or Corrections()
-    fit = fit_on(engine.memory, model, devices[:1], request, corrections.overheads)
-    fit = divided(fit, devices, request.tensor_parallel)
+    fit = fit_on(engine.memory, model, devices[:1], shape, corrections.overheads)
+    fit = fit.divided(devices, shape.tensor_parallel)
     if corrections.devices != len(fit.devices):
         corrections = Corrections()
     contracts = contracts_of(fit)
     verdict, budgets = verdict_of(contracts), tuple(_budgets(fit))
     memory, pool, on_host = fit.memory, fit.pool_mib, fit.footprint.host.total
+    tokens = None if pool is None else memory.token_capacity(fit.model, fit.shape, pool)
     return Plan(
         model=_summary(fit.model),
         engine=engine.name,
-        hardware=_hardware(devices, len(fit.devices), source, freed_mib),
-        seq_len=request.context,
-        batch_size=request.slots,
-        kv_type=str(fit.request.kv_type),
-        tensor_parallel=len(fit.devices) if memory.splits_tensors else 1,
-        gpu_memory_utilization=None if pool is None else memory.utilization(request),
+        hardware=PlanHardware(
+            source=source,
+            kind="gpu" if devices[0].is_gpu else "cpu",
+            devices=tuple(map(_device, devices)),
+            used=len(fit.devices),
+            freed_mib=freed_mib,
+        ),
+        seq_len=shape.context_per_slot,
+        batch_size=shape.slots,
+        kv_type=str(fit.shape.kv_type),
+        tensor_parallel=fit.ranks,
+        gpu_memory_utilization=None if pool is None else memory.utilization(shape),
         memory_budget=budgets[fit.tightest],
         device_budgets=budgets,
         host_memory_mib=round(on_host, 2) or None,
         max_context=fit.largest_context(),
         max_batch=fit.largest_batch(),
-        kv_capacity_tokens=None
-        if pool is None
-        else memory.token_capacity(fit.model, fit.request, pool),
+        kv_capacity_tokens=tokens,
         splits=tuple(_splits(fit, devices)),
         roofline=speed.roofline(fit),
         throughput=speed.throughput(fit, corrections.rate),
         contracts=contracts,
         verdict=verdict,
-        would_fit=remedies(fit, model, devices, request) if verdict == "blocked" else (),
+        would_fit=remedies(fit, model, devices, shape) if verdict == "blocked" else (),
         notes=(*notes, *model.notes, *_notes(fit, model, engine, corrections)),
         censuses=corrections.run_ids,
     )
@@ -111,30 +115,14 @@ def _summary(model: Model) -> ModelSummary:
     )
 
 
-def _hardware(
-    devices: Sequence[Device], used: int, source: str, freed: float | None
-) -> PlanHardware:
-    return PlanHardware(
-        source=source,
-        kind="gpu" if devices[0].is_gpu else "cpu",
-        devices=tuple(
-            DeviceSummary(
-                index=device.index,
-                name=device.name,
-                architecture=device.architecture,
-                total_mib=round(device.total_mib, 2),
-                free_mib=round(device.free_mib, 2),
-            )
-            for device in devices
-        ),
-        used=used,
-        freed_mib=freed,
-    )
+def _device(device: Device) -> DeviceSummary:
+    sizes = {"total_mib": round(device.total_mib, 2), "free_mib": round(device.free_mib, 2)}
+    return DeviceSummary.model_validate(vars(device) | sizes)
 
 
 def _budgets(fit: Fit) -> Iterator[MemoryBudget]:
     # An engine with ranks pads and copies tensors among them, and repacks quantized ones.
-    whole = len(fit.devices) == 1 or not fit.memory.splits_tensors
+    whole = fit.ranks == 1
     repacked = fit.memory.splits_tensors and not fit.model.quantization.is_float
     cache: Basis = "exact" if fit.footprint.cache_exact else "estimated"
     basis = Bases(
@@ -162,9 +150,9 @@ def _budgets(fit: Fit) -> Iterator[MemoryBudget]:
 
 def _splits(chosen: Fit, devices: Sequence[Device]) -> Iterator[Split]:
     for count in sorted({*chosen.memory.counts(len(devices)), len(chosen.devices)}):
-        problem = chosen.memory.split_problem(chosen.model, count)
-        context = None if problem else on_first(chosen, devices, count).largest_context()
-        yield Split(count=count, problem=problem, max_context=context)
+        fit = chosen.on_first(devices, count)
+        context = None if fit.split_problem else fit.largest_context()
+        yield Split(count=count, problem=fit.split_problem, max_context=context)
 
 
 def _notes(fit: Fit, original: Model, engine: Engine, corrections: Corrections) -> Iterator[str]:
@@ -173,7 +161,7 @@ def _notes(fit: Fit, original: Model, engine: Engine, corrections: Corrections) 
         yield f"{engine.title} does not load {original.format}: convert the model first."
     if was != now:
         yield f"The weights are {was}, and are sized as they would be in {now}."
-    if fit.footprint.context != fit.request.context:
+    if fit.footprint.context != fit.shape.context_per_slot:
         yield f"{engine.title} rounds the context up to {format_tokens(fit.footprint.context)}."
     if corrections.rate and corrections.rate.disturbed:
         yield "The speed was measured beside other work, and may be too low."

@@ -6,7 +6,7 @@ from dataclasses import replace
 from fleet.capacity.fit import Fit, fit_on
 from fleet.capacity.hardware import devices_of, main_memory
 from fleet.engines import Engine
-from fleet.engines.memory import Device, Request
+from fleet.engines.memory import Device, PlannedShape
 from fleet.errors import BadInput, FleetError
 from fleet.host.base import Host
 from fleet.host.command import Command
@@ -69,7 +69,7 @@ class Predictor:
         if fit is None:
             return None
         fit = fit.having(slots=slots, shared_pool=False)
-        if problem := self._memory.quantization_problem(fit.model, fit.devices[0], fit.request):
+        if problem := fit.quantization_problem:
             self.problem = problem
             return 0
         return fit.largest_context(
@@ -91,19 +91,13 @@ class Predictor:
         self, settings: Settings, cwd: str | None, gpus: Sequence[Gpu], command: Command
     ) -> Fit | None:
         self.problem = None
-        shape = settings.shape
-        request = Request(
-            context=shape.context_per_slot or 1,
-            slots=shape.slots or 1,
-            kv_type=settings.kv_type,
-            shared_pool=bool(shape.shared_pool),
-        )
+        shape = PlannedShape(context_per_slot=1).having(**{k: v for k, v in settings.shape if v})
         try:
             if flag := self._memory.unmodelled(command):
                 raise BadInput(f"the planner has no rules for {flag}")
-            request = self._memory.tuned(request, command)
-            devices = _emptied(() if request.gpu_layers == 0 else gpus, request.tensor_parallel)
-            return fit_on(self._memory, self._model(settings, cwd), devices, request)
+            shape = self._memory.tuned(shape, command)
+            devices = _emptied(() if shape.gpu_layers == 0 else gpus, shape.tensor_parallel)
+            return fit_on(self._memory, self._model(settings, cwd), devices, shape)
         except FleetError as error:
             self.problem = error.message
             return None

@@ -65,6 +65,9 @@ class Api(ABC):
     exact_length = True
     """It can be made to generate every token that was asked for."""
     calls_tools = True
+    takes_images = True
+    default_model: str | None = None
+    """For an engine that has one model and yet requires a name."""
 
     def liveness(self) -> Liveness:
         return Liveness(
@@ -89,7 +92,7 @@ class Api(ABC):
 
     def accepts_images(self, settings: Settings) -> bool:
         """False where the command line alone shows that it cannot."""
-        return True
+        return self.takes_images
 
     def completion(
         self,
@@ -104,7 +107,7 @@ class Api(ABC):
         return post(
             name,
             "/v1/completions",
-            model=model,
+            model=model or self.default_model,
             prompt=prompt,
             max_tokens=max_tokens,
             temperature=0,

@@ -19,6 +19,14 @@ _LIBRARY_PREFIXES = (
 
 
 @dataclass(frozen=True)
+class Option:
+    """One setting under all its names."""
+
+    spellings: tuple[str, ...]
+    variable: str | None = None
+
+
+@dataclass(frozen=True)
 class FlagEdit:
     """Drop every use of `spellings`, each with up to `values` arguments, then append `add`.
 
@@ -61,6 +69,7 @@ class Gate:
 
 
 class CommandLine(ABC):
+    roles: Mapping[Role, Option]
     placing_flags: tuple[str, ...] = (
         *("--device", "-dev", "--device-draft", "-devd", "--main-gpu", "-mg", "--gpus"),
         *("--tensor-split", "-ts", "--split-mode", "-sm", "--tensor-parallel-size", "-tp"),
@@ -91,16 +100,16 @@ class CommandLine(ABC):
     def set_flag(self, flag: str, value: str) -> FlagEdit:
         """Replace a flag under all its spellings. An empty value gives the bare flag."""
 
-    @abstractmethod
     def set_role(self, role: Role, value: str, argv: Sequence[str] = ()) -> tuple[FlagEdit, ...]:
         """The flags that carry a setting; none where the engine has no such flag.
 
         `argv`, the command to be changed, shows where a model that has no flag stands.
         """
+        return (self.set_flag(self.roles[role].spellings[0], value),) if role in self.roles else ()
 
-    @abstractmethod
     def total_context(self, slots: int, context_per_slot: int) -> int:
         """The value of the `context` role that gives each slot this much."""
+        return context_per_slot
 
     @abstractmethod
     def checks(self, command: Command) -> Mapping[str, Command]:

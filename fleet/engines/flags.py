@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from difflib import get_close_matches
+from typing import Self
 
-from fleet.engines.commandline import FlagEdit, Gate
+from fleet.engines.commandline import FlagEdit, Gate, Option
 from fleet.engines.logtext import last_match, lines_of
 from fleet.engines.replies import excerpt
-from fleet.host.command import Outcome
+from fleet.host.command import Command, Outcome
 
 TORCH_VARIABLES = (
     "TORCH",
@@ -24,14 +24,6 @@ TORCH_VARIABLES = (
 _ALL_VALUES = 1000
 _FLAG = re.compile(r"--?[A-Za-z]")
 _FLAG_IN_HELP = re.compile(r"(?<![\w-])--?[A-Za-z][\w-]*")
-
-
-@dataclass(frozen=True)
-class Option:
-    """One setting under all its names."""
-
-    spellings: tuple[str, ...]
-    variable: str | None = None
 
 
 def is_flag(word: str) -> bool:
@@ -74,6 +66,10 @@ class Arguments:
     def __init__(self, args: Sequence[str], env: Mapping[str, str]) -> None:
         self._uses = [(dashed(flag), value) for flag, value in uses(args)]
         self._env = env
+
+    @classmethod
+    def of(cls, command: Command) -> Self:
+        return cls(command.argv[1:], command.env)
 
     def every(self, option: Option) -> list[str | None]:
         spellings = {dashed(flag) for flag in option.spellings}

@@ -1,22 +1,22 @@
 """From a decided shape and the operator's options to an engine's own arguments and variables."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from fleet.engines import flags
-from fleet.engines.memory import Device, Request
+from fleet.engines.memory import Device, PlannedShape
 from fleet.errors import BadInput
 from fleet.host.command import Outcome
 from fleet.models.description import Model
 from fleet.records.serving import Choice, Gemm
+from fleet.values import Value
 
 Words = tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class Switches:
-    """Options that not every engine has, each named as on the command line."""
+class EngineOptions(Value):
+    """Options beside the shape that not every engine has, each named as on the command line."""
 
     no_gpu: bool = False
     gpu: bool = False
@@ -30,16 +30,8 @@ class Switches:
     otlp_endpoint: str | None = None
     no_fp8_cache: bool = False
     api_key_file: str | None = None
-    tensor_parallel: int | None = None
-    slots: int | None = None
-    kv_type: str | None = None
-    gpu_layers: int | None = None
-    gpu_memory_utilization: float | None = None
     gemm: str | None = None
     gemm_csv: Words = ()
-
-    def given(self) -> Iterator[str]:
-        return (f.name for f in fields(self) if getattr(self, f.name) is not f.default)
 
 
 @dataclass(frozen=True)
@@ -57,7 +49,7 @@ class Build:
 
 
 @dataclass(frozen=True)
-class Setup:
+class ServerSpec:
     program: str
     build: Build
     model: Model
@@ -65,15 +57,17 @@ class Setup:
     path: str
     served_name: str
     devices: tuple[Device, ...]
-    request: Request
+    shape: PlannedShape
     cache_mib: float
-    """The KV cache that the request needs on one device."""
+    """The KV cache that the shape needs on one device."""
     bind: str
     port: int
     spare_port: int
     folder: str
-    """Where the host will keep `Launch.files`."""
-    switches: Switches
+    """Where the host will keep `EngineCommand.files`."""
+    options: EngineOptions
+    max_sequences: int | None = None
+    """--slots, for an engine whose slots share a pool."""
 
     @property
     def on_gpu(self) -> bool:
@@ -102,10 +96,10 @@ class Launcher(ABC):
     rank: int
     """Of two engines that can serve a model, the lower is chosen."""
     takes: frozenset[str]
-    """The `Switches` that it has an equivalent for."""
+    """The `EngineOptions`, and the fields of a shape, that it has an equivalent for."""
     backends: Words = ("cpu", "cuda", "rocm")
     managed: Mapping[str, str]
-    """Flags and variables that fleet sets, each with the option that decides it."""
+    """By fleet's option, the flags and variables that it decides, between spaces."""
     key_variable: str | None = None
     stop_signal = "SIGTERM"
     boot_timeout_s = 600
@@ -118,21 +112,22 @@ class Launcher(ABC):
     """It can leave layers on the host."""
     most_devices = 8
 
-    def refusal(self, switches: Switches) -> str | None:
-        """The options that it has no equivalent for."""
-        lacking = [option_name(name) for name in switches.given() if name not in self.takes]
-        if switches.backend not in (None, *self.backends) and "backend" in self.takes:
-            lacking.append(f"--backend {switches.backend}")
+    def refusal(self, given: Mapping[str, object]) -> str | None:
+        """Which of the options that were given it has no equivalent for."""
+        lacking = [option_name(name) for name in given if name not in self.takes]
+        if given.get("backend") not in (None, *self.backends) and "backend" in self.takes:
+            lacking.append(f"--backend {given['backend']}")
         return f"has no equivalent of {', '.join(lacking)}" if lacking else None
 
     def check_arguments(self, args: Sequence[str], variables: Iterable[str] = ()) -> None:
         for name in (*(flag for flag, _ in flags.uses(args)), *variables):
-            if option := self.managed.get(flags.dashed(name)):
-                raise BadInput(f"fleet sets {name} itself.", f"Use {option}.")
+            for option, spellings in self.managed.items():
+                if flags.dashed(name) in spellings.split():
+                    raise BadInput(f"fleet sets {name} itself.", f"Use {option}.")
 
     @abstractmethod
-    def probes(self, program: str, switches: Switches, model: str | None) -> Mapping[str, Words]:
-        """Quick commands, free of side effects. `model` is a folder that is on the host already."""
+    def probes(self, program: str, model: str | None, tables: Words) -> Mapping[str, Words]:
+        """Quick commands, free of side effects. `model` and `tables` are on the host already."""
 
     @abstractmethod
     def read_build(self, outcomes: Mapping[str, Outcome]) -> Build: ...
@@ -146,20 +141,15 @@ class Launcher(ABC):
         return (None,)
 
     @abstractmethod
-    def launch(self, setup: Setup) -> EngineCommand: ...
+    def launch(self, spec: ServerSpec) -> EngineCommand: ...
 
     def observe(self, chosen: Gemm, log: str) -> Gemm:
         """The backend as the boot log shows it."""
         return chosen
 
 
-def option_name(switch: str) -> str:
-    return f"--{switch.replace('_', '-')}"
-
-
-def managing(options: Mapping[str, str]) -> dict[str, str]:
-    """`Launcher.managed`, from each option's flags in one string."""
-    return {flag: option for option, spellings in options.items() for flag in spellings.split()}
+def option_name(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
 
 
 def valued(*pairs: tuple[str, object]) -> Words:

@@ -3,10 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 from fleet.errors import BadInput
 from fleet.host.command import Command
 from fleet.models.description import Format, Model
+from fleet.models.recipes import RECIPES, recipe_named, requantized
+from fleet.records.shape import Shape
 
 
 @dataclass(frozen=True)
@@ -28,31 +31,29 @@ class Device:
         return self.vendor != "cpu"
 
 
-@dataclass(frozen=True)
-class Request:
-    """The shape to serve. None leaves a choice to the engine or the planner."""
+class PlannedShape(Shape):
+    """A shape whose size is settled, with the engine's other settings that move memory."""
 
-    context: int = 4096
-    """Tokens for each slot; with `shared_pool`, for all of them together."""
     slots: int = 1
-    kv_type: str | None = None
+    context_per_slot: int = 4096
+    shared_pool: bool = False
+    cpu_moe: int = 0
     quantization: str | None = None
     """Weights as they would be after conversion to this. None: as they are."""
-    tensor_parallel: int | None = None
-    """The number of devices to divide the model among. None: the fewest that fit."""
-    utilization: float | None = None
-    """The share of each GPU for an engine that takes a fixed share."""
-    shared_pool: bool = False
-    gpu_layers: int | None = None
-    """The layers to put on GPUs, where the engine can keep the rest on the host. None: all."""
-    host_experts: int = 0
-    """The number of leading layers whose experts stay on the host."""
     micro_batch: int | None = None
     flash_attention: bool = True
-    full_window_cache: bool = False
+    swa_full: bool = False
     """Sliding-window layers get a cache as long as the others'."""
     build: int | None = None
     """The engine's build, where its rules have changed over time. None: a recent one."""
+
+    @property
+    def sequences(self) -> int:
+        """The contexts that the cache holds."""
+        return 1 if self.shared_pool else self.slots
+
+    def having(self, **changes: object) -> Self:
+        return self.model_copy(update=changes)
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,7 @@ class MemoryModel(ABC):
     """The engine rounds a context up to a multiple of this."""
     at_home_on_cpu = True
     options: tuple[str, ...] = ()
-    """The fields of a request, beyond its shape and types, that mean something to the engine."""
+    """The fields of a shape, beyond its size and types, that mean something to the engine."""
     smaller_kv_types: tuple[str, ...] = ()
     """Worth trying where the cache does not fit, the least lossy first; likewise below."""
     smaller_quantizations: tuple[str, ...] = ()
@@ -118,7 +119,7 @@ class MemoryModel(ABC):
         """The engine's own name for a cache type, or its default. BadInput if it has none."""
 
     @abstractmethod
-    def footprint(self, model: Model, devices: Sequence[Device], request: Request) -> Footprint:
+    def footprint(self, model: Model, devices: Sequence[Device], shape: PlannedShape) -> Footprint:
         """A prepared model, divided among exactly these devices."""
 
     @abstractmethod
@@ -129,7 +130,7 @@ class MemoryModel(ABC):
         """The numbers of devices worth trying, ascending."""
         return range(1, available + 1)
 
-    def ceiling_mib(self, device: Device, request: Request) -> float:
+    def ceiling_mib(self, device: Device, shape: PlannedShape) -> float:
         """The most that the engine will take of a device."""
         return device.free_mib
 
@@ -137,7 +138,7 @@ class MemoryModel(ABC):
         """Room to keep under the ceiling, for what the estimates miss."""
         return min(0.05 * device.total_mib, 1024)
 
-    def utilization(self, request: Request) -> float | None:
+    def utilization(self, shape: PlannedShape) -> float | None:
         """The share of each GPU that the engine takes, whatever the shape; None if it does not."""
         return None
 
@@ -145,25 +146,27 @@ class MemoryModel(ABC):
         """Why the engine cannot run this model on this device at all."""
         return None
 
-    def quantization_problem(self, model: Model, device: Device, request: Request) -> str | None:
+    def quantization_problem(self, model: Model, device: Device, shape: PlannedShape) -> str | None:
         """Why the device cannot run these weights or this cache type."""
         return None
 
-    def start_problem(self, device: Device, request: Request) -> str | None:
+    def start_problem(self, device: Device, shape: PlannedShape) -> str | None:
         """Why the engine would refuse to start on the device as it is now."""
         return None
 
-    def risks(self, model: Model, devices: Sequence[Device], request: Request) -> tuple[str, ...]:
+    def risks(
+        self, model: Model, devices: Sequence[Device], shape: PlannedShape
+    ) -> tuple[str, ...]:
         """Known ways for a shape that fits to fail or disappoint."""
         return ()
 
-    def token_capacity(self, model: Model, request: Request, cache_mib: float) -> int | None:
+    def token_capacity(self, model: Model, shape: PlannedShape, cache_mib: float) -> int | None:
         """The tokens in a pool of this size on each device; None for an engine with no pool."""
         return None
 
-    def tuned(self, request: Request, command: Command) -> Request:
-        """The request, with whatever else in a command line changes memory."""
-        return request
+    def tuned(self, shape: PlannedShape, command: Command) -> PlannedShape:
+        """The shape, with whatever else in a command line changes memory."""
+        return shape
 
     def unmodelled(self, command: Command) -> str | None:
         """What in a command line moves memory in a way that these rules do not follow."""
@@ -176,3 +179,13 @@ def round_up(value: int, step: int) -> int:
 
 def unknown_choice(option: str, value: str, engine: str, choices: Iterable[str]) -> BadInput:
     return BadInput(f"{option}: {engine} has no {value[:40]!r}.", f"Use {', '.join(choices)}.")
+
+
+def with_recipe(model: Model, quantization: str | None, engine: str) -> Model:
+    """The model as llama-quantize would write it."""
+    stored = model.quantization.name
+    if quantization is None or quantization.upper() == stored:
+        return model
+    if (recipe := recipe_named(quantization)) is None:
+        raise unknown_choice("--quant", quantization, engine, RECIPES)
+    return model if recipe == stored else requantized(model, recipe)

@@ -4,12 +4,13 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 
-from fleet.engines.flags import Arguments, Option
+from fleet.engines.commandline import Option
+from fleet.engines.flags import Arguments
 from fleet.engines.memory import (
     Device,
     Footprint,
     MemoryModel,
-    Request,
+    PlannedShape,
     Usage,
     round_up,
     unknown_choice,
@@ -47,13 +48,13 @@ class PagedMemory(MemoryModel):
     splits_tensors = True
     context_step = BLOCK
     at_home_on_cpu = False
-    options = ("utilization",)
+    options = ("gpu_memory_utilization",)
     smaller_kv_types = ("fp8",)
     smaller_quantizations = ("FP8", "MXFP4")
 
     @abstractmethod
-    def cache_bytes(self, model: Model, request: Request, tokens: int) -> int:
-        """On each rank, for `tokens` in each of the request's sequences."""
+    def cache_bytes(self, model: Model, shape: PlannedShape, tokens: int) -> int:
+        """On each rank, for `tokens` in each of the shape's sequences."""
 
     @abstractmethod
     def overhead_mib(self, model: Model, device: Device, ranks: int) -> float: ...
@@ -73,18 +74,18 @@ class PagedMemory(MemoryModel):
         tensors = tuple(stored(tensor, scheme) for tensor in model.tensors)
         return replace(model, tensors=tensors, quantization=scheme, weights_exact=False)
 
-    def footprint(self, model: Model, devices: Sequence[Device], request: Request) -> Footprint:
+    def footprint(self, model: Model, devices: Sequence[Device], shape: PlannedShape) -> Footprint:
         ranks, device = len(devices), devices[0]
-        request = replace(request, tensor_parallel=ranks)
-        context = round_up(request.context, BLOCK)
+        shape = shape.having(tensor_parallel=ranks)
+        context = round_up(shape.context_per_slot, BLOCK)
         state = sum(
             2 * layer.conv_state + (model.ssm_state_bytes or 2) * layer.ssm_state
             for layer in model.layers
         )
         usage = Usage(
             weights=rank_weight_bytes(model, ranks) / MIB,
-            kv_cache=self.cache_bytes(model, request, context) / MIB,
-            state=state * request.slots / ranks / MIB,
+            kv_cache=self.cache_bytes(model, shape, context) / MIB,
+            state=state * shape.slots / ranks / MIB,
             compute=activation_bytes(model, device, ranks) / MIB,
             overhead=self.overhead_mib(model, device, ranks),
         )
@@ -97,23 +98,23 @@ class PagedMemory(MemoryModel):
     def counts(self, available: int) -> Sequence[int]:
         return [count for count in (1, 2, 4, 8) if count <= available]
 
-    def ceiling_mib(self, device: Device, request: Request) -> float:
+    def ceiling_mib(self, device: Device, shape: PlannedShape) -> float:
         if not device.is_gpu:
             return device.free_mib
-        return min(device.total_mib * self.utilization(request), device.free_mib)
+        return min(device.total_mib * self.utilization(shape), device.free_mib)
 
     def margin_mib(self, device: Device) -> float:
         """Small, because the share of the card that the engine leaves is a margin already."""
         return min(0.01 * device.total_mib, 512)
 
-    def utilization(self, request: Request) -> float:
-        return request.utilization or UTILIZATION
+    def utilization(self, shape: PlannedShape) -> float:
+        return shape.gpu_memory_utilization or UTILIZATION
 
-    def token_capacity(self, model: Model, request: Request, cache_mib: float) -> int:
-        page = self.cache_bytes(model, replace(request, slots=1), BLOCK)
+    def token_capacity(self, model: Model, shape: PlannedShape, cache_mib: float) -> int:
+        page = self.cache_bytes(model, shape.having(slots=1), BLOCK)
         return max(int(cache_mib * MIB // page), 0) * BLOCK if page else 0
 
-    def quantization_problem(self, model: Model, device: Device, request: Request) -> str | None:
+    def quantization_problem(self, model: Model, device: Device, shape: PlannedShape) -> str | None:
         scheme, architecture = model.quantization, device.architecture
         if device.vendor != "amd" or not architecture:
             return None
@@ -126,8 +127,8 @@ class PagedMemory(MemoryModel):
             return f"MXFP4 weights need {' or '.join(able)}, and this card is {architecture}"
         return None
 
-    def start_problem(self, device: Device, request: Request) -> str | None:
-        share = self.utilization(request)
+    def start_problem(self, device: Device, shape: PlannedShape) -> str | None:
+        share = self.utilization(shape)
         if not device.is_gpu or device.free_mib >= share * device.total_mib:
             return None
         return (
@@ -135,40 +136,31 @@ class PagedMemory(MemoryModel):
             f"and only {format_mib(device.free_mib)} is free"
         )
 
-    def tuned(self, request: Request, command: Command) -> Request:
-        given = arguments_of(command)
+    def tuned(self, shape: PlannedShape, command: Command) -> PlannedShape:
+        given = Arguments.of(command)
         try:
             share = float(given.text(_UTILIZATION) or UTILIZATION)
         except ValueError:
             share = UTILIZATION
-        return replace(
-            request,
+        return shape.having(
             tensor_parallel=given.positive(_RANKS) or 1,
-            utilization=share if 0 < share <= 1 else UTILIZATION,
+            gpu_memory_utilization=share if 0 < share <= 1 else UTILIZATION,
         )
 
     def unmodelled(self, command: Command) -> str | None:
-        given = arguments_of(command)
+        given = Arguments.of(command)
         found = [option for option in _OTHER_PARALLELISM if (given.positive(option) or 1) > 1]
         found += [option for option in _MOVES_MEMORY if given.text(option) not in (None, "0")]
         return found[0].spellings[0] if found else None
 
 
-def arguments_of(command: Command) -> Arguments:
-    return Arguments(command.argv, command.env)
+def element_bytes(shape: PlannedShape) -> int:
+    return 1 if (shape.kv_type or "").startswith("fp8") else 2
 
 
-def sequences(request: Request) -> int:
-    return 1 if request.shared_pool else request.slots
-
-
-def element_bytes(request: Request) -> int:
-    return 1 if (request.kv_type or "").startswith("fp8") else 2
-
-
-def local_heads(layer: Layer, request: Request) -> int:
+def local_heads(layer: Layer, shape: PlannedShape) -> int:
     """With more ranks than KV heads, each rank keeps a copy of one."""
-    return layer.kv_heads and max(layer.kv_heads // (request.tensor_parallel or 1), 1)
+    return layer.kv_heads and max(layer.kv_heads // (shape.tensor_parallel or 1), 1)
 
 
 def amd_overhead_mib(ranks: int) -> float:

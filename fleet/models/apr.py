@@ -10,7 +10,7 @@ from fleet.models import roles
 from fleet.models.config import describe_config
 from fleet.models.cursor import Cursor
 from fleet.models.description import Model, ModelFile, Quantization
-from fleet.models.diagnosis import absurd, corrupt, truncated
+from fleet.models.diagnosis import corrupt, over_limit, truncated
 from fleet.models.fields import Fields
 from fleet.models.folder import Folder, json_object
 from fleet.models.gguf_header import MOST_TENSORS, GgufTensor
@@ -38,23 +38,14 @@ def read_apr(folder: Folder, name: str) -> Model:
         raise BadInput(f"{cursor.path} is one of {shards} shards; fleet reads whole .apr files.")
     title = fields.text("name") or posixpath.basename(name).removesuffix(".apr")
     model = describe_config(fields, Fields({}, cursor.path), title)
+    tensors = (roles.described(e.name, e.shape, e.size, len(model.layers)) for e in entries)
     sizes: Counter[str] = Counter()
     for entry in entries:
         sizes[_TYPES.get(entry.type_id, f"TYPE{entry.type_id}")] += entry.size
     return replace(
         model,
         format="apr",
-        tensors=roles.merged(
-            roles.described(
-                e.name,
-                len(e.shape),
-                e.shape[-1] if e.shape else 1,
-                prod(e.shape),
-                e.size,
-                len(model.layers),
-            )
-            for e in entries
-        ),
+        tensors=roles.merged(tensors),
         quantization=Quantization(sizes.most_common(1)[0][0]),
         weights_exact=True,
         files=(ModelFile(name, cursor.size),),
@@ -70,9 +61,9 @@ def _header(cursor: Cursor) -> tuple[Fields, list[GgufTensor]]:
     if flags & _ENCRYPTED:
         raise BadInput(f"{cursor.path} is encrypted.")
     if count > MOST_TENSORS:
-        raise absurd(cursor.path, count, "tensors", MOST_TENSORS)
+        raise over_limit(cursor.path, count, "tensors", MOST_TENSORS)
     if length > _METADATA_LIMIT:
-        raise absurd(cursor.path, length, "bytes of metadata", _METADATA_LIMIT)
+        raise over_limit(cursor.path, length, "bytes of metadata", _METADATA_LIMIT)
     if not (count and cursor.position <= metadata <= index - length and index <= data):
         raise corrupt(cursor.path, "its sections are empty or out of order")
     cursor.skip(metadata - cursor.position)
@@ -89,7 +80,7 @@ def _entry(cursor: Cursor) -> GgufTensor:
     (type_id,) = cursor.unpack("B")
     *shape, offset, size = cursor.unpack(f"{cursor.count('B', 'dimensions', 8)}QQQ")
     if prod(shape) > 2**42:
-        raise absurd(cursor.path, prod(shape), f"elements in {name}", 2**42)
+        raise over_limit(cursor.path, prod(shape), f"elements in {name}", 2**42)
     return GgufTensor(name, tuple(shape), type_id, offset, size)
 
 

@@ -4,15 +4,15 @@ import posixpath
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from fleet.errors import BadInput
 from fleet.models import roles
 from fleet.models.config import describe_config
 from fleet.models.description import Model, ModelFile, Quantization, Tensor
-from fleet.models.diagnosis import adapter, corrupt, missing_shards
+from fleet.models.diagnosis import adapter, corrupt
 from fleet.models.fields import Fields
 from fleet.models.folder import Folder
-from fleet.models.inference import config_from_shapes
 from fleet.models.safetensors import SafeTensor, read_entries
 from fleet.models.schemes import BITS
 
@@ -53,14 +53,12 @@ def _weight_files(folder: Folder) -> list[str]:
         listed = Fields(folder.json(_INDEX), folder.path(_INDEX)).section("weight_map").values
         if not listed:
             raise corrupt(folder.path(_INDEX), "it has no weight_map")
-        return _present(folder, sorted({str(name) for name in listed.values()}))
+        return folder.shards(sorted({str(name) for name in listed.values()}))
     names = sorted(n for n in folder.sizes if n.endswith(".safetensors") and "/" not in n)
     usual = [name for name in names if name.startswith("model")] or names
-    return (
-        _shards(folder, usual[0])
-        if usual and _SHARD.fullmatch(usual[0])
-        else (["model.safetensors"] if "model.safetensors" in usual else usual)
-    )
+    if usual and _SHARD.fullmatch(usual[0]):
+        return _shards(folder, usual[0])
+    return ["model.safetensors"] if "model.safetensors" in usual else usual
 
 
 def _shards(folder: Folder, name: str) -> list[str]:
@@ -69,13 +67,7 @@ def _shards(folder: Folder, name: str) -> list[str]:
         return [name]
     names = [f"{found[1]}-{n:05}-of-{found[3]}.safetensors" for n in range(int(found[3]) + 1)]
     # gpt-oss numbers its shards from zero.
-    return _present(folder, names if names[0] in folder.sizes else names[1:] or [name])
-
-
-def _present(folder: Folder, names: list[str]) -> list[str]:
-    if missing := [name for name in names if name not in folder.sizes]:
-        raise missing_shards(folder.root, missing, len(names))
-    return names
+    return folder.shards(names if names[0] in folder.sizes else names[1:] or [name])
 
 
 def _without_safetensors(folder: Folder) -> Model:
@@ -89,7 +81,7 @@ def _without_safetensors(folder: Folder) -> Model:
 def _without_config(folder: Folder, names: Sequence[str]) -> Model:
     path = folder.path(names[0])
     entries = list(read_entries(folder, names))
-    config = Fields(config_from_shapes(path, entries), path)
+    config = Fields(_config_from_shapes(path, entries), path)
     title = posixpath.basename(names[0]).removesuffix(".safetensors")
     note = "No config.json stands beside the weights: the shape is inferred from the tensors."
     return replace(
@@ -97,18 +89,37 @@ def _without_config(folder: Folder, names: Sequence[str]) -> Model:
     )
 
 
+def _config_from_shapes(path: str, entries: Sequence[SafeTensor]) -> dict[str, Any]:
+    """The width of the cache is certain. Its division into heads is a guess."""
+    shapes = {
+        roles.role_of(e.name, 2): e.shape for e in entries if len(e.shape) == 2 and all(e.shape)
+    }
+    if not {"embedding", "query", "key"} <= shapes.keys():
+        raise BadInput(
+            f"{path} has no config.json beside it, and its tensors do not show a language model.",
+            "Put the model's config.json in the same folder.",
+        )
+    query, key = shapes["query"][0], shapes["key"][0]
+    head = next(length for length in (128, 64, 32, 1) if not (query % length or key % length))
+    layers = (
+        roles.layer_of(e.name) for e in entries if roles.role_of(e.name, len(e.shape)) == "key"
+    )
+    return {
+        "vocab_size": shapes["embedding"][0],
+        "hidden_size": shapes["embedding"][1],
+        "num_hidden_layers": 1 + max(layer or 0 for layer in layers),
+        "num_attention_heads": query // head,
+        "num_key_value_heads": key // head,
+        "head_dim": head,
+        "intermediate_size": shapes["down"][1] if "down" in shapes else None,
+    }
+
+
 def _with_entries(model: Model, entries: Sequence[SafeTensor]) -> Model:
     scheme = model.quantization
     bits = BITS.get(scheme.name, 16)
     tensors = roles.merged(
-        roles.described(
-            e.name,
-            len(e.shape),
-            e.shape[-1] if e.shape else 1,
-            e.parameters(bits),
-            e.size,
-            len(model.layers),
-        )
+        roles.described(e.name, e.shape, e.size, len(model.layers), e.parameters(bits))
         for e in entries
     )
     if model.tied:

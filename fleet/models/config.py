@@ -48,6 +48,7 @@ def describe_config(config: Fields, modelopt: Fields, name: str) -> Model:
     scheme = scheme_of(fields, modelopt)
     tied = bool(fields.get("tie_word_embeddings"))
     tensors = counting.counted_tensors(fields, config.section("vision_config"), layers, tied=tied)
+    state_type = fields.text("mamba_ssm_dtype", "mamba_ssm_cache_dtype")
     classes = config.get("architectures")
     unsized = f"fleet does not know the size of {scheme.name} weights, and counted 16 bits each."
     return Model(
@@ -66,9 +67,7 @@ def describe_config(config: Fields, modelopt: Fields, name: str) -> Model:
         experts=fields.count(*counting.EXPERTS),
         active_experts=fields.count("num_experts_per_tok", "experts_per_token", "top_k_experts"),
         latent=bool(fields.count("kv_lora_rank")),
-        ssm_state_bytes=4
-        if "32" in fields.text("mamba_ssm_dtype", "mamba_ssm_cache_dtype")
-        else None,
+        ssm_state_bytes=4 if "32" in state_type else None,
         known=family in KNOWN,
         weights_exact=False,
         source=config.path,

@@ -4,7 +4,7 @@ import struct
 from typing import Any
 
 from fleet.errors import BadInput
-from fleet.models.diagnosis import absurd, truncated
+from fleet.models.diagnosis import over_limit, truncated
 from fleet.models.folder import ByteRange, Folder
 from fleet.quantities import MIB
 
@@ -39,7 +39,7 @@ class Cursor:
     def count(self, layout: str, what: str, limit: int) -> int:
         count: int = self.unpack(layout)[0]
         if count > limit:
-            raise absurd(self.path, count, what, limit)
+            raise over_limit(self.path, count, what, limit)
         return count
 
     def skip(self, length: int) -> None:
@@ -60,7 +60,7 @@ class Cursor:
     def _check(self, length: int) -> None:
         end = self.position + length
         if end > HEADER_LIMIT:
-            raise absurd(self.path, end, "bytes for itself", HEADER_LIMIT)
+            raise over_limit(self.path, end, "bytes for itself", HEADER_LIMIT)
         if end > self.size:
             raise truncated(self.path, self.size)
 

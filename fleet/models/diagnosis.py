@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from fleet.errors import BadInput
 
 _AGAIN = "Download it again."
-_IMPOSTORS = (
+_NOT_MODELS = (
     (
         (b"version https://git-lfs",),
         "is a Git LFS pointer, not the file that it points to",
@@ -38,11 +38,11 @@ class Unloadable(BadInput):
     """The file is certainly not a whole model, so no engine could load it either."""
 
 
-def reject_impostor(path: str, start: bytes) -> None:
+def reject_non_model(path: str, start: bytes) -> None:
     if not start:
         raise Unloadable(f"{path} is empty: its download did not begin.", _AGAIN)
     text = start[:512].removeprefix(b"\xef\xbb\xbf").lstrip().lower()
-    for beginnings, cause, fix in _IMPOSTORS:
+    for beginnings, cause, fix in _NOT_MODELS:
         if text.startswith(beginnings):
             raise Unloadable(f"{path} {cause}.", fix)
 
@@ -55,7 +55,7 @@ def truncated(path: str, size: int, needed: int | None = None) -> BadInput:
     )
 
 
-def absurd(path: str, count: int, what: str, limit: int) -> BadInput:
+def over_limit(path: str, count: int, what: str, limit: int) -> BadInput:
     return BadInput(
         f"{path} is corrupt: its header claims {count:,} {what}, and the limit is {limit:,}.",
         _AGAIN,

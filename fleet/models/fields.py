@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fleet.errors import BadInput
-from fleet.models.diagnosis import absurd
+from fleet.models.diagnosis import over_limit
 
 MOST_LAYERS = 1024
 MOST_TOKENS = 2**31
@@ -72,5 +72,5 @@ class Fields:
         if not isinstance(value, int) or value < 0:
             raise BadInput(f"{self.path}: {self.prefix}{name} is {value!r:.60}, which is no count.")
         if value > most:
-            raise absurd(self.path, value, f"as {self.prefix}{name}", most)
+            raise over_limit(self.path, value, f"as {self.prefix}{name}", most)
         return int(value)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fleet.errors import BadInput
-from fleet.models.diagnosis import reject_impostor
+from fleet.models.diagnosis import missing_shards, reject_non_model
 from fleet.paths import expanded
 from fleet.quantities import MIB
 
@@ -41,16 +41,22 @@ class Folder(ABC):
     def head(self, name: str, length: int) -> bytes:
         return self.read([ByteRange(name, 0, length)])[0]
 
+    def shards(self, names: list[str]) -> list[str]:
+        """The same names, once every one is known to be here."""
+        if missing := [name for name in names if name not in self.sizes]:
+            raise missing_shards(self.root, missing, len(names))
+        return names
+
     def json(self, name: str) -> dict[str, Any]:
         if self.sizes[name] > JSON_LIMIT:
             raise BadInput(f"{self.path(name)} is over {JSON_LIMIT // MIB} MiB: it is no config.")
         data = self.head(name, self.sizes[name])
-        reject_impostor(self.path(name), data)
+        reject_non_model(self.path(name), data)
         return json_object(data, self.path(name))
 
 
 @dataclass(frozen=True)
-class Place:
+class ModelLocation:
     folder: Folder
     name: str | None
     """The file that was asked for; None for the folder itself."""
@@ -81,15 +87,15 @@ class LocalFolder(Folder):
             raise BadInput(f"Cannot read {self.path(span.name)}: {error.strerror}.") from None
 
 
-def find_local(name: str, cwd: str | None = None) -> Place | None:
+def find_local(name: str, cwd: str | None = None) -> ModelLocation | None:
     # Links are not resolved: in the hub's cache, shards sit together only as links.
     path = Path(cwd or ".", expanded(name)).absolute()
     try:
         if path.is_dir():
-            return Place(LocalFolder(str(path), _model_files(path)), None)
+            return ModelLocation(LocalFolder(str(path), _model_files(path)), None)
         if path.is_file():
             sizes = {**_model_files(path.parent), path.name: path.stat().st_size}
-            return Place(LocalFolder(str(path.parent), sizes), path.name)
+            return ModelLocation(LocalFolder(str(path.parent), sizes), path.name)
         if path.exists():
             raise BadInput(f"{path} is neither a regular file nor a folder.")
     except OSError as error:

@@ -4,29 +4,28 @@ import posixpath
 import re
 from collections import Counter
 from collections.abc import Sequence
-from math import prod
 
 from fleet.errors import BadInput
 from fleet.models import roles
 from fleet.models.description import Model, ModelFile, Quantization
-from fleet.models.diagnosis import absurd, adapter, corrupt, missing_shards
+from fleet.models.diagnosis import adapter, corrupt, over_limit
 from fleet.models.fields import MOST_TOKENS, Fields
 from fleet.models.folder import Folder
 from fleet.models.ggml import FILE_TYPES, TYPES_BY_ID
-from fleet.models.gguf_header import MOST_TENSORS, GgufTensor, Skipped, read_header
+from fleet.models.gguf_header import MOST_TENSORS, GgufTensor, SkippedArray, read_header
 from fleet.models.gguf_layers import KNOWN, is_latent, layers_of
 from fleet.models.shards import GGUF_SHARD, shard_names
 
 
 def read_gguf(folder: Folder, name: str) -> Model:
-    names = _shards(folder, name)
+    names = folder.shards(shard_names(name))
     first = read_header(folder, names[0])
     _reject_other_kinds(first.fields)
     entries = list(first.entries)
     for other in names[1:]:
         entries += read_header(folder, other).entries
         if len(entries) > MOST_TENSORS:
-            raise absurd(folder.path(other), len(entries), "tensors", MOST_TENSORS)
+            raise over_limit(folder.path(other), len(entries), "tensors", MOST_TENSORS)
     _check_whole(first.fields, len(names), len(entries))
     files = tuple(ModelFile(name, folder.sizes[name]) for name in names)
     return describe(first.fields, entries, files)
@@ -49,17 +48,7 @@ def describe(header: Fields, entries: Sequence[GgufTensor], files: tuple[ModelFi
         format="gguf",
         architecture=architecture,
         layers=layers,
-        tensors=tuple(
-            roles.described(
-                e.name,
-                len(e.shape),
-                e.shape[0] if e.shape else 1,
-                prod(e.shape),
-                e.size,
-                len(layers),
-            )
-            for e in entries
-        ),
+        tensors=tuple(roles.described(e.name, e.shape[::-1], e.size, len(layers)) for e in entries),
         quantization=Quantization(_quantization(header, entries)),
         hidden=fields.required("embedding_length"),
         vocabulary=_vocabulary(header, fields, entries),
@@ -103,13 +92,6 @@ def is_tagged(name: str, quant: str) -> bool:
     return bool(re.search(rf"(?<![a-z0-9]){re.escape(quant)}(?![a-z0-9_])", name, re.IGNORECASE))
 
 
-def _shards(folder: Folder, name: str) -> list[str]:
-    names = shard_names(name)
-    if missing := [shard for shard in names if shard not in folder.sizes]:
-        raise missing_shards(folder.root, missing, len(names))
-    return names
-
-
 def _stem(path: str) -> str:
     name = posixpath.basename(path)
     return found[1] if (found := GGUF_SHARD.fullmatch(name)) else name.removesuffix(".gguf")
@@ -151,7 +133,7 @@ def _vocabulary(header: Fields, fields: Fields, entries: Sequence[GgufTensor]) -
         if entry.name == "token_embd.weight" and len(entry.shape) == 2:
             return entry.shape[1]
     tokens = header.get("tokenizer.ggml.tokens")
-    return tokens.length if isinstance(tokens, Skipped) else fields.count("vocab_size")
+    return tokens.length if isinstance(tokens, SkippedArray) else fields.count("vocab_size")
 
 
 def _quantization(header: Fields, entries: Sequence[GgufTensor]) -> str:

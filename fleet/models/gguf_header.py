@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from fleet.errors import BadInput
 from fleet.models.cursor import HEADER_LIMIT, Cursor
-from fleet.models.diagnosis import absurd, corrupt, reject_impostor, truncated
+from fleet.models.diagnosis import corrupt, over_limit, reject_non_model, truncated
 from fleet.models.fields import MOST_LAYERS, Fields
 from fleet.models.folder import Folder
 from fleet.models.ggml import TYPES_BY_ID
@@ -27,7 +27,7 @@ _STRING, _ARRAY = 8, 9
 _NUMBERS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
 
 
-class Skipped(NamedTuple):
+class SkippedArray(NamedTuple):
     """An array that was passed over."""
 
     length: int
@@ -42,28 +42,28 @@ class GgufTensor(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Header:
+class GgufHeader:
     fields: Fields
     entries: tuple[GgufTensor, ...]
 
 
-def read_header(folder: Folder, name: str) -> Header:
+def read_header(folder: Folder, name: str) -> GgufHeader:
     cursor = Cursor(folder, name)
     _check_start(cursor)
     tensors = cursor.count("Q", "tensors", MOST_TENSORS)
     keys = cursor.count("Q", "metadata keys", _MOST_KEYS)
-    values = _Values(cursor)
+    values = _MetadataReader(cursor)
     fields = Fields({_name(cursor): values.next() for _ in range(keys)}, cursor.path)
     entries = [_entry(cursor) for _ in range(tensors)]
     alignment = fields.count("general.alignment") or 32
     data = cursor.position + -cursor.position % alignment
-    return Header(fields, _sized(entries, data, cursor))
+    return GgufHeader(fields, _sized(entries, data, cursor))
 
 
 def _check_start(cursor: Cursor) -> None:
     start = cursor.take(min(8, cursor.size))
     if not MAGIC.startswith(start[:4]) or not start:
-        reject_impostor(cursor.path, start + cursor.take(min(504, cursor.size - len(start))))
+        reject_non_model(cursor.path, start + cursor.take(min(504, cursor.size - len(start))))
         raise corrupt(cursor.path, "it does not begin as a GGUF file does")
     if len(start) < 8:
         raise truncated(cursor.path, cursor.size)
@@ -73,7 +73,7 @@ def _check_start(cursor: Cursor) -> None:
         raise BadInput(f"{cursor.path} is GGUF version {version}; fleet reads versions 2 and 3.")
 
 
-class _Values:
+class _MetadataReader:
     """Reads metadata values, with limits on the work and the memory of all of them together."""
 
     def __init__(self, cursor: Cursor) -> None:
@@ -92,19 +92,19 @@ class _Values:
             return text.decode(errors="replace")
         return self._cursor.unpack(self._layout(kind))[0]
 
-    def _array(self) -> list[Any] | Skipped:
+    def _array(self) -> list[Any] | SkippedArray:
         (kind,) = self._cursor.unpack("I")
         length = self._cursor.count("Q", "items in an array", HEADER_LIMIT)
         if kind == _STRING:
             self._strings += length
             if self._strings > _MOST_STRINGS:
-                raise absurd(self._cursor.path, self._strings, "strings", _MOST_STRINGS)
+                raise over_limit(self._cursor.path, self._strings, "strings", _MOST_STRINGS)
             self._cursor.skip_strings(length)
-            return Skipped(length)
+            return SkippedArray(length)
         layout = self._layout(kind)
         if length > MOST_LAYERS or self._kept > _MOST_KEPT:
             self._cursor.skip(length * struct.calcsize(f"<{layout}"))
-            return Skipped(length)
+            return SkippedArray(length)
         self._kept += length
         return list(self._cursor.unpack(f"{length}{layout}"))
 
@@ -122,7 +122,7 @@ def _entry(cursor: Cursor) -> GgufTensor:
     name = _name(cursor)
     *shape, type_id, offset = cursor.unpack(f"{cursor.count('I', 'dimensions', 4)}QIQ")
     if (elements := prod(shape)) > 2**42:
-        raise absurd(cursor.path, elements, f"elements in {name}", 2**42)
+        raise over_limit(cursor.path, elements, f"elements in {name}", 2**42)
     return GgufTensor(name, tuple(shape), type_id, offset)
 
 

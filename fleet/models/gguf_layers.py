@@ -8,7 +8,7 @@ from fleet.models.fields import MOST_LAYERS, MOST_TOKENS, Fields
 
 
 @dataclass(frozen=True)
-class _Windows:
+class _SlidingRule:
     period: int | None
     """One layer in this many sees the whole context. None: the header lists the layers."""
     full_first: bool = False
@@ -19,24 +19,24 @@ class _Windows:
 
 # In any other architecture a sliding_window key does not shorten the cache.
 _SLIDING = {
-    "afmoe": _Windows(4),
-    "cohere2": _Windows(4),
-    "cohere2moe": _Windows(4, full_first=True),
-    "exaone-moe": _Windows(4, default=128),
-    "exaone4": _Windows(4, default=4096),
-    "gemma2": _Windows(2, default=4096),
-    "gemma3": _Windows(6),
-    "gemma3n": _Windows(5),
-    "gemma4": _Windows(None),
-    "gpt-oss": _Windows(2),
-    "laguna": _Windows(4, full_first=True),
-    "lfm2": _Windows(0),
-    "llama4": _Windows(4, default=8192, fixed=8192),
-    "mimo2": _Windows(None),
-    "olmo2": _Windows(4),
-    "plamo3": _Windows(8),
-    "smallthinker": _Windows(4, full_first=True, fixed=4096),
-    "step35": _Windows(None),
+    "afmoe": _SlidingRule(4),
+    "cohere2": _SlidingRule(4),
+    "cohere2moe": _SlidingRule(4, full_first=True),
+    "exaone-moe": _SlidingRule(4, default=128),
+    "exaone4": _SlidingRule(4, default=4096),
+    "gemma2": _SlidingRule(2, default=4096),
+    "gemma3": _SlidingRule(6),
+    "gemma3n": _SlidingRule(5),
+    "gemma4": _SlidingRule(None),
+    "gpt-oss": _SlidingRule(2),
+    "laguna": _SlidingRule(4, full_first=True),
+    "lfm2": _SlidingRule(0),
+    "llama4": _SlidingRule(4, default=8192, fixed=8192),
+    "mimo2": _SlidingRule(None),
+    "olmo2": _SlidingRule(4),
+    "plamo3": _SlidingRule(8),
+    "smallthinker": _SlidingRule(4, full_first=True, fixed=4096),
+    "step35": _SlidingRule(None),
 }
 _ALL_RECURRENT = {"mamba", "mamba2", "rwkv6", "rwkv6qwen2", "rwkv7", "arwkv7"}
 _BY_INTERVAL = {"qwen3next", "qwen35", "qwen35moe"}

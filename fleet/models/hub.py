@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import islice
+from typing import Any
 
 import httpx2
 from huggingface_hub import constants, errors, get_session, hf_hub_url, hf_raise_for_status
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from fleet.errors import BadInput, FleetError, Refused, Unreachable
-from fleet.models.folder import ByteRange, Folder, Place
+from fleet.models.folder import ByteRange, Folder, ModelLocation
 
 _TIMEOUT_S = 20
 _MOST_PAGES = 20
@@ -46,7 +46,7 @@ class HubFolder(Folder):
     def __init__(self, reference: Reference) -> None:
         self._reference = reference
         with explained(reference):
-            sizes = dict(_listing(reference))
+            sizes = {item["path"]: int(item["size"]) for item in listing(reference)}
         super().__init__(f"hf://{reference.repository}", sizes)
 
     def read(self, spans: Sequence[ByteRange]) -> list[bytes]:
@@ -73,32 +73,26 @@ class HubFolder(Folder):
         return bytes(data[:length])
 
 
-def find_on_hub(reference: Reference) -> Place:
+def find_on_hub(reference: Reference) -> ModelLocation:
     folder = HubFolder(reference)
     if reference.file and reference.file not in folder.sizes:
         raise BadInput(
             f"{folder.root} has no file {reference.file}.",
             "Leave the file name out to see the repository's models.",
         )
-    return Place(folder, reference.file)
+    return ModelLocation(folder, reference.file)
 
 
-def _listing(reference: Reference) -> Iterator[tuple[str, int]]:
-    for page in islice(pages(reference), _MOST_PAGES):
-        yield from (
-            (item["path"], int(item["size"])) for item in page.json() if item["type"] == "file"
-        )
-
-
-def pages(reference: Reference) -> Iterator[httpx2.Response]:
-    """HfApi.list_repo_tree takes no timeout, and would wait for ever on a silent network."""
+def listing(reference: Reference) -> Iterator[dict[str, Any]]:
+    """Each file. HfApi.list_repo_tree takes no timeout, so a silent network would hang it."""
     tree = f"{reference.repository}/tree/{reference.revision or 'main'}"
-    url: str | None = f"{constants.ENDPOINT}/api/models/{tree}?recursive=true"
-    while url:
+    url = f"{constants.ENDPOINT}/api/models/{tree}?recursive=true"
+    for _ in range(_MOST_PAGES):
         page = get_session().get(url, headers=build_hf_headers(), timeout=_TIMEOUT_S)
         hf_raise_for_status(page)
-        yield page
-        url = page.links.get("next", {}).get("url")
+        yield from (item for item in page.json() if item["type"] == "file")
+        if not (url := page.links.get("next", {}).get("url", "")):
+            return
 
 
 @contextmanager

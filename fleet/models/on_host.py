@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from fleet.errors import BadInput
 from fleet.host.base import Host
 from fleet.host.scripts import Setting, script
-from fleet.models.folder import SUFFIXES, ByteRange, Folder, Place
+from fleet.models.folder import SUFFIXES, ByteRange, Folder, ModelLocation
 from fleet.quantities import MIB
 
 _TIMEOUT_S = 120
@@ -33,7 +33,7 @@ class HostFolder(Folder):
         return [piece.data for piece in pieces]
 
 
-def find_on_host(host: Host, name: str, cwd: str | None = None) -> Place | None:
+def find_on_host(host: Host, name: str, cwd: str | None = None) -> ModelLocation | None:
     settings = {"TARGET": name, "CWD": cwd, "SUFFIXES": SUFFIXES}
     sections = host.run(script("plan/find.sh", settings), timeout=_TIMEOUT_S)
     if "target" not in sections:
@@ -44,4 +44,4 @@ def find_on_host(host: Host, name: str, cwd: str | None = None) -> Place | None:
     listed = (word.partition(" ") for word in sections["files"].words)
     sizes = {posixpath.basename(file): int(size) for size, _, file in listed}
     root, file = (path.rstrip("/") or "/", None) if kind == "folder" else posixpath.split(path)
-    return Place(HostFolder(host, root, sizes), file)
+    return ModelLocation(HostFolder(host, root, sizes), file)

@@ -10,8 +10,8 @@ from fleet.errors import BadInput
 from fleet.models.apr import looks_like_apr, read_apr
 from fleet.models.checkpoint import CONFIG, read_checkpoint, read_config
 from fleet.models.description import Model, ModelFile
-from fleet.models.diagnosis import corrupt, reject_impostor
-from fleet.models.folder import SUFFIXES, Folder, Place, find_local
+from fleet.models.diagnosis import corrupt, reject_non_model
+from fleet.models.folder import SUFFIXES, Folder, ModelLocation, find_local
 from fleet.models.gguf import choose_gguf, read_gguf, read_projector
 from fleet.models.gguf_header import MAGIC
 from fleet.models.safetensors import looks_like_safetensors
@@ -42,19 +42,19 @@ def read_model(
     return with_projector(model, _find_projector(projector, model, host, cwd))
 
 
-def read_place(place: Place, quant: str | None = None) -> Model:
+def read_place(place: ModelLocation, quant: str | None = None) -> Model:
     model = _read(place, quant, headers=True)
     files = tuple(ModelFile(place.folder.path(file.name), file.size) for file in model.files)
     return replace(model, files=files)
 
 
-def with_projector(model: Model, place: Place) -> Model:
+def with_projector(model: Model, place: ModelLocation) -> Model:
     if place.name is None:
         raise BadInput(f"--mmproj: {place.folder.root} is a folder, not a projector's file.")
     return replace(model, projector_size=read_projector(place.folder, place.name))
 
 
-def _find(name: str, host: Host | None, cwd: str | None) -> tuple[Place, bool] | None:
+def _find(name: str, host: Host | None, cwd: str | None) -> tuple[ModelLocation, bool] | None:
     if "\0" in name:
         raise BadInput(f"{name!r} holds a NUL character.")
     if host:
@@ -77,7 +77,7 @@ def _read_hub(name: str, host: Host | None, quant: str | None) -> Model:
     return replace(model, repository=reference.repository, revision=reference.revision)
 
 
-def _find_projector(name: str, model: Model, host: Host | None, cwd: str | None) -> Place:
+def _find_projector(name: str, model: Model, host: Host | None, cwd: str | None) -> ModelLocation:
     prefix = _HUB_PREFIX.match(name)
     if not prefix and (found := _find(name, host, cwd)):
         return found[0]
@@ -97,7 +97,7 @@ def _no_such(name: str, host: Host | None) -> BadInput:
     )
 
 
-def _read(place: Place, quant: str | None, *, headers: bool) -> Model:
+def _read(place: ModelLocation, quant: str | None, *, headers: bool) -> Model:
     folder, name = place.folder, place.name or _only_model(place.folder, quant)
     if name is None:
         return read_checkpoint(folder, None, headers=headers)
@@ -110,7 +110,7 @@ def _read(place: Place, quant: str | None, *, headers: bool) -> Model:
         return read_apr(folder, name)
     if looks_like_safetensors(start):
         return read_checkpoint(folder, name, headers=headers)
-    reject_impostor(folder.path(name), start)
+    reject_non_model(folder.path(name), start)
     if name.endswith(".index.json"):
         return read_checkpoint(folder, None, headers=headers)
     if name.endswith(".json"):

@@ -1,8 +1,9 @@
 """What a tensor is for, from its name in GGUF or in a Transformers checkpoint."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from math import prod
 
 from fleet.models.description import Role, Tensor
 
@@ -40,14 +41,17 @@ def layer_of(name: str) -> int | None:
     return int(found[1]) if found else None
 
 
-def described(name: str, rank: int, row: int, parameters: int, size: int, layers: int) -> Tensor:
-    """A named tensor of a model that runs `layers` layers. Any beyond them are not loaded."""
-    role, layer = role_of(name, rank), layer_of(name)
+def described(
+    name: str, shape: Sequence[int], size: int, layers: int, parameters: int | None = None
+) -> Tensor:
+    """A tensor whose rows come last in its shape. Any beyond `layers` layers is not loaded."""
+    role, layer = role_of(name, len(shape)), layer_of(name)
     if role == "vision":
         layer = None
     elif layer is not None and layer >= layers:
         role, layer = "unused", None
-    return Tensor(role, layer, parameters, size, row)
+    count = prod(shape) if parameters is None else parameters
+    return Tensor(role, layer, count, size, shape[-1] if shape else 1)
 
 
 def merged(tensors: Iterable[Tensor]) -> tuple[Tensor, ...]:

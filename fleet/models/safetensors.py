@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from math import prod
 from typing import Any, NamedTuple
 
-from fleet.models.diagnosis import absurd, adapter, corrupt, reject_impostor, truncated
+from fleet.models.diagnosis import adapter, corrupt, over_limit, reject_non_model, truncated
 from fleet.models.folder import ByteRange, Folder, json_object
 from fleet.quantities import MIB
 
@@ -41,20 +41,20 @@ def read_entries(folder: Folder, names: Sequence[str]) -> Iterator[SafeTensor]:
         for span, data in zip(batch, folder.read(batch), strict=True):
             entries = _entries(folder, span, data)
             if (count := count + len(entries)) > _MOST_TENSORS:
-                raise absurd(folder.path(span.name), count, "tensors", _MOST_TENSORS)
+                raise over_limit(folder.path(span.name), count, "tensors", _MOST_TENSORS)
             yield from entries
 
 
 def _header_span(folder: Folder, name: str, start: bytes) -> ByteRange:
     path, size = folder.path(name), folder.sizes[name]
     if not looks_like_safetensors(start):
-        reject_impostor(path, start)
+        reject_non_model(path, start)
         if size < 9:
             raise truncated(path, size)
         raise corrupt(path, "it does not begin as a safetensors file does")
     length = int.from_bytes(start[:8], "little")
     if length > _HEADER_LIMIT:
-        raise absurd(path, length, "bytes for itself", _HEADER_LIMIT)
+        raise over_limit(path, length, "bytes for itself", _HEADER_LIMIT)
     if 8 + length > size:
         raise truncated(path, size)
     return ByteRange(name, 8, length)
@@ -98,6 +98,6 @@ def _entry(path: str, name: str, given: Any) -> SafeTensor:
         ):
             # No format packs more than eight elements into a byte.
             if prod(shape) > 8 * (end - begin):
-                raise absurd(path, prod(shape), f"elements in {name:.80}", 8 * (end - begin))
+                raise over_limit(path, prod(shape), f"elements in {name:.80}", 8 * (end - begin))
             return SafeTensor(name[:256], dtype, tuple(shape), end - begin)
     raise corrupt(path, f"its header's entry for {name:.80} is malformed")

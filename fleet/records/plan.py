@@ -6,6 +6,7 @@ from fleet.errors import ExitCode
 from fleet.values import Document, Value
 
 Basis = Literal["exact", "estimated", "measured"]
+Severity = Literal["blocked", "warnings"]
 PlanVerdict = Literal["ready", "warnings", "blocked"]
 
 
@@ -99,7 +100,7 @@ class Contract(Value):
     id: str
     name: str
     passed: bool
-    severity: Literal["blocked", "warnings"]
+    severity: Severity
     """The verdict that its failure brings."""
     detail: str
     needed: float | None = None

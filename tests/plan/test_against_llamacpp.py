@@ -11,7 +11,7 @@ from fleet.capacity.fit import fit_on
 from fleet.capacity.hardware import main_memory
 from fleet.capacity.predict import Predictor
 from fleet.engines import engine_named
-from fleet.engines.memory import Request
+from fleet.engines.memory import PlannedShape
 from fleet.host.command import Command
 from fleet.host.local import LocalHost
 from fleet.lab.assets import llama_build, model_gguf
@@ -38,18 +38,18 @@ sizes = st.builds(
     kind=st.sampled_from(["F16", "Q8_0", "Q6_K", "Q4_K", "IQ4_XS", "MXFP4"]),
 )
 requests = st.builds(
-    Request,
-    context=st.integers(600, 40_000),
+    PlannedShape,
+    context_per_slot=st.integers(600, 40_000),
     slots=st.integers(1, 5),
     kv_type=st.sampled_from(["f16", "q8_0", "q4_0", "f32", "q5_1"]),
     micro_batch=st.sampled_from([128, 512]),
     flash_attention=st.booleans(),
-    full_window_cache=st.booleans(),
+    swa_full=st.booleans(),
 ).filter(lambda request: request.flash_attention or request.kv_type.startswith("f"))
 
 
 def flags(request):
-    total = request.context * request.slots
+    total = request.context_per_slot * request.slots
     words = f"-c {total} -np {request.slots} -ctk {request.kv_type} -ctv {request.kv_type}"
     return [*words.split(), "-t", "1"]
 
@@ -67,7 +67,7 @@ def tool(name, *args):
 def test_weights_cache_and_state_equal_llama_fit_params(tmp_path, architecture, size, shape):
     path = sparse_model(tmp_path / "model.gguf", architecture, size)
     more = ["-ub", str(shape.micro_batch), "-fa", "on" if shape.flash_attention else "off"]
-    more += ["--swa-full"] * shape.full_window_cache
+    more += ["--swa-full"] * shape.swa_full
     done = tool("llama-fit-params", "-m", path, *flags(shape), *more, "--fit-print", "on")
     _, weights, context, _ = done.stdout.split()  # In whole MiB, rounded down.
     model = read_model(str(path))
@@ -110,12 +110,16 @@ def boot(argv, log):
 @pytest.mark.parametrize(
     "shape",
     [
-        Request(8192, 1, "f16", build=5649, flash_attention=False),
-        Request(330, 3, "f16", build=5649, flash_attention=False),
-        Request(330, 3, "q8_0", build=7700),
-        Request(8192, 1, "q4_0", build=9222),
+        PlannedShape(
+            context_per_slot=8192, slots=1, kv_type="f16", build=5649, flash_attention=False
+        ),
+        PlannedShape(
+            context_per_slot=330, slots=3, kv_type="f16", build=5649, flash_attention=False
+        ),
+        PlannedShape(context_per_slot=330, slots=3, kv_type="q8_0", build=7700),
+        PlannedShape(context_per_slot=8192, slots=1, kv_type="q4_0", build=9222),
     ],
-    ids=lambda shape: f"b{shape.build}-{shape.slots}x{shape.context}-{shape.kv_type}",
+    ids=lambda shape: f"b{shape.build}-{shape.slots}x{shape.context_per_slot}-{shape.kv_type}",
 )
 def test_the_plan_equals_the_ledger_of_a_real_boot(tmp_path, shape):
     server = llama_build(shape.build) / "bin" / "llama-server"

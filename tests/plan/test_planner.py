@@ -12,7 +12,7 @@ from fleet.capacity.fit import fit_on
 from fleet.capacity.hardware import parse_hardware
 from fleet.capacity.planner import plan
 from fleet.engines import engine_named
-from fleet.engines.memory import Device, Request
+from fleet.engines.memory import Device, PlannedShape
 from fleet.errors import BadInput
 from fleet.jobs.plan.job import make_plan
 from tests.support.architectures import Size, blueprint, sparse_model
@@ -199,10 +199,10 @@ def test_embeddings_stay_on_the_host_and_a_tied_one_is_copied_to_the_gpu(tmp_pat
 
 
 def test_a_layer_on_the_host_takes_its_cache_and_experts_there_do_not():
-    model, request = config_model(QWEN_MOE), Request(quantization="Q4_K_M")
+    model, request = config_model(QWEN_MOE), PlannedShape(quantization="Q4_K_M")
     fit = fit_on(LLAMA.memory, model, parse_hardware("RTX-3060"), request)
     whole = fit.footprint.all_devices
-    half, spread = fit.having(gpu_layers=25).footprint, fit.having(host_experts=48).footprint
+    half, spread = fit.having(gpu_layers=25).footprint, fit.having(cpu_moe=48).footprint
     assert half.host.kv_cache == half.all_devices.kv_cache == whole.kv_cache / 2
     assert spread.all_devices.kv_cache == whole.kv_cache
     assert spread.all_devices.weights < whole.weights / 10
@@ -331,6 +331,6 @@ def test_a_gguf_is_not_planned_for_vllm(tmp_path):
 def test_atom_counts_other_processes_against_its_share():
     (card,) = parse_hardware("MI300X")
     busy = replace(card, free_mib=card.free_mib - 50_000)
-    made = plan(config_model(LLAMA_8B), engine_named("atom"), [busy], Request())
+    made = plan(config_model(LLAMA_8B), engine_named("atom"), [busy], PlannedShape())
     assert made.verdict == "ready"
     assert made.memory_budget.available_mib == pytest.approx(0.9 * card.total_mib - 50_000)

@@ -8,7 +8,7 @@ import pytest
 from fleet.capacity.fit import fit_on
 from fleet.capacity.hardware import parse_hardware
 from fleet.capacity.planner import plan
-from fleet.engines.memory import Device, Request
+from fleet.engines.memory import Device, PlannedShape
 from fleet.models.description import Tensor
 from fleet.quantities import MIB
 from tests.support import boots
@@ -41,7 +41,7 @@ def test_cache_and_state_equal_the_log_on_every_upstream_boot():
 def test_ik_boots_follow_the_same_rules_with_a_full_window_but_for_mla_and_a_draft_layer():
     missed = []
     for row in boots.llamacpp_rows("ik_llama.cpp"):
-        fit = boots.llamacpp_fit(row).having(full_window_cache=True)
+        fit = boots.llamacpp_fit(row).having(swa_full=True)
         if fit.footprint.all_devices.kv_cache != pytest.approx(logged_kv(row), abs=0.1):
             missed.append(row["model"])
     assert missed == ["DeepSeek V3 0324", "GLM 4.5 Air"]
@@ -50,7 +50,7 @@ def test_ik_boots_follow_the_same_rules_with_a_full_window_but_for_mla_and_a_dra
 def test_layers_divide_between_equal_cards_as_in_the_log():
     (row,) = (row for row in boots.llamacpp_rows() if "3090_2" in row["url"])
     model = config_model("meta-llama--Meta-Llama-3.1-8B")
-    request = Request(context=8192, quantization="Q4_K_M")
+    request = PlannedShape(context_per_slot=8192, quantization="Q4_K_M")
     found = fit_on(LLAMA.memory, model, parse_hardware("2xRTX-3090"), request).footprint
     assert [usage.kv_cache for usage in found.devices] == boots.on_gpus(row["kv_buffers_mib"])
     weights = [usage.weights for usage in (found.host, *found.devices)]
@@ -97,7 +97,7 @@ def test_vllm_pads_sliding_layers_to_whole_groups(layers, kv_heads, period, gib,
     }  # fmt: skip
     model = config_model("google--gemma-3-27b", text_config=text)
     assert f",{gib},{tokens}," in recording("vllm-logs/results_raw.csv").read_text()
-    found = VLLM.memory.token_capacity(model, Request(), gib * GIB)
+    found = VLLM.memory.token_capacity(model, PlannedShape(), gib * GIB)
     assert found == pytest.approx(tokens, rel=0.001)
 
 
@@ -113,7 +113,10 @@ def test_the_vllm_boots_that_ran_out_warming_up_the_sampler_are_not_ready():
     for row in rows:
         model, devices, request = boots.vllm_case(row)
         assert failed(plan(model, VLLM, devices, request)) == {"no_known_risk"}
-        assert plan(model, VLLM, devices, replace(request, utilization=0.9)).verdict == "ready"
+        assert (
+            plan(model, VLLM, devices, request.having(gpu_memory_utilization=0.9)).verdict
+            == "ready"
+        )
 
 
 def test_the_vllm_boot_on_an_occupied_card_is_blocked():
@@ -122,15 +125,15 @@ def test_the_vllm_boot_on_an_occupied_card_is_blocked():
         float(n) * GIB for n in re.search(r"([\d.]+)/([\d.]+) GiB", log.read_text()).groups()
     )
     cards = [Device("H100", total, mib, "nvidia", "9.0") for mib in (total, free)]
-    request = Request(context=8192, tensor_parallel=2, utilization=0.95)
+    request = PlannedShape(context_per_slot=8192, tensor_parallel=2, gpu_memory_utilization=0.95)
     made = plan(config_model("Qwen--Qwen3-32B"), VLLM, cards, request)
     assert (made.verdict, failed(made)) == ("blocked", {"engine_starts"})
 
 
 def test_llama_70b_in_fp8_does_not_boot_on_one_h100_and_gpt_oss_120b_does():
-    card, request = parse_hardware("H100"), Request(context=8192)
+    card, request = parse_hardware("H100"), PlannedShape(context_per_slot=8192)
     llama = config_model("meta-llama--Meta-Llama-3.1-70B")
-    assert plan(llama, VLLM, card, replace(request, quantization="FP8")).verdict == "blocked"
+    assert plan(llama, VLLM, card, request.having(quantization="FP8")).verdict == "blocked"
     made = plan(config_model("openai--gpt-oss-120b"), VLLM, card, request)
     assert made.memory_budget.weights_mib == pytest.approx(64.38 * GIB, rel=0.03)
     assert made.verdict != "blocked"
@@ -140,7 +143,7 @@ def test_the_llamacpp_boot_whose_compute_buffer_did_not_fit_is_blocked():
     (row,) = (row for row in boots.llamacpp_rows("ik_llama.cpp") if row["boot_failed"])
     fit = boots.llamacpp_fit(row)
     model = with_weights(fit.model, sum(boots.on_gpus(row["model_buffers_mib"])))
-    assert plan(model, LLAMA, parse_hardware("RTX-3070"), fit.request).verdict == "blocked"
+    assert plan(model, LLAMA, parse_hardware("RTX-3070"), fit.shape).verdict == "blocked"
 
 
 def test_the_llamacpp_boot_whose_projector_did_not_fit_is_blocked():
@@ -148,5 +151,5 @@ def test_the_llamacpp_boot_whose_projector_did_not_fit_is_blocked():
     fit, card = boots.llamacpp_fit(row), [Device("Tesla T4", 14807, 14807, "nvidia", "7.5")]
     model = with_weights(fit.model, sum(boots.on_gpus(row["model_buffers_mib"])))
     seeing = replace(model, projector_size=round(875.61 * MIB))
-    assert plan(model, LLAMA, card, fit.request).verdict == "ready"
-    assert plan(seeing, LLAMA, card, fit.request).verdict == "blocked"
+    assert plan(model, LLAMA, card, fit.shape).verdict == "ready"
+    assert plan(seeing, LLAMA, card, fit.shape).verdict == "blocked"

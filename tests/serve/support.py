@@ -41,7 +41,7 @@ class Bench:
         self.cache = lab.home / ".cache/huggingface/hub"
         self.port = free_port()
         # Other test processes share this loopback, and would choose the same default ports.
-        monkeypatch.setattr("fleet.jobs.serve.blueprint.FIRST_PORT", free_port())
+        monkeypatch.setattr("fleet.jobs.serve.vacancies.FIRST_PORT", free_port())
         hub.reset()
         monkeypatch.setenv("HF_ENDPOINT", hub.url)
         template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, hub.url)
@@ -67,7 +67,7 @@ class Bench:
             self.declare(**{name: {"venv": str(self.venv)} for name in engines})
         return self.gpus
 
-    def stock(self, repository):
+    def preload(self, repository):
         """A large model that is on the hub, with its weights on the host already."""
         self.hub.publish(repository, large_model(repository))
         self.hub.seed(repository, self.cache)

@@ -5,14 +5,15 @@ from dataclasses import replace
 import pytest
 
 from fleet.engines import engine_named
-from fleet.engines.launcher import Build, Setup, Switches
+from fleet.engines.launcher import Build, EngineOptions, ServerSpec
 from fleet.errors import BadInput, Refused
 from fleet.host.gpus import Gpu, GpuProcess, GpuSurvey
-from fleet.jobs.serve.cards import Holding, sort_cards
 from fleet.jobs.serve.installed import InstalledEngine
 from fleet.jobs.serve.options import ServeOptions
 from fleet.jobs.serve.selection import Resources, select
+from fleet.jobs.serve.vacancies import HeldGpus, sort_cards
 from fleet.models.reader import read_model
+from fleet.records.shape import Shape
 from tests.serve.support import LLAMA, QWEN, R1, flag
 from tests.standins.gpus import CARDS
 from tests.support.architectures import Size, sparse_model
@@ -40,29 +41,45 @@ def gguf(tmp_path, size, architecture="llama"):
     return replace(model, context_limit=131072)
 
 
-def choose(model, cards, count=1, *, engines=ALL, build=BUILD, switches=None, ram=2**17, **order):
+def options_of(given, context=None, **more):
+    """`given` holds fields of the shape and options of the engine alike."""
+    asked = Shape(context_per_slot=context, **given)
+    return ServeOptions("model", "m", shape=asked, extras=EngineOptions(**given), **more)
+
+
+def choose(model, cards, count=1, *, engines=ALL, build=BUILD, asked=None, ram=2**17, **options):
     gpus = tuple(gpu(cards, n) for n in range(count)) if isinstance(cards, str) else cards
     survey = GpuSurvey(gpus=gpus, ram_total_mib=ram, ram_available_mib=ram)
-    order = ServeOptions("model", "m", switches=Switches(**switches or {}), **order)
+    options = options_of(asked or {}, **options)
     places = {name: InstalledEngine(engine_named(name), f"/bin/{name}") for name in engines}
-    having = Resources(places, survey, sort_cards(survey, {}, Holding(), order.gpus))
-    return select(order, model, having, lambda *_: build)
+    resources = Resources(places, survey, sort_cards(survey, {}, HeldGpus(), options.gpus))
+    return select(options, model, resources, lambda *_: build)
 
 
 def shape(selection):
     fit = selection.fit
-    return len(fit.devices), fit.model.quantization.name, fit.request.kv_type
+    return len(fit.devices), fit.model.quantization.name, fit.shape.kv_type
 
 
 def reason(selection, setting):
     return next(choice.reason for choice in selection.choices if choice.setting == setting)
 
 
-def launched(model, cards, switches, **order):
-    chosen = choose(model, cards, 8, switches=switches, **order)
+def launched(model, cards, asked, **options):
+    chosen = choose(model, cards, 8, asked=asked, **options)
     fit, places = chosen.fit, ("127.0.0.1", 8000, 9000, "/state")
-    setup = Setup(
-        "x", BUILD, model, "/m", "m", fit.devices, fit.request, 0, *places, Switches(**switches)
+    setup = ServerSpec(
+        "x",
+        BUILD,
+        model,
+        "/m",
+        "m",
+        fit.devices,
+        fit.shape,
+        0,
+        *places,
+        EngineOptions(**asked),
+        asked.get("slots"),
     )
     return chosen.engine.launcher.launch(setup)
 
@@ -70,7 +87,7 @@ def launched(model, cards, switches, **order):
 def test_two_h100s_hold_qwens_weights_but_no_useful_context():
     chosen = choose(checkpoint(QWEN), "H100", 8)
     assert shape(chosen) == (4, "BF16", "auto")
-    assert chosen.fit.request.context == 131072
+    assert chosen.fit.shape.context_per_slot == 131072
     assert "; 2 would " in reason(chosen, "tensor parallel")
     assert not any(choice.lossy for choice in chosen.choices)
 
@@ -108,12 +125,12 @@ def test_fp4_is_refused_on_gfx942():
 
 def test_a_rank_count_that_splits_the_heads_is_refused():
     with pytest.raises(Refused, match="64 attention heads do not divide by 3") as refusal:
-        choose(checkpoint(LLAMA), "MI300X", 8, switches={"tensor_parallel": 3}, engine="atom")
+        choose(checkpoint(LLAMA), "MI300X", 8, asked={"tensor_parallel": 3}, engine="atom")
     assert "leaving out --tensor-parallel" in refusal.value.fix
 
 
 def test_a_context_that_does_not_fit_is_refused_with_one_that_does():
-    model, asked = checkpoint("Qwen/Qwen3-32B"), {"quant": "none", "switches": {"kv_type": "auto"}}
+    model, asked = checkpoint("Qwen/Qwen3-32B"), {"quant": "none", "asked": {"kv_type": "auto"}}
     with pytest.raises(Refused) as refusal:
         choose(model, "H100", context=40960, engine="vllm", **asked)
     shorter = int(refusal.value.fix.split("--context-length ")[1].split(";")[0])
@@ -136,19 +153,24 @@ def test_ranks_are_cards_of_one_kind():
 
 
 def test_llamacpp_gets_slots_then_a_smaller_cache_then_offload(tmp_path):
-    roomy = choose(gguf(tmp_path, Size()), "RTX4090").fit.request
-    assert (roomy.context, roomy.slots, roomy.kv_type, roomy.gpu_layers) == (131072, 4, "f16", None)
+    roomy = choose(gguf(tmp_path, Size()), "RTX4090").fit.shape
+    assert (roomy.context_per_slot, roomy.slots, roomy.kv_type, roomy.gpu_layers) == (
+        131072,
+        4,
+        "f16",
+        None,
+    )
     tight = choose(gguf(tmp_path, replace(LARGE, layers=38)), "RTX4090")
     assert shape(tight) == (1, "Q8_0", "q8_0")
     assert reason(tight, "KV cache").startswith("f16 would leave")
     large = gguf(tmp_path, LARGE)
     split = choose(large, "RTX4090", engines=["llamacpp"]).fit
-    assert 0 < split.request.gpu_layers < 49
+    assert 0 < split.shape.gpu_layers < 49
     assert split.fits_with_margin
-    assert not split.having(gpu_layers=split.request.gpu_layers + 1).fits_with_margin
+    assert not split.having(gpu_layers=split.shape.gpu_layers + 1).fits_with_margin
     assert shape(choose(large, "RTX4090", 4)) == (2, "Q8_0", "f16")
     with pytest.raises(Refused) as refusal:
-        choose(large, "RTX4090", switches={"gpu": True})
+        choose(large, "RTX4090", asked={"gpu": True})
     assert "leaving out --gpu;" in refusal.value.fix
     with pytest.raises(Refused, match="would stay in main memory"):
         choose(large, "RTX4090", ram=512, engines=["llamacpp"])
@@ -156,9 +178,9 @@ def test_llamacpp_gets_slots_then_a_smaller_cache_then_offload(tmp_path):
 
 def test_experts_leave_the_gpu_before_layers_do(tmp_path):
     model = gguf(tmp_path, Size(layers=48, heads=16, experts=64), "qwen3moe")
-    request = choose(model, "RTX4090").fit.request
+    request = choose(model, "RTX4090").fit.shape
     assert request.gpu_layers is None
-    assert 0 < request.host_experts < 48
+    assert 0 < request.cpu_moe < 48
 
 
 @pytest.mark.parametrize(
@@ -182,15 +204,15 @@ def test_a_card_in_use_or_in_doubt_is_never_taken(tmp_path, changes, why):
 
 def test_a_desktop_is_no_workload_and_a_broken_tool_frees_nothing():
     desktop = gpu("RTX4090", used_mib=700, processes=(GpuProcess(pid=7, used_mib=25),))
-    assert sort_cards(GpuSurvey(gpus=(desktop,)), {}, Holding()).free == (desktop,)
-    assert not sort_cards(GpuSurvey(gpus=(desktop,), problem="it hung"), {}, Holding()).free
+    assert sort_cards(GpuSurvey(gpus=(desktop,)), {}, HeldGpus()).free == (desktop,)
+    assert not sort_cards(GpuSurvey(gpus=(desktop,), problem="it hung"), {}, HeldGpus()).free
 
 
 def test_a_replacement_gives_up_a_card_that_somebody_else_has_joined():
     processes = (GpuProcess(pid=1, used_mib=70_000), GpuProcess(pid=2, used_mib=5000))
     survey = GpuSurvey(gpus=(gpu(used_mib=75_000, free_mib=6080, processes=processes),))
-    assert sort_cards(survey, {}, Holding({0: 81_080}, {1, 2})).free[0].free_mib == 81_080
-    assert "pid 2" in sort_cards(survey, {}, Holding({0: 81_080}, {1})).taken[0]
+    assert sort_cards(survey, {}, HeldGpus({0: 81_080}, {1, 2})).free[0].free_mib == 81_080
+    assert "pid 2" in sort_cards(survey, {}, HeldGpus({0: 81_080}, {1})).taken[0]
 
 
 OPTIONS = {
@@ -216,14 +238,14 @@ def test_an_option_has_an_effect_or_is_refused_by_name(tmp_path, engine, name):
             launched(model, card, given, engine=engine)
     elif name == "gpu":
         with pytest.raises(Refused, match="the host has none"):
-            choose(model, (), switches=given, engine=engine)
+            choose(model, (), asked=given, engine=engine)
     elif name == "no_fp8_cache" and engine in ("atom", "vllm"):
         fp8 = checkpoint("nvidia/Llama-3.1-70B-Instruct-FP8")
         assert shape(choose(fp8, card, 8, engine=engine))[2] == "fp8"
-        assert shape(choose(fp8, card, 8, switches=given, engine=engine))[2] in ("bf16", "bfloat16")
+        assert shape(choose(fp8, card, 8, asked=given, engine=engine))[2] in ("bf16", "bfloat16")
     elif name == "no_fp8_cache" and engine == "llamacpp":
         tight = gguf(tmp_path, replace(LARGE, layers=38))
-        assert shape(choose(tight, "RTX4090", switches=given))[2] == "f16"
+        assert shape(choose(tight, "RTX4090", asked=given))[2] == "f16"
     else:
         assert launched(model, card, given, engine=engine) != launched(
             model, card, {}, engine=engine

@@ -29,8 +29,8 @@ def files(bench):
 def fetch(bench, progress=SILENT, models_dir=None):
     with bench.lab.host() as host:
         download = download_of(host, read_model(REPOSITORY), models_dir)
-        download.fetch(stock := download.stock(), progress)
-    return {path.name: path.read_bytes() for path in Path(stock.folder).iterdir()}
+        download.fetch(cached := download.look(), progress)
+    return {path.name: path.read_bytes() for path in Path(cached.folder).iterdir()}
 
 
 def offsets(bench):

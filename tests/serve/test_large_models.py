@@ -32,7 +32,7 @@ def cards_in_use(gpus):
 )
 def test_a_large_model_is_served(bench, model, card, ck, engine, ranks, gemm, switches):
     gpus = bench.equip(card, ck=ck)
-    result = bench.serve(bench.stock(model))
+    result = bench.serve(bench.preload(model))
     assert (result.outcome, result.smoke.status, result.failure) == ("started", "pass", None)
     assert (result.engine, result.tensor_parallel, result.gemm_backend) == (engine, ranks, gemm)
     assert result.quantization == ("FP8" if model == R1 else "BF16")
@@ -50,13 +50,13 @@ def test_occupied_and_unknown_cards_are_left_alone(bench):
     gpus.set_used(2, 9000)
     gpus.set_used(5, None)
     gpus.add_process(1, 77, 0, "gpuagent")
-    result = bench.serve(bench.stock(R1))
+    result = bench.serve(bench.preload(R1))
     assert result.smoke.status == "pass"
     assert cards_in_use(gpus) == [gpu.index for gpu in result.gpus] == [1, 3, 4, 6]
     ordinals = sorted(HIP_ORDER[index] for index in (1, 3, 4, 6))
     assert result.env["HIP_VISIBLE_DEVICES"] == ",".join(map(str, ordinals))
 
-    second = bench.serve(bench.stock(LLAMA), name="second", port=None)
+    second = bench.serve(bench.preload(LLAMA), name="second", port=None)
     assert second.smoke.status == "pass"
     assert [gpu.index for gpu in second.gpus] == [7]
     assert flag(second.argv, "--port") != flag(result.argv, "--port")
@@ -64,7 +64,7 @@ def test_occupied_and_unknown_cards_are_left_alone(bench):
 
 def test_two_mi355x_hold_deepseek_only_in_fp4_and_that_is_stated(bench):
     bench.equip("MI355X")
-    result = bench.serve(bench.stock(R1), gpus="6,7")
+    result = bench.serve(bench.preload(R1), gpus="6,7")
     assert (result.smoke.status, result.quantization, result.tensor_parallel) == (
         "pass",
         "MXFP4",
@@ -79,7 +79,7 @@ def test_two_mi355x_hold_deepseek_only_in_fp4_and_that_is_stated(bench):
 
 def test_deepseek_is_refused_on_h100s_with_what_would_fit(bench):
     bench.equip("H100")
-    done = bench.command(bench.stock(R1), code=3)
+    done = bench.command(bench.preload(R1), code=3)
     assert "cannot be served from 8 free" in done.stderr
     assert "It would fit with 8 × H200" in done.stderr
     assert (bench.traces(), bench.hub.fetched) == ([], [])
@@ -90,7 +90,7 @@ def test_a_refusal_names_the_cards_that_are_taken(bench):
     for index in range(5):
         gpus.add_process(index, 4242, 100_000, "train.py")
     with pytest.raises(Refused) as refusal:
-        bench.serve(bench.stock(R1))
+        bench.serve(bench.preload(R1))
     assert "GPU 0, 1, 2, 3, 4: in use by train.py (pid 4242)" in refusal.value.message
     assert "8 free GPUs here" in refusal.value.fix
 
@@ -101,7 +101,7 @@ def test_the_logins_mask_is_respected(bench):
     before = profile.read_text()
     profile.write_text(f"{before}export ROCR_VISIBLE_DEVICES=6,7 HIP_VISIBLE_DEVICES=1\n")
     try:
-        assert bench.serve(bench.stock(LLAMA)).smoke.status == "pass"
+        assert bench.serve(bench.preload(LLAMA)).smoke.status == "pass"
     finally:
         profile.write_text(before)
     assert cards_in_use(gpus) == [HIP_ORDER.index(7)]
@@ -109,14 +109,14 @@ def test_the_logins_mask_is_respected(bench):
 
 def test_asm_on_gfx950_is_an_override_that_the_smoke_test_judges(bench):
     bench.equip("MI355X")
-    result = bench.serve(bench.stock(R1), gemm="asm")
+    result = bench.serve(bench.preload(R1), gemm="asm")
     assert (result.outcome, result.smoke.status) == ("withdrawn", "fail")
     assert "garbage" in result.failure
 
 
 def test_a_fallback_from_triton_is_reported_as_the_log_shows_it(bench):
     bench.equip("MI300X")
-    result = bench.serve(bench.stock(R1), gemm="triton", env=["STANDIN_MODE=no-triton"])
+    result = bench.serve(bench.preload(R1), gemm="triton", env=["STANDIN_MODE=no-triton"])
     assert result.gemm_backend == "asm"
     assert "GEMM not available" in result.gemm.logged[0]
 
@@ -132,7 +132,7 @@ def test_atom_runs_in_its_container_with_a_tuned_table_beside_the_shipped_ones(b
     table = bench.checkpoint() / f"mine_{TABLE}.csv"
     text = SHIPPED_ROWS.replace(",16,", ",32,").replace("\n", "\r\n")
     table.write_text(text, encoding="utf-8-sig")
-    result = bench.serve(bench.stock(R1), gemm_csv=[str(table)], env=["HF_TOKEN=hf_very_secret"])
+    result = bench.serve(bench.preload(R1), gemm_csv=[str(table)], env=["HF_TOKEN=hf_very_secret"])
     assert result.smoke.status == "pass"
     assert result.gemm.logged == ("4 tuned GEMM shapes from 3 files",)
     assert "1 of the rows" in result.gemm.notes[0]

@@ -125,7 +125,7 @@ def test_a_card_that_is_taken_while_serve_thinks_is_not_used(bench, model, monke
             if text.startswith("Having"):
                 bench.gpus.add_process(0, 4242, 50_000)
 
-    monkeypatch.setattr("fleet.jobs.serve.scene._FRESH_S", 0)
+    monkeypatch.setattr("fleet.jobs.serve.host_state._FRESH_S", 0)
     with pytest.raises(Refused, match=r"changed meanwhile .GPU 0: in use"):
         bench.serve(model, progress=Neighbour())
     assert bench.traces() == []
@@ -137,7 +137,7 @@ def test_of_two_launches_that_chose_the_same_card_only_one_starts(bench, model, 
             if text.startswith("Having"):
                 bench.serve(model, name="rival", port=free_port())
 
-    monkeypatch.setattr("fleet.jobs.serve.scene._FRESH_S", 1000)
+    monkeypatch.setattr("fleet.jobs.serve.host_state._FRESH_S", 1000)
     with pytest.raises(Refused, match="another launch came first"):
         bench.serve(model, progress=Rival())
     assert [folder.name for folder in bench.services.iterdir()] == ["rival"]
@@ -178,12 +178,12 @@ def test_ctrl_c_during_the_boot_takes_the_unit_away(bench, model):
 
 
 def test_the_host_takes_a_launch_away_when_its_controller_is_gone(bench, model, monkeypatch):
-    def begin_and_vanish(server, blueprint, order, scene, *_):
-        server.begin(blueprint.files(server.home), order, scene, trial_s=2)
+    def begin_and_vanish(server, files, options, claims, progress):
+        server.begin(files, options, claims, trial_s=2)
         assert (bench.services / "m/unverified").exists()
         raise SystemExit
 
-    monkeypatch.setattr("fleet.jobs.serve.procedure.launch", begin_and_vanish)
+    monkeypatch.setattr("fleet.jobs.serve.procedure.start", begin_and_vanish)
     with pytest.raises(SystemExit):
         bench.serve(model)
     wait_until(lambda: bench.traces() == [], "the trial to run out")

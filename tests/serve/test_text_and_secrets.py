@@ -7,7 +7,7 @@ import pytest
 
 from fleet.errors import BadInput
 from fleet.host.command import Command
-from fleet.jobs.serve.unit import Home, unit_text
+from fleet.jobs.serve.unit import ServiceLayout, unit_text
 from fleet.window.survey import survey
 
 PIECES = (
@@ -25,7 +25,7 @@ def awkward(count):
 
 def test_any_text_reaches_a_process_through_real_systemd_unchanged(bench):
     with bench.lab.host() as host:
-        home = Home("m", "user", survey(host)[0])
+        home = ServiceLayout("m", "user", survey(host)[0])
     words = awkward(300)
     env = {f"V{number}": word for number, word in enumerate(words)}
     command = Command(("/bin/sh", "-c", "sleep 60; :", *words), env)

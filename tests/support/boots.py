@@ -10,7 +10,7 @@ from fleet.capacity.fit import fit_on
 from fleet.capacity.hardware import parse_hardware
 from fleet.capacity.speed import throughput
 from fleet.engines import engine_named
-from fleet.engines.memory import Device, Request
+from fleet.engines.memory import Device, PlannedShape
 from fleet.models.config import describe_config
 from fleet.models.fields import Fields
 from fleet.models.gguf import describe
@@ -116,14 +116,14 @@ def llamacpp_fit(row):
         values[f"{architecture}.attention.sliding_window_pattern"] = pattern
     build = int((row["build"] or "0").split()[0])
     slots, shared = row["n_parallel"] or 1, bool(row["kv_unified"])
-    request = Request(
-        context=row["n_ctx"] // (1 if shared else slots),
+    request = PlannedShape(
+        context_per_slot=row["n_ctx"] // (1 if shared else slots),
         slots=slots,
         shared_pool=shared,
         kv_type=f"{row['type_k']}/{row['type_v'] or row['type_k']}",
         micro_batch=row["n_ubatch"],
         flash_attention=str(row["flash_attn_resolved"] or row["flash_attn"]) in ("1", "enabled"),
-        full_window_cache=row["swa_full"],
+        swa_full=bool(row["swa_full"]),
         build=build if build > 1 else None,
     )
     cards = parse_hardware(f"{len(on_gpus(row['compute_buffers_mib'] or [])) or 1}x24GiB")
@@ -141,12 +141,12 @@ def vllm_case(row):
     family = _family(row)
     model = config_model(_CONFIGS[family], **(_DEEPSEEK_LITE if "deepseek" in family else {}))
     total, ranks = float(row["init_total_memory_gib"]) * GIB, int(row["tp"])
-    request = Request(
-        context=int(row["max_model_len"]),
+    request = PlannedShape(
+        context_per_slot=int(row["max_model_len"]),
         kv_type=row["kv_cache_dtype"],
         quantization="F32" if "32" in row["dtype"] else _SCHEMES.get(row["quantization"]),
         tensor_parallel=ranks,
-        utilization=float(row["gpu_memory_utilization"]),
+        gpu_memory_utilization=float(row["gpu_memory_utilization"]),
     )
     return model, [Device("H100", total, total, "nvidia", "9.0")] * ranks, request
 
@@ -178,7 +178,7 @@ def estimates():
         "vLLM tokens, from the logged KV GiB": tuple(
             (
                 VLLM.memory.token_capacity(
-                    fit.model, fit.request, float(row["kv_cache_memory_gib"]) * GIB
+                    fit.model, fit.shape, float(row["kv_cache_memory_gib"]) * GIB
                 ),
                 int(row["kv_cache_tokens"]),
             )
@@ -218,6 +218,6 @@ def _file_sizes():
 def _rates():
     for cards, size, quantization, rate in _RATES:
         model = config_model(f"meta-llama--Meta-Llama-3.1-{size}")
-        request = Request(context=512, quantization=quantization)
+        request = PlannedShape(context_per_slot=512, quantization=quantization)
         fit = fit_on(LLAMA.memory, model, parse_hardware(cards), request)
         yield throughput(fit).single_decode_tps, rate

@@ -1,8 +1,8 @@
 """Does the chat template work: an answer in `content`, and a turn that ends?"""
 
 from fleet.checks.probes.garbage import find_garbage, find_loop
-from fleet.checks.probes.message import ask, no_answer, read_message
-from fleet.checks.probes.result import failed, passed, unanswered
+from fleet.checks.probes.message import ask, read_answer
+from fleet.checks.probes.result import failed, passed
 from fleet.engines.api import Api
 from fleet.engines.replies import excerpt
 from fleet.host.exchange import Replies, Step
@@ -14,11 +14,8 @@ def steps(api: Api, setup: ProbeSetup) -> tuple[Step, ...]:
 
 
 def judge(api: Api, setup: ProbeSetup, replies: Replies, reference: Replies | None) -> ProbeResult:
-    message = read_message(replies.get("chat"))
-    if message is None:
-        return unanswered(replies.get("chat"))
-    if result := no_answer(message):
-        return result
+    if isinstance(message := read_answer(replies.get("chat")), ProbeResult):
+        return message
     said = repr(excerpt(message.content, 60))
     if why := find_garbage(message.content) or find_loop(message.content):
         return failed("garbage", f"{why}: {said}")

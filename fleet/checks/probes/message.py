@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from fleet.checks.probes.result import failed, inconclusive
+from fleet.checks.probes.result import failed, inconclusive, unanswered
 from fleet.engines.replies import at, list_at, payload, post, text_at
 from fleet.host.exchange import Reply, Request
 from fleet.records.probes import ProbeResult, ProbeSetup
@@ -60,10 +60,12 @@ def read_message(reply: Reply | None) -> Message | None:
     )
 
 
-def no_answer(message: Message) -> ProbeResult | None:
-    """The result for a message without content, or None where it has some."""
+def read_answer(reply: Reply | None) -> Message | ProbeResult:
+    """A message that has content, or the result where none came."""
+    if (message := read_message(reply)) is None:
+        return unanswered(reply)
     if message.content:
-        return None
+        return message
     if message.reasoning and message.cut_short:
         return inconclusive("thinking", "still reasoning when its tokens ran out")
     if message.reasoning:

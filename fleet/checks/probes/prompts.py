@@ -1,7 +1,7 @@
 """The operator's own questions, each with text that its answer must contain."""
 
-from fleet.checks.probes.message import ask, no_answer, read_message
-from fleet.checks.probes.result import failed, passed, unanswered, worst
+from fleet.checks.probes.message import ask, read_answer
+from fleet.checks.probes.result import failed, passed, worst
 from fleet.engines.api import Api
 from fleet.engines.replies import excerpt
 from fleet.host.exchange import Replies, Reply, Step
@@ -28,11 +28,8 @@ def judge(api: Api, setup: ProbeSetup, replies: Replies, reference: Replies | No
 
 
 def _judge_answer(prompt: Prompt, reply: Reply | None) -> ProbeResult:
-    message = read_message(reply)
-    if message is None:
-        return unanswered(reply)
-    if result := no_answer(message):
-        return result
+    if isinstance(message := read_answer(reply), ProbeResult):
+        return message
     if prompt.expect.casefold() not in message.content.casefold():
         return failed("wrong", f"no {prompt.expect!r} in {excerpt(message.content, 60)!r}")
     return passed()

@@ -5,8 +5,8 @@ import struct
 import zlib
 from base64 import b64encode
 
-from fleet.checks.probes.message import ask, no_answer, read_message
-from fleet.checks.probes.result import failed, passed, skipped, unanswered, worst
+from fleet.checks.probes.message import ask, read_answer
+from fleet.checks.probes.result import failed, passed, skipped, worst
 from fleet.engines.api import Api
 from fleet.engines.replies import excerpt, trouble
 from fleet.host.exchange import Replies, Reply, Step
@@ -54,11 +54,8 @@ def _parts(rgb: tuple[int, int, int]) -> list[object]:
 
 
 def _judge_colour(colour: str, reply: Reply | None) -> ProbeResult:
-    message = read_message(reply)
-    if message is None:
-        return unanswered(reply)
-    if result := no_answer(message):
-        return result
+    if isinstance(message := read_answer(reply), ProbeResult):
+        return message
     if _COLOUR_WORDS.intersection(re.findall(r"[a-z]+", message.content.lower())) != {colour}:
         return failed("wrong", f"shown {colour}, it said {excerpt(message.content, 60)!r}")
     return passed()

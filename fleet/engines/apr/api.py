@@ -5,13 +5,14 @@ from dataclasses import replace
 from fleet.engines.api import Api, Completion, Served
 from fleet.engines.replies import count_at, payload, text_at
 from fleet.host.exchange import Liveness, Replies, Reply, Request
-from fleet.records.shape import Settings
 
 
 class AprApi(Api):
     always_caches = False
     exact_length = False
     calls_tools = False
+    takes_images = False
+    default_model = "default"
 
     def liveness(self) -> Liveness:
         return replace(super().liveness(), busy_path=None)
@@ -26,21 +27,6 @@ class AprApi(Api):
             vision=False,
             on_cpu=mode == "cpu" if mode else None,
         )
-
-    def accepts_images(self, settings: Settings) -> bool:
-        return False
-
-    def completion(
-        self,
-        name: str,
-        prompt: str,
-        *,
-        max_tokens: int,
-        model: str | None = None,
-        exact: bool = False,
-    ) -> Request:
-        """apr has one model and yet requires a name."""
-        return super().completion(name, prompt, max_tokens=max_tokens, model=model or "default")
 
     def read_completion(self, reply: Reply | None) -> Completion | None:
         body = payload(reply)

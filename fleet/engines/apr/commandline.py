@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from fleet.engines import flags
-from fleet.engines.commandline import CommandLine, FlagEdit, Gate, Role
-from fleet.engines.flags import Arguments, Option
+from fleet.engines.commandline import CommandLine, FlagEdit, Gate, Option, Role
+from fleet.engines.flags import Arguments
 from fleet.engines.interpreter import after_program
 from fleet.host.command import Command, Outcome
 from fleet.records.shape import Settings, Shape
@@ -18,7 +18,6 @@ CONTEXT_OVERRIDE = Option((), "REALIZR_MAX_SEQ_LEN")
 BACKEND = Option(("--backend",))
 NO_GPU = Option(("--no-gpu",))
 
-_ROLES: Mapping[Role, Option] = {"port": PORT, "bind": BIND, "context": CONTEXT}
 _WITH_A_VALUE = (
     *(*PORT.spellings, *BIND.spellings, *CONTEXT.spellings, *BACKEND.spellings),
     *("--trace-level", "--otlp-endpoint", "--gpu-layers"),
@@ -28,6 +27,7 @@ _DEFAULT_CONTEXT = 4096
 
 
 class AprCommandLine(CommandLine):
+    roles = {"port": PORT, "bind": BIND, "context": CONTEXT}
     variable_prefixes = ("APR_", "APRENDER_", "REALIZR_", "REALIZAR_", "RUST_", "RAYON_", "WGPU_")
 
     def recognises(self, argv: Sequence[str]) -> bool:
@@ -61,10 +61,7 @@ class AprCommandLine(CommandLine):
             model = self.read(Command(tuple(argv))).model
             before = argv[argv.index(model) - 1] if model else "run"
             return (FlagEdit((), 0, (value,), after=before),)
-        return (self.set_flag(_ROLES[role].spellings[0], value),) if role in _ROLES else ()
-
-    def total_context(self, slots: int, context_per_slot: int) -> int:
-        return context_per_slot
+        return super().set_role(role, value)
 
     def checks(self, command: Command) -> Mapping[str, Command]:
         if not self.recognises(command.argv):

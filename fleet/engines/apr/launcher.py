@@ -3,16 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from fleet.engines import flags
-from fleet.engines.launcher import (
-    Build,
-    EngineCommand,
-    Launcher,
-    Setup,
-    Switches,
-    Words,
-    managing,
-    valued,
-)
+from fleet.engines.launcher import Build, EngineCommand, Launcher, ServerSpec, Words, valued
 from fleet.host.command import Outcome
 
 
@@ -24,19 +15,17 @@ class AprLauncher(Launcher):
         | {"profile", "otlp_endpoint", "no_fp8_cache", "api_key_file"}
     )
     backends = ("cpu", "cuda", "wgpu")
-    managed = managing(
-        {
-            "--port": "--port -p",
-            "--bind": "--host",
-            "--context-length": "--context-length",
-            "--gpu or --no-gpu": "--gpu --no-gpu --gpu-layers",
-            "--backend": "--backend",
-        }
-    )
+    managed = {
+        "--port": "--port -p",
+        "--bind": "--host",
+        "--context-length": "--context-length",
+        "--gpu or --no-gpu": "--gpu --no-gpu --gpu-layers",
+        "--backend": "--backend",
+    }
     key_variable = "APR_API_KEY"
     most_devices = 1
 
-    def probes(self, program: str, switches: Switches, model: str | None) -> Mapping[str, Words]:
+    def probes(self, program: str, model: str | None, tables: Words) -> Mapping[str, Words]:
         return {"help": (program, "serve", "--help")}
 
     def read_build(self, outcomes: Mapping[str, Outcome]) -> Build:
@@ -47,39 +36,39 @@ class AprLauncher(Launcher):
             features=frozenset({"run"} if has_run else ()),
         )
 
-    def launch(self, setup: Setup) -> EngineCommand:
-        switches = setup.switches
+    def launch(self, spec: ServerSpec) -> EngineCommand:
+        asked = spec.options
         words = valued(
-            ("--host", setup.bind),
-            ("--port", setup.port),
-            ("--context-length", setup.request.context),
-            ("--gpu" if setup.on_gpu else "--no-gpu", True),
-            ("--backend", switches.backend),
-            ("--batch", switches.batch),
-            ("--no-cors", switches.no_cors),
-            ("--no-metrics", switches.no_metrics),
-            ("--trace", switches.trace),
-            ("--trace-level", switches.trace_level),
-            ("--profile", switches.profile),
-            ("--otlp-endpoint", switches.otlp_endpoint),
-            ("--no-fp8-cache", switches.no_fp8_cache),
+            ("--host", spec.bind),
+            ("--port", spec.port),
+            ("--context-length", spec.shape.context_per_slot),
+            ("--gpu" if spec.on_gpu else "--no-gpu", True),
+            ("--backend", asked.backend),
+            ("--batch", asked.batch),
+            ("--no-cors", asked.no_cors),
+            ("--no-metrics", asked.no_metrics),
+            ("--trace", asked.trace),
+            ("--trace-level", asked.trace_level),
+            ("--profile", asked.profile),
+            ("--otlp-endpoint", asked.otlp_endpoint),
+            ("--no-fp8-cache", asked.no_fp8_cache),
         )
         # One of apr's paths ignored the flag, and its exporter listens only to the variable.
-        env = {"REALIZR_MAX_SEQ_LEN": str(setup.request.context)}
-        if switches.otlp_endpoint:
-            env["OTEL_EXPORTER_OTLP_ENDPOINT"] = switches.otlp_endpoint
-        verb = ("serve", "run") if "run" in setup.build.features else ("serve",)
+        env = {"REALIZR_MAX_SEQ_LEN": str(spec.shape.context_per_slot)}
+        if asked.otlp_endpoint:
+            env["OTEL_EXPORTER_OTLP_ENDPOINT"] = asked.otlp_endpoint
+        verb = ("serve", "run") if "run" in spec.build.features else ("serve",)
         return EngineCommand(
-            (setup.program, *verb, setup.path, *words),
+            (spec.program, *verb, spec.path, *words),
             env,
-            notes=tuple(_notes(setup)),
+            notes=tuple(_notes(spec)),
         )
 
 
-def _notes(setup: Setup) -> Iterator[str]:
-    if setup.switches.batch and not (setup.on_gpu and setup.model.format == "gguf"):
+def _notes(spec: ServerSpec) -> Iterator[str]:
+    if spec.options.batch and not (spec.on_gpu and spec.model.format == "gguf"):
         yield "--batch has no effect: apr batches only a GGUF on CUDA."
-    if setup.switches.backend == "wgpu":
+    if spec.options.backend == "wgpu":
         yield "wgpu expands the weights to 32 bits, which the plan does not count."
 
 

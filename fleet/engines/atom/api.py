@@ -6,13 +6,13 @@ from fleet.engines import prometheus
 from fleet.engines.api import Api, Completion, Served
 from fleet.engines.replies import payload, positive_at, text_at
 from fleet.host.exchange import Replies, Reply, Request
-from fleet.records.shape import Settings
 
 _AS_OPENAI = {"max_tokens": "length", "eos": "stop", "stop_sequence": "stop"}
 
 
 class AtomApi(Api):
     times_itself = True
+    takes_images = False  # A text-only model may ignore one, which would look like a wrong answer.
 
     def describe(self) -> tuple[Request, ...]:
         return (
@@ -27,10 +27,6 @@ class AtomApi(Api):
             model_path=text_at(payload(replies.get("info")), "model_id"),
             busy_slots=prometheus.requests_running(replies.get("metrics")),
         )
-
-    def accepts_images(self, settings: Settings) -> bool:
-        """A text-only model may ignore an image, which would look like a wrong answer."""
-        return False
 
     def read_completion(self, reply: Reply | None) -> Completion | None:
         found, body = super().read_completion(reply), payload(reply)

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from fleet.engines import flags
-from fleet.engines.commandline import CommandLine, FlagEdit, Gate, Role
-from fleet.engines.flags import Arguments, Option
+from fleet.engines.commandline import CommandLine, FlagEdit, Gate, Option
+from fleet.engines.flags import Arguments
 from fleet.engines.interpreter import after_module
 from fleet.host.command import Command, Outcome
 from fleet.records.shape import Settings, Shape
@@ -21,20 +21,20 @@ KV_TYPE = Option(("--kv_cache_dtype",))
 """The only spelling that every version accepts."""
 TENSOR_PARALLEL = Option(("--tensor-parallel-size", "-tp"))
 
-_ROLES: Mapping[Role, Option] = {
-    "model": MODEL,
-    "port": PORT,
-    "bind": BIND,
-    "context": CONTEXT,
-    "slots": SLOTS,
-    "kv_type": KV_TYPE,
-}
 _MODULE = r"atom\.entrypoints\.(openai_server|openai\.api_server)"
 _DEFAULT_MODEL = "Qwen/Qwen3-0.6B"
 MOST_RANKS = 8
 
 
 class AtomCommandLine(CommandLine):
+    roles = {
+        "model": MODEL,
+        "port": PORT,
+        "bind": BIND,
+        "context": CONTEXT,
+        "slots": SLOTS,
+        "kv_type": KV_TYPE,
+    }
     variable_prefixes = ("ATOM_", "ENABLE_CK", "CK_DIR", *flags.TORCH_VARIABLES)
 
     def recognises(self, argv: Sequence[str]) -> bool:
@@ -64,12 +64,6 @@ class AtomCommandLine(CommandLine):
 
     def set_flag(self, flag: str, value: str) -> FlagEdit:
         return flags.replacement(flag, value, [TENSOR_PARALLEL.spellings])
-
-    def set_role(self, role: Role, value: str, argv: Sequence[str] = ()) -> tuple[FlagEdit, ...]:
-        return (self.set_flag(_ROLES[role].spellings[0], value),) if role in _ROLES else ()
-
-    def total_context(self, slots: int, context_per_slot: int) -> int:
-        return context_per_slot
 
     def checks(self, command: Command) -> Mapping[str, Command]:
         if not self.recognises(command.argv):

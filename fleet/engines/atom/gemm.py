@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import cast
 
 from fleet.engines.atom.bootlog import TRITON_MISSING, UNTUNED
-from fleet.engines.launcher import EngineCommand, Setup
+from fleet.engines.launcher import EngineCommand, ServerSpec
 from fleet.engines.logtext import lines_of
 from fleet.engines.replies import excerpt
 from fleet.errors import BadInput
@@ -30,31 +30,31 @@ class GemmTable:
     """Rows left out because their shape is listed already."""
 
 
-def choose(setup: Setup) -> EngineCommand:
+def choose(spec: ServerSpec) -> EngineCommand:
     """The part of a launch that concerns GEMM. It has no words."""
-    has_ck = "ck" in setup.build.features
-    backend, reason = _backend(setup.switches.gemm, setup.devices[0].architecture, has_ck=has_ck)
-    online = setup.request.quantization
-    weights = Quantization(online) if online else setup.model.quantization
+    has_ck = "ck" in spec.build.features
+    backend, reason = _backend(spec.options.gemm, spec.devices[0].architecture, has_ck=has_ck)
+    online = spec.shape.quantization
+    weights = Quantization(online) if online else spec.model.quantization
     env = {} if has_ck else {"ATOM_CK_FREE": "1"}
     if backend == "triton":
         env["ATOM_USE_TRITON_GEMM"] = "1"
         if weights.block_scaled:
             env["ATOM_FP8_BLOCKSCALE_WEIGHT_PRESHUFFLE"] = "0"
             reason += "; block FP8 reaches Triton only with its weights unshuffled"
-    tables = cast("Sequence[GemmTable]", setup.build.details.get("tables", ()))
+    tables = cast("Sequence[GemmTable]", spec.build.details.get("tables", ()))
     files = {}
     for table in (table for table in tables if table.rows):
         # Other rows get another name, so a changed table makes a changed unit.
         name = f"tuned-{hashlib.sha256(table.text.encode()).hexdigest()[:12]}.csv"
         files[name] = table.text
         # Setting the variable replaces the shipped tables, so they are named again.
-        env[table.variable] = ":".join([*table.shipped, f"{setup.folder}/{name}"])
+        env[table.variable] = ":".join([*table.shipped, f"{spec.folder}/{name}"])
     gemm = Gemm(
         backend=backend,
         has_ck=has_ck,
         tuned=tuple(source for table in tables if table.rows for source in table.sources),
-        notes=(*_idle_switches(setup, backend, weights), *_idle_rows(tables, backend, weights)),
+        notes=(*_idle_switches(spec, backend, weights), *_idle_rows(tables, backend, weights)),
     )
     choice = Choice(setting="GEMM", value=backend, reason=reason, override="--gemm")
     return EngineCommand((), env, files, (choice,), gemm=gemm)
@@ -86,15 +86,15 @@ def _backend(asked: str | None, architecture: str | None, *, has_ck: bool) -> tu
     return "triton", f"AITER has no ASM kernels for {architecture or 'an unknown architecture'}"
 
 
-def _idle_switches(setup: Setup, backend: str, weights: Quantization) -> Iterator[str]:
+def _idle_switches(spec: ServerSpec, backend: str, weights: Quantization) -> Iterator[str]:
     if backend == "triton" and weights.is_float:
         yield (
             f"ATOM_USE_TRITON_GEMM has no effect on {weights.name} weights: "
             "AITER's dispatcher picks their kernels, and may pick ASM."
         )
-    elif backend == "triton" and setup.model.experts and weights.name == "FP8":
+    elif backend == "triton" and spec.model.experts and weights.name == "FP8":
         yield "ATOM_USE_TRITON_GEMM has no effect on FP8 experts or on attention."
-    if not {"ck", "ATOM_CK_FREE"} & setup.build.features:
+    if not {"ck", "ATOM_CK_FREE"} & spec.build.features:
         yield "ATOM_CK_FREE has no effect: this ATOM does not read it."
 
 

@@ -3,19 +3,11 @@
 import json
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 
 from fleet.engines import flags
 from fleet.engines.atom import gemm
-from fleet.engines.launcher import (
-    Build,
-    EngineCommand,
-    Launcher,
-    Setup,
-    Switches,
-    Words,
-    managing,
-    valued,
-)
+from fleet.engines.launcher import Build, EngineCommand, Launcher, ServerSpec, Words, valued
 from fleet.engines.memory import Device
 from fleet.host.command import Outcome
 from fleet.models.description import Model
@@ -36,28 +28,26 @@ class AtomLauncher(Launcher):
         | {"gpu_memory_utilization", "gemm", "gemm_csv"}
     )
     backends = ("rocm",)
-    managed = managing(
-        {
-            "--model": "--model",
-            "--port": "--server-port --port",
-            "--bind": "--host",
-            "--context-length": "--max-model-len",
-            "--slots": "--max-num-seqs",
-            "--kv-type": "--kv-cache-dtype",
-            "--gemm": "ATOM_USE_TRITON_GEMM ATOM_FP8_BLOCKSCALE_WEIGHT_PRESHUFFLE",
-            "--quant": "--online-quant-config",
-            "--tensor-parallel": "--tensor-parallel-size -tp",
-            "--gpu-memory-utilization": "--gpu-memory-utilization",
-        }
-    )
+    managed = {
+        "--model": "--model",
+        "--port": "--server-port --port",
+        "--bind": "--host",
+        "--context-length": "--max-model-len",
+        "--slots": "--max-num-seqs",
+        "--kv-type": "--kv-cache-dtype",
+        "--gemm": "ATOM_USE_TRITON_GEMM ATOM_FP8_BLOCKSCALE_WEIGHT_PRESHUFFLE",
+        "--quant": "--online-quant-config",
+        "--tensor-parallel": "--tensor-parallel-size -tp",
+        "--gpu-memory-utilization": "--gpu-memory-utilization",
+    }
     stop_signal = "SIGINT"
     boot_timeout_s = 2700
     fatal = "proc died|Memory access fault|HSA_STATUS_ERROR|Not enough memory for KV cache"
     uses_spare_port = True
 
-    def probes(self, program: str, switches: Switches, model: str | None) -> Mapping[str, Words]:
+    def probes(self, program: str, model: str | None, tables: Words) -> Mapping[str, Words]:
         source = (TEMPLATES / "engines" / "atom_probe.py").read_text()
-        return {"install": (program, "-c", source, model or "", *switches.gemm_csv)}
+        return {"install": (program, "-c", source, model or "", *tables)}
 
     def read_build(self, outcomes: Mapping[str, Outcome]) -> Build:
         outcome = outcomes["install"]
@@ -86,32 +76,25 @@ class AtomLauncher(Launcher):
         # ATOM's recipes and CI run their FP8 and FP4 checkpoints with an FP8 cache.
         return (None, "fp8") if model.quantization.is_float else ("fp8", None)
 
-    def launch(self, setup: Setup) -> EngineCommand:
-        request, has = setup.request, setup.build.features
+    def launch(self, spec: ServerSpec) -> EngineCommand:
+        shape, has = spec.shape, spec.build.features
         words = valued(
-            ("--model", setup.path),
-            ("--served-model-name", "--served-model-name" in has and setup.served_name),
-            ("--host", setup.bind),
-            ("--server-port", setup.port),
+            ("--model", spec.path),
+            ("--served-model-name", "--served-model-name" in has and spec.served_name),
+            ("--host", spec.bind),
+            ("--server-port", spec.port),
             # Its ranks meet here, and the default would collide with a second ATOM's.
-            ("--port", setup.spare_port),
-            ("-tp", len(setup.devices)),
-            ("--max-model-len", request.context),
-            ("--max-num-seqs", setup.switches.slots),
-            ("--gpu-memory-utilization", request.utilization),
-            ("--kv_cache_dtype", request.kv_type),
-            ("--online_quant_config", request.quantization and _online(request.quantization)),
+            ("--port", spec.spare_port),
+            ("-tp", len(spec.devices)),
+            ("--max-model-len", shape.context_per_slot),
+            ("--max-num-seqs", spec.max_sequences),
+            ("--gpu-memory-utilization", shape.gpu_memory_utilization),
+            ("--kv_cache_dtype", shape.kv_type),
+            ("--online_quant_config", shape.quantization and _online(shape.quantization)),
         )
-        kernels = gemm.choose(setup)
-        batch = ("--batch needs no flag: ATOM always batches.",) if setup.switches.batch else ()
-        return EngineCommand(
-            (setup.program, "-m", "atom.entrypoints.openai_server", *words),
-            kernels.env,
-            kernels.files,
-            kernels.choices,
-            batch,
-            kernels.gemm,
-        )
+        argv = (spec.program, "-m", "atom.entrypoints.openai_server", *words)
+        notes = ("--batch needs no flag: ATOM always batches.",) if spec.options.batch else ()
+        return replace(gemm.choose(spec), words=argv, notes=notes)
 
     def observe(self, chosen: Gemm, log: str) -> Gemm:
         return gemm.observe(chosen, log)

@@ -1,18 +1,10 @@
 """What ATOM allocates for a model."""
 
-from dataclasses import replace
-
 from fleet.engines.atom.commandline import MOST_RANKS
-from fleet.engines.flags import Option
-from fleet.engines.memory import Device, Request, unknown_choice
-from fleet.engines.paged import (
-    PagedMemory,
-    amd_overhead_mib,
-    arguments_of,
-    element_bytes,
-    local_heads,
-    sequences,
-)
+from fleet.engines.commandline import Option
+from fleet.engines.flags import Arguments
+from fleet.engines.memory import Device, PlannedShape, unknown_choice
+from fleet.engines.paged import PagedMemory, amd_overhead_mib, element_bytes, local_heads
 from fleet.host.command import Command
 from fleet.models.description import Model
 
@@ -42,13 +34,13 @@ class AtomMemory(PagedMemory):
             raise unknown_choice("--kv-type", kind, self.title, ("bf16", "fp8"))
         return _KV_TYPES[kind]
 
-    def cache_bytes(self, model: Model, request: Request, tokens: int) -> int:
-        element, token = element_bytes(request), 0
+    def cache_bytes(self, model: Model, shape: PlannedShape, tokens: int) -> int:
+        element, token = element_bytes(shape), 0
         for layer in model.layers:
             head = layer.key_length * element
             head += 0 if model.latent else layer.value_length * element + 2 * _SCALE_BYTES
-            token += local_heads(layer, request) * head
-        return token * tokens * sequences(request)
+            token += local_heads(layer, shape) * head
+        return token * tokens * shape.sequences
 
     def overhead_mib(self, model: Model, device: Device, ranks: int) -> float:
         return amd_overhead_mib(ranks) + _SAFETY * device.total_mib
@@ -65,18 +57,18 @@ class AtomMemory(PagedMemory):
             return f"ATOM cannot load {model.classes[0]}"
         return None
 
-    def start_problem(self, device: Device, request: Request) -> None:
+    def start_problem(self, device: Device, shape: PlannedShape) -> None:
         """ATOM starts beside other processes: see the ceiling."""
 
-    def ceiling_mib(self, device: Device, request: Request) -> float:
+    def ceiling_mib(self, device: Device, shape: PlannedShape) -> float:
         """Other processes' memory counts against its share."""
         others = device.total_mib - device.free_mib
-        return max(device.total_mib * self.utilization(request) - others, 0)
+        return max(device.total_mib * self.utilization(shape) - others, 0)
 
-    def tuned(self, request: Request, command: Command) -> Request:
-        online = arguments_of(command).text(_ONLINE) or ""
+    def tuned(self, shape: PlannedShape, command: Command) -> PlannedShape:
+        online = Arguments.of(command).text(_ONLINE) or ""
         scheme = "MXFP4" if "mxfp4" in online else "FP8" if "fp8" in online else None
-        return replace(super().tuned(request, command), quantization=scheme)
+        return super().tuned(shape, command).having(quantization=scheme)
 
 
 MEMORY = AtomMemory()

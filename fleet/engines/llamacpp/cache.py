@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from fleet.engines.memory import Request, round_up
+from fleet.engines.memory import PlannedShape, round_up
 from fleet.models.description import Layer, Model
 from fleet.models.ggml import TYPES, TensorType
 
@@ -34,43 +34,41 @@ class Cells:
         return round_up(min(self.full, window * self.sequences + self.micro_batch), self.padding)
 
 
-def since(request: Request, build: int) -> bool:
-    return request.build is None or request.build >= build
+def since(shape: PlannedShape, build: int) -> bool:
+    return shape.build is None or shape.build >= build
 
 
-def cache_types(request: Request) -> tuple[TensorType, TensorType]:
-    key, _, value = (request.kv_type or "f16").upper().partition("/")
+def cache_types(shape: PlannedShape) -> tuple[TensorType, TensorType]:
+    key, _, value = (shape.kv_type or "f16").upper().partition("/")
     return TYPES[key], TYPES[value or key]
 
 
-def cells_of(request: Request) -> Cells:
-    if since(request, _PADDED_AGAIN):
+def cells_of(shape: PlannedShape) -> Cells:
+    if since(shape, _PADDED_AGAIN):
         padding = PADDING
-    elif since(request, _UNPADDED):
+    elif since(shape, _UNPADDED):
         padding = 1
     else:
-        padding = PADDING if request.flash_attention else 32
-    total = request.context * (1 if request.shared_pool else request.slots)
-    streams = (
-        1 if request.shared_pool or not since(request, _CACHE_FOR_EACH_SLOT) else request.slots
-    )
+        padding = PADDING if shape.flash_attention else 32
+    total = shape.context_per_slot * shape.sequences
+    streams = shape.sequences if since(shape, _CACHE_FOR_EACH_SLOT) else 1
     return Cells(
         streams=streams,
         full=round_up(total // streams, padding),
-        sequences=request.slots // streams,
+        sequences=shape.slots // streams,
         padding=padding,
-        micro_batch=min(request.micro_batch or _MICRO_BATCH, round_up(total, padding)),
+        micro_batch=min(shape.micro_batch or _MICRO_BATCH, round_up(total, padding)),
     )
 
 
-def cache_bytes(model: Model, request: Request) -> list[int]:
+def cache_bytes(model: Model, shape: PlannedShape) -> list[int]:
     """For each layer."""
-    cells = cells_of(request)
-    key, value = cache_types(request)
-    shortens = since(request, _SHORT_WINDOW_CACHE) and not request.full_window_cache
-    has_values = not (model.latent and since(request, _LATENT_WITHOUT_V))
+    cells = cells_of(shape)
+    key, value = cache_types(shape)
+    shortens = since(shape, _SHORT_WINDOW_CACHE) and not shape.swa_full
+    has_values = not (model.latent and since(shape, _LATENT_WITHOUT_V))
     # Without flash attention V is stored transposed, and every layer gets the widest row.
-    least = 0 if request.flash_attention else max(map(_value_width, model.layers))
+    least = 0 if shape.flash_attention else max(map(_value_width, model.layers))
 
     def size(layer: Layer) -> int:
         if not layer.kv_heads:
@@ -83,8 +81,8 @@ def cache_bytes(model: Model, request: Request) -> list[int]:
     return [size(layer) for layer in model.layers]
 
 
-def state_bytes(layer: Layer, request: Request) -> int:
-    return 4 * (layer.conv_state + layer.ssm_state) * request.slots
+def state_bytes(layer: Layer, shape: PlannedShape) -> int:
+    return 4 * (layer.conv_state + layer.ssm_state) * shape.slots
 
 
 def _value_width(layer: Layer) -> int:

@@ -1,29 +1,31 @@
 """llama-server's command line, upstream's and ik_llama.cpp's."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 
-from fleet.engines.commandline import CommandLine, FlagEdit, Gate, Role
-from fleet.engines.flags import Option, replacement
+from fleet.engines.commandline import CommandLine, FlagEdit, Gate, Option, Role
+from fleet.engines.flags import Arguments, replacement
 from fleet.engines.llamacpp import gate, options
-from fleet.engines.llamacpp.settings import read_settings
 from fleet.host.command import Command, Outcome
-from fleet.records.shape import Settings
+from fleet.models.shards import shard_names
+from fleet.records.shape import Settings, Shape
 
 _PROGRAM = re.compile(r"(ik[-_])?llama[-_]server(?!.*\.(sh|bash|py|env|log|service)$)([-_.].*)?")
-_ROLES: Mapping[Role, Option] = {
-    "model": options.MODEL,
-    "port": options.PORT,
-    "bind": options.BIND,
-    "log": options.LOG,
-    "context": options.CONTEXT,
-    "slots": options.SLOTS,
-}
+_EVERY_LAYER = 99
+"""By custom `-ngl 99` or more means all; a smaller number was chosen to leave layers behind."""
 
 
 class LlamaCommandLine(CommandLine):
+    roles = {
+        "model": options.MODEL,
+        "port": options.PORT,
+        "bind": options.BIND,
+        "log": options.LOG,
+        "context": options.CONTEXT,
+        "slots": options.SLOTS,
+    }
     full_kv_type = "f16"
     # Not all of LLAMA_: scripts have names of their own there, such as LLAMA_BIN.
     variable_prefixes = (
@@ -36,14 +38,28 @@ class LlamaCommandLine(CommandLine):
         return bool(argv) and _PROGRAM.fullmatch(PurePosixPath(argv[0]).name) is not None
 
     def read(self, command: Command) -> Settings:
-        return read_settings(command)
+        given = Arguments.of(command)
+        k_type, v_type = given.text(options.K_TYPE) or "f16", given.text(options.V_TYPE) or "f16"
+        remote = given.text(options.HUB_MODEL) or given.text(options.MODEL_URL)
+        return Settings(
+            model=given.text(options.MODEL) or remote,
+            projector=given.text(options.PROJECTOR) or given.text(options.PROJECTOR_URL),
+            port=given.positive(options.PORT),
+            bind=given.text(options.BIND),
+            log=given.text(options.LOG) or command.env.get("LLAMA_LOG_FILE") or None,
+            shape=_shape(given, k_type if k_type == v_type else f"{k_type}/{v_type}"),
+            files=tuple(dict.fromkeys(_files(given, downloads=remote is not None))),
+            host_offload=_host_offload(given),
+            has_api_key=bool(given.text(options.API_KEY) or given.text(options.API_KEY_FILE)),
+            problems=(*_misread_numbers(given), *_bad_combinations(given, v_type)),
+        )
 
     def set_flag(self, flag: str, value: str) -> FlagEdit:
         return replacement(flag, value, options.SYNONYMS, options.RIVALS, options.LISTS)
 
     def set_role(self, role: Role, value: str, argv: Sequence[str] = ()) -> tuple[FlagEdit, ...]:
         if role != "kv_type":
-            return (self.set_flag(_ROLES[role].spellings[0], value),)
+            return super().set_role(role, value)
         k_type, _, v_type = value.partition("/")
         return (
             self.set_flag(options.K_TYPE.spellings[0], k_type),
@@ -58,11 +74,66 @@ class LlamaCommandLine(CommandLine):
 
     def gate(self, command: Command, outcomes: Mapping[str, Outcome]) -> Gate:
         said = gate.judge(command, outcomes)
-        return replace(
-            said,
-            problems=said.problems + self.read(command).problems,
-            borrowed=gate.borrowed_libraries(outcomes),
-        )
+        problems = said.problems + self.read(command).problems
+        return replace(said, problems=problems, borrowed=gate.borrowed_libraries(outcomes))
+
+
+def _switch(given: Arguments, on: Option, off: Option) -> bool | None:
+    if flag := given.last_of(on.spellings + off.spellings):
+        return flag in on.spellings
+    if given.has(off):
+        return False
+    return (given.text(on) or "").lower() in options.ON if given.has(on) else None
+
+
+def _shape(given: Arguments, kv_type: str) -> Shape:
+    context, slots = given.positive(options.CONTEXT), given.positive(options.SLOTS)
+    shared: bool | None = _switch(given, options.UNIFIED, options.NOT_UNIFIED) or None
+    if slots and not shared:
+        context, shared = context and context // slots, False
+    else:
+        # Without -np, one slot on older builds and four in one pool on newer: each may use it all.
+        context = min(filter(None, (context, given.positive(options.SLOT_LIMIT))), default=None)
+    return Shape(slots=slots, context_per_slot=context, shared_pool=shared, kv_type=kv_type)
+
+
+def _files(given: Arguments, *, downloads: bool) -> Iterator[str]:
+    models = (options.DRAFT,) if downloads else (options.MODEL, options.DRAFT)
+    for path in filter(None, map(given.text, models)):
+        yield from shard_names(path)
+    others = (options.PROJECTOR, options.TEMPLATE_FILE, options.API_KEY_FILE)
+    yield from filter(None, map(given.text, others))
+    for adapter in (*given.every(options.LORA), *given.every(options.CONTROL_VECTOR)):
+        yield from filter(None, (adapter or "").split(","))
+
+
+def _host_offload(given: Arguments) -> bool:
+    layers = given.integer(options.GPU_LAYERS)
+    return (
+        (layers is not None and 0 <= layers < _EVERY_LAYER)
+        or given.text(options.DEVICE) == "none"
+        or any("=CPU" in (rule or "") for rule in given.every(options.TENSOR_OVERRIDE))
+        or given.positive(options.CPU_MOE_LAYERS) is not None
+        or _switch(given, options.CPU_MOE, options.NO_CPU_MOE) is True
+        or _switch(given, options.KV_OFFLOAD, options.NO_KV_OFFLOAD) is False
+    )
+
+
+def _misread_numbers(given: Arguments) -> Iterator[str]:
+    """llama.cpp reads a number's leading digits and ignores the rest."""
+    for option in options.WHOLE_NUMBERS:
+        text = (given.text(option) or "").strip()
+        if match := re.fullmatch(r"([-+]?[0-9]{1,18})([^0-9].*)", text, re.DOTALL):
+            meant = int(match[1]) * 1024 if match[2] in "kK" else "a plain whole number"
+            yield f"{option.spellings[0]} {text} would be read as {int(match[1])}: write {meant}"
+
+
+def _bad_combinations(given: Arguments, v_type: str) -> Iterator[str]:
+    no_flash = given.text(options.FLASH_ATTENTION) in options.OFF
+    if no_flash and v_type not in options.PLAIN_V_TYPES:
+        yield f"a {v_type} V cache needs flash attention, which --flash-attn turns off"
+    if given.has(options.MODEL) and not given.text(options.MODEL):
+        yield "--model is empty, so the server would start with no model"
 
 
 COMMANDLINE = LlamaCommandLine()

@@ -17,7 +17,7 @@ from fleet.host.command import Command, Outcome
 _NO_SUCH_FLAG = "--fleet-no-such-flag"
 _NOWHERE = "/dev/null/fleet"
 # Neither path can exist, so this prints the first lines of a boot and exits.
-_DOOMED = ("--model", f"{_NOWHERE}.gguf", "--host", f"{_NOWHERE}.sock", "--port", "0")
+_CANNOT_BOOT = ("--model", f"{_NOWHERE}.gguf", "--host", f"{_NOWHERE}.sock", "--port", "0")
 # The log has a thread of its own, and a process that exits so soon may lose all of it.
 _UNTIL_LOGGED = (
     'for _ in {1..12}; do said=$("$@" 2>&1); '
@@ -63,7 +63,7 @@ def checks(command: Command) -> dict[str, Command]:
         "devices": alone("--list-devices"),
         "libraries": Command(("bash", "-c", _BORROWED, "-", program), plain, command.cwd),
         "banner": Command(
-            ("bash", "-c", _UNTIL_LOGGED, "-", program, *_DOOMED), plain, command.cwd
+            ("bash", "-c", _UNTIL_LOGGED, "-", program, *_CANNOT_BOOT), plain, command.cwd
         ),
     }
     if args and flags.is_flag(args[-1]):

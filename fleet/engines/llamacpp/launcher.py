@@ -4,16 +4,8 @@ import re
 from collections.abc import Mapping
 
 from fleet.engines import flags
-from fleet.engines.launcher import (
-    Build,
-    EngineCommand,
-    Launcher,
-    Setup,
-    Switches,
-    Words,
-    managing,
-    valued,
-)
+from fleet.engines.commandline import Option
+from fleet.engines.launcher import Build, EngineCommand, Launcher, ServerSpec, Words, valued
 from fleet.engines.llamacpp import options
 from fleet.engines.memory import Device
 from fleet.host.command import Outcome
@@ -30,7 +22,7 @@ _FEATURES = {
 _VENDORS = {"CUDA": ("nvidia",), "ROCm": ("amd",), "Vulkan": ("nvidia", "amd")}
 
 
-def _spelt(*group: flags.Option) -> str:
+def _spelt(*group: Option) -> str:
     return " ".join(flag for option in group for flag in option.spellings)
 
 
@@ -43,25 +35,23 @@ class LlamaLauncher(Launcher):
         {"gpu", "no_gpu", "backend", "batch", "no_metrics", "trace", "no_fp8_cache"}
         | {"api_key_file", "slots", "kv_type", "gpu_layers"}
     )
-    managed = managing(
-        {
-            "--model": _spelt(options.MODEL, options.HUB_MODEL, options.MODEL_URL),
-            "--port": _spelt(options.PORT),
-            "--bind": _spelt(options.BIND),
-            "--context-length": _spelt(options.CONTEXT),
-            "--slots": _spelt(options.SLOTS),
-            "--kv-type": _spelt(options.K_TYPE, options.V_TYPE),
-            "--gpu-layers": _spelt(options.GPU_LAYERS),
-            "--gpus": _spelt(options.DEVICE),
-            "--api-key-file": _spelt(options.API_KEY_FILE),
-        }
-    )
+    managed = {
+        "--model": _spelt(options.MODEL, options.HUB_MODEL, options.MODEL_URL),
+        "--port": _spelt(options.PORT),
+        "--bind": _spelt(options.BIND),
+        "--context-length": _spelt(options.CONTEXT),
+        "--slots": _spelt(options.SLOTS),
+        "--kv-type": _spelt(options.K_TYPE, options.V_TYPE),
+        "--gpu-layers": _spelt(options.GPU_LAYERS),
+        "--gpus": _spelt(options.DEVICE),
+        "--api-key-file": _spelt(options.API_KEY_FILE),
+    }
     key_variable = options.API_KEY.variable
     private_caches = True
     offloads = True
     most_devices = 16
 
-    def probes(self, program: str, switches: Switches, model: str | None) -> Mapping[str, Words]:
+    def probes(self, program: str, model: str | None, tables: Words) -> Mapping[str, Words]:
         return {"help": (program, "--help"), "devices": (program, "--list-devices")}
 
     def read_build(self, outcomes: Mapping[str, Outcome]) -> Build:
@@ -78,34 +68,34 @@ class LlamaLauncher(Launcher):
     def cache_types(self, model: Model, device: Device) -> tuple[str | None, ...]:
         return (None, "q8_0")
 
-    def launch(self, setup: Setup) -> EngineCommand:
-        request, switches, has = setup.request, setup.switches, setup.build.features
-        k_type, _, v_type = (request.kv_type or "f16").partition("/")
+    def launch(self, spec: ServerSpec) -> EngineCommand:
+        shape, asked, has = spec.shape, spec.options, spec.build.features
+        k_type, _, v_type = (shape.kv_type or "f16").partition("/")
         v_type = v_type or k_type
-        layers = _EVERY_LAYER if request.gpu_layers is None else request.gpu_layers
+        layers = _EVERY_LAYER if shape.gpu_layers is None else shape.gpu_layers
         # The plan counts on flash attention, which is off by default where the flag is bare.
-        flash = setup.on_gpu or v_type not in options.PLAIN_V_TYPES
+        flash = spec.on_gpu or v_type not in options.PLAIN_V_TYPES
         words = valued(
-            ("--model", setup.path),
-            ("--alias", setup.served_name),
-            ("--host", setup.bind),
-            ("--port", setup.port),
-            ("--ctx-size", request.context * request.slots),
-            ("--parallel", request.slots),
+            ("--model", spec.path),
+            ("--alias", spec.served_name),
+            ("--host", spec.bind),
+            ("--port", spec.port),
+            ("--ctx-size", shape.context_per_slot * shape.slots),
+            ("--parallel", shape.slots),
             ("--cache-type-k", k_type),
             ("--cache-type-v", v_type),
             ("--flash-attn", flash and ("on" if "flash-switch" in has else "flash" in has)),
-            ("--n-gpu-layers", layers if setup.on_gpu else None if "device" in has else 0),
-            ("--n-cpu-moe", request.host_experts or None),
-            ("--device", not setup.on_gpu and "device" in has and "none"),
+            ("--n-gpu-layers", layers if spec.on_gpu else None if "device" in has else 0),
+            ("--n-cpu-moe", shape.cpu_moe or None),
+            ("--device", not spec.on_gpu and "device" in has and "none"),
             ("--fit", "fit-switch" in has and "off"),
             ("--jinja", "jinja" in has),
-            ("--cont-batching", switches.batch),
-            ("--metrics", not switches.no_metrics),
-            ("--verbose", switches.trace),
+            ("--cont-batching", asked.batch),
+            ("--metrics", not asked.no_metrics),
+            ("--verbose", asked.trace),
         )
-        notes = ("--trace writes every prompt and reply to the log.",) if switches.trace else ()
-        return EngineCommand((setup.program, *words), notes=notes)
+        notes = ("--trace writes every prompt and reply to the log.",) if asked.trace else ()
+        return EngineCommand((spec.program, *words), notes=notes)
 
 
 LAUNCHER = LlamaLauncher()

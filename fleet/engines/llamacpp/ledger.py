@@ -28,7 +28,7 @@ class Buffer:
 
 
 @dataclass(frozen=True)
-class Parts:
+class LogParts:
     """The lines of the model that is served, and those of its draft model and projector."""
 
     main: list[str]
@@ -40,25 +40,25 @@ def on_host(device: str) -> bool:
 
 
 def without_trials(lines: Sequence[str]) -> list[str]:
-    """Drops the loads that `--fit` only rehearses, and keeps what it concludes from them."""
+    """Drops the loads that `--fit` only tries, and keeps what it concludes from them."""
     kept = []
-    fitting = rehearsing = False
+    fitting = dry_run = False
     # A log that was cut, or a fit that died, has a beginning without an end.
     ends = max((n for n, line in enumerate(lines) if _TRIAL_ENDS.search(line)), default=-1)
     for number, line in enumerate(lines):
         if _TRIAL_BEGINS.search(line):
             fitting = number < ends
         elif _TRIAL_ENDS.search(line):
-            fitting = rehearsing = False
+            fitting = dry_run = False
         elif match := _NO_ALLOC.search(line):
-            rehearsing = match[1] == "1"
-        if not (fitting or rehearsing) or "_fit_" in line or "params_fit" in line:
+            dry_run = match[1] == "1"
+        if not (fitting or dry_run) or "_fit_" in line or "params_fit" in line:
             kept.append(line)
     return kept
 
 
-def split(lines: Sequence[str]) -> Parts:
-    parts = Parts([], [])
+def split(lines: Sequence[str]) -> LogParts:
+    parts = LogParts([], [])
     current, contexts = parts.main, 0
     for line in lines:
         contexts += bool(_NEW_CONTEXT.search(line))
@@ -90,7 +90,7 @@ def buffers(lines: Iterable[str]) -> list[Buffer]:
     return [*found, *compute.values()]
 
 
-def read_ledger(parts: Parts) -> Ledger:
+def read_ledger(parts: LogParts) -> Ledger:
     main = buffers(parts.main)
     uses_gpu = any(not on_host(buffer.device) and buffer.mib for buffer in main)
     devices = tuple(_device(name, main) for name in dict.fromkeys(b.device for b in main))

@@ -3,15 +3,22 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from fleet.engines.flags import Arguments, Option
+from fleet.engines.commandline import Option
+from fleet.engines.flags import Arguments
 from fleet.engines.llamacpp import options
 from fleet.engines.llamacpp.cache import CACHE_TYPES, PADDING, cache_types, cells_of
 from fleet.engines.llamacpp.placement import in_main_memory, on_gpus
-from fleet.engines.memory import Device, Footprint, MemoryModel, Request, unknown_choice
+from fleet.engines.memory import (
+    Device,
+    Footprint,
+    MemoryModel,
+    PlannedShape,
+    unknown_choice,
+    with_recipe,
+)
 from fleet.host.command import Command
 from fleet.models.description import Model
 from fleet.models.fields import MOST_LAYERS
-from fleet.models.recipes import RECIPES, recipe_named, requantized
 
 _FULL_WINDOW = Option(("--swa-full",), "LLAMA_ARG_SWA_FULL")
 _DEFAULT_SLOTS = 4
@@ -25,20 +32,15 @@ class LlamaMemory(MemoryModel):
     splits_tensors = False
     context_step = PADDING
     options = (
-        *("gpu_layers", "host_experts", "micro_batch", "flash_attention"),
-        *("full_window_cache", "shared_pool", "build"),
+        *("gpu_layers", "cpu_moe", "micro_batch", "flash_attention"),
+        *("swa_full", "shared_pool", "build"),
     )
     smaller_kv_types = ("q8_0", "q4_0")
     smaller_quantizations = ("Q8_0", "Q6_K", "Q5_K_M", "Q4_K_M", "Q3_K_M")
 
     def prepare(self, model: Model, quantization: str | None) -> Model:
-        if model.format != "gguf":
-            model = _converted(model)
-        if quantization is None or quantization.upper() == model.quantization.name:
-            return model
-        if (recipe := recipe_named(quantization)) is None:
-            raise unknown_choice("--quant", quantization, "llama.cpp", RECIPES)
-        return model if recipe == model.quantization.name else requantized(model, recipe)
+        converted = model if model.format == "gguf" else _converted(model)
+        return with_recipe(converted, quantization, "llama.cpp")
 
     def kv_type(self, model: Model, name: str | None) -> str:
         kinds = (name or "f16").lower().replace("fp16", "f16").replace("fp32", "f32").split("/")
@@ -46,21 +48,21 @@ class LlamaMemory(MemoryModel):
             raise unknown_choice("--kv-type", name or "", "llama.cpp", CACHE_TYPES)
         return "/".join(dict.fromkeys(kinds))
 
-    def footprint(self, model: Model, devices: Sequence[Device], request: Request) -> Footprint:
-        cells = cells_of(request)
-        context = cells.full // (1 if request.shared_pool else cells.sequences)
+    def footprint(self, model: Model, devices: Sequence[Device], shape: PlannedShape) -> Footprint:
+        cells = cells_of(shape)
+        context = cells.full // (1 if shape.shared_pool else cells.sequences)
         if not devices[0].is_gpu:
-            return Footprint((in_main_memory(model, request),), context, model.known)
-        *gpus, host = on_gpus(model, devices, request)
+            return Footprint((in_main_memory(model, shape),), context, model.known)
+        *gpus, host = on_gpus(model, devices, shape)
         return Footprint(tuple(gpus), context, model.known, host)
 
     def split_problem(self, model: Model, count: int) -> str | None:
         too_many = count > len(model.layers) + 1
         return f"{len(model.layers)} layers cannot fill {count} GPUs" if too_many else None
 
-    def quantization_problem(self, model: Model, device: Device, request: Request) -> str | None:
-        key, value = cache_types(request)
-        if value.block > 1 and not request.flash_attention:
+    def quantization_problem(self, model: Model, device: Device, shape: PlannedShape) -> str | None:
+        key, value = cache_types(shape)
+        if value.block > 1 and not shape.flash_attention:
             return f"a {value.name.lower()} V cache needs flash attention"
         if model.latent and key != value:
             return "an MLA model needs one type for K and V"
@@ -70,32 +72,32 @@ class LlamaMemory(MemoryModel):
                     return f"a head of {length} is no multiple of {kind.name.lower()}'s block of 32"
         return None
 
-    def risks(self, model: Model, devices: Sequence[Device], request: Request) -> tuple[str, ...]:
-        key, value = cache_types(request)
-        slow = request.flash_attention and (key != value or key.name not in _FAST_ON_CUDA)
+    def risks(
+        self, model: Model, devices: Sequence[Device], shape: PlannedShape
+    ) -> tuple[str, ...]:
+        key, value = cache_types(shape)
+        slow = shape.flash_attention and (key != value or key.name not in _FAST_ON_CUDA)
         if slow and devices[0].vendor == "nvidia":
-            return (f"stock CUDA builds have no flash attention kernel for {request.kv_type}",)
+            return (f"stock CUDA builds have no flash attention kernel for {shape.kv_type}",)
         return ()
 
-    def tuned(self, request: Request, command: Command) -> Request:
-        given = Arguments(command.argv[1:], command.env)
+    def tuned(self, shape: PlannedShape, command: Command) -> PlannedShape:
+        given = Arguments.of(command)
         if given.positive(options.SLOTS) is None:
-            request = replace(request, slots=_DEFAULT_SLOTS, shared_pool=True)
+            shape = shape.having(slots=_DEFAULT_SLOTS, shared_pool=True)
         layers = 0 if given.text(options.DEVICE) == "none" else given.integer(options.GPU_LAYERS)
+        experts = given.positive(options.CPU_MOE_LAYERS) or 0
         sizes = (given.positive(options.MICRO_BATCH) or 512, given.positive(options.BATCH) or 2048)
-        return replace(
-            request,
+        return shape.having(
             gpu_layers=None if layers is None or layers < 0 else layers,
-            host_experts=MOST_LAYERS
-            if _on(given, options.CPU_MOE)
-            else given.positive(options.CPU_MOE_LAYERS) or 0,
+            cpu_moe=MOST_LAYERS if _on(given, options.CPU_MOE) else experts,
             micro_batch=min(sizes),
             flash_attention=given.text(options.FLASH_ATTENTION) not in options.OFF,
-            full_window_cache=_on(given, _FULL_WINDOW),
+            swa_full=_on(given, _FULL_WINDOW),
         )
 
     def unmodelled(self, command: Command) -> str | None:
-        given = Arguments(command.argv[1:], command.env)
+        given = Arguments.of(command)
         moving = (options.TENSOR_OVERRIDE, options.NO_KV_OFFLOAD, options.RPC)
         return next((option.spellings[0] for option in moving if given.has(option)), None)
 

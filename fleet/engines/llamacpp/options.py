@@ -1,6 +1,6 @@
 """The llama-server options that fleet reads or replaces."""
 
-from fleet.engines.flags import Option
+from fleet.engines.commandline import Option
 
 
 def _option(spellings: str, variable: str | None = None) -> Option:

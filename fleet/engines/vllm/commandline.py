@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
 from fleet.engines import flags
-from fleet.engines.commandline import CommandLine, FlagEdit, Gate, Role
-from fleet.engines.flags import Arguments, Option
+from fleet.engines.commandline import CommandLine, FlagEdit, Gate, Option, Role
+from fleet.engines.flags import Arguments
 from fleet.engines.interpreter import after_module, after_program, python_of
 from fleet.engines.logtext import lines_of
 from fleet.engines.pythonlog import root_cause
@@ -26,13 +26,6 @@ KV_TYPE = Option(("--kv-cache-dtype",))
 OFFLOAD = Option(("--cpu-offload-gb",))
 API_KEY = Option(("--api-key",), "VLLM_API_KEY")
 
-_ROLES: Mapping[Role, Option] = {
-    "port": PORT,
-    "bind": BIND,
-    "context": CONTEXT,
-    "slots": SLOTS,
-    "kv_type": KV_TYPE,
-}
 _SYNONYMS = (
     ("--tensor-parallel-size", "-tp"),
     ("--pipeline-parallel-size", "-pp"),
@@ -48,7 +41,7 @@ _MULTIPLIERS = {"": 1, "k": 10**3, "K": 2**10, "m": 10**6, "M": 2**20}
 
 
 @dataclass(frozen=True)
-class _Server:
+class _ServerWords:
     program: tuple[str, ...]
     args: tuple[str, ...]
 
@@ -68,6 +61,14 @@ class _Server:
 
 
 class VllmCommandLine(CommandLine):
+    roles = {
+        "model": MODEL,
+        "port": PORT,
+        "bind": BIND,
+        "context": CONTEXT,
+        "slots": SLOTS,
+        "kv_type": KV_TYPE,
+    }
     variable_prefixes = ("VLLM_", "RAY_", "FLASHINFER_", *flags.TORCH_VARIABLES)
 
     def entrypoint(self, image: str) -> tuple[str, ...]:
@@ -106,11 +107,7 @@ class VllmCommandLine(CommandLine):
         if role == "model" and (server := _find(argv)):
             before = argv[-len(server.args) - 1] if server.positional else None
             return (replace(self.set_flag("--model", value), after=before),)
-        option = MODEL if role == "model" else _ROLES.get(role)
-        return (self.set_flag(option.spellings[0], value),) if option else ()
-
-    def total_context(self, slots: int, context_per_slot: int) -> int:
-        return context_per_slot
+        return super().set_role(role, value)
 
     def checks(self, command: Command) -> Mapping[str, Command]:
         server = _find(command.argv)
@@ -140,13 +137,13 @@ class VllmCommandLine(CommandLine):
         return flags.gate_by_help(server.program[0], server.args, shown, _as_registered)
 
 
-def _find(argv: Sequence[str]) -> _Server | None:
+def _find(argv: Sequence[str]) -> _ServerWords | None:
     words = tuple(argv)
     if start := after_module(words, r"vllm\.entrypoints\.[\w.]*api_server"):
-        return _Server(words[:start], words[start:])
+        return _ServerWords(words[:start], words[start:])
     start = after_program(words, "vllm") or after_module(words, r"vllm[\w.]*\.main")
     if start and words[start : start + 1] == ("serve",):
-        return _Server(words[: start + 1], words[start + 1 :])
+        return _ServerWords(words[: start + 1], words[start + 1 :])
     return None
 
 
@@ -161,7 +158,7 @@ def _as_registered(flag: str) -> str:
     return "-O" if flag.startswith("-O") else flags.dashed(flag.partition(".")[0])
 
 
-def _rejections(server: _Server, parse: Outcome) -> tuple[str, ...]:
+def _rejections(server: _ServerWords, parse: Outcome) -> tuple[str, ...]:
     if parse.status == 0 and "fleet: accepted" in parse.output:
         return ()
     return (

@@ -5,16 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import PurePosixPath
 
-from fleet.engines.launcher import (
-    Build,
-    EngineCommand,
-    Launcher,
-    Setup,
-    Switches,
-    Words,
-    managing,
-    valued,
-)
+from fleet.engines.launcher import Build, EngineCommand, Launcher, ServerSpec, Words, valued
 from fleet.engines.memory import Device
 from fleet.host.command import Outcome
 from fleet.models.description import Model
@@ -34,24 +25,22 @@ class VllmLauncher(Launcher):
         | {"no_fp8_cache", "api_key_file", "tensor_parallel", "slots", "kv_type"}
         | {"gpu_memory_utilization"}
     )
-    managed = managing(
-        {
-            "--model": "--model",
-            "--port": "--port",
-            "--bind": "--host",
-            "--context-length": "--max-model-len",
-            "--slots": "--max-num-seqs",
-            "--kv-type": "--kv-cache-dtype",
-            "--quant": "--quantization -q",
-            "--tensor-parallel": "--tensor-parallel-size -tp",
-            "--gpu-memory-utilization": "--gpu-memory-utilization",
-        }
-    )
+    managed = {
+        "--model": "--model",
+        "--port": "--port",
+        "--bind": "--host",
+        "--context-length": "--max-model-len",
+        "--slots": "--max-num-seqs",
+        "--kv-type": "--kv-cache-dtype",
+        "--quant": "--quantization -q",
+        "--tensor-parallel": "--tensor-parallel-size -tp",
+        "--gpu-memory-utilization": "--gpu-memory-utilization",
+    }
     key_variable = "VLLM_API_KEY"
     boot_timeout_s = 1800
     fatal = "Engine core initialization failed"
 
-    def probes(self, program: str, switches: Switches, model: str | None) -> Mapping[str, Words]:
+    def probes(self, program: str, model: str | None, tables: Words) -> Mapping[str, Words]:
         """Importing vLLM takes many seconds, and the name of its torch says what it runs on."""
         return {"torch": (str(PurePosixPath(program).with_name("python3")), "-c", _TORCH_VERSION)}
 
@@ -65,29 +54,29 @@ class VllmLauncher(Launcher):
     def cache_types(self, model: Model, device: Device) -> tuple[str | None, ...]:
         return (None, "fp8") if _has_fp8(device) else (None,)
 
-    def launch(self, setup: Setup) -> EngineCommand:
-        request, switches = setup.request, setup.switches
+    def launch(self, spec: ServerSpec) -> EngineCommand:
+        shape, asked = spec.shape, spec.options
         words = valued(
-            ("--served-model-name", setup.served_name),
-            ("--host", setup.bind),
-            ("--port", setup.port),
-            ("--tensor-parallel-size", len(setup.devices)),
-            ("--max-model-len", request.context),
-            ("--max-num-seqs", switches.slots),
-            ("--gpu-memory-utilization", request.utilization if setup.on_gpu else None),
-            ("--kv-cache-dtype", request.kv_type),
-            ("--quantization", request.quantization and request.quantization.lower()),
-            ("--allowed-origins", switches.no_cors and "[]"),
-            ("--disable-log-stats", switches.no_metrics),
-            ("--enable-log-requests", switches.trace),
-            ("--otlp-traces-endpoint", switches.otlp_endpoint),
+            ("--served-model-name", spec.served_name),
+            ("--host", spec.bind),
+            ("--port", spec.port),
+            ("--tensor-parallel-size", len(spec.devices)),
+            ("--max-model-len", shape.context_per_slot),
+            ("--max-num-seqs", spec.max_sequences),
+            ("--gpu-memory-utilization", shape.gpu_memory_utilization if spec.on_gpu else None),
+            ("--kv-cache-dtype", shape.kv_type),
+            ("--quantization", shape.quantization and shape.quantization.lower()),
+            ("--allowed-origins", asked.no_cors and "[]"),
+            ("--disable-log-stats", asked.no_metrics),
+            ("--enable-log-requests", asked.trace),
+            ("--otlp-traces-endpoint", asked.otlp_endpoint),
         )
         # Its processes otherwise find each other on the host's outward address.
         env = {"VLLM_HOST_IP": "127.0.0.1"}
-        if not setup.on_gpu:
-            env["VLLM_CPU_KVCACHE_SPACE"] = str(math.floor(setup.cache_mib / 1024) + 1)
+        if not spec.on_gpu:
+            env["VLLM_CPU_KVCACHE_SPACE"] = str(math.floor(spec.cache_mib / 1024) + 1)
         return EngineCommand(
-            (setup.program, "serve", setup.path, *words), env, notes=tuple(_notes(switches))
+            (spec.program, "serve", spec.path, *words), env, notes=tuple(_notes(spec))
         )
 
 
@@ -98,12 +87,13 @@ def _has_fp8(device: Device) -> bool:
     return architecture in _FP8_ON_AMD
 
 
-def _notes(switches: Switches) -> Iterator[str]:
-    if switches.batch:
+def _notes(spec: ServerSpec) -> Iterator[str]:
+    asked = spec.options
+    if asked.batch:
         yield "--batch needs no flag: vLLM always batches."
-    if switches.no_metrics:
+    if asked.no_metrics:
         yield "--no-metrics stops vLLM's statistics. /metrics still answers, without them."
-    if switches.trace:
+    if asked.trace:
         yield "--trace writes every request to the log."
 
 

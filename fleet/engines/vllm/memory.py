@@ -4,18 +4,17 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from fleet.engines.flags import Option
-from fleet.engines.memory import Device, Request, round_up, unknown_choice
+from fleet.engines.commandline import Option
+from fleet.engines.flags import Arguments
+from fleet.engines.memory import Device, PlannedShape, round_up, unknown_choice
 from fleet.engines.paged import (
     BLOCK,
     GIB,
     UTILIZATION,
     PagedMemory,
     amd_overhead_mib,
-    arguments_of,
     element_bytes,
     local_heads,
-    sequences,
 )
 from fleet.engines.ranks import sampler_bytes
 from fleet.host.command import Command
@@ -46,10 +45,10 @@ class VllmMemory(PagedMemory):
             raise unknown_choice("--kv-type", kind, self.title, _KV_TYPES)
         return (model.quantization.kv_type or kind) if kind == "auto" else kind
 
-    def cache_bytes(self, model: Model, request: Request, tokens: int) -> int:
-        count, total = sequences(request), 0
-        wide = request.kv_type == "auto" and model.quantization.name == "F32"
-        element = 4 if wide else element_bytes(request)
+    def cache_bytes(self, model: Model, shape: PlannedShape, tokens: int) -> int:
+        count, total = shape.sequences, 0
+        wide = shape.kv_type == "auto" and model.quantization.name == "F32"
+        element = 4 if wide else element_bytes(shape)
         kinds = Counter(replace(layer, heads=0) for layer in model.layers if layer.kv_heads)
         for layer, layers in kinds.items():
             width = layer.key_length + (0 if model.latent else layer.value_length)
@@ -58,7 +57,7 @@ class VllmMemory(PagedMemory):
                 # Pages behind the window are freed, but not those of the chunk being read.
                 held = min(held, count * round_up(layer.window + BLOCK, BLOCK) + _LARGEST_CHUNK)
             padded = round_up(layers, _group_size(list(kinds.values())))
-            total += padded * local_heads(layer, request) * width * element * held
+            total += padded * local_heads(layer, shape) * width * element * held
         return total
 
     def overhead_mib(self, model: Model, device: Device, ranks: int) -> float:
@@ -68,15 +67,17 @@ class VllmMemory(PagedMemory):
             return amd_overhead_mib(ranks)
         return (0.25 if ranks == 1 else 2.1) * GIB + _graphs_mib(model)
 
-    def quantization_problem(self, model: Model, device: Device, request: Request) -> str | None:
+    def quantization_problem(self, model: Model, device: Device, shape: PlannedShape) -> str | None:
         name, capability = model.quantization.name, _capability(device)
         if capability and capability < (least := _LEAST_CAPABILITY.get(name, 0)):
             return f"{name} weights need compute capability {least}, and this card has {capability}"
-        return super().quantization_problem(model, device, request)
+        return super().quantization_problem(model, device, shape)
 
-    def risks(self, model: Model, devices: Sequence[Device], request: Request) -> tuple[str, ...]:
+    def risks(
+        self, model: Model, devices: Sequence[Device], shape: PlannedShape
+    ) -> tuple[str, ...]:
         device, name, found = devices[0], model.quantization.name, []
-        share, capability = self.utilization(request), _capability(device)
+        share, capability = self.utilization(shape), _capability(device)
         left = (1 - share) * device.total_mib
         late = _CUDA_CONTEXT_MIB + _graphs_mib(model) + sampler_bytes(model, device) / MIB
         if device.is_gpu and share > UTILIZATION and left < late:
@@ -88,9 +89,9 @@ class VllmMemory(PagedMemory):
             found.append(f"this card has no {name} arithmetic: the weights are only stored in it")
         return tuple(found)
 
-    def tuned(self, request: Request, command: Command) -> Request:
-        online = (arguments_of(command).text(_QUANTIZATION) or "").startswith("fp8")
-        return replace(super().tuned(request, command), quantization="FP8" if online else None)
+    def tuned(self, shape: PlannedShape, command: Command) -> PlannedShape:
+        online = (Arguments.of(command).text(_QUANTIZATION) or "").startswith("fp8")
+        return super().tuned(shape, command).having(quantization="FP8" if online else None)
 
 
 def _group_size(counts: list[int]) -> int:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,7 +10,7 @@ from fleet.capacity.fit import MOST_CONTEXT, MOST_SLOTS
 from fleet.capacity.hardware import MOST_DEVICES, own_memory, parse_hardware
 from fleet.capacity.planner import plan
 from fleet.engines import engine_named
-from fleet.engines.memory import Request
+from fleet.engines.memory import PlannedShape
 from fleet.errors import BadInput
 from fleet.jobs.plan.situation import Situation, on_site, own_gpus
 from fleet.models.fields import MOST_LAYERS
@@ -50,25 +49,25 @@ def make_plan(
     progress: Progress = SILENT,
 ) -> Plan:
     """What fits, and how fast it runs, from a model's headers. It changes nothing anywhere."""
-    request = Request(
-        context=seq_len,
+    shape = PlannedShape(
+        context_per_slot=seq_len,
         slots=batch_size,
         kv_type=kv_type,
         quantization=quant,
         tensor_parallel=tensor_parallel,
-        utilization=gpu_memory_utilization,
-        shared_pool=shared_pool,
+        gpu_memory_utilization=gpu_memory_utilization,
+        shared_pool=bool(shared_pool),
         gpu_layers=gpu_layers,
-        host_experts=cpu_moe,
+        cpu_moe=cpu_moe,
         micro_batch=micro_batch,
         flash_attention=not no_flash_attention,
-        full_window_cache=swa_full,
+        swa_full=bool(swa_full),
         build=build,
     )
-    _check(request, host, service, gpu=gpu, hardware=hardware)
+    _check(shape, host, service, gpu=gpu, hardware=hardware)
     named = engine_named(engine) if engine else None
     if named:
-        check_options(named, request)
+        check_options(named, shape)
     with _site(host, inventory, progress) as site:
         situation = on_site(site, service) if site else _here(gpu=gpu, hardware=hardware)
         found = read_model(
@@ -79,8 +78,8 @@ def make_plan(
         )
     if quant and found.format == "gguf" and is_tagged(Path(found.source).name, quant):
         # It picked the file, and may be a publisher's own name, such as UD-Q4_K_XL.
-        request = replace(request, quantization=None)
-    chosen = named or choose_engine(found, situation.devices[0], request, situation.engines)
+        shape = shape.having(quantization=None)
+    chosen = named or choose_engine(found, situation.devices[0], shape, situation.engines)
     corrections, notes = None, situation.notes
     if site:
         from fleet.capacity.history import corrections_for
@@ -92,7 +91,7 @@ def make_plan(
         found,
         chosen,
         situation.devices,
-        request,
+        shape,
         source=situation.source,
         freed_mib=situation.freed_mib,
         corrections=corrections,
@@ -101,20 +100,20 @@ def make_plan(
 
 
 def _check(
-    request: Request, host: str | None, service: str | None, *, gpu: bool, hardware: str | None
+    shape: PlannedShape, host: str | None, service: str | None, *, gpu: bool, hardware: str | None
 ) -> None:
     if sum(map(bool, (host, gpu, hardware))) > 1:
         raise BadInput("Give only one of --host, --gpu and --hardware.")
     if service and not host:
         raise BadInput("--service needs --host.")
     for option, value, least, most in (
-        ("--seq-len", request.context, 1, MOST_CONTEXT),
-        ("--batch-size", request.slots, 1, MOST_SLOTS),
-        ("--tensor-parallel", request.tensor_parallel, 1, MOST_DEVICES),
-        ("--gpu-memory-utilization", request.utilization, 0.01, 1),
-        ("--gpu-layers", request.gpu_layers, 0, MOST_LAYERS),
-        ("--cpu-moe", request.host_experts, 0, MOST_LAYERS),
-        ("--micro-batch", request.micro_batch, 1, MOST_CONTEXT),
+        ("--seq-len", shape.context_per_slot, 1, MOST_CONTEXT),
+        ("--batch-size", shape.slots, 1, MOST_SLOTS),
+        ("--tensor-parallel", shape.tensor_parallel, 1, MOST_DEVICES),
+        ("--gpu-memory-utilization", shape.gpu_memory_utilization, 0.01, 1),
+        ("--gpu-layers", shape.gpu_layers, 0, MOST_LAYERS),
+        ("--cpu-moe", shape.cpu_moe, 0, MOST_LAYERS),
+        ("--micro-batch", shape.micro_batch, 1, MOST_CONTEXT),
     ):
         if value is not None and not least <= value <= most:
             raise BadInput(f"{option} must be from {least} to {most:,}, not {value}.")

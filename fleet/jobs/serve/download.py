@@ -2,10 +2,8 @@
 
 import posixpath
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
 
 from huggingface_hub import HfApi, get_token, hf_hub_url
 
@@ -20,7 +18,6 @@ from fleet.quantities import MIB, format_mib
 SPARE_MIB = 1024
 
 _COMPANIONS = (".json", ".txt", ".model", ".jinja", ".tiktoken", ".py", ".csv")
-_MOST_PAGES = 20
 
 
 @dataclass(frozen=True)
@@ -50,23 +47,23 @@ class Download:
     files: tuple[HubFile, ...]
     models_dir: str | None
 
-    def stock(self) -> CachedModel:
+    def look(self) -> CachedModel:
         """Refused where the rest would not fit the disk."""
-        stock = self._stock(self._run("look"))
-        if stock.lacking_mib and stock.lacking_mib + SPARE_MIB > stock.free_mib:
+        cached = self._cached(self._run("look"))
+        if cached.lacking_mib and cached.lacking_mib + SPARE_MIB > cached.free_mib:
             raise Refused(
-                f"{self.repository} needs {format_mib(stock.lacking_mib)} more on "
+                f"{self.repository} needs {format_mib(cached.lacking_mib)} more on "
                 f"{self.host.name}, with {format_mib(SPARE_MIB)} to spare, and the disk of "
-                f"{posixpath.dirname(stock.folder)} has {format_mib(stock.free_mib)}.",
+                f"{posixpath.dirname(cached.folder)} has {format_mib(cached.free_mib)}.",
                 "Nothing was changed. Make room, or give --models-dir on another disk.",
             )
-        return stock
+        return cached
 
-    def fetch(self, stock: CachedModel, progress: Progress) -> None:
+    def fetch(self, cached: CachedModel, progress: Progress) -> None:
         first = True
         try:
-            while not stock.complete:
-                progress.step(self._state(stock))
+            while not cached.complete:
+                progress.step(self._state(cached))
                 sections = self._run("advance", first=first)
                 if not sections["advance"].ok:
                     raise Refused(
@@ -74,7 +71,7 @@ class Download:
                         f"{sections['advance'].text.strip()[:400]}",
                         "What has arrived is kept, and the same command resumes.",
                     )
-                stock, first = self._stock(sections), False
+                cached, first = self._cached(sections), False
         except KeyboardInterrupt:
             with suppress(FleetError):
                 self._run("cancel")
@@ -105,7 +102,7 @@ class Download:
         }
         return self.host.run(script("serve/download.sh", settings), timeout=120)
 
-    def _stock(self, sections: Sections) -> CachedModel:
+    def _cached(self, sections: Sections) -> CachedModel:
         said = {key: int(value or 0) for key, value in sections["report"].fields.items()}
         total = sum({file.digest: file.size for file in self.files}.values())
         return CachedModel(
@@ -124,9 +121,9 @@ def download_of(host: Host, model: Model, models_dir: str | None) -> Download:
     with hub.explained(reference):
         commit = HfApi().model_info(reference.repository, revision=model.revision, timeout=20).sha
         files = tuple(
-            file
-            for file in _listing(reference)
-            if file.name in weights or (model.format == "safetensors" and _is_companion(file.name))
+            HubFile(item["path"], int(item["size"]), (item.get("lfs") or item)["oid"])
+            for item in hub.listing(reference)
+            if item["path"] in weights or _is_companion(model, item["path"])
         )
     digests = (commit or "", *(file.digest for file in files))
     plain = all(re.fullmatch("[0-9a-f]{40}|[0-9a-f]{64}", digest) for digest in digests)
@@ -136,11 +133,5 @@ def download_of(host: Host, model: Model, models_dir: str | None) -> Download:
     return Download(host, reference.repository, model.revision, str(commit), files, models_dir)
 
 
-def _is_companion(name: str) -> bool:
-    return "/" not in name and name.endswith(_COMPANIONS)
-
-
-def _listing(reference: hub.Reference) -> Iterator[HubFile]:
-    for page in islice(hub.pages(reference), _MOST_PAGES):
-        for item in (item for item in page.json() if item["type"] == "file"):
-            yield HubFile(item["path"], int(item["size"]), (item.get("lfs") or item)["oid"])
+def _is_companion(model: Model, name: str) -> bool:
+    return model.format == "safetensors" and "/" not in name and name.endswith(_COMPANIONS)

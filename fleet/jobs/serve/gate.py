@@ -5,16 +5,15 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 
-from fleet.engines import Engine
 from fleet.engines.commandline import Gate
 from fleet.engines.launcher import Build
 from fleet.errors import Refused
 from fleet.host.command import Command, Outcome
 from fleet.host.gpus import Gpu, GpuSurvey
-from fleet.jobs.serve.blueprint import Blueprint
-from fleet.jobs.serve.cards import mask_for
 from fleet.jobs.serve.installed import InstalledEngine
 from fleet.jobs.serve.options import ServeOptions
+from fleet.jobs.serve.selection import Selection
+from fleet.jobs.serve.vacancies import mask_for
 from fleet.service.checks import run_checks
 from fleet.service.target import Target
 
@@ -22,25 +21,25 @@ _AT_ONCE = 3
 
 
 @dataclass(frozen=True)
-class Examiner:
+class EngineChecker:
     operator: Target
-    order: ServeOptions
+    options: ServeOptions
     survey: GpuSurvey
     free: Sequence[Gpu]
     model_folder: str | None
     """None until the model is on the host."""
 
-    def probe(self, engine: Engine, installed: InstalledEngine) -> Build:
+    def read_build(self, installed: InstalledEngine) -> Build:
         """Listing devices takes memory on each, so only the free ones are shown."""
-        switches, free = self.order.switches, () if self.order.on_cpu else self.free
-        env = {**self.order.env, **mask_for(free, self.survey)}
-        probes = engine.launcher.probes(installed.program, switches, self.model_folder)
+        launcher, tables = installed.engine.launcher, self.options.extras.gemm_csv
+        free = () if self.options.on_cpu else self.free
+        env = {**self.options.env, **mask_for(free, self.survey)}
+        probes = launcher.probes(installed.program, self.model_folder, tables)
         commands = {name: Command(words, env) for name, words in probes.items()}
-        reads = (*filter(None, [self.model_folder]), *switches.gemm_csv)
-        return engine.launcher.read_build(self._run(installed, commands, free, reads))
+        reads = (*filter(None, [self.model_folder]), *tables)
+        return launcher.read_build(self._run(installed, commands, free, reads))
 
-    def gate(self, blueprint: Blueprint) -> Gate:
-        selection, command = blueprint.selection, blueprint.inner
+    def gate(self, selection: Selection, command: Command) -> Gate:
         engine, gpus = selection.engine, selection.gpus
         checks = engine.commandline.checks(command)
         if not checks:
@@ -54,7 +53,7 @@ class Examiner:
                 "\n".join([f"The host's {engine.title} rejects the command:", *gate.problems]),
                 "Nothing was changed.",
             )
-        picks_its_own = self.order.switches.backend == "wgpu" and len(self.survey.gpus) > 1
+        picks_its_own = self.options.extras.backend == "wgpu" and len(self.survey.gpus) > 1
         if gpus and (
             picks_its_own or (gate.devices is not None and len(gate.devices) != len(gpus))
         ):

@@ -32,6 +32,10 @@ class InstalledEngine:
     def __str__(self) -> str:
         return self.image or self.program
 
+    @property
+    def container_client(self) -> str | None:
+        return self.image and self.runtime
+
     def launch(
         self,
         inner: Command,

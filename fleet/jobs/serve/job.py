@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fleet.engines import engine_named
-from fleet.engines.launcher import Switches
+from fleet.engines.launcher import EngineOptions
 from fleet.host.access import open_site
 from fleet.inventory import load
 from fleet.jobs.serve import options as parse
@@ -13,6 +13,7 @@ from fleet.jobs.serve.procedure import Procedure
 from fleet.progress import SILENT, Progress
 from fleet.quantities import parse_tokens
 from fleet.records.serving import Serving
+from fleet.records.shape import Shape
 
 
 def serve_model(
@@ -59,46 +60,49 @@ def serve_model(
 
     A launch that fails is a result, with `failure` set. A FleetError means that none was tried.
     """
-    switches = Switches(
-        gpu=gpu,
-        no_gpu=no_gpu,
+    extras = EngineOptions(
+        gpu=bool(gpu),
+        no_gpu=bool(no_gpu),
         backend=parse.one_of("--backend", backend, ("cpu", "cuda", "rocm", "wgpu")),
-        batch=batch,
-        no_cors=no_cors,
-        no_metrics=no_metrics,
-        trace=trace,
+        batch=bool(batch),
+        no_cors=bool(no_cors),
+        no_metrics=bool(no_metrics),
+        trace=bool(trace),
         trace_level=parse.optional_text("--trace-level", trace_level),
-        profile=profile,
+        profile=bool(profile),
         otlp_endpoint=parse.optional_text("--otlp-endpoint", otlp_endpoint),
-        no_fp8_cache=no_fp8_cache,
+        no_fp8_cache=bool(no_fp8_cache),
         api_key_file=parse.host_path("--api-key-file", api_key_file),
-        tensor_parallel=parse.whole("--tensor-parallel", tensor_parallel),
-        slots=parse.whole("--slots", slots),
-        kv_type=kv_type or None,
-        gpu_layers=parse.whole("--gpu-layers", gpu_layers),
-        gpu_memory_utilization=parse.share("--gpu-memory-utilization", gpu_memory_utilization),
         gemm=parse.one_of("--gemm", gemm, ("triton", "asm")),
         gemm_csv=tuple(filter(None, (parse.host_path("--gemm-csv", path) for path in gemm_csv))),
     )
     plain, secrets = parse.variables(env)
     context = None if context_length is None else str(context_length)
-    order = ServeOptions(
+    shape = Shape(
+        context_per_slot=None if context is None else parse_tokens(context, "--context-length"),
+        tensor_parallel=parse.whole("--tensor-parallel", tensor_parallel),
+        slots=parse.whole("--slots", slots),
+        kv_type=kv_type or None,
+        gpu_layers=parse.whole("--gpu-layers", gpu_layers),
+        gpu_memory_utilization=parse.share("--gpu-memory-utilization", gpu_memory_utilization),
+    )
+    options = ServeOptions(
         model=parse.text("--model", model),
         name=parse.service_name(name, model),
         engine=engine_named(engine).name if engine else None,
         port=parse.whole("--port", port, 1, 65535),
         bind=parse.address(bind),
-        context=None if context is None else parse_tokens(context, "--context-length"),
+        shape=shape,
         gpus=parse.indexes(gpus),
         quant=quant or None,
-        switches=switches,
+        extras=extras,
         args=parse.engine_words(engine_args),
         env=plain,
         secrets=secrets,
         scope=parse.one_of("--scope", scope, ("system", "user")),
         models_dir=parse.host_path("--models-dir", models_dir),
+        boot_timeout_s=parse.seconds("--boot-timeout", boot_timeout),
+        max_latency_s=parse.seconds("--max-latency", max_latency),
     )
-    boot_s = parse.seconds("--boot-timeout", boot_timeout)
-    latency_s = parse.seconds("--max-latency", max_latency)
     with open_site(load(inventory), host, progress, any_destination=True) as site:
-        return Procedure(site, order, boot_s, latency_s, dry, progress).run()
+        return Procedure(site, options, dry, progress).run()

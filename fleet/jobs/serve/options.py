@@ -7,15 +7,18 @@ import os
 import re
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
 from fleet.engines import flags
-from fleet.engines.launcher import Switches
+from fleet.engines.launcher import EngineOptions
 from fleet.errors import BadInput
 from fleet.host.gpus.masks import MASKS
 from fleet.inventory.names import text_problem, variable_problem
+from fleet.inventory.schema import EngineName, Install
 from fleet.quantities import parse_duration, parse_share
+from fleet.records.serving import Serving
+from fleet.records.shape import Shape
 
 Number = str | int | None
 
@@ -29,6 +32,8 @@ _SECRET_FLAGS = {
 }
 _SUFFIX = re.compile(r"(-\d{5}-of-\d{5})?\.(gguf|safetensors|apr)$")
 _MOST_WORDS = 256
+_GPU_LATENCY_S = 30
+_CPU_LATENCY_S = 120
 
 
 @dataclass(frozen=True)
@@ -38,46 +43,60 @@ class ServeOptions:
     engine: str | None = None
     port: int | None = None
     bind: str = "127.0.0.1"
-    context: int | None = None
+    shape: Shape = field(default_factory=Shape)
     gpus: tuple[int, ...] = ()
     quant: str | None = None
-    switches: Switches = field(default_factory=Switches)
+    extras: EngineOptions = field(default_factory=EngineOptions)
     args: tuple[str, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
     scope: str | None = None
     models_dir: str | None = None
+    boot_timeout_s: float | None = None
+    max_latency_s: float | None = None
 
     def __post_init__(self) -> None:
-        switches = self.switches
-        if self.on_cpu and (self.needs_gpu or self.gpus or switches.gpu_layers):
+        shape = self.shape
+        if self.on_cpu and (self.needs_gpu or self.gpus or shape.gpu_layers):
             raise BadInput(
                 "The options ask both for a GPU and for none.",
                 "Drop --no-gpu and --backend cpu, or --gpu, --gpus, --gpu-layers and --backend.",
             )
-        if switches.no_fp8_cache and (switches.kv_type or "").lower().startswith("fp8"):
+        if self.extras.no_fp8_cache and (shape.kv_type or "").lower().startswith("fp8"):
             raise BadInput("--no-fp8-cache contradicts --kv-type.", "Give one of them.")
-        if self.gpus and (switches.tensor_parallel or 0) > len(self.gpus):
+        if self.gpus and (shape.tensor_parallel or 0) > len(self.gpus):
             raise BadInput(f"--tensor-parallel needs more than the {len(self.gpus)} in --gpus.")
 
     @property
     def on_cpu(self) -> bool:
-        return self.switches.no_gpu or self.switches.backend == "cpu"
+        return self.extras.no_gpu or self.extras.backend == "cpu"
 
     @property
     def needs_gpu(self) -> bool:
-        return self.switches.gpu or self.switches.backend not in (None, "cpu")
+        return self.extras.gpu or self.extras.backend not in (None, "cpu")
 
     @property
     def has_secrets(self) -> bool:
-        return bool(self.secrets or self.switches.api_key_file)
+        return bool(self.secrets or self.extras.api_key_file)
 
-    def digest(self, *installs: str) -> str:
+    @property
+    def engine_specific(self) -> dict[str, object]:
+        """Those that were given, of the options that not every engine has."""
+        shape = self.shape.model_dump(exclude_none=True, exclude={"context_per_slot"})
+        return self.extras.model_dump(exclude_defaults=True) | shape
+
+    def latency_limit_s(self, plan: Serving) -> float:
+        all_on_gpus = plan.gpus and not plan.offloaded
+        return self.max_latency_s or (_GPU_LATENCY_S if all_on_gpus else _CPU_LATENCY_S)
+
+    def digest(self, engines: Mapping[EngineName, Install]) -> str:
         """Equal for the same command. A secret's value is compared on the host, not here."""
-        everything = {**asdict(self), "secrets": sorted(self.secrets), "installs": installs}
-        switches = {name: getattr(self.switches, name) for name in self.switches.given()}
-        # Leaving out what is unset keeps the digest as it is when an option is added.
-        given = {key: value for key, value in {**everything, "switches": switches}.items() if value}
+        installs = [f"{e} {i.binary or i.venv or i.image}" for e, i in sorted(engines.items())]
+        # Hosts store it, so its keys are fixed, and what is unset is left out.
+        parts = {**vars(self), "secrets": sorted(self.secrets), "installs": installs}
+        parts |= {"context": self.shape.context_per_slot, "switches": self.engine_specific}
+        parts |= dict.fromkeys(("shape", "extras", "boot_timeout_s", "max_latency_s"))
+        given = {key: value for key, value in parts.items() if value}
         return hashlib.sha256(json.dumps(given, sort_keys=True).encode()).hexdigest()
 
 

@@ -1,63 +1,52 @@
-"""Serve, step by step: look, choose, gate, download, launch or replace, test, record."""
+"""Serve, step by step."""
 
 from dataclasses import dataclass
 
 from fleet.errors import BadInput, FleetError, Refused
 from fleet.host.access import Site
+from fleet.host.account import Account
 from fleet.inventory.editor import put_service
-from fleet.jobs.serve.blueprint import Blueprint, Draft, inventory_entry
-from fleet.jobs.serve.design import Designer, scope_for
-from fleet.jobs.serve.launch import examine, launch
+from fleet.jobs.serve.control import ServiceControl
+from fleet.jobs.serve.deployment import Deployment, DeploymentPlanner, inventory_entry
+from fleet.jobs.serve.host_state import ExistingService, HostState, damaged, look
 from fleet.jobs.serve.options import ServeOptions
-from fleet.jobs.serve.remote import Remote, Server
-from fleet.jobs.serve.scene import Scene, damaged, look
 from fleet.jobs.serve.source import find_model
-from fleet.jobs.serve.unit import Home, unit_name
+from fleet.jobs.serve.start import start, verify
+from fleet.jobs.serve.unit import ServiceLayout, unit_name
 from fleet.progress import Progress
-from fleet.records.serving import ServedModel, Serving
+from fleet.records.serving import Scope, ServedModel, Serving
 from fleet.window.survey import survey
-
-GPU_LATENCY_S = 30
-CPU_LATENCY_S = 120
 
 
 @dataclass(frozen=True)
 class Procedure:
     site: Site
-    order: ServeOptions
-    boot_timeout_s: float | None
-    max_latency_s: float | None
+    options: ServeOptions
     dry: bool
     progress: Progress
 
     def run(self) -> Serving:
-        remote, scene = self._look()
-        old = scene.existing.manifest if scene.existing else None
-        secrets, digest = remote.secrets_file(self.order, old), self._digest()
-        intact = scene.live if scene.existing and not scene.existing.edited else None
-        if intact and (intact.order, intact.secrets) == (digest, secrets):
-            return self._leave(remote, intact)
+        control, state = self._inspect_host()
+        secrets = control.secrets_file(self.options, state.existing)
+        if live := self._started_by_same_command(state, secrets):
+            return self._verify_unchanged(control, live)
 
-        source = find_model(self.site, self.order, scene, self.progress)
-        settled = (self.site.name, self.order, digest, remote.home, source.located, secrets)
-        designer = Designer(self.site, remote, Draft(*settled, self.boot_timeout_s), self.progress)
-        blueprint = designer.design(scene, model_on_host=source.on_host)
-        # Another command can come to the same service.
-        if intact and intact.plan.unit_text == blueprint.plan.unit_text:
-            return self._leave(remote, intact)
-        if source.download and source.stock and not (source.on_host or self.dry):
-            source.download.fetch(source.stock, self.progress)
-            # A download can take hours, in which cards and ports change hands.
-            _, scene = self._look()
-            blueprint = designer.design(scene, model_on_host=True, checked=blueprint)
+        source = find_model(self.site, self.options, state, self.progress)
+        planner = DeploymentPlanner(
+            self.site, self.options, control, source, secrets, self.progress
+        )
+        deployment = planner.plan(state)
+        if live := self._running_same_unit(state, deployment):
+            return self._verify_unchanged(control, live)
+        if self.dry:
+            return deployment.plan
 
-        result = blueprint.plan if self.dry else self._start(designer, blueprint, scene)
-        if source.stock:
-            result = result.model_copy(update={"download_mib": round(source.stock.lacking_mib, 2)})
-        return result if self.dry or result.failure else self._record(blueprint.manifest, result)
+        state, deployment = self._download(planner, state, deployment)
+        result = self._start_or_replace(control, state, deployment)
+        return self._add_to_inventory(deployment.manifest, result)
 
-    def _look(self) -> tuple[Remote, Scene]:
-        site, name = self.site, self.order.name
+    def _inspect_host(self) -> tuple[ServiceControl, HostState]:
+        site, name = self.site, self.options.name
         if (listed := site.entry.services.get(name)) and listed.unit != unit_name(name):
             raise BadInput(
                 f"{site.name} has a service {name!r} that `fleet serve` did not make.",
@@ -67,59 +56,100 @@ class Procedure:
         account, windows = survey(site.host)
         # While a window is open, production's GPUs look free.
         windows.refuse_if_taken(site.name)
-        scene = look(site, name)
-        if (old := scene.existing) and old.verified and old.manifest is None:
+        state = look(site, name)
+        if (old := state.existing) and old.verified and old.manifest is None:
             raise damaged(name)
         if old and old.overrides:
             raise Refused(
                 f"{old.overrides[0]} overrides the unit's command.",
                 "Nothing was changed. Remove that file, and give its options to `fleet serve`.",
             )
-        home = Home(name, scope_for(self.order, account, old, site.name), account)
-        return Remote(site.host, home), scene
+        layout = ServiceLayout(name, self._scope(account, old), account)
+        layout.require_rights()
+        return ServiceControl(site.host, layout), state
 
-    def _digest(self) -> str:
-        installs = sorted(self.site.entry.engines.items())
-        return self.order.digest(*(f"{e} {i.binary or i.venv or i.image}" for e, i in installs))
+    def _scope(self, account: Account, old: ExistingService | None) -> Scope:
+        """The system's manager where the account may use it, since it needs no lingering."""
+        name, asked = self.options.name, self.options.scope
+        if old and asked not in (None, old.scope):
+            raise BadInput(
+                f"{name} is a {old.scope} service, and cannot change its scope in place.",
+                f"Run `fleet stop --host {self.site.name} --name {name}` first.",
+            )
+        if old:
+            return old.scope
+        return "system" if asked == "system" or (account.root and not asked) else "user"
 
-    def _latency_s(self, plan: Serving) -> float:
-        all_on_gpus = plan.gpus and not plan.offloaded
-        return self.max_latency_s or (GPU_LATENCY_S if all_on_gpus else CPU_LATENCY_S)
+    def _started_by_same_command(self, state: HostState, secrets: str | None) -> ServedModel | None:
+        live, digest = state.intact, self.options.digest(self.site.entry.engines)
+        return live if live and (live.order, live.secrets) == (digest, secrets) else None
 
-    def _leave(self, remote: Remote, live: ServedModel) -> Serving:
+    def _running_same_unit(self, state: HostState, deployment: Deployment) -> ServedModel | None:
+        """Another command can come to the same service."""
+        live = state.intact
+        return live if live and live.plan.unit_text == deployment.plan.unit_text else None
+
+    def _verify_unchanged(self, control: ServiceControl, live: ServedModel) -> Serving:
         """It is production now, so it is tested and never taken away."""
-        result = live.plan
+        result, latency_s = live.plan, self.options.latency_limit_s(live.plan)
         if not self.dry:
-            server = Server(remote.host, remote.home, live)
-            result = examine(server, self._latency_s(live.plan), self.progress)
-        update = {"outcome": "unchanged", "replaces": False, "boot_s": None}
+            result = verify(control.server(live), latency_s, self.progress)
+        update = {"outcome": "unchanged", "replaces": False, "boot_s": None, "download_mib": None}
         result = result.model_copy(update=update)
-        return result if self.dry or result.failure else self._record(live, result, replace=False)
+        return result if self.dry else self._add_to_inventory(live, result)
 
-    def _start(self, designer: Designer, blueprint: Blueprint, scene: Scene) -> Serving:
-        host, home = self.site.host, designer.remote.home
-        server, latency_s = Server(host, home, blueprint.manifest), self._latency_s(blueprint.plan)
+    def _download(
+        self, planner: DeploymentPlanner, state: HostState, deployment: Deployment
+    ) -> tuple[HostState, Deployment]:
+        source = planner.source
+        if source.on_host or not (source.download and source.cached):
+            return state, deployment
+        source.download.fetch(source.cached, self.progress)
+        # A download can take hours, in which cards and ports change hands.
+        _, state = self._inspect_host()
+        return state, planner.plan(state, before_download=deployment)
 
-        def recheck() -> Scene:
-            return scene if scene.is_fresh else designer.confirm(blueprint, self._look()[1])
-
-        existing = scene.existing
-        if not (existing and existing.verified and existing.manifest):
-            return launch(server, blueprint, self.order, recheck(), latency_s, self.progress)
+    def _start_or_replace(
+        self, control: ServiceControl, state: HostState, deployment: Deployment
+    ) -> Serving:
+        server, old = control.server(deployment.manifest), state.existing
+        if not (old and old.verified and old.manifest):
+            claims = self._recheck(state, deployment).claims
+            return start(server, deployment.files, self.options, claims, self.progress)
         from fleet.jobs.serve.replace import Replacement
 
-        old = Server(host, home, existing.manifest)
-        replacement = Replacement(self.site, old, server, blueprint, latency_s, self.progress)
-        return replacement.run(self.order, existing, recheck)
+        latency_s = self.options.latency_limit_s(deployment.plan)
+        replacement = Replacement(
+            self.site, control.server(old.manifest), server, deployment, latency_s, self.progress
+        )
+        return replacement.run(self.options, old, lambda: self._recheck(state, deployment))
 
-    def _record(self, manifest: ServedModel, result: Serving, *, replace: bool = True) -> Serving:
-        site, name = self.site, self.order.name
+    def _recheck(self, state: HostState, deployment: Deployment) -> HostState:
+        """Refused where a later look shows that the cards or the ports are no longer to be had."""
+        if state.is_fresh:
+            return state
+        _, state = self._inspect_host()
+        cards, ports = state.vacancies(self.site, self.options.gpus)
+        for port in deployment.manifest.ports:
+            ports.choose(port)
+        lost = [gpu.index for gpu in deployment.plan.gpus if gpu.index in cards.taken]
+        if lost or deployment.plan.replaces != bool(state.live):
+            what = f"GPU {lost[0]}: {cards.taken[lost[0]]}" if lost else "the service's state"
+            raise Refused(
+                f"The host changed meanwhile ({what}).", "Nothing was changed. Try again."
+            )
+        return state
+
+    def _add_to_inventory(self, manifest: ServedModel, result: Serving) -> Serving:
+        if result.failure:
+            return result
+        site, name = self.site, self.options.name
         site.keep()
         if site.entry.builtin and result.outcome == "started":
             self.progress.note("The lab stays up for it, until `fleet lab --down`.")
         old = site.entry.services.get(name)
         try:
-            if replace or old is None:
+            if result.outcome != "unchanged" or old is None:
                 entry = inventory_entry(manifest, result, old)
                 put_service(site.inventory_path, site.name, name, entry)
         except FleetError as error:

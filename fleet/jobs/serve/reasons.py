@@ -6,9 +6,10 @@ from dataclasses import replace
 from fleet.capacity.cards import CARDS
 from fleet.capacity.fit import Fit
 from fleet.engines.launcher import option_name
-from fleet.jobs.serve.sizing import MOST_SLOTS, USEFUL_CONTEXT, Search
+from fleet.jobs.serve.sizing import MOST_SLOTS, USEFUL_CONTEXT, ShapeSearch
 from fleet.quantities import format_mib, format_tokens
 from fleet.records.serving import Choice
+from fleet.records.shape import Shape
 
 ASKED = "as asked"
 
@@ -17,41 +18,39 @@ _FULL_HOST = 8
 _OTHER_CARDS = ("H100", "H200", "MI300X", "B200", "MI355X")
 
 
-def choices(search: Search, fit: Fit) -> Iterator[Choice]:
-    launcher = search.engine.launcher
-    if fit.devices[0].is_gpu and fit.memory.splits_tensors:
-        yield Choice(
-            setting="tensor parallel",
-            value=str(len(fit.devices)),
-            reason=ASKED if search.order.switches.tensor_parallel else _fewest(search, fit),
-            override="--tensor-parallel",
-        )
+def choices(search: ShapeSearch, fit: Fit) -> Iterator[Choice]:
+    launcher, on_gpu = search.engine.launcher, fit.devices[0].is_gpu
+    if on_gpu and fit.memory.splits_tensors:
+        reason = ASKED if search.options.shape.tensor_parallel else _fewest(search, fit)
+        yield choice("tensor parallel", fit.ranks, reason, "--tensor-parallel")
     yield _weights(search, fit)
     if "kv_type" in launcher.takes:
         yield _cache(search, fit)
     yield _context(search, fit)
     if launcher.private_caches:
         yield _slots(search, fit)
-    if launcher.offloads and fit.devices[0].is_gpu:
+    if launcher.offloads and on_gpu:
         yield _offload(search, fit)
 
 
-def obstacle(search: Search) -> str:
+def choice(setting: str, value: object, reason: str, option: str, *, lossy: bool = False) -> Choice:
+    return Choice(setting=setting, value=str(value), reason=reason, override=option, lossy=lossy)
+
+
+def obstacle(search: ShapeSearch) -> str:
     """Why nothing fits, told of the likeliest attempt."""
-    pool, order, title = search.pools[0], search.order, search.engine.title
+    pool, options, title = search.pools[0], search.options, search.engine.title
     if not (quants := search.quantizations(pool)):
-        wanted = search.fit(pool[:1], order.quant, None, search.contexts()[-1])
+        wanted = search.fit(pool[:1], options.quant, None, search.contexts()[-1])
         stored = search.model.quantization.name
-        return search.problem(wanted) or f"{title} cannot turn {stored} into {order.quant} here"
+        return wanted.problem or f"{title} cannot turn {stored} into {options.quant} here"
     if not (counts := search.counts(pool)):
-        return (
-            f"--tensor-parallel {order.switches.tensor_parallel} needs more than {len(pool)} GPUs"
-        )
+        return f"--tensor-parallel {options.shape.tensor_parallel} needs more than {len(pool)} GPUs"
     context, cache = search.contexts()[-1], search.cache_types(pool)[-1]
     fits = [search.fit(pool[:count], quants[-1], cache, context) for count in counts]
-    legal = [fit for fit in fits if not search.problem(fit)]
+    legal = [fit for fit in fits if not fit.problem]
     if not legal:
-        return str(search.problem(fits[-1]))
+        return str(fits[-1].problem)
     fit = legal[-1]
     place = fit.tightest
     needed = fit.footprint.devices[place].total + fit.margins[place]
@@ -62,32 +61,31 @@ def obstacle(search: Search) -> str:
     )
 
 
-def would_fit(search: Search, cards_on_host: int) -> list[str]:
+def would_fit(search: ShapeSearch, cards_on_host: int) -> list[str]:
     """Each suggestion has been searched in turn."""
     found = [*_other_options(search), *_more_cards(search, cards_on_host)]
     memory, model = search.engine.memory, search.model
     for name in memory.smaller_quantizations:
         smaller = memory.prepare(model, name)
-        as_stored = replace(search, model=smaller, order=replace(search.order, quant=None))
+        as_stored = replace(search, model=smaller, options=replace(search.options, quant=None))
         if smaller.loaded_size < model.loaded_size and as_stored.best():
             return [*found, f"a {name} checkpoint of this model"]
     return found
 
 
-def _other_options(search: Search) -> Iterator[str]:
-    order = search.order
-    if order.context and (fit := replace(search, order=replace(order, context=None)).best()):
-        yield f"--context-length {min(fit.request.context, order.context)}"
-    if order.quant and replace(search, order=replace(order, quant=None)).best():
+def _other_options(search: ShapeSearch) -> Iterator[str]:
+    options, context = search.options, search.options.shape.context_per_slot
+    if context and (fit := search.asking(context_per_slot=None).best()):
+        yield f"--context-length {min(fit.shape.context_per_slot, context)}"
+    if options.quant and replace(search, options=replace(options, quant=None)).best():
         yield "leaving out --quant"
-    limits = ("tensor_parallel", "slots", "kv_type", "gpu_layers", "gpu_memory_utilization")
-    for name in order.switches.given():
-        unset = None if name in limits else False if name in ("gpu", "no_fp8_cache") else ...
-        if unset is not ... and search.asking(**{name: unset}).best():
+    unset = {"gpu": False, "no_fp8_cache": False, **dict.fromkeys(Shape.model_fields)}
+    for name in options.engine_specific:
+        if name in unset and search.asking(**{name: unset[name]}).best():
             yield f"leaving out {option_name(name)}"
 
 
-def _more_cards(search: Search, cards_on_host: int) -> Iterator[str]:
+def _more_cards(search: ShapeSearch, cards_on_host: int) -> Iterator[str]:
     card, free = search.pools[0][0], len(search.pools[0])
     if not card.is_gpu:
         return
@@ -105,40 +103,36 @@ def _more_cards(search: Search, cards_on_host: int) -> Iterator[str]:
             return
 
 
-def _fewest(search: Search, fit: Fit) -> str:
-    goal = next(size for size in search.contexts() if size <= fit.request.context)
+def _fewest(search: ShapeSearch, fit: Fit) -> str:
+    goal = next(size for size in search.contexts() if size <= fit.shape.context_per_slot)
     reason = f"the smallest that divides the model and leaves {format_tokens(goal)} tokens"
     fewer = [count for count in search.counts(fit.devices) if count < len(fit.devices)]
     if not fewer:
         return reason
-    less = replace(fit.having(tensor_parallel=fewer[-1]), devices=fit.devices[: fewer[-1]])
-    if problem := search.problem(less):
+    less = fit.on_first(fit.devices, fewer[-1])
+    if problem := less.problem:
         return f"{reason}; {problem}"
     left = less.largest_context()
     short = f"leave {format_tokens(left)}" if left else "not hold the weights"
     return f"{reason}; {fewer[-1]} would {short}"
 
 
-def _weights(search: Search, fit: Fit) -> Choice:
-    stored, online = search.model.quantization.name, fit.request.quantization
+def _weights(search: ShapeSearch, fit: Fit) -> Choice:
+    stored, online = search.model.quantization.name, fit.shape.quantization
     reason = "as the model is stored"
     if online:
-        why = ASKED if search.order.quant else f"{stored} does not fit"
+        why = ASKED if search.options.quant else f"{stored} does not fit"
         reason = f"{why}; the {stored} weights are rounded as they load"
-    return Choice(
-        setting="quantization",
-        value=fit.model.quantization.name,
-        reason=reason,
-        override="--quant",
-        lossy=bool(online),
+    return choice(
+        "quantization", fit.model.quantization.name, reason, "--quant", lossy=bool(online)
     )
 
 
-def _cache(search: Search, fit: Fit) -> Choice:
-    kv_type = str(fit.request.kv_type)
+def _cache(search: ShapeSearch, fit: Fit) -> Choice:
+    kv_type = str(fit.shape.kv_type)
     lossy = not set(kv_type.split("/")) <= set(_EXACT_CACHES)
     first = fit.memory.kv_type(fit.model, search.cache_types(fit.devices)[0])
-    if search.order.switches.kv_type or search.order.switches.no_fp8_cache:
+    if search.options.shape.kv_type or search.options.extras.no_fp8_cache:
         reason = ASKED
     elif not lossy:
         reason = "full precision fits"
@@ -147,14 +141,12 @@ def _cache(search: Search, fit: Fit) -> Choice:
     else:
         left = fit.having(kv_type=first).largest_context()
         reason = f"{first} would leave {format_tokens(left) if left else 'no'} tokens"
-    return Choice(
-        setting="KV cache", value=kv_type, reason=reason, override="--kv-type", lossy=lossy
-    )
+    return choice("KV cache", kv_type, reason, "--kv-type", lossy=lossy)
 
 
-def _context(search: Search, fit: Fit) -> Choice:
-    context, reason = fit.request.context, "the longest that fits"
-    if search.order.context:
+def _context(search: ShapeSearch, fit: Fit) -> Choice:
+    context, reason = fit.shape.context_per_slot, "the longest that fits"
+    if search.options.shape.context_per_slot:
         reason = ASKED
     elif context == search.model.context_limit:
         reason = "the model's limit, which fits"
@@ -162,27 +154,25 @@ def _context(search: Search, fit: Fit) -> Choice:
         reason = "the model states no limit"
     elif context == USEFUL_CONTEXT and not fit.devices[0].is_gpu:
         reason = "a longer one would take memory that the host shares"
-    value = format_tokens(context)
-    return Choice(setting="context", value=value, reason=reason, override="--context-length")
+    return choice("context", format_tokens(context), reason, "--context-length")
 
 
-def _slots(search: Search, fit: Fit) -> Choice:
-    switches = search.order.switches
+def _slots(search: ShapeSearch, fit: Fit) -> Choice:
     reason = f"as many whole contexts as fit, up to {MOST_SLOTS}"
-    if switches.slots:
+    if search.options.shape.slots:
         reason = ASKED
-    elif not (fit.devices[0].is_gpu or switches.batch):
+    elif not (fit.devices[0].is_gpu or search.options.extras.batch):
         reason = "a CPU has no time to share"
-    return Choice(setting="slots", value=str(fit.request.slots), reason=reason, override="--slots")
+    return choice("slots", fit.shape.slots, reason, "--slots")
 
 
-def _offload(search: Search, fit: Fit) -> Choice:
-    request, layers = fit.request, len(fit.model.layers) + 1
+def _offload(search: ShapeSearch, fit: Fit) -> Choice:
+    shape, layers = fit.shape, len(fit.model.layers) + 1
     value, reason = "all layers", "the whole model fits"
-    if request.host_experts or request.gpu_layers is not None:
-        value = f"{min(request.gpu_layers or 0, layers)} of {layers} layers"
-        if request.host_experts:
-            value = f"all but {request.host_experts} layers' experts"
-        why = "no more fit" if search.order.switches.gpu_layers is None else ASKED
+    if shape.cpu_moe or shape.gpu_layers is not None:
+        value = f"{min(shape.gpu_layers or 0, layers)} of {layers} layers"
+        if shape.cpu_moe:
+            value = f"all but {shape.cpu_moe} layers' experts"
+        why = "no more fit" if search.options.shape.gpu_layers is None else ASKED
         reason = f"{why}; {format_mib(fit.footprint.host.total)} stay in main memory, which is slow"
-    return Choice(setting="on GPU", value=value, reason=reason, override="--gpu-layers")
+    return choice("on GPU", value, reason, "--gpu-layers")

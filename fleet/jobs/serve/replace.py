@@ -8,10 +8,10 @@ from fleet.checks.rights import missing_rights
 from fleet.errors import FleetError, Refused
 from fleet.host.access import Site
 from fleet.jobs.serve import smoke
-from fleet.jobs.serve.blueprint import Blueprint, inventory_entry
+from fleet.jobs.serve.control import ServerControl
+from fleet.jobs.serve.deployment import Deployment, inventory_entry
+from fleet.jobs.serve.host_state import ExistingService
 from fleet.jobs.serve.options import ServeOptions
-from fleet.jobs.serve.remote import Server
-from fleet.jobs.serve.scene import Existing
 from fleet.jobs.serve.verdict import after_boot, after_death
 from fleet.progress import Progress
 from fleet.quantities import MIB
@@ -31,14 +31,14 @@ _USUAL_SHARE_OF_TIMEOUT = 0.05
 @dataclass(frozen=True)
 class Replacement:
     site: Site
-    old: Server
-    new: Server
-    blueprint: Blueprint
+    old: ServerControl
+    new: ServerControl
+    deployment: Deployment
     max_latency_s: float
     progress: Progress
 
     def run(
-        self, order: ServeOptions, existing: Existing, recheck: Callable[[], object]
+        self, options: ServeOptions, existing: ExistingService, recheck: Callable[[], object]
     ) -> Serving:
         """`recheck` refuses if the cards or the port were taken while the operator thought."""
         target = self._target()
@@ -49,7 +49,7 @@ class Replacement:
             worst_s = change.worst_downtime_s
             ask_first(target, self.progress, self._expected_s(), worst_s, guess=True)
         recheck()
-        self.new.write_secrets(order)
+        self.new.write_secrets(options)
         try:
             changed = apply_change(
                 self.site, target, change, self.progress, lambda boot: self._judge(boot).failure
@@ -62,7 +62,7 @@ class Replacement:
         return self._result(changed)
 
     def _target(self) -> Target:
-        old, account = self.old.manifest, self.old.home.account
+        old, account = self.old.manifest, self.old.layout.account
         service = inventory_entry(old, old.plan, None)
         guard = strongest_guard(account, service)
         for concern in missing_rights(account, service, guard):
@@ -77,13 +77,12 @@ class Replacement:
         # A server that is only busy answers late, and its return can still be verified.
         return api.read_completion(reply) is not None or bool(reply and reply.timed_out)
 
-    def _change(self, existing: Existing, *, broken: bool) -> Change:
-        engine, plan = self.new.engine, self.blueprint.plan
-        files = self.blueprint.files(self.new.home)
+    def _change(self, existing: ExistingService, *, broken: bool) -> Change:
+        engine, plan = self.new.engine, self.deployment.plan
         return Change(
             job="serve",
             files=[
-                *(FileChange(path, [text]) for path, text in files.items()),
+                *(FileChange(path, [text]) for path, text in self.deployment.files.items()),
                 *(FileChange(path, None) for path in existing.promotions),
             ],
             old_endpoint=endpoint(self.old.manifest.plan.url, self.old.engine.api.liveness()),
@@ -98,17 +97,17 @@ class Replacement:
         )
 
     def _expected_s(self) -> float:
-        loading = self.blueprint.selection.fit.model.loaded_size / MIB / _LOAD_MIB_PER_S
+        loading = self.deployment.weights_bytes / MIB / _LOAD_MIB_PER_S
         return loading + _USUAL_SHARE_OF_TIMEOUT * self.new.engine.launcher.boot_timeout_s
 
     def _judge(self, boot: NewBoot) -> Serving:
-        return after_boot(self.blueprint.plan, boot.log, boot.replies, self.max_latency_s)
+        return after_boot(self.deployment.plan, boot.log, boot.replies, self.max_latency_s)
 
     def _result(self, changed: Changed) -> Serving:
         result = self._judge(changed.boot)
         if not changed.boot.replies:
             what = str(changed.reason).removeprefix("it ")
-            result = after_death(self.blueprint.plan, what, changed.boot.log)
+            result = after_death(self.deployment.plan, what, changed.boot.log)
         elif not changed.kept and not result.failure:
             result = result.model_copy(update={"failure": f"Not kept: {changed.reason}"})
         kept_as = "replaced" if result.replaces else "started"
@@ -122,7 +121,7 @@ class Replacement:
             }
         )
 
-    def _tidy(self, survivor: Server) -> None:
+    def _tidy(self, survivor: ServerControl) -> None:
         """A file that stays behind does no harm, and the next change removes it."""
         with suppress(FleetError):
             survivor.tidy(enable=survivor is self.new)

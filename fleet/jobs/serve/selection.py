@@ -11,15 +11,15 @@ from fleet.engines.memory import Device
 from fleet.errors import BadInput, FleetError, Refused
 from fleet.host.gpus import Gpu, GpuSurvey
 from fleet.jobs.serve import reasons
-from fleet.jobs.serve.cards import Cards
 from fleet.jobs.serve.installed import InstalledEngine
 from fleet.jobs.serve.options import ServeOptions
-from fleet.jobs.serve.sizing import Search, pools_of
+from fleet.jobs.serve.sizing import ShapeSearch, pools_of
+from fleet.jobs.serve.vacancies import FreeGpus
 from fleet.models.description import Model
 from fleet.quantities import format_mib, format_tokens
 from fleet.records.serving import Choice
 
-Probe = Callable[[Engine, InstalledEngine], Build]
+ReadBuild = Callable[[InstalledEngine], Build]
 
 _VENDOR_OF = {"cuda": "nvidia", "rocm": "amd"}
 _NOTHING_CHANGED = "Nothing was changed."
@@ -29,7 +29,7 @@ _NOTHING_CHANGED = "Nothing was changed."
 class Resources:
     engines: Mapping[str, InstalledEngine | str]
     survey: GpuSurvey
-    cards: Cards
+    cards: FreeGpus
     freed_ram_mib: float = 0
 
     @property
@@ -53,50 +53,53 @@ class Selection:
     warnings: tuple[str, ...]
 
 
-def select(order: ServeOptions, model: Model, having: Resources, probe: Probe) -> Selection:
+def select(
+    options: ServeOptions, model: Model, resources: Resources, probe: ReadBuild
+) -> Selection:
     """The first engine that can, and on a GPU before any that would need the CPU."""
-    _check_context(order, model)
+    _check_context(options, model)
     passed: list[FleetError] = []
     on_cpu, shortfall = [], None
-    for engine in _candidates(order, model, having):
+    for engine in _candidates(options, model, resources):
         try:
-            search, installed = _prepare(engine, order, model, having, probe)
+            search = _prepare(engine, options, model, resources, probe)
         except FleetError as error:
             passed.append(error)
             continue
-        if having.has_gpus and not order.on_cpu and not search.pools[0][0].is_gpu:
-            on_cpu.append((search, installed))
+        if resources.has_gpus and not options.on_cpu and not search.pools[0][0].is_gpu:
+            on_cpu.append(search)
         elif fit := search.best():
-            return _selection(search, installed, fit, having, passed)
+            return _selection(search, fit, resources, passed)
         else:
             passed.append(Refused(f"It does not fit {engine.title}: {reasons.obstacle(search)}."))
             shortfall = shortfall or search
-    for search, installed in on_cpu if shortfall is None else ():
+    for search in on_cpu if shortfall is None else ():
         if fit := search.best():
-            return _selection(search, installed, fit, having, passed)
+            return _selection(search, fit, resources, passed)
         shortfall = search
-    raise _too_large(shortfall, having) if shortfall else _no_engine(passed)
+    raise _too_large(shortfall, resources) if shortfall else _no_engine(passed)
 
 
-def _check_context(order: ServeOptions, model: Model) -> None:
-    if order.context and model.context_limit and order.context > model.context_limit:
+def _check_context(options: ServeOptions, model: Model) -> None:
+    context = options.shape.context_per_slot
+    if context and model.context_limit and context > model.context_limit:
         raise BadInput(
-            f"--context-length {format_tokens(order.context)} is beyond the model's limit.",
+            f"--context-length {format_tokens(context)} is beyond the model's limit.",
             f"Ask for at most {model.context_limit}.",
         )
 
 
-def _candidates(order: ServeOptions, model: Model, having: Resources) -> Sequence[Engine]:
+def _candidates(options: ServeOptions, model: Model, resources: Resources) -> Sequence[Engine]:
     able = [engine for engine in ENGINES if model.format in engine.memory.formats]
     titles = " or ".join(engine.title for engine in able)
-    asked = engine_named(order.engine) if order.engine else None
+    asked = engine_named(options.engine) if options.engine else None
     if asked and asked not in able:
         raise BadInput(f"{asked.title} does not load {model.format}.", f"Use {titles}.")
-    if asked and (refusal := asked.launcher.refusal(order.switches)):
+    if asked and (refusal := asked.launcher.refusal(options.engine_specific)):
         raise BadInput(f"{asked.title} {refusal}.", "Leave that out, or choose another --engine.")
-    found = [engine for engine in ([asked] if asked else able) if engine.name in having.engines]
+    found = [engine for engine in ([asked] if asked else able) if engine.name in resources.engines]
     if not found:
-        present = ", ".join(e.title for e in ENGINES if e.name in having.engines) or "no engine"
+        present = ", ".join(e.title for e in ENGINES if e.name in resources.engines) or "no engine"
         raise Refused(
             f"This {model.format} model needs {asked.title if asked else titles}, "
             f"and the host has {present}.",
@@ -106,103 +109,97 @@ def _candidates(order: ServeOptions, model: Model, having: Resources) -> Sequenc
 
 
 def _prepare(
-    engine: Engine, order: ServeOptions, model: Model, having: Resources, probe: Probe
-) -> tuple[Search, InstalledEngine]:
-    installed = having.engines[engine.name]
+    engine: Engine, options: ServeOptions, model: Model, resources: Resources, probe: ReadBuild
+) -> ShapeSearch:
+    installed = resources.engines[engine.name]
     if isinstance(installed, str):
         raise Refused(f"{engine.title} is missing: {installed}.")
-    if refusal := engine.launcher.refusal(order.switches):
+    if refusal := engine.launcher.refusal(options.engine_specific):
         raise BadInput(f"{engine.title} {refusal}.")
-    build = probe(engine, installed)
+    build = probe(installed)
     if build.problem:
         raise Refused(f"{engine.title} cannot be used: {build.problem}.")
-    devices = _devices(engine, build, order, having)
+    devices = _devices(engine, build, options, resources)
     if build.architectures and model.classes and build.architectures.isdisjoint(model.classes):
         raise Refused(f"{engine.title} cannot load {model.classes[0]}.")
     # The host's own list of architectures has the last word over fleet's.
     asked = replace(model, classes=()) if build.architectures else model
     if problem := engine.memory.load_problem(asked, devices[0]):
         raise Refused(f"{problem}.")
-    return Search(engine, build, model, order, pools_of(engine, devices)), installed
+    return ShapeSearch(installed, build, model, options, pools_of(engine, devices))
 
 
 def _devices(
-    engine: Engine, build: Build, order: ServeOptions, having: Resources
+    engine: Engine, build: Build, options: ServeOptions, resources: Resources
 ) -> Sequence[Device]:
-    backend, cards = order.switches.backend, having.cards
+    backend, cards = options.extras.backend, resources.cards
     vendors = {"nvidia", "amd", "cpu"} if build.runs_on is None else set(build.runs_on)
     if backend and backend in vendors - {"cpu"}:
         vendors |= {"nvidia", "amd"}
     if backend in _VENDOR_OF:
         vendors &= {_VENDOR_OF[backend]}
     usable = [gpu for gpu in cards.free if gpu.vendor in vendors]
-    if usable and not order.on_cpu:
+    if usable and not options.on_cpu:
         return devices_of(usable)
-    if having.has_gpus and not cards.free and not order.on_cpu:
+    if resources.has_gpus and not cards.free and not options.on_cpu:
         raise Refused(
-            f"No GPU is free ({cards.describe_taken() or having.survey.problem}).",
+            f"No GPU is free ({cards.describe_taken() or resources.survey.problem}).",
             "Free one, or give --no-gpu to serve from main memory.",
         )
-    if order.needs_gpu or order.gpus or "cpu" not in vendors:
-        lack = "the host's GPUs" if having.has_gpus and not order.on_cpu else "the CPU"
-        if order.needs_gpu and not having.has_gpus:
+    if options.needs_gpu or options.gpus or "cpu" not in vendors:
+        lack = "the host's GPUs" if resources.has_gpus and not options.on_cpu else "the CPU"
+        if options.needs_gpu and not resources.has_gpus:
             raise Refused("A GPU was asked for, and the host has none.")
         as_asked = f" as --backend {backend}" if backend else ""
         raise Refused(f"This {engine.title} cannot run on {lack}{as_asked}.")
-    return (having.ram,)
+    return (resources.ram,)
 
 
 def _selection(
-    search: Search,
-    installed: InstalledEngine,
-    fit: Fit,
-    having: Resources,
-    passed: list[FleetError],
+    search: ShapeSearch, fit: Fit, resources: Resources, passed: list[FleetError]
 ) -> Selection:
-    engine, order = search.engine, search.order
+    engine, options = search.engine, search.options
     on_host = fit.footprint.host.total
-    if on_host > having.ram.free_mib and (fit.request.host_experts or fit.request.gpu_layers):
+    if on_host > resources.ram.free_mib and (fit.shape.cpu_moe or fit.shape.gpu_layers):
         raise Refused(
             f"{format_mib(on_host)} of the model would stay in main memory, "
-            f"of which {format_mib(having.ram.free_mib)} is free.",
+            f"of which {format_mib(resources.ram.free_mib)} is free.",
             f"{_NOTHING_CHANGED} Use a smaller quantization.",
         )
     used = {device.index for device in fit.devices}
-    gpus = tuple(sorted((g for g in having.cards.free if g.index in used), key=lambda g: g.index))
+    gpus = tuple(
+        sorted((g for g in resources.cards.free if g.index in used), key=lambda g: g.index)
+    )
     why = "; ".join(error.message.removesuffix(".") for error in passed)
-    why = reasons.ASKED if order.engine else why or f"it is here, and loads {search.model.format}"
-    first = Choice(setting="engine", value=engine.title, reason=why, override="--engine")
-    unasked_cpu = having.has_gpus and not gpus and not order.on_cpu
+    why = reasons.ASKED if options.engine else why or f"it is here, and loads {search.model.format}"
+    first = reasons.choice("engine", engine.title, why, "--engine")
+    unasked_cpu = resources.has_gpus and not gpus and not options.on_cpu
     warnings = (
         *[f"This {engine.title} cannot use the host's GPUs, and runs on the CPU."] * unasked_cpu,
-        *(f"{r[0].upper()}{r[1:]}." for r in fit.memory.risks(fit.model, fit.devices, fit.request)),
+        *(f"{r[0].upper()}{r[1:]}." for r in fit.memory.risks(fit.model, fit.devices, fit.shape)),
         *search.model.notes,
     )
-    choices = (first, _gpu_choice(gpus, order, having), *reasons.choices(search, fit))
-    return Selection(engine, installed, search.build, fit, gpus, choices, warnings)
+    choices = (first, _gpu_choice(gpus, options, resources), *reasons.choices(search, fit))
+    return Selection(engine, search.installed, search.build, fit, gpus, choices, warnings)
 
 
-def _gpu_choice(gpus: Sequence[Gpu], order: ServeOptions, having: Resources) -> Choice:
+def _gpu_choice(gpus: Sequence[Gpu], options: ServeOptions, resources: Resources) -> Choice:
     if not gpus:
-        why = "the engine cannot use the host's" if having.has_gpus else "the host has none"
-        reason = reasons.ASKED if order.on_cpu else why
-        return Choice(setting="GPUs", value="none", reason=reason, override="--gpu, --no-gpu")
-    count = f"{len(having.cards.free)} of {len(having.survey.gpus)} are free"
-    return Choice(
-        setting="GPUs",
-        value=", ".join(str(gpu.index) for gpu in gpus),
-        reason="; ".join(filter(None, (count, having.cards.describe_taken()))),
-        override="--gpus",
-    )
+        why = "the engine cannot use the host's" if resources.has_gpus else "the host has none"
+        reason = reasons.ASKED if options.on_cpu else why
+        return reasons.choice("GPUs", "none", reason, "--gpu, --no-gpu")
+    count = f"{len(resources.cards.free)} of {len(resources.survey.gpus)} are free"
+    reason = "; ".join(filter(None, (count, resources.cards.describe_taken())))
+    return reasons.choice("GPUs", ", ".join(str(gpu.index) for gpu in gpus), reason, "--gpus")
 
 
-def _too_large(search: Search, having: Resources) -> Refused:
+def _too_large(search: ShapeSearch, resources: Resources) -> Refused:
     pool = search.pools[0]
     where = f"{len(pool)} free × {pool[0].name}" if pool[0].is_gpu else "main memory"
     lines = [f"{search.model.name} cannot be served from {where}: {reasons.obstacle(search)}."]
-    if having.cards.taken and pool[0].is_gpu:
-        lines.append(f"Not free: {having.cards.describe_taken()}.")
-    ways = reasons.would_fit(search, len(having.survey.gpus))
+    if resources.cards.taken and pool[0].is_gpu:
+        lines.append(f"Not free: {resources.cards.describe_taken()}.")
+    ways = reasons.would_fit(search, len(resources.survey.gpus))
     advice = f"It would fit with {'; or '.join(ways)}." if ways else "Use a smaller model."
     return Refused("\n".join(lines), f"{_NOTHING_CHANGED} {advice}")
 

@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 from fleet.capacity.fit import Fit, fit_on
 from fleet.engines import Engine
 from fleet.engines.launcher import Build
-from fleet.engines.memory import Device, Request
+from fleet.engines.memory import Device, PlannedShape
 from fleet.host.command import Command
+from fleet.jobs.serve.installed import InstalledEngine
 from fleet.jobs.serve.options import ServeOptions
 from fleet.models.description import Model
+from fleet.records.shape import Shape
 
 USEFUL_CONTEXT = 32768
 LEAST_CONTEXT = 4096
@@ -20,77 +22,73 @@ Pool = tuple[Device, ...]
 
 
 @dataclass(frozen=True)
-class Search:
-    engine: Engine
+class ShapeSearch:
+    installed: InstalledEngine
     build: Build
     model: Model
-    order: ServeOptions
+    options: ServeOptions
     pools: tuple[Pool, ...]
     """Devices that can work together. Main memory is a pool of one."""
+
+    @property
+    def engine(self) -> Engine:
+        return self.installed.engine
 
     def best(self) -> Fit | None:
         fit = next(self._whole(), None) or next(self._offloaded(), None)
         return fit and self._grown(fit)
 
-    def asking(self, **changes: object) -> "Search":
-        """The same with other switches."""
-        switches = replace(self.order.switches, **changes)  # type: ignore[arg-type]
-        return replace(self, order=replace(self.order, switches=switches))
+    def asking(self, **changes: object) -> "ShapeSearch":
+        """The same with other options: each is a field of the shape, or of the engine's."""
+        shape = {name: changes.pop(name) for name in Shape.model_fields if name in changes}
+        options = replace(
+            self.options,
+            shape=self.options.shape.model_copy(update=shape),
+            extras=self.options.extras.model_copy(update=changes),
+        )
+        return replace(self, options=options)
 
     def fit(self, devices: Pool, quant: str | None, kv_type: str | None, context: int) -> Fit:
-        switches, private = self.order.switches, self.engine.launcher.private_caches
-        extra = self.engine.memory.tuned(Request(), Command(("", *self.order.args), self.order.env))
-        request = Request(
-            micro_batch=extra.micro_batch,
-            flash_attention=extra.flash_attention,
-            full_window_cache=extra.full_window_cache,
-            context=context,
-            slots=(switches.slots or 1 + switches.batch) if private else 1,
+        options, asked = self.options, self.options.shape
+        tuned = self.engine.memory.tuned(PlannedShape(), Command(("", *options.args), options.env))
+        slots = asked.slots or 1 + options.extras.batch
+        shape = PlannedShape(
+            **tuned.model_dump(include={"micro_batch", "flash_attention", "swa_full"}),
+            **asked.model_dump(include={"gpu_layers", "gpu_memory_utilization"}),
+            context_per_slot=context,
+            slots=slots if self.engine.launcher.private_caches else 1,
             kv_type=kv_type,
             quantization=quant,
-            utilization=switches.gpu_memory_utilization,
-            gpu_layers=switches.gpu_layers,
         )
-        fit = fit_on(self.engine.memory, self.model, devices, request)
-        return fit.having(utilization=fit.memory.utilization(fit.request))
-
-    def problem(self, fit: Fit) -> str | None:
-        """What rules a fit out, other than its size."""
-        memory = fit.memory
-        problems = (
-            memory.quantization_problem(fit.model, fit.devices[0], fit.request),
-            memory.split_problem(fit.model, len(fit.devices)),
-            *(memory.start_problem(device, fit.request) for device in fit.devices),
-        )
-        return next(filter(None, problems), None)
+        fit = fit_on(self.engine.memory, self.model, devices, shape)
+        return fit.having(gpu_memory_utilization=fit.memory.utilization(fit.shape))
 
     def counts(self, pool: Pool) -> Sequence[int]:
         most = min(len(pool), self.engine.launcher.most_devices)
-        if asked := self.order.switches.tensor_parallel:
+        if asked := self.options.shape.tensor_parallel:
             return [asked] if asked <= most else []
         return self.engine.memory.counts(most)
 
     def quantizations(self, pool: Pool) -> tuple[str | None, ...]:
         possible = self.engine.launcher.quantizations(self.build, self.model, pool[0])
-        if self.order.quant is None:
+        if self.options.quant is None:
             return (None, *possible)
-        if self.order.quant.lower() == AS_STORED:
+        if self.options.quant.lower() == AS_STORED:
             return (None,)
-        name = self.engine.memory.prepare(self.model, self.order.quant).quantization.name
+        name = self.engine.memory.prepare(self.model, self.options.quant).quantization.name
         return (None,) if name == self.model.quantization.name else (name,) * (name in possible)
 
     def cache_types(self, pool: Pool) -> tuple[str | None, ...]:
-        switches = self.order.switches
-        if switches.kv_type:
-            return (switches.kv_type,)
-        if not switches.no_fp8_cache:
+        if asked := self.options.shape.kv_type:
+            return (asked,)
+        if not self.options.extras.no_fp8_cache:
             return self.engine.launcher.cache_types(self.model, pool[0])
         # A checkpoint can itself ask for an FP8 cache.
         return ("bf16" if self.engine.memory.kv_type(self.model, None) == "fp8" else None,)
 
     def contexts(self) -> tuple[int, ...]:
-        if self.order.context:
-            return (self.order.context,)
+        if asked := self.options.shape.context_per_slot:
+            return (asked,)
         limit = self.model.context_limit or USEFUL_CONTEXT
         return tuple(dict.fromkeys(min(size, limit) for size in (USEFUL_CONTEXT, LEAST_CONTEXT)))
 
@@ -105,38 +103,34 @@ class Search:
         ]
         for _, devices, quant, kv_type, context in sorted(ranked, key=lambda entry: entry[0]):
             fit = self.fit(devices, quant, kv_type, context)
-            if not self.problem(fit) and fit.fits_with_margin:
+            if not fit.problem and fit.fits_with_margin:
                 yield fit
 
     def _offloaded(self) -> Iterator[Fit]:
-        switches, pool = self.order.switches, self.pools[0]
-        whole_or_nothing = self.order.needs_gpu or switches.gpu_layers is not None
+        asked, pool = self.options.shape, self.pools[0]
+        whole_or_nothing = self.options.needs_gpu or asked.gpu_layers is not None
         if not self.engine.launcher.offloads or whole_or_nothing or not pool[0].is_gpu:
             return
         if not self.quantizations(pool):
             return
         devices = pool[: self.counts(pool)[-1]]
         fit = self.fit(devices, None, self.cache_types(pool)[0], self.contexts()[-1])
-        if self.problem(fit):
+        if fit.problem:
             return
         if self.model.experts and (layers := fit.fewest_host_experts()):
-            yield fit.having(host_experts=layers)
+            yield fit.having(cpu_moe=layers)
         elif layers := fit.most_gpu_layers():
             yield fit.having(gpu_layers=layers)
 
     def _grown(self, fit: Fit) -> Fit:
         on_gpu = fit.devices[0].is_gpu
-        if not self.order.context:
+        if not self.options.shape.context_per_slot:
             # Main memory is the whole host's, and a model of unknown limit may not reach further.
             bounded = not on_gpu or not self.model.context_limit
             longest = min(fit.largest_context(), USEFUL_CONTEXT if bounded else 2**31)
-            fit = fit.having(context=max(longest, fit.request.context))
-        switches = self.order.switches
-        if (
-            self.engine.launcher.private_caches
-            and not switches.slots
-            and (on_gpu or switches.batch)
-        ):
+            fit = fit.having(context_per_slot=max(longest, fit.shape.context_per_slot))
+        batches = on_gpu or self.options.extras.batch
+        if self.engine.launcher.private_caches and batches and not self.options.shape.slots:
             fit = fit.having(slots=min(fit.largest_batch(), MOST_SLOTS))
         return fit
 

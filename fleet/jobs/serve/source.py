@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,9 +10,8 @@ from typing import TYPE_CHECKING
 from fleet.engines import ENGINES, engine_named
 from fleet.errors import BadInput
 from fleet.host.access import Site
-from fleet.jobs.serve.blueprint import Located
+from fleet.jobs.serve.host_state import HostState
 from fleet.jobs.serve.options import ServeOptions
-from fleet.jobs.serve.scene import Scene
 from fleet.jobs.serve.sizing import AS_STORED
 from fleet.models.description import Model
 from fleet.models.reader import read_model
@@ -22,51 +22,65 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Source:
-    located: Located
+class ModelSource:
+    model: Model
+    path: str
+    """What the engine is given."""
+    notes: tuple[str, ...] = ()
     download: Download | None = None
-    stock: CachedModel | None = None
+    cached: CachedModel | None = None
+
+    @property
+    def folder(self) -> str:
+        is_file = self.path.endswith((".gguf", ".apr", ".safetensors"))
+        return posixpath.dirname(self.path) if is_file else self.path
 
     @property
     def on_host(self) -> bool:
-        return self.stock is None or self.stock.complete
+        return self.cached is None or self.cached.complete
 
 
-def find_model(site: Site, order: ServeOptions, scene: Scene, progress: Progress) -> Source:
-    if site.entry.builtin and (own := _lab_model(site, order, scene, progress)):
-        return Source(own)
-    progress.step(f"Reading {order.model}")
+def find_model(
+    site: Site, options: ServeOptions, state: HostState, progress: Progress
+) -> ModelSource:
+    if site.entry.builtin and (own := _lab_model(site, options, state, progress)):
+        return own
+    progress.step(f"Reading {options.model}")
     # The lab shares this machine's files, so a relative path means the same there.
     cwd = str(Path.cwd()) if site.entry.builtin else None
-    quant = None if (order.quant or "").lower() == AS_STORED else order.quant
-    model = read_model(order.model, host=site.host, cwd=cwd, quant=quant)
+    quant = None if (options.quant or "").lower() == AS_STORED else options.quant
+    model = read_model(options.model, host=site.host, cwd=cwd, quant=quant)
     if model.format == "config":
         raise BadInput(f"{model.source} has no safetensors weights, so it can only be planned.")
     if model.on_host:
-        return Source(Located(model, _path(model, model.source, "")))
+        return ModelSource(model, _path(model, model.source, ""))
     if not model.repository:
         raise BadInput(
-            f"{order.model} is on this machine, and not on {site.name}.",
+            f"{options.model} is on this machine, and not on {site.name}.",
             "Copy it there and give its path, or give its name on the hub.",
         )
     from fleet.jobs.serve.download import download_of
 
-    download = download_of(site.host, model, order.models_dir)
-    stock = download.stock()
-    return Source(Located(model, _path(model, stock.folder, f"{stock.folder}/")), download, stock)
+    download = download_of(site.host, model, options.models_dir)
+    cached = download.look()
+    return ModelSource(
+        model, _path(model, cached.folder, f"{cached.folder}/"), (), download, cached
+    )
 
 
 def _path(model: Model, checkpoint: str, prefix: str) -> str:
     return checkpoint if model.format == "safetensors" else prefix + model.files[0].name
 
 
-def _lab_model(site: Site, order: ServeOptions, scene: Scene, progress: Progress) -> Located | None:
+def _lab_model(
+    site: Site, options: ServeOptions, state: HostState, progress: Progress
+) -> ModelSource | None:
     """The lab's own model is published only as safetensors, and the lab has it as a GGUF."""
     from fleet.lab.assets import MODEL_REPOSITORY, model_gguf
 
-    engines = [engine_named(order.engine)] if order.engine else ENGINES
-    loads_it = any("safetensors" in e.memory.formats and e.name in scene.engines for e in engines)
-    if loads_it or order.model.removeprefix("hf://") != MODEL_REPOSITORY:
+    engines = [engine_named(options.engine)] if options.engine else ENGINES
+    loads_it = any("safetensors" in e.memory.formats and e.name in state.engines for e in engines)
+    if loads_it or options.model.removeprefix("hf://") != MODEL_REPOSITORY:
         return None
     path = str(model_gguf(progress))
     model = replace(read_model(path), repository=MODEL_REPOSITORY)
@@ -74,4 +88,4 @@ def _lab_model(site: Site, order: ServeOptions, scene: Scene, progress: Progress
         f"The lab serves its own {model.quantization.name} conversion of this model, which is "
         "lossy, because it has no engine for safetensors."
     )
-    return Located(model, path, (note,))
+    return ModelSource(model, path, (note,))

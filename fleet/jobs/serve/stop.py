@@ -7,11 +7,10 @@ from fleet.host.access import open_site
 from fleet.inventory import load
 from fleet.inventory.editor import remove_service
 from fleet.inventory.names import suggestion
-from fleet.jobs.serve.design import allowed_scope
+from fleet.jobs.serve.control import ServiceControl
+from fleet.jobs.serve.host_state import look
 from fleet.jobs.serve.options import service_name
-from fleet.jobs.serve.remote import Remote
-from fleet.jobs.serve.scene import look
-from fleet.jobs.serve.unit import Home, unit_name
+from fleet.jobs.serve.unit import ServiceLayout, unit_name
 from fleet.progress import SILENT, Progress
 from fleet.records.serving import Stopped
 from fleet.window.survey import survey
@@ -32,22 +31,23 @@ def stop_model(
         if listed and listed.unit != unit:
             raise BadInput(f"`fleet serve` did not make {name}, so `fleet stop` leaves it alone.")
         account, windows = survey(site.host)
-        scene = look(site, name, everything=False)
+        state = look(site, name, everything=False)
         result = Stopped(host=site.name, name=name, unit=unit, outcome="absent", removed=())
-        if old := scene.existing:
+        if old := state.existing:
             if windows.open:
                 windows.refuse_if_taken(site.name)
-            home = Home(name, allowed_scope(old.scope, account), account)
+            layout = ServiceLayout(name, old.scope, account)
+            layout.require_rights()
             outcome = "planned" if dry else "removed"
-            removed = (home.unit_path, home.folder)
+            removed = (layout.unit_path, layout.folder)
             result = result.model_copy(update={"outcome": outcome, "removed": removed})
             if not dry:
                 if old.running and not progress.confirm(f"Stop {name} on {site.name} for good?"):
                     raise Refused("Not confirmed.", "Nothing was stopped.")
                 progress.step(f"Stopping {name}")
-                Remote(site.host, home).remove()
+                ServiceControl(site.host, layout).remove()
         elif not listed:
-            raise BadInput(f"{site.name} serves no model {name!r}.", suggestion(name, scene.others))
+            raise BadInput(f"{site.name} serves no model {name!r}.", suggestion(name, state.others))
         if not dry:
             remove_service(site.inventory_path, site.name, name)
         return result

@@ -15,10 +15,23 @@ MANIFEST = "service.json"
 
 
 @dataclass(frozen=True)
-class Home:
+class ServiceLayout:
     name: str
     scope: Scope
     account: Account
+
+    def require_rights(self) -> None:
+        account = self.account
+        if account.missing:
+            raise Refused(f"The host lacks {', '.join(account.missing)}.", "Install them.")
+        if self.scope == "system" and not account.root:
+            raise Refused(f"A system service needs {account.user} to have sudo without a password.")
+        if self.scope == "user" and not account.user_manager:
+            raise Refused(
+                f"{account.user} has no systemd user manager on the host, "
+                "to run the model as a unit.",
+                f"If the host runs systemd: sudo loginctl enable-linger {account.user}",
+            )
 
     @property
     def unit(self) -> str:
@@ -48,7 +61,12 @@ def unit_name(name: str) -> str:
 
 
 def unit_text(
-    home: Home, command: Command, *, stop_signal: str, secrets: str | None, runtime: str | None
+    layout: ServiceLayout,
+    command: Command,
+    *,
+    stop_signal: str,
+    secrets: str | None,
+    runtime: str | None,
 ) -> str:
     """`secrets` is a file's name, and `runtime` the program that runs the container."""
     if odd := re.search(r"""["'\\$\x00-\x1f\x7f]""", command.argv[0]):
@@ -56,18 +74,18 @@ def unit_text(
             f"systemd cannot start {command.argv[0]!r}: the path holds {odd[0]!r}.",
             "Link the program to a plainer path, and name that in the inventory.",
         )
-    if not home.folder.isprintable():
-        raise Refused(f"A unit cannot name the folder {home.folder!r}.")
-    container = (home.container,)
+    if not layout.folder.isprintable():
+        raise Refused(f"A unit cannot name the folder {layout.folder!r}.")
+    container = (layout.container,)
     return render(
         "serve/unit.service.j2",
-        name=home.name,
-        user=home.account.user.replace("%", "%%") if home.scope == "system" else None,
+        name=layout.name,
+        user=layout.account.user.replace("%", "%%") if layout.scope == "system" else None,
         environment=[quoted(f"{name}={value}") for name, value in command.env.items()],
         unset=" ".join(mask for mask in MASKS if mask not in command.env),
-        secrets=secrets and f"{home.folder}/{secrets}".replace("%", "%%"),
-        log=home.log.replace("%", "%%"),
-        rotate=command_line(("/bin/mv", "-f", home.log, f"{home.log}.1")),
+        secrets=secrets and f"{layout.folder}/{secrets}".replace("%", "%%"),
+        log=layout.log.replace("%", "%%"),
+        rotate=command_line(("/bin/mv", "-f", layout.log, f"{layout.log}.1")),
         start=command_line(command.argv),
         stop=runtime and command_line((runtime, "kill", f"--signal={stop_signal}", *container)),
         wait=runtime and command_line((runtime, "wait", *container)),

@@ -14,9 +14,9 @@ from fleet.host.exchange import Reply
 from fleet.host.scripts import Section, Setting, program
 from fleet.inventory.schema import Service
 from fleet.jobs.serve import smoke
+from fleet.jobs.serve.host_state import ExistingService
 from fleet.jobs.serve.options import ServeOptions
-from fleet.jobs.serve.scene import Scene
-from fleet.jobs.serve.unit import Home
+from fleet.jobs.serve.unit import ServiceLayout
 from fleet.progress import Progress
 from fleet.quantities import format_duration
 from fleet.records.serving import ServedModel
@@ -29,39 +29,35 @@ _SAY_EVERY_S = 10
 
 
 @dataclass(frozen=True)
-class Boot:
-    seconds: float
-    failure: str | None
-    """What the wait saw. The log has the cause."""
-
-
-@dataclass(frozen=True)
-class Remote:
+class ServiceControl:
     host: Host
-    home: Home
+    layout: ServiceLayout
 
     def target(self, port: int = 1, *, as_operator: bool = False) -> Target:
         """With `as_operator`, its commands run as the login does, before any unit exists."""
-        scope = "user" if as_operator else self.home.scope
-        service = Service(port=port, unit=self.home.unit, scope=scope, log=self.home.log)
-        return Target(self.host, self.home.name, service, self.home.account, scope)
+        scope = "user" if as_operator else self.layout.scope
+        service = Service(port=port, unit=self.layout.unit, scope=scope, log=self.layout.log)
+        return Target(self.host, self.layout.name, service, self.layout.account, scope)
 
-    def secrets_file(self, order: ServeOptions, old: ServedModel | None) -> str | None:
+    def secrets_file(self, options: ServeOptions, old: ExistingService | None) -> str | None:
         """The old file if it holds the same; else another, so that the old service can return."""
-        if not order.has_secrets:
+        if not options.has_secrets:
             return None
-        current = old.secrets if old else None
-        said = self._run("compare_secrets", _secret_settings(order, current))
+        current = old.manifest.secrets if old and old.manifest else None
+        said = self._run("compare_secrets", _secret_settings(options, current))
         if not said.ok:
             raise BadInput(f"--api-key-file: on {self.host.name}, {said.text.strip()[-300:]}.")
         return current if said.text.strip() else next(n for n in _SECRETS if n != current)
+
+    def server(self, manifest: ServedModel) -> "ServerControl":
+        return ServerControl(self.host, self.layout, manifest)
 
     def remove(self) -> None:
         self._do("remove", "remove the service")
 
     def _do(self, action: str, what: str, settings: Mapping[str, Setting] | None = None) -> None:
         if not (said := self._run(action, settings)).ok:
-            lingering = f"On the host: sudo loginctl enable-linger {self.home.account.user}"
+            lingering = f"On the host: sudo loginctl enable-linger {self.layout.account.user}"
             raise Refused(
                 f"Could not {what} on {self.host.name}: {said.text.strip()[-500:]}",
                 lingering if "lingering" in said.text else None,
@@ -72,11 +68,11 @@ class Remote:
         return self.target().run(_TEMPLATE, all_settings, timeout=400)["result"]
 
     def _settings(self) -> dict[str, Setting]:
-        return {"DIR": self.home.folder, "UNIT_PATH": self.home.unit_path}
+        return {"DIR": self.layout.folder, "UNIT_PATH": self.layout.unit_path}
 
 
 @dataclass(frozen=True)
-class Server(Remote):
+class ServerControl(ServiceControl):
     manifest: ServedModel
     launch_id: str = field(default_factory=lambda: token_hex(8))
 
@@ -85,25 +81,26 @@ class Server(Remote):
         return engine_named(self.manifest.plan.engine)
 
     def begin(
-        self, files: Mapping[str, str], order: ServeOptions, scene: Scene, trial_s: float
+        self, files: Mapping[str, str], options: ServeOptions, claims: str, trial_s: float
     ) -> None:
         """Starts it on trial. The host takes it away unless `keep` comes within `trial_s`."""
-        account = self.home.account
+        account = self.layout.account
         trial = {**self.target().settings(), **self._settings(), "TRIAL_S": round(trial_s)}
         settings: dict[str, Setting] = {
-            **_secret_settings(order, self.manifest.secrets),
+            **_secret_settings(options, self.manifest.secrets),
             "FILES": [word for entry in files.items() for word in entry],
             "TRIAL_SCRIPT": program(_TEMPLATE, {**trial, "ACTION": "trial"}),
-            "NEEDS_LINGER": self.home.scope == "user" and not account.lingers,
-            "CLAIMS": scene.claims,
+            "NEEDS_LINGER": self.layout.scope == "user" and not account.lingers,
+            "CLAIMS": claims,
         }
         self._do("begin", "start the service", settings)
 
-    def write_secrets(self, order: ServeOptions) -> None:
-        settings = _secret_settings(order, self.manifest.secrets)
+    def write_secrets(self, options: ServeOptions) -> None:
+        settings = _secret_settings(options, self.manifest.secrets)
         self._do("write_secrets", "store the secrets", settings)
 
-    def await_health(self, progress: Progress) -> Boot:
+    def await_health(self, progress: Progress) -> str | None:
+        """What the wait saw, if it failed. The log has the cause."""
         began, limit, said_at = time.monotonic(), self.manifest.boot_timeout_s, 0.0
         progress.step(f"Booting {self.engine.title}")
         while True:
@@ -112,14 +109,14 @@ class Server(Remote):
             state, _, line = self._run("await_health", poll).text.strip().partition("\n")
             seconds = time.monotonic() - began
             if state != "booting":
-                return Boot(seconds, None if state == "healthy" else "died while it booted")
+                return None if state == "healthy" else "died while it booted"
             if seconds > limit:
-                return Boot(seconds, f"was not healthy within {format_duration(limit)}")
+                return f"was not healthy within {format_duration(limit)}"
             if line and seconds > said_at + _SAY_EVERY_S:
                 progress.step(f"Booting, {format_duration(seconds)}: {excerpt(line, 100)}")
                 said_at = seconds
 
-    def question(self, max_latency_s: float) -> dict[str, Reply]:
+    def smoke_test(self, max_latency_s: float) -> dict[str, Reply]:
         api, plan = self.engine.api, self.manifest.plan
         first, *rest = smoke.requests(api)
         target = self.target(plan.port)
@@ -158,10 +155,10 @@ class Server(Remote):
         }
 
 
-def _secret_settings(order: ServeOptions, file: str | None) -> dict[str, Setting]:
+def _secret_settings(options: ServeOptions, file: str | None) -> dict[str, Setting]:
     return {
-        "SECRET_VARIABLES": [f"{name}={value}" for name, value in sorted(order.secrets.items())],
-        "KEY_FILE": order.switches.api_key_file,
+        "SECRET_VARIABLES": [f"{name}={value}" for name, value in sorted(options.secrets.items())],
+        "KEY_FILE": options.extras.api_key_file,
         # Under every engine's name, so that the file does not change with the engine.
         "KEY_VARIABLES": [name for engine in ENGINES if (name := engine.launcher.key_variable)],
         "SECRETS_FILE": file,

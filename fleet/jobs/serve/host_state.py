@@ -2,7 +2,7 @@
 
 import posixpath
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from pydantic import ValidationError
@@ -13,9 +13,9 @@ from fleet.host.access import Site
 from fleet.host.gpus import GpuSurvey, read_gpus
 from fleet.host.scripts import Sections, script
 from fleet.inventory.schema import Install
-from fleet.jobs.serve.cards import Holding
 from fleet.jobs.serve.installed import InstalledEngine
 from fleet.jobs.serve.unit import unit_name
+from fleet.jobs.serve.vacancies import FreeGpus, HeldGpus, Ports, sort_cards
 from fleet.records.serving import Scope, ServedModel
 from fleet.service.surroundings import listening_ports
 
@@ -23,7 +23,7 @@ _FRESH_S = 5
 
 
 @dataclass(frozen=True)
-class Existing:
+class ExistingService:
     """The served model that has the name which was asked for."""
 
     manifest: ServedModel | None
@@ -40,16 +40,10 @@ class Existing:
     pids: tuple[int, ...]
     resident_mib: float
 
-    @property
-    def holding(self) -> Holding:
-        if not (self.running and self.manifest):
-            return Holding()
-        return Holding({gpu.index: gpu.free_mib for gpu in self.manifest.plan.gpus}, self.pids)
-
 
 @dataclass(frozen=True)
-class Scene:
-    existing: Existing | None
+class HostState:
+    existing: ExistingService | None
     others: Mapping[str, ServedModel | None]
     """The other served models, by name."""
     claims: str
@@ -70,14 +64,34 @@ class Scene:
         old = self.existing
         return old.manifest if old and old.running and old.verified else None
 
-    def manifests(self) -> Iterator[tuple[str, ServedModel]]:
+    @property
+    def intact(self) -> ServedModel | None:
+        """The live service, if its unit is as fleet wrote it."""
+        return None if self.existing and self.existing.edited else self.live
+
+    def vacancies(self, site: Site, wanted: Sequence[int]) -> tuple[FreeGpus, Ports]:
+        """The cards and ports of other services are theirs even while they are down."""
+        gpus: dict[int, str] = {}
+        ports: dict[int, str] = {}
+        for name, service in site.entry.services.items():
+            if service.unit != unit_name(name):
+                gpus |= dict.fromkeys(service.gpus or (), name)
+                ports[service.port] = name
         for name, manifest in self.others.items():
             if manifest is None:
                 raise damaged(name)
-            yield name, manifest
+            gpus |= {gpu.index: name for gpu in manifest.plan.gpus}
+            ports |= dict.fromkeys(manifest.ports, name)
+        old, held = self.existing, HeldGpus()
+        kept = old.manifest.ports if old and old.manifest else ()
+        if old and old.running and old.manifest:
+            held = HeldGpus({gpu.index: gpu.free_mib for gpu in old.manifest.plan.gpus}, old.pids)
+        elif not self.listening.isdisjoint(kept):
+            kept = ()  # While it was down, another program took them.
+        return sort_cards(self.gpus, gpus, held, wanted), Ports(kept, self.listening, ports)
 
 
-def look(site: Site, name: str, *, everything: bool = True) -> Scene:
+def look(site: Site, name: str, *, everything: bool = True) -> HostState:
     """Without `everything`, only the served models."""
     places = []
     for engine in ENGINES if everything else ():
@@ -89,7 +103,7 @@ def look(site: Site, name: str, *, everything: bool = True) -> Scene:
     folders = {n.partition(" ")[2]: s for n, s in sections.items() if n.startswith("manifest ")}
     found = {posixpath.basename(folder): _manifest(said.text) for folder, said in folders.items()}
     own = found.pop(name, None)
-    return Scene(
+    return HostState(
         existing=_existing(own, sections) if "own" in sections else None,
         others=found,
         claims=sections["claims"].text.strip(),
@@ -119,12 +133,12 @@ def _manifest(text: str) -> ServedModel | None:
     return manifest if manifest.schema_version == 1 else None
 
 
-def _existing(manifest: ServedModel | None, sections: Sections) -> Existing:
+def _existing(manifest: ServedModel | None, sections: Sections) -> ExistingService:
     said = sections["own"].fields
     promotions = tuple(sections["own-promotions"].words)
     overrides = tuple(path for path in sections["own-overrides"].words if path not in promotions)
     written = manifest and manifest.plan.unit_text
-    return Existing(
+    return ExistingService(
         manifest=manifest,
         scope="system" if said["scope"] == "system" else "user",
         running=said["state"] in ("active", "starting"),

@@ -5,15 +5,17 @@ from pathlib import Path
 import pytest
 
 from fleet.engines import engine_named
-from fleet.engines.launcher import Switches
+from fleet.engines.launcher import EngineOptions
 from fleet.errors import BadInput
 from fleet.host.exchange import Reply
+from fleet.inventory.schema import Install
 from fleet.jobs.serve import smoke
-from fleet.jobs.serve.blueprint import Ports
 from fleet.jobs.serve.job import serve_model
 from fleet.jobs.serve.options import ServeOptions, service_name
+from fleet.jobs.serve.vacancies import Ports
 from fleet.jobs.serve.verdict import after_death
 from fleet.records.serving import ServedModel
+from fleet.records.shape import Shape
 from tests.support.recordings import recording
 
 SAMPLE = Path(__file__).parents[1] / "samples/served-v1.json"
@@ -93,14 +95,33 @@ def test_the_spare_port_follows_the_servers_and_a_replacement_keeps_both(
     assert Ports(own, listening, {}).choose(asked) == chosen
 
 
+@pytest.mark.filterwarnings("ignore:Pydantic serializer")
 def test_every_option_makes_a_changed_command_and_no_secret_enters_the_digest():
-    order = ServeOptions("model", "m")
-    values = {"env": {"A": "b"}, "secrets": {"A_KEY": "b"}, "switches": Switches(trace=True)}
-    changed = [replace(order, **{f.name: values.get(f.name, "9")}) for f in fields(ServeOptions)]
-    changed += [replace(order, switches=Switches(**{f.name: "9"})) for f in fields(Switches)]
-    digests = [order.digest(), order.digest("vllm /opt"), *(one.digest() for one in changed)]
+    plain = ServeOptions("model", "m")
+    values = {"env": {"A": "b"}, "secrets": {"A_KEY": "b"}}
+    apart = {"shape", "extras", "boot_timeout_s", "max_latency_s"}
+    names = {field.name for field in fields(plain)} - apart
+    changed = [replace(plain, **{name: values.get(name, "9")}) for name in names]
+    for part in ("shape", "extras"):
+        unset = getattr(plain, part)
+        changed += [replace(plain, **{part: unset.model_copy(update={n: 9})}) for n, _ in unset]
+    installs = {"vllm": Install(venv="/opt")}
+    digests = [plain.digest({}), plain.digest(installs), *(one.digest({}) for one in changed)]
     assert len(set(digests)) == len(digests)
-    assert replace(order, secrets={"A_KEY": "other"}).digest() in digests
+    assert replace(plain, secrets={"A_KEY": "other"}).digest({}) in digests
+    assert replace(plain, boot_timeout_s=9, max_latency_s=9).digest({}) == digests[0]
+
+
+def test_the_digest_of_a_command_is_the_one_that_version_1_stored():
+    options = ServeOptions(
+        "model",
+        "m",
+        shape=Shape(context_per_slot=512, slots=2, gpu_memory_utilization=0.8),
+        extras=EngineOptions(trace=True, gemm_csv=("/t.csv",)),
+    )
+    assert options.digest({"vllm": Install(venv="/opt")}) == (
+        "ed9610586e6070fd6ef40f91c4d79ce5f473dd9c2b7057c0ccf5d0d96a1a3aa9"
+    )
 
 
 def judged(known=(" Paris.", " 7, 8", " Thursday"), story=STORY, tokens=32, seconds=1.0, **other):
@@ -141,7 +162,8 @@ def test_the_smoke_test_passes_only_sense_of_the_right_length_in_time(changes, p
 def test_a_version_1_manifest_still_opens_and_the_same_command_still_matches_it():
     manifest = ServedModel.model_validate_json(SAMPLE.read_text())
     assert (manifest.plan.engine, manifest.ports, manifest.secrets) == ("llamacpp", (8000,), None)
-    assert ServeOptions("/models/small.gguf", "small", context=2048).digest() == manifest.order
+    options = ServeOptions("/models/small.gguf", "small", shape=Shape(context_per_slot=2048))
+    assert options.digest({}) == manifest.order
 
 
 def test_a_real_vllm_death_is_quoted_by_its_cause_and_not_its_last_line():

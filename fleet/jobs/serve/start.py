@@ -1,13 +1,13 @@
 """Starting a service that replaces none, and testing one that runs."""
 
+import time
+from collections.abc import Mapping
 from contextlib import suppress
 
 from fleet.errors import FleetError
 from fleet.jobs.serve import smoke
-from fleet.jobs.serve.blueprint import Blueprint
+from fleet.jobs.serve.control import ServerControl
 from fleet.jobs.serve.options import ServeOptions
-from fleet.jobs.serve.remote import Server
-from fleet.jobs.serve.scene import Scene
 from fleet.jobs.serve.verdict import after_boot, after_death
 from fleet.progress import Progress
 from fleet.records.serving import Serving
@@ -15,20 +15,20 @@ from fleet.records.serving import Serving
 _SLACK_S = 60
 
 
-def launch(
-    server: Server,
-    blueprint: Blueprint,
-    order: ServeOptions,
-    scene: Scene,
-    max_latency_s: float,
+def start(
+    server: ServerControl,
+    files: Mapping[str, str],
+    options: ServeOptions,
+    claims: str,
     progress: Progress,
 ) -> Serving:
     """The unit is enabled only once it has passed. Otherwise nothing of it is left."""
+    max_latency_s = options.latency_limit_s(server.manifest.plan)
     testing_s = smoke.warm_up_s(max_latency_s) + 6 * (max_latency_s + 5)
-    trial_s = blueprint.manifest.boot_timeout_s + testing_s + _SLACK_S
+    trial_s = server.manifest.boot_timeout_s + testing_s + _SLACK_S
     try:
-        server.begin(blueprint.files(server.home), order, scene, trial_s)
-        result = examine(server, max_latency_s, progress)
+        server.begin(files, options, claims, trial_s)
+        result = verify(server, max_latency_s, progress)
         if not result.failure:
             server.keep()
             return result.model_copy(update={"outcome": "started"})
@@ -42,12 +42,12 @@ def launch(
     return result.model_copy(update={"outcome": "withdrawn"})
 
 
-def examine(server: Server, max_latency_s: float, progress: Progress) -> Serving:
-    boot = server.await_health(progress)
-    plan = server.manifest.plan
-    if boot.failure:
-        return after_death(plan, boot.failure, *server.read_log())
+def verify(server: ServerControl, max_latency_s: float, progress: Progress) -> Serving:
+    plan, began = server.manifest.plan, time.monotonic()
+    if failure := server.await_health(progress):
+        return after_death(plan, failure, *server.read_log())
+    boot_s = round(time.monotonic() - began, 2)
     progress.step("Smoke test")
-    replies = server.question(max_latency_s)
+    replies = server.smoke_test(max_latency_s)
     result = after_boot(plan, server.read_log()[0], replies, max_latency_s)
-    return result.model_copy(update={"boot_s": round(boot.seconds, 2)})
+    return result.model_copy(update={"boot_s": boot_s})
