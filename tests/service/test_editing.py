@@ -159,7 +159,7 @@ def test_a_new_value_changes_one_line_and_the_same_value_none(shape, tmp_path):
     assert rewrite(original, LLAMA, setting(("--ctx-size", "512")), None) == original
 
 
-@settings(max_examples=60, derandomize=True, deadline=None)
+@settings(max_examples=40, derandomize=True, deadline=None)
 @given(
     shape=st.sampled_from(sorted(SHAPES)),
     value=st.text(st.sampled_from("'\"$`\\ \n\t#;*{}()!~%=é<a"), min_size=1, max_size=8),

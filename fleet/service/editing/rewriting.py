@@ -155,7 +155,7 @@ class _Editor:
                 found.append([word])
                 owed = 0 if "=" in word.value else edit.values
                 continue
-            if owed and word.value == UNKNOWN:
+            if owed and set(word.value) == {UNKNOWN}:
                 # It may as well be further flags, or nothing.
                 flag, likely = found[-1][0].value, len(edit.add) > 1 or '"' in word.written
                 valued = seen[flag] is not None if flag in seen else likely

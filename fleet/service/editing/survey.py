@@ -94,6 +94,13 @@ def starts(trace: Trace, engines: Iterable[Engine]) -> list[Start]:
         for call in calls
         if (launch := parse_launch(engine, Command(call.values, _environment(call))))
     ]
+    # Such as `setcap ... llama-server`, which only names it.
+    found = [
+        start
+        for start in found
+        if start.program == program_at(start.call.values)
+        or start.call.values[start.program + 1 :][:1] not in ((), ("]]",))
+    ] or found
     outer = {call for start in found for call in start.call.lineage[1:]}
     return [start for start in found if start.call not in outer] or [
         Start(call, None)

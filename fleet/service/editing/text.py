@@ -82,7 +82,9 @@ class Text:
 
 def _write_run(run: list[Char], new: str) -> list[Splice]:
     first, last = run[0], run[-1]
-    if not first.inner or len(run) == len(first.inner.value):
+    # A variable that holds only the flags to drop is emptied, and stays in use.
+    emptied = not new and first.quoting == "shell" and any(char.value == " " for char in run)
+    if not first.inner or (len(run) == len(first.inner.value) and not emptied):
         return first.holder.write(first.start, last.end, escape(new, first.quoting))
     if first.quoting == "shell" and re.search(r"[\s*?\[]", new):
         raise CannotEdit.because(f"{new!r} would not stay whole in a variable that is split")

@@ -120,7 +120,7 @@ class Trace:
         named = (n for n in range(operand + 1, len(values)) if values[n].endswith(".sh"))
         is_server = any(engine.commandline.recognises(values[place:]) for engine in ENGINES)
         for at in (operand, *(() if is_server or operand > place else named)):
-            if at < len(values) and (path := self._find(values[at], call.shell)):
+            if at < len(values) and (path := self._find(values[at], call.shell, operand > place)):
                 text = self.definition.files[path]
                 interpreter = () if at == operand > place else shebang(text, path)
                 if not interpreter or any(map(is_shell, interpreter)):
@@ -128,11 +128,11 @@ class Trace:
                     self._start(Text(text, root=path), call, at)
                 return
 
-    def _find(self, name: str, shell: Shell) -> str | None:
+    def _find(self, name: str, shell: Shell, by_a_shell: bool) -> str | None:
         folders = [""]
         if "/" not in name:
             search = shell.variables.get("PATH", Text("/usr/local/bin")).value.split(":")
-            folders = [f for f in search if f not in _SYSTEM_FOLDERS] + [""] * ("." in name)
+            folders = [""] * by_a_shell + [f for f in search if f not in _SYSTEM_FOLDERS]
         paths = [shell.path(posixpath.join(folder, name)) for folder in folders if name]
         known = [path for path in paths if path in self.definition.files]
         self.missing += [] if known else [path for path in paths if UNKNOWN not in path]
@@ -198,7 +198,7 @@ class Trace:
 
     def _source(self, call: Call, shell: Shell) -> None:
         name, files, env_file = call.values[1], self.definition.files, self.definition.env_file
-        path = self._find(name if "/" in name else f"./{name}", shell)
+        path = self._find(name, shell, by_a_shell=True)
         if env_file in files and UNKNOWN in shell.path(name):
             ending = shell.path(name).rpartition(UNKNOWN)[2]
             path = env_file if ending and (env_file or "").endswith(ending) else None
