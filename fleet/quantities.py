@@ -82,6 +82,10 @@ def parse_duration(text: str, what: str = "The value") -> float:
     return float(seconds)
 
 
+def round_up(value: int, step: int) -> int:
+    return value + -value % step
+
+
 def format_duration(seconds: float | None) -> str:
     if seconds is None:
         return UNKNOWN

@@ -1,5 +1,7 @@
 """The base of every value that is validated, stored or shown as a document."""
 
+from typing import TypeVar
+
 from pydantic import BaseModel, ConfigDict, Field
 
 
@@ -19,3 +21,11 @@ class Document(Value):
     """A whole result, as `--format json` prints it and as a record stores it."""
 
     schema_version: int = Field(default=1, alias="schema")
+
+
+V = TypeVar("V", bound=Value)
+
+
+def updated(value: V, /, **changes: object) -> V:
+    """As `dataclasses.replace`."""
+    return value.model_copy(update=changes)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from fleet.capacity.fit import Fit
 from fleet.quantities import format_mib, format_tokens
 from fleet.records.plan import Contract, PlanVerdict, Severity
+from fleet.values import updated
 
 
 def contracts_of(fit: Fit) -> tuple[Contract, ...]:
@@ -50,15 +51,11 @@ def _batch(fit: Fit) -> Contract:
     index = fit.tightest
     total, margin = fit.footprint.devices[index].total, fit.margins[index]
     ceiling = fit.ceilings[index]
-    return Contract(
-        id="batch_fits",
-        name="Batch fits with a margin",
+    return updated(
+        _within("batch_fits", "Batch fits with a margin", total + margin, ceiling),
         passed=fit.fits_with_margin,
         severity="warnings" if fit.fits and not fit.fits_with_margin else "blocked",
         detail=f"{format_mib(total)} + {format_mib(margin)} of {format_mib(ceiling)}",
-        needed=round(total + margin, 2),
-        limit=round(ceiling, 2),
-        unit="MiB",
     )
 
 

@@ -1,7 +1,7 @@
 """What stored censuses say about a model's overhead and speed on a host."""
 
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from statistics import median
 
 from fleet.capacity.planner import Corrections
@@ -23,7 +23,9 @@ def corrections_for(
     """From the newest runs with this host, engine, model and kind of card."""
     names = {device.name for device in devices if device.is_gpu}
     runs: list[tuple[Census, list[Arm]]] = []
-    for run in _stored():
+    for run_id in store.run_ids(KIND)[:_MOST_READ]:
+        if isinstance(run := store.read_run(KIND, run_id, Census), store.Damaged):
+            continue
         cards = run.hardware.gpus
         if (run.host, run.engine, bool(cards)) != (host, engine.name, bool(names)):
             continue
@@ -40,12 +42,6 @@ def corrections_for(
     count = len(runs[0][0].hardware.gpus) or 1
     overhead = median(overheads) / count if overheads else None
     return Corrections(overhead, rate, tuple(run.run_id for run, _ in runs), count)
-
-
-def _stored() -> Iterator[Census]:
-    for run_id in store.run_ids(KIND)[:_MOST_READ]:
-        if not isinstance(run := store.read_run(KIND, run_id, Census), store.Damaged):
-            yield run
 
 
 def _served(arm: Arm, model: Model) -> bool:

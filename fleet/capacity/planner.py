@@ -136,12 +136,7 @@ def _budgets(fit: Fit) -> Iterator[MemoryBudget]:
         index = place if device.index is None else device.index
         yield MemoryBudget(
             device=f"GPU {index}" if device.is_gpu else device.name,
-            weights_mib=round(usage.weights, 2),
-            kv_cache_mib=round(usage.kv_cache, 2),
-            state_mib=round(usage.state, 2),
-            compute_mib=round(usage.compute, 2),
-            overhead_mib=round(usage.overhead, 2),
-            total_mib=round(usage.total, 2),
+            **usage.rounded(),
             available_mib=round(fit.ceilings[place], 2),
             margin_mib=round(fit.margins[place], 2),
             basis=basis,

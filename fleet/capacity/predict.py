@@ -16,6 +16,7 @@ from fleet.models.diagnosis import Unloadable
 from fleet.models.reader import read_model
 from fleet.records.plan import Predicted
 from fleet.records.shape import Settings
+from fleet.values import updated
 
 
 class Predictor:
@@ -40,13 +41,9 @@ class Predictor:
         elif settings.shape.context_per_slot is None:
             self.problem = "the command leaves the context to the engine"
             return None
+        sizes = usage.rounded()
         return Predicted(
-            model_mib=round(usage.weights, 2),
-            kv_mib=round(usage.kv_cache, 2),
-            state_mib=round(usage.state, 2),
-            compute_mib=round(usage.compute, 2),
-            overhead_mib=round(usage.overhead, 2),
-            total_mib=round(usage.total, 2),
+            model_mib=sizes.pop("weights_mib"), kv_mib=sizes.pop("kv_cache_mib"), **sizes
         )
 
     def largest_context(
@@ -64,7 +61,7 @@ class Predictor:
 
         `ceiling_mib` is a sum over the devices. No margin is kept.
         """
-        shape = settings.shape.model_copy(update={"kv_type": kv_type})
+        shape = updated(settings.shape, kv_type=kv_type)
         fit = self._fit(replace(settings, shape=shape), cwd, gpus, command)
         if fit is None:
             return None
@@ -126,7 +123,7 @@ def _emptied(gpus: Sequence[Gpu], ranks: int | None) -> list[Device]:
     if not gpus:
         return [main_memory(0, 0)]
     # The server's own environment decides what it sees, not the login's.
-    devices = devices_of(gpu.model_copy(update={"visible": True}) for gpu in gpus)
+    devices = devices_of(updated(gpu, visible=True) for gpu in gpus)
     if len(devices) < max(len(gpus), ranks or 0):
         raise BadInput("the memory of some of the server's GPUs is unknown")
     return [replace(device, free_mib=device.total_mib) for device in devices[:ranks]]

@@ -70,15 +70,16 @@ class _Alternatives:
         first, asked = self.devices[0], self.asked.having(tensor_parallel=None)
         for engine in ENGINES if self.fit.memory.load_problem(self.fit.model, first) else ():
             loads = self.model.weights_format in engine.memory.formats
-            if loads and self._works(asked, engine=engine.name):
+            other = replace(self.fit, memory=engine.memory, overheads={})
+            if loads and replace(self, fit=other)._works(asked):
                 yield f"--engine {engine.name}"
                 break
         if not first.is_gpu:
             return
         emptied = tuple(replace(device, free_mib=device.total_mib) for device in self.devices)
-        if emptied != self.devices and (found := self._works(asked, emptied)):
+        if emptied != self.devices and (found := replace(self, devices=emptied)._works(asked)):
             yield f"{len(found.devices)} of these GPUs, once their other work has ended"
-        elif found := self._works(asked, emptied[:1] * _MOST_CARDS):
+        elif found := replace(self, devices=emptied[:1] * _MOST_CARDS)._works(asked):
             name = card.name if (card := card_of(first)) else f"{first.total_mib / 1024:g}GiB"
             if len(found.devices) > len(self.devices):
                 yield f"--hardware {len(found.devices)}x{name}"
@@ -87,9 +88,7 @@ class _Alternatives:
         """One slot, with the least lossy weights that leave it any context."""
         for name in (self.asked.quantization, *self._smaller_quantizations()):
             shape = self.asked.having(quantization=name, slots=1, kv_type=None)
-            context = min(
-                self._planned(shape, self.devices).largest_context(), shape.context_per_slot
-            )
+            context = min(self._planned(shape).largest_context(), shape.context_per_slot)
             if context and (found := self._works(shape.having(context_per_slot=context))):
                 changes = (
                     f"--quant {name} " * (name != self.asked.quantization),
@@ -105,17 +104,13 @@ class _Alternatives:
             if memory.prepare(self.model, name).loaded_size < self.fit.model.loaded_size:
                 yield name
 
-    def _planned(self, shape: PlannedShape, devices: Sequence[Device], engine: str = "") -> Fit:
-        other = next((one.memory for one in ENGINES if one.name == engine), None)
-        overheads = None if other else self.fit.overheads
-        fit = fit_on(other or self.fit.memory, self.model, devices[:1], shape, overheads)
-        return fit.divided(devices, shape.tensor_parallel)
+    def _planned(self, shape: PlannedShape) -> Fit:
+        fit = fit_on(self.fit.memory, self.model, self.devices[:1], shape, self.fit.overheads)
+        return fit.divided(self.devices, shape.tensor_parallel)
 
-    def _works(
-        self, shape: PlannedShape, devices: Sequence[Device] = (), engine: str = ""
-    ) -> Fit | None:
+    def _works(self, shape: PlannedShape) -> Fit | None:
         try:
-            fit = self._planned(shape, devices or self.devices, engine)
+            fit = self._planned(shape)
         except BadInput:
             return None
         return fit if fit.fits_with_margin and verdict_of(contracts_of(fit)) != "blocked" else None

@@ -29,7 +29,7 @@ class Engine:
 
     @property
     def bootlog(self) -> LogReader:
-        return cast("LogReader", self._part("bootlog"))
+        return cast("LogReader", import_module(f"{__name__}.{self.name}.bootlog"))
 
     @property
     def api(self) -> Api:

@@ -3,9 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from math import exp
+from typing import Self
 
-from fleet.engines import prometheus
-from fleet.engines.replies import count_at, payload, post, text_at
+from fleet.engines.replies import BUSY_METRIC, count_at, payload, post, text_at
 from fleet.host.exchange import Liveness, Replies, Reply, Request
 from fleet.records.shape import Settings, Shape
 
@@ -18,7 +19,6 @@ class Served:
     """The name that a request must give."""
     model_path: str | None = None
     shape: Shape = field(default_factory=Shape)
-    vision: bool | None = None
     busy_slots: int | None = None
     asleep: bool = False
     on_cpu: bool | None = None
@@ -31,7 +31,6 @@ class Completion:
     text: str
     tokens: int | None = None
     prompt_tokens: int | None = None
-    finish_reason: str | None = None
     prefill_tps: float | None = None
     decode_tps: float | None = None
 
@@ -42,6 +41,11 @@ class NextToken:
 
     probabilities: Mapping[str, float]
     prompt_tokens: int | None = None
+
+    @classmethod
+    def of(cls, logprobs: Mapping[str, float | None], prompt_tokens: int | None) -> Self | None:
+        top = {token: exp(min(log, 0.0)) for token, log in logprobs.items() if log is not None}
+        return cls(top, prompt_tokens) if top else None
 
 
 @dataclass(frozen=True)
@@ -77,7 +81,7 @@ class Api(ABC):
             identity_path="/v1/models",
             identity_pattern='"id": ?"([^"]*)"',
             busy_path="/metrics",
-            busy_pattern=prometheus.BUSY,
+            busy_pattern=BUSY_METRIC,
         )
 
     @abstractmethod
@@ -122,14 +126,8 @@ class Api(ABC):
         """Reads a reply to `completion` or `timed`. For None, `replies.trouble` says why."""
         body = payload(reply)
         text = text_at(body, "choices", 0, "text")
-        if text is None:
-            return None
-        return Completion(
-            text,
-            tokens=count_at(body, "usage", "completion_tokens"),
-            prompt_tokens=count_at(body, "usage", "prompt_tokens"),
-            finish_reason=text_at(body, "choices", 0, "finish_reason"),
-        )
+        counts = (count_at(body, "usage", key) for key in ("completion_tokens", "prompt_tokens"))
+        return None if text is None else Completion(text, *counts)
 
     def tokenize(self, name: str, text: str, model: str | None) -> Request:
         """A request whose reply counts the text's tokens, and lists them if the engine can."""

@@ -71,13 +71,12 @@ class Usage:
         return self.weights + self.kv_cache + self.state + self.compute + self.overhead
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(
-            self.weights + other.weights,
-            self.kv_cache + other.kv_cache,
-            self.state + other.state,
-            self.compute + other.compute,
-            self.overhead + other.overhead,
-        )
+        return Usage(**{part: size + getattr(other, part) for part, size in vars(self).items()})
+
+    def rounded(self) -> dict[str, float]:
+        """As a document has them."""
+        sizes = {**vars(self), "total": self.total}
+        return {f"{part}_mib": round(size, 2) for part, size in sizes.items()}
 
 
 @dataclass(frozen=True)
@@ -171,10 +170,6 @@ class MemoryModel(ABC):
     def unmodelled(self, command: Command) -> str | None:
         """What in a command line moves memory in a way that these rules do not follow."""
         return None
-
-
-def round_up(value: int, step: int) -> int:
-    return value + -value % step
 
 
 def unknown_choice(option: str, value: str, engine: str, choices: Iterable[str]) -> BadInput:

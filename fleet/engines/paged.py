@@ -6,21 +6,13 @@ from dataclasses import replace
 
 from fleet.engines.commandline import Option
 from fleet.engines.flags import Arguments
-from fleet.engines.memory import (
-    Device,
-    Footprint,
-    MemoryModel,
-    PlannedShape,
-    Usage,
-    round_up,
-    unknown_choice,
-)
+from fleet.engines.memory import Device, Footprint, MemoryModel, PlannedShape, Usage, unknown_choice
 from fleet.engines.ranks import activation_bytes, rank_weight_bytes, split_problem
 from fleet.errors import BadInput
 from fleet.host.command import Command
 from fleet.models.description import Layer, Model, Quantization
 from fleet.models.schemes import BITS, GROUPS, stored
-from fleet.quantities import MIB, format_mib
+from fleet.quantities import MIB, format_mib, round_up
 
 BLOCK = 16
 """Tokens in a page of the cache."""
@@ -153,16 +145,13 @@ class PagedMemory(MemoryModel):
         found += [option for option in _MOVES_MEMORY if given.text(option) not in (None, "0")]
         return found[0].spellings[0] if found else None
 
+    def element_bytes(self, shape: PlannedShape) -> int:
+        return 1 if (shape.kv_type or "").startswith("fp8") else 2
 
-def element_bytes(shape: PlannedShape) -> int:
-    return 1 if (shape.kv_type or "").startswith("fp8") else 2
+    def local_heads(self, layer: Layer, shape: PlannedShape) -> int:
+        """With more ranks than KV heads, each rank keeps a copy of one."""
+        return layer.kv_heads and max(layer.kv_heads // (shape.tensor_parallel or 1), 1)
 
-
-def local_heads(layer: Layer, shape: PlannedShape) -> int:
-    """With more ranks than KV heads, each rank keeps a copy of one."""
-    return layer.kv_heads and max(layer.kv_heads // (shape.tensor_parallel or 1), 1)
-
-
-def amd_overhead_mib(ranks: int) -> float:
-    """Cautious: 3.9 GiB of graphs seen on one MI300X, and 14.1 GiB outside torch at TP 8."""
-    return (3.9 + 1 + 13.1 * (ranks - 1) / 7) * GIB
+    def amd_overhead_mib(self, ranks: int) -> float:
+        """Cautious: 3.9 GiB of graphs seen on one MI300X, and 14.1 GiB outside torch at TP 8."""
+        return (3.9 + 1 + 13.1 * (ranks - 1) / 7) * GIB

@@ -1,7 +1,8 @@
 """Tensor parallelism: which divisions are legal, and what each rank then holds."""
 
-from fleet.engines.memory import Device, round_up
+from fleet.engines.memory import Device
 from fleet.models.description import EXPERT_ROLES, Model, Role
+from fleet.quantities import round_up
 
 _ON_EVERY_RANK: tuple[Role, ...] = ("latent", "small", "lookup")
 _VOCABULARY_PADDING = 64
@@ -47,17 +48,14 @@ def rank_weight_bytes(model: Model, ranks: int) -> float:
     return total
 
 
-def batched_tokens(device: Device) -> int:
-    return 8192 if _is_large(device) else 2048
-
-
 def sampler_bytes(model: Model, device: Device) -> float:
     return _SAMPLER_BYTES * model.vocabulary * (1024 if _is_large(device) else 256)
 
 
 def activation_bytes(model: Model, device: Device, ranks: int) -> float:
     """The peak of the profiling run, with vLLM's default limits on sequences and tokens."""
-    column = 2 * batched_tokens(device)
+    batched_tokens = 8192 if _is_large(device) else 2048
+    column = 2 * batched_tokens
     widest = max(model.feed_forward, model.expert_feed_forward)
     forward = column * (3 * widest / ranks + 4 * model.hidden)
     sampling = sampler_bytes(model, device) + 2.5 * column * model.hidden

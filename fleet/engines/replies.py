@@ -1,12 +1,16 @@
 """Building JSON requests, and reading replies of any shape without raising."""
 
 import json
-import math
+import re
 from typing import Any
 
 from fleet.host.exchange import Reply, Request
 
 Key = str | int
+
+BUSY_METRIC = r"requests_running([{][^}]*[}])? [1-9]"
+"""A POSIX extended regular expression for /metrics."""
+_RUNNING = re.compile(r"^\S*requests_running(?:\{[^}\n]*\})? (\d{1,9})", re.MULTILINE)
 
 
 def post(name: str, path: str, **fields: object) -> Request:
@@ -62,8 +66,9 @@ def positive_at(data: Any, *path: Key) -> float | None:
     return value if value is not None and value > 0 else None
 
 
-def probability(logprob: float) -> float:
-    return math.exp(min(logprob, 0.0))
+def requests_running(reply: Reply | None) -> int | None:
+    counts = _RUNNING.findall(reply.body) if reply and reply.status == 200 else []
+    return sum(map(int, counts)) if counts else None
 
 
 def excerpt(text: str, limit: int = 80) -> str:
@@ -81,11 +86,6 @@ def trouble(reply: Reply | None) -> str:
     if reply.status == 200:
         return f"unexpected reply: {excerpt(reply.body)!r}"
     body = reply.json
-    places: tuple[tuple[Key, ...], ...] = (
-        ("error", "message"),
-        ("error",),
-        ("message",),
-        ("detail",),
-    )
+    places = (["error", "message"], ["error"], ["message"], ["detail"])
     message = next(filter(None, (text_at(body, *place) for place in places)), reply.body)
     return f"HTTP {reply.status}: {excerpt(message, 200)}".removesuffix(": ")

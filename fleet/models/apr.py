@@ -10,10 +10,10 @@ from fleet.models import roles
 from fleet.models.config import describe_config
 from fleet.models.cursor import Cursor
 from fleet.models.description import Model, ModelFile, Quantization
-from fleet.models.diagnosis import corrupt, over_limit, truncated
+from fleet.models.diagnosis import corrupt, truncated
 from fleet.models.fields import Fields
 from fleet.models.folder import Folder, json_object
-from fleet.models.gguf_header import MOST_TENSORS, GgufTensor
+from fleet.models.gguf_header import MOST_ELEMENTS, MOST_TENSORS, GgufTensor
 from fleet.quantities import MIB
 
 _MAGICS = (b"APR\0", b"APR2")
@@ -60,10 +60,8 @@ def _header(cursor: Cursor) -> tuple[Fields, list[GgufTensor]]:
         raise BadInput(f"{cursor.path} is .apr version {major}; fleet reads version 2.")
     if flags & _ENCRYPTED:
         raise BadInput(f"{cursor.path} is encrypted.")
-    if count > MOST_TENSORS:
-        raise over_limit(cursor.path, count, "tensors", MOST_TENSORS)
-    if length > _METADATA_LIMIT:
-        raise over_limit(cursor.path, length, "bytes of metadata", _METADATA_LIMIT)
+    cursor.limit(count, "tensors", MOST_TENSORS)
+    cursor.limit(length, "bytes of metadata", _METADATA_LIMIT)
     if not (count and cursor.position <= metadata <= index - length and index <= data):
         raise corrupt(cursor.path, "its sections are empty or out of order")
     cursor.skip(metadata - cursor.position)
@@ -76,11 +74,10 @@ def _header(cursor: Cursor) -> tuple[Fields, list[GgufTensor]]:
 
 
 def _entry(cursor: Cursor) -> GgufTensor:
-    name = cursor.take(cursor.count("H", "bytes in a name", 256)).decode(errors="replace")
+    name = cursor.name("H")
     (type_id,) = cursor.unpack("B")
     *shape, offset, size = cursor.unpack(f"{cursor.count('B', 'dimensions', 8)}QQQ")
-    if prod(shape) > 2**42:
-        raise over_limit(cursor.path, prod(shape), f"elements in {name}", 2**42)
+    cursor.limit(prod(shape), f"elements in {name}", MOST_ELEMENTS)
     return GgufTensor(name, tuple(shape), type_id, offset, size)
 
 

@@ -34,8 +34,11 @@ def read_checkpoint(folder: Folder, name: str | None, *, headers: bool) -> Model
     if name is None and CONFIG not in folder.sizes and "adapter_config.json" in folder.sizes:
         raise adapter(folder.root)
     names = _shards(folder, name) if name else _weight_files(folder)
+    if not names and CONFIG not in folder.sizes:
+        kinds = "config.json, safetensors, GGUF or apr file"
+        raise BadInput(f"{folder.root} holds no model: no {kinds}.")
     if not names:
-        return _without_safetensors(folder)
+        return replace(read_config(folder, CONFIG), source=folder.root)
     if CONFIG not in folder.sizes:
         model = _without_config(folder, names)
     elif headers:
@@ -68,14 +71,6 @@ def _shards(folder: Folder, name: str) -> list[str]:
     names = [f"{found[1]}-{n:05}-of-{found[3]}.safetensors" for n in range(int(found[3]) + 1)]
     # gpt-oss numbers its shards from zero.
     return folder.shards(names if names[0] in folder.sizes else names[1:] or [name])
-
-
-def _without_safetensors(folder: Folder) -> Model:
-    if CONFIG not in folder.sizes:
-        raise BadInput(
-            f"{folder.root} holds no model: no config.json, safetensors, GGUF or apr file."
-        )
-    return replace(read_config(folder, CONFIG), source=folder.root)
 
 
 def _without_config(folder: Folder, names: Sequence[str]) -> Model:

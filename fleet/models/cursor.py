@@ -37,7 +37,12 @@ class Cursor:
         return struct.unpack(f"<{layout}", self.take(struct.calcsize(f"<{layout}")))
 
     def count(self, layout: str, what: str, limit: int) -> int:
-        count: int = self.unpack(layout)[0]
+        return self.limit(self.unpack(layout)[0], what, limit)
+
+    def name(self, layout: str) -> str:
+        return self.take(self.count(layout, "bytes in a name", 256)).decode(errors="replace")
+
+    def limit(self, count: int, what: str, limit: int) -> int:
         if count > limit:
             raise over_limit(self.path, count, what, limit)
         return count
@@ -58,10 +63,7 @@ class Cursor:
         self._check(0)
 
     def _check(self, length: int) -> None:
-        end = self.position + length
-        if end > HEADER_LIMIT:
-            raise over_limit(self.path, end, "bytes for itself", HEADER_LIMIT)
-        if end > self.size:
+        if self.limit(self.position + length, "bytes for itself", HEADER_LIMIT) > self.size:
             raise truncated(self.path, self.size)
 
     def _need(self, length: int) -> None:

@@ -12,13 +12,14 @@ from typing import Any, NamedTuple
 
 from fleet.errors import BadInput
 from fleet.models.cursor import HEADER_LIMIT, Cursor
-from fleet.models.diagnosis import corrupt, over_limit, reject_non_model, truncated
+from fleet.models.diagnosis import corrupt, reject_non_model, truncated
 from fleet.models.fields import MOST_LAYERS, Fields
 from fleet.models.folder import Folder
 from fleet.models.ggml import TYPES_BY_ID
 
 MAGIC = b"GGUF"
 MOST_TENSORS = 65_536
+MOST_ELEMENTS = 2**42
 _MOST_KEYS = 4096
 _MOST_STRINGS = 4_000_000
 _MOST_KEPT = 100_000
@@ -53,7 +54,7 @@ def read_header(folder: Folder, name: str) -> GgufHeader:
     tensors = cursor.count("Q", "tensors", MOST_TENSORS)
     keys = cursor.count("Q", "metadata keys", _MOST_KEYS)
     values = _MetadataReader(cursor)
-    fields = Fields({_name(cursor): values.next() for _ in range(keys)}, cursor.path)
+    fields = Fields({cursor.name("Q"): values.next() for _ in range(keys)}, cursor.path)
     entries = [_entry(cursor) for _ in range(tensors)]
     alignment = fields.count("general.alignment") or 32
     data = cursor.position + -cursor.position % alignment
@@ -97,8 +98,7 @@ class _MetadataReader:
         length = self._cursor.count("Q", "items in an array", HEADER_LIMIT)
         if kind == _STRING:
             self._strings += length
-            if self._strings > _MOST_STRINGS:
-                raise over_limit(self._cursor.path, self._strings, "strings", _MOST_STRINGS)
+            self._cursor.limit(self._strings, "strings", _MOST_STRINGS)
             self._cursor.skip_strings(length)
             return SkippedArray(length)
         layout = self._layout(kind)
@@ -114,15 +114,10 @@ class _MetadataReader:
         return _NUMBERS[kind]
 
 
-def _name(cursor: Cursor) -> str:
-    return cursor.take(cursor.count("Q", "bytes in a name", 256)).decode(errors="replace")
-
-
 def _entry(cursor: Cursor) -> GgufTensor:
-    name = _name(cursor)
+    name = cursor.name("Q")
     *shape, type_id, offset = cursor.unpack(f"{cursor.count('I', 'dimensions', 4)}QIQ")
-    if (elements := prod(shape)) > 2**42:
-        raise over_limit(cursor.path, elements, f"elements in {name}", 2**42)
+    cursor.limit(prod(shape), f"elements in {name}", MOST_ELEMENTS)
     return GgufTensor(name, tuple(shape), type_id, offset)
 
 

@@ -34,21 +34,14 @@ def read_model(
     """A path is sought on `host`, from `cwd`, and then here. `quant` picks among GGUF files."""
     if not _HUB_PREFIX.match(name) and (found := _find(name, host, cwd)):
         place, on_host = found
-        model = replace(read_place(place, quant), on_host=on_host)
+        model = _read(place, quant, headers=True)
+        files = tuple(ModelFile(place.folder.path(file.name), file.size) for file in model.files)
+        model = replace(model, files=files, on_host=on_host)
     else:
         model = _read_hub(name, host, quant)
     if projector is None:
         return model
-    return with_projector(model, _find_projector(projector, model, host, cwd))
-
-
-def read_place(place: ModelLocation, quant: str | None = None) -> Model:
-    model = _read(place, quant, headers=True)
-    files = tuple(ModelFile(place.folder.path(file.name), file.size) for file in model.files)
-    return replace(model, files=files)
-
-
-def with_projector(model: Model, place: ModelLocation) -> Model:
+    place = _find_projector(projector, model, host, cwd)
     if place.name is None:
         raise BadInput(f"--mmproj: {place.folder.root} is a folder, not a projector's file.")
     return replace(model, projector_size=read_projector(place.folder, place.name))

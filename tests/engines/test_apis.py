@@ -12,6 +12,7 @@ from fleet.checks import probes
 from fleet.engines import ENGINES, engine_named
 from fleet.host.exchange import Fill, Reply
 from fleet.inventory.schema import DEFAULT_PROBES, Prompt
+from fleet.records.probes import ProbeResult
 from tests.support.engines import reply
 
 LLAMA, VLLM, ATOM, APR = (engine_named(name).api for name in ("llamacpp", "vllm", "atom", "apr"))
@@ -51,10 +52,9 @@ def test_vllm_gives_probabilities_by_token_id():
     assert found.prompt_tokens == 7
 
 
-@pytest.mark.parametrize(("theirs", "ours"), [("max_tokens", "length"), ("eos", "stop")])
-def test_atom_times_itself_and_has_its_own_words_for_an_ending(theirs, ours):
-    found = ATOM.read_completion(completed(theirs, prompt_tokens=500, ttft_s=0.25, tpot_s=0.02))
-    assert (found.finish_reason, found.prefill_tps, found.decode_tps) == (ours, 2000, 50)
+def test_atom_times_itself():
+    found = ATOM.read_completion(completed("eos", prompt_tokens=500, ttft_s=0.25, tpot_s=0.02))
+    assert (found.prefill_tps, found.decode_tps) == (2000, 50)
 
 
 def test_the_context_of_atom_is_unknown_from_its_replies():
@@ -103,5 +103,5 @@ def test_a_reply_of_any_shape_gives_a_result_that_can_be_stored(engine, body, st
     replies = dict.fromkeys(names, reply(body, status, 0.1))
     engine.api.served(replies)
     for result in probes.judge(engine, setup, replies, replies).values():
-        assert probes.ProbeResult.model_validate_json(result.model_dump_json()) == result
+        assert ProbeResult.model_validate_json(result.model_dump_json()) == result
         assert result.status != "pass" or status == 200

@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fleet.checks import probes
-from fleet.checks.probes import ProbeSetup, drift, find_garbage, find_loop, judge_command, texts
+from fleet.checks.probes import ProbeSetup, drift, judge_command, texts
+from fleet.checks.probes.garbage import find_garbage, find_loop
 from fleet.engines import engine_named
 from fleet.host.exchange import Fill, Reply
 from fleet.inventory.schema import DEFAULT_PROBES

@@ -9,22 +9,12 @@ from typing import Protocol
 
 from fleet.checks.probes import chat, drift, fill, prompts, rate, tools, vision
 from fleet.checks.probes.command import judge_command
-from fleet.checks.probes.garbage import find_garbage, find_loop
 from fleet.engines import Engine
 from fleet.engines.api import Api
 from fleet.host.exchange import Replies, Step
-from fleet.records.probes import ProbeResult, ProbeSetup, Spread
+from fleet.records.probes import ProbeResult, ProbeSetup
 
-__all__ = [
-    "ProbeResult",
-    "ProbeSetup",
-    "Spread",
-    "find_garbage",
-    "find_loop",
-    "judge",
-    "judge_command",
-    "steps",
-]
+__all__ = ["ProbeSetup", "judge", "judge_command", "steps"]
 
 
 class Probe(Protocol):

@@ -11,11 +11,12 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from fleet.checks.probes import texts
-from fleet.checks.probes.result import inconclusive, skipped, unanswered
+from fleet.checks.probes.result import failed, inconclusive, passed, skipped, unanswered
 from fleet.engines.api import Api
 from fleet.engines.replies import list_at, payload, trouble
 from fleet.host.exchange import Replies, Step
-from fleet.records.probes import ProbeResult, ProbeSetup, Status
+from fleet.records.probes import ProbeResult, ProbeSetup
+from fleet.values import updated
 
 LIMIT = 0.1
 """The mean divergence, in nats, above which the same model has changed too much to pass."""
@@ -131,18 +132,13 @@ def _too_few(api: Api, names: list[str], replies: Replies, reference: Replies) -
 def _summary(positions: list[Position], *, same_model: bool) -> ProbeResult:
     mean = fmean(position.divergence for position in positions)
     deep = [position.divergence for position in positions if position.deep]
-    status: Status = "pass"
-    code = detail = None
+    result, far = passed(), f"KL {mean:.3f} from production"
     if mean > LIMIT and same_model:
-        status, code = "fail", "drifted"
-        detail = f"KL {mean:.3f} from production is above the limit of {LIMIT}"
+        result = failed("drifted", f"{far} is above the limit of {LIMIT}")
     elif mean > LIMIT:
-        status, code = "inconclusive", "other_model"
-        detail = f"KL {mean:.3f} from production, but this is another model file"
-    return ProbeResult(
-        status=status,
-        code=code,
-        detail=detail,
+        result = inconclusive("other_model", f"{far}, but this is another model file")
+    return updated(
+        result,
         top1_agreement=round(fmean(position.agrees for position in positions), 4),
         kl_divergence=round(mean, 6),
         kl_divergence_deep=round(fmean(deep), 6) if deep else None,

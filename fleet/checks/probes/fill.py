@@ -9,6 +9,7 @@ from fleet.engines.api import Api, Completion
 from fleet.engines.replies import excerpt
 from fleet.host.exchange import FILL, Fill, Replies, Step
 from fleet.records.probes import ProbeResult, ProbeSetup
+from fleet.values import updated
 
 _CODES = ("7391", "4826", "5173", "9264", "3658", "8417", "2935", "6742")
 """One for each request, so that a slot which reads another's cache gives itself away."""
@@ -67,13 +68,12 @@ def judge(api: Api, setup: ProbeSetup, replies: Replies, reference: Replies | No
     answers = list(filter(None, read.values()))
     depth = max((answer.prompt_tokens or 0 for answer in answers), default=0)
     slots = f"{len(sent)} slots at once" if len(sent) > 1 else None
-    return result.model_copy(
-        update={
-            "detail": "; ".join(filter(None, (result.detail, slots))) or None,
-            "depth_tokens": depth or None,
-            "prefill_tps": spread_of(answer.prefill_tps for answer in answers),
-            "decode_tps": spread_of(answer.decode_tps for answer in answers),
-        }
+    return updated(
+        result,
+        detail="; ".join(filter(None, (result.detail, slots))) or None,
+        depth_tokens=depth or None,
+        prefill_tps=spread_of(answer.prefill_tps for answer in answers),
+        decode_tps=spread_of(answer.decode_tps for answer in answers),
     )
 
 

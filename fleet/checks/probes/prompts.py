@@ -7,6 +7,7 @@ from fleet.engines.replies import excerpt
 from fleet.host.exchange import Replies, Reply, Step
 from fleet.inventory.schema import Prompt
 from fleet.records.probes import ProbeResult, ProbeSetup
+from fleet.values import updated
 
 
 def steps(api: Api, setup: ProbeSetup) -> tuple[Step, ...]:
@@ -24,7 +25,7 @@ def judge(api: Api, setup: ProbeSetup, replies: Replies, reference: Replies | No
     missed = tuple(name for name, result in results.items() if result.status != "pass")
     tally = f"{len(results) - len(missed)} of {len(results)} as expected"
     detail = "; ".join((tally, *(f"{name}: {results[name].detail}" for name in missed)))
-    return worst(results.values()).model_copy(update={"detail": detail, "missed": missed})
+    return updated(worst(results.values()), detail=detail, missed=missed)
 
 
 def _judge_answer(prompt: Prompt, reply: Reply | None) -> ProbeResult:

@@ -58,10 +58,6 @@ def _clocked(api: Api, replies: Replies, repeat: int, whole: Completion) -> Comp
     if not (first and first.seconds and api.read_completion(first) and seconds and whole.tokens):
         return Completion(whole.text, whole.tokens)
     decoding = seconds - first.seconds
-    return Completion(
-        whole.text,
-        whole.tokens,
-        whole.prompt_tokens,
-        prefill_tps=whole.prompt_tokens / first.seconds if whole.prompt_tokens else None,
-        decode_tps=(whole.tokens - 1) / decoding if decoding > 0 else None,
-    )
+    prefill_tps = whole.prompt_tokens / first.seconds if whole.prompt_tokens else None
+    decode_tps = (whole.tokens - 1) / decoding if decoding > 0 else None
+    return Completion(whole.text, whole.tokens, whole.prompt_tokens, prefill_tps, decode_tps)

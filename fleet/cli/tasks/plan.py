@@ -1,6 +1,6 @@
 """`plan`: what fits, and how fast it runs."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from invoke.context import Context
@@ -59,43 +59,25 @@ def plan(
     format: str = "text",
 ) -> int:
     """Say what fits and how fast it runs, from a model's headers alone."""
+    options = {key: value for key, value in locals().items() if value != ""}
     from fleet.cli.output import show
     from fleet.cli.views.plan import plan_view
     from fleet.jobs.plan.job import make_plan
     from fleet.quantities import parse_count, parse_share, parse_tokens
 
-    def given(parse: Callable[[str, str], int], text: str, option: str) -> int | None:
-        if not text:
-            return None
-        return 0 if text == "0" else parse(text, option)
-
-    asked = gpu_memory_utilization
-    share = parse_share(asked, "--gpu-memory-utilization") if asked else None
+    options = {key: value for key, value in options.items() if key not in ("context", "format")}
+    options["model"] = required("model", model)
+    options["seq_len"] = parse_tokens(seq_len, "--seq-len")
+    options["batch_size"] = parse_count(batch_size, "--batch-size")
+    if share := gpu_memory_utilization:
+        options["gpu_memory_utilization"] = parse_share(share, "--gpu-memory-utilization")
+    for key in ("tensor_parallel", "gpu_layers", "cpu_moe", "micro_batch", "build"):
+        text = options.pop(key, "").removeprefix("b" if key == "build" else "")
+        parse = parse_tokens if key == "micro_batch" else parse_count
+        if text:
+            options[key] = 0 if text == "0" else parse(text, f"--{key.replace('_', '-')}")
     with _reporting(needed=bool(host)) as progress:
-        document = make_plan(
-            model=required("model", model),
-            host=host,
-            service=service,
-            gpu=gpu,
-            hardware=hardware,
-            engine=engine,
-            seq_len=parse_tokens(seq_len, "--seq-len"),
-            batch_size=parse_count(batch_size, "--batch-size"),
-            kv_type=kv_type or None,
-            quant=quant or None,
-            mmproj=mmproj,
-            tensor_parallel=given(parse_count, tensor_parallel, "--tensor-parallel"),
-            gpu_memory_utilization=share,
-            gpu_layers=given(parse_count, gpu_layers, "--gpu-layers"),
-            cpu_moe=given(parse_count, cpu_moe, "--cpu-moe") or 0,
-            micro_batch=given(parse_tokens, micro_batch, "--micro-batch"),
-            shared_pool=shared_pool,
-            swa_full=swa_full,
-            no_flash_attention=no_flash_attention,
-            build=given(parse_count, build.removeprefix("b"), "--build"),
-            inventory=inventory,
-            progress=progress,
-        )
+        document = make_plan(**options, progress=progress)
     show(document, format, plan_view)
     return document.exit_code
 

@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import chain
 
 from rich.console import Group, RenderableType
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from fleet.cli.output import plain
@@ -39,12 +40,10 @@ def plan_view(plan: Plan) -> RenderableType:
 
 
 def _pairs(*parts: Iterator[tuple[str, str]]) -> Table:
-    table = Table.grid(padding=(0, 2))
-    table.add_column(style="bold", min_width=9, no_wrap=True)
-    table.add_column(overflow="fold")
-    for part in parts:
-        for label, text in part:
-            table.add_row(label, plain(text))
+    labels = Column(style="bold", min_width=9, no_wrap=True)
+    table = Table.grid(labels, Column(overflow="fold"), padding=(0, 2))
+    for label, text in chain(*parts):
+        table.add_row(label, plain(text))
     return table
 
 
@@ -70,18 +69,14 @@ def _subject(plan: Plan) -> Iterator[tuple[str, str]]:
 
 def _budget(plan: Plan) -> RenderableType:
     budget, alike = plan.memory_budget, plan.tensor_parallel > 1
-    bars = Table.grid(padding=(0, 2))
-    bars.add_column(style="bold", min_width=9, no_wrap=True)
-    bars.add_column(no_wrap=True, overflow="crop")
-    bars.add_column(justify="right", no_wrap=True)
+    label = Column(style="bold", min_width=9, no_wrap=True)
+    percent = Column(justify="right", no_wrap=True)
+    bars = Table.grid(label, Column(no_wrap=True, overflow="crop"), percent, padding=(0, 2))
     for one in (budget,) if alike else plan.device_budgets:
         share = f"{one.total_mib / one.available_mib:.0%}" if one.available_mib else "full"
         bars.add_row("Each GPU" if alike else plain(one.device), _bar(one), share)
-    table = Table.grid(padding=(0, 2))
-    table.add_column(justify="right", min_width=9)
-    table.add_column()
-    table.add_column(justify="right")
-    table.add_column(style="dim")
+    letters, sizes = Column(justify="right", min_width=9), Column(justify="right")
+    table = Table.grid(letters, Column(), sizes, Column(style="dim"), padding=(0, 2))
     for key, letter, colour, title in _PARTS:
         if (size := getattr(budget, f"{key}_mib")) or key != "state":
             table.add_row(Text(letter, colour), title, format_mib(size), getattr(budget.basis, key))
@@ -145,10 +140,9 @@ def _speed(plan: Plan) -> Iterator[tuple[str, str]]:
 
 
 def _contracts(plan: Plan) -> Table:
-    table = Table.grid(padding=(0, 2))
-    table.add_column(no_wrap=True)
-    table.add_column(no_wrap=True)
-    table.add_column(overflow="fold")
+    table = Table.grid(
+        Column(no_wrap=True), Column(no_wrap=True), Column(overflow="fold"), padding=(0, 2)
+    )
     for contract in plan.contracts:
         mark = (
             Text("pass", "green") if contract.passed else Text("FAIL", _COLOURS[contract.severity])

@@ -52,13 +52,11 @@ def stopped_text(result: Stopped) -> Text:
 
 
 def _facts(result: Serving) -> Iterator[tuple[str, Text]]:
-    cards = Counter(" ".join(filter(None, (g.name, _in(g.architecture)))) for g in result.gpus)
-    smoke = result.smoke
+    cards = Counter(g.name + f" ({g.architecture})" * bool(g.architecture) for g in result.gpus)
+    smoke, title = result.smoke, engine_named(result.engine).title
     rows = {
         "model": result.model,
-        "engine": " ".join(
-            filter(None, (engine_named(result.engine).title, result.engine_version))
-        ),
+        "engine": " ".join(filter(None, (title, result.engine_version))),
         "GPUs": ", ".join(f"{count} × {card}" for card, count in cards.items()) or "none",
         "TP": str(result.tensor_parallel),
         "quantization": f"{result.quantization}, KV cache {result.kv_type}",
@@ -78,10 +76,6 @@ def _facts(result: Serving) -> Iterator[tuple[str, Text]]:
         yield "smoke", Text.assemble(("pass", "green"), f": {detail}")
     elif smoke.status == "fail":
         yield "smoke", plain("fail", "red")
-
-
-def _in(text: str | None) -> str | None:
-    return text and f"({text})"
 
 
 def _gemm(result: Serving) -> str | None:

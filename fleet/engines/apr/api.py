@@ -22,11 +22,8 @@ class AprApi(Api):
 
     def served(self, replies: Replies) -> Served:
         mode = text_at(payload(replies.get("health")), "compute_mode")
-        return Served(
-            model=text_at(payload(replies.get("models")), "data", 0, "id"),
-            vision=False,
-            on_cpu=mode == "cpu" if mode else None,
-        )
+        model = text_at(payload(replies.get("models")), "data", 0, "id")
+        return Served(model, on_cpu=mode == "cpu" if mode else None)
 
     def read_completion(self, reply: Reply | None) -> Completion | None:
         body = payload(reply)

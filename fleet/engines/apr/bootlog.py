@@ -1,6 +1,6 @@
 """apr's log. It has no ledger and no settled wording, so only Rust's and CUDA's own are read."""
 
-from fleet.engines.bootlog import BootLog, LogReader
+from fleet.engines.bootlog import BootLog
 from fleet.engines.logtext import CANNOT_START, first_line, last_boot, lines_of
 
 _BANNER = r"^=== APR Serve ==="
@@ -11,18 +11,17 @@ _ERRORS = (r"(?i)^error(\[\w+\])?: ", CANNOT_START, r"os error \d+")
 _ON_THE_CPU = r"(?i)(falling back|fall back|fallback) to (the )?CPU"
 
 
-class AprLog(LogReader):
-    def read(self, text: str) -> BootLog:
-        lines = lines_of(text)
-        lines = lines[last_boot(lines, [_BANNER], ready=_READY, stillborn=_STILLBORN) :]
-        out_of_memory = first_line(lines, _OUT_OF_MEMORY)
-        ready = first_line(lines, [_READY]) is not None
-        return BootLog(
-            ready=ready,
-            out_of_memory=out_of_memory,
-            error=(None if ready else out_of_memory) or _panic(lines) or first_line(lines, _ERRORS),
-            spill=first_line(lines, [_ON_THE_CPU]),
-        )
+def read(text: str) -> BootLog:
+    lines = lines_of(text)
+    lines = lines[last_boot(lines, [_BANNER], ready=_READY, stillborn=_STILLBORN) :]
+    out_of_memory = first_line(lines, _OUT_OF_MEMORY)
+    ready = first_line(lines, [_READY]) is not None
+    return BootLog(
+        ready=ready,
+        out_of_memory=out_of_memory,
+        error=(None if ready else out_of_memory) or _panic(lines) or first_line(lines, _ERRORS),
+        spill=first_line(lines, [_ON_THE_CPU]),
+    )
 
 
 def _panic(lines: list[str]) -> str | None:
@@ -32,6 +31,3 @@ def _panic(lines: list[str]) -> str | None:
         return line
     place = lines.index(line)
     return " ".join(lines[place : place + 2])
-
-
-BOOTLOG = AprLog()

@@ -2,12 +2,9 @@
 
 from dataclasses import replace
 
-from fleet.engines import prometheus
 from fleet.engines.api import Api, Completion, Served
-from fleet.engines.replies import payload, positive_at, text_at
+from fleet.engines.replies import payload, positive_at, requests_running, text_at
 from fleet.host.exchange import Replies, Reply, Request
-
-_AS_OPENAI = {"max_tokens": "length", "eos": "stop", "stop_sequence": "stop"}
 
 
 class AtomApi(Api):
@@ -25,7 +22,7 @@ class AtomApi(Api):
         return Served(
             model=text_at(payload(replies.get("models")), "data", 0, "id"),
             model_path=text_at(payload(replies.get("info")), "model_id"),
-            busy_slots=prometheus.requests_running(replies.get("metrics")),
+            busy_slots=requests_running(replies.get("metrics")),
         )
 
     def read_completion(self, reply: Reply | None) -> Completion | None:
@@ -35,7 +32,6 @@ class AtomApi(Api):
         first, each = positive_at(body, "usage", "ttft_s"), positive_at(body, "usage", "tpot_s")
         return replace(
             found,
-            finish_reason=_AS_OPENAI.get(found.finish_reason or "", found.finish_reason),
             prefill_tps=found.prompt_tokens / first if first and found.prompt_tokens else None,
             decode_tps=1 / each if each else None,
         )

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from fleet.engines.bootlog import BootLog, LogReader
+from fleet.engines.bootlog import BootLog
 from fleet.engines.logtext import first_line, last_integer, lines_of, total
 from fleet.engines.pythonlog import TORCH_OUT_OF_MEMORY, after_ready, last_python_boot, root_cause
 from fleet.records.ledger import DeviceLedger, Ledger
@@ -19,30 +19,29 @@ _FAULTS = (r"Memory access fault", r"HSA_STATUS_ERROR")
 _AFTERMATH = (r"InductorError|cluster_dims", r"proc died", r"SHUTDOWN signal")
 
 
-class AtomLog(LogReader):
-    def read(self, text: str) -> BootLog:
-        lines = [_PREFIX.sub("", line) for line in lines_of(text)]
-        lines = lines[last_python_boot(lines, r"^Engine kwargs: ") :]
-        serving = after_ready(lines)
-        since = lines if serving is None else serving
-        asked = last_integer(lines, r"Concurrent capacity .*max_model_len=(\d+)")
-        blocks = last_integer(lines, r"Concurrent capacity .*pool_blocks=(\d+)")
-        block_size = last_integer(lines, r"Concurrent capacity .*block_size=(\d+)")
-        pool = blocks * block_size if blocks and block_size else None
-        return BootLog(
-            ledger=_ledger(lines),
-            shape=Shape(
-                slots=last_integer(lines, r"Concurrent capacity .*max_slots=(\d+)"),
-                # It boots with a pool that is smaller than one context.
-                context_per_slot=min(filter(None, (asked, pool)), default=None),
-                shared_pool=True,
-            ),
-            capacity_tokens=pool,
-            ready=serving is not None,
-            out_of_memory=first_line(lines, _OUT_OF_MEMORY),
-            error=_error(since),
-            warnings=tuple(_warnings(lines, asked, pool)),
-        )
+def read(text: str) -> BootLog:
+    lines = [_PREFIX.sub("", line) for line in lines_of(text)]
+    lines = lines[last_python_boot(lines, r"^Engine kwargs: ") :]
+    serving = after_ready(lines)
+    since = lines if serving is None else serving
+    asked = last_integer(lines, r"Concurrent capacity .*max_model_len=(\d+)")
+    blocks = last_integer(lines, r"Concurrent capacity .*pool_blocks=(\d+)")
+    block_size = last_integer(lines, r"Concurrent capacity .*block_size=(\d+)")
+    pool = blocks * block_size if blocks and block_size else None
+    return BootLog(
+        ledger=_ledger(lines),
+        shape=Shape(
+            slots=last_integer(lines, r"Concurrent capacity .*max_slots=(\d+)"),
+            # It boots with a pool that is smaller than one context.
+            context_per_slot=min(filter(None, (asked, pool)), default=None),
+            shared_pool=True,
+        ),
+        capacity_tokens=pool,
+        ready=serving is not None,
+        out_of_memory=first_line(lines, _OUT_OF_MEMORY),
+        error=_error(since),
+        warnings=tuple(_warnings(lines, asked, pool)),
+    )
 
 
 def _error(lines: Sequence[str]) -> str | None:
@@ -73,6 +72,3 @@ def _warnings(lines: Sequence[str], asked: int | None, pool: int | None) -> Iter
     untuned = {line for line in lines if UNTUNED in line}
     if untuned:
         yield f"GEMM shapes with no tuned configuration, which use AITER's default: {len(untuned)}"
-
-
-BOOTLOG = AtomLog()

@@ -7,16 +7,12 @@ from fleet.engines import flags
 from fleet.engines.commandline import CommandLine, FlagEdit, Gate, Option
 from fleet.engines.flags import Arguments
 from fleet.engines.interpreter import after_module
+from fleet.engines.paged_flags import BIND, CONTEXT, MODEL, ROLES, SERVED_NAME, SLOTS
 from fleet.host.command import Command, Outcome
 from fleet.records.shape import Settings, Shape
 
-MODEL = Option(("--model",))
-SERVED_NAME = Option(("--served-model-name",))
 PORT = Option(("--server-port",))
 """`--port` is the one on which its ranks meet."""
-BIND = Option(("--host",))
-CONTEXT = Option(("--max-model-len",))
-SLOTS = Option(("--max-num-seqs",))
 KV_TYPE = Option(("--kv_cache_dtype",))
 """The only spelling that every version accepts."""
 TENSOR_PARALLEL = Option(("--tensor-parallel-size", "-tp"))
@@ -27,14 +23,7 @@ MOST_RANKS = 8
 
 
 class AtomCommandLine(CommandLine):
-    roles = {
-        "model": MODEL,
-        "port": PORT,
-        "bind": BIND,
-        "context": CONTEXT,
-        "slots": SLOTS,
-        "kv_type": KV_TYPE,
-    }
+    roles = {**ROLES, "port": PORT, "kv_type": KV_TYPE}
     variable_prefixes = ("ATOM_", "ENABLE_CK", "CK_DIR", *flags.TORCH_VARIABLES)
 
     def recognises(self, argv: Sequence[str]) -> bool:

@@ -13,6 +13,7 @@ from fleet.engines.replies import excerpt
 from fleet.errors import BadInput
 from fleet.models.description import Quantization
 from fleet.records.serving import Choice, Gemm
+from fleet.values import updated
 
 _MOST_LINES = 5
 
@@ -69,7 +70,7 @@ def observe(chosen: Gemm, log: str) -> Gemm:
         excerpt(line.partition("] ")[2] or line, 160) for line in fallbacks + rest
     )
     backend = "asm" if fallbacks else chosen.backend
-    return chosen.model_copy(update={"backend": backend, "logged": tuple(lines)[:_MOST_LINES]})
+    return updated(chosen, backend=backend, logged=tuple(lines)[:_MOST_LINES])
 
 
 def _backend(asked: str | None, architecture: str | None, *, has_ck: bool) -> tuple[str, str]:

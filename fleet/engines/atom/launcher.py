@@ -11,7 +11,6 @@ from fleet.engines.launcher import Build, EngineCommand, Launcher, ServerSpec, W
 from fleet.engines.memory import Device
 from fleet.host.command import Outcome
 from fleet.models.description import Model
-from fleet.records.serving import Gemm
 from fleet.rendering import TEMPLATES
 
 _ONLINE = {"FP8": "ptpc_fp8", "MXFP4": "mxfp4"}
@@ -44,6 +43,7 @@ class AtomLauncher(Launcher):
     boot_timeout_s = 2700
     fatal = "proc died|Memory access fault|HSA_STATUS_ERROR|Not enough memory for KV cache"
     uses_spare_port = True
+    observe = staticmethod(gemm.observe)
 
     def probes(self, program: str, model: str | None, tables: Words) -> Mapping[str, Words]:
         source = (TEMPLATES / "engines" / "atom_probe.py").read_text()
@@ -95,9 +95,6 @@ class AtomLauncher(Launcher):
         argv = (spec.program, "-m", "atom.entrypoints.openai_server", *words)
         notes = ("--batch needs no flag: ATOM always batches.",) if spec.options.batch else ()
         return replace(gemm.choose(spec), words=argv, notes=notes)
-
-    def observe(self, chosen: Gemm, log: str) -> Gemm:
-        return gemm.observe(chosen, log)
 
 
 def _online(quantization: str) -> str:

@@ -4,7 +4,7 @@ from fleet.engines.atom.commandline import MOST_RANKS
 from fleet.engines.commandline import Option
 from fleet.engines.flags import Arguments
 from fleet.engines.memory import Device, PlannedShape, unknown_choice
-from fleet.engines.paged import PagedMemory, amd_overhead_mib, element_bytes, local_heads
+from fleet.engines.paged import PagedMemory
 from fleet.host.command import Command
 from fleet.models.description import Model
 
@@ -35,15 +35,15 @@ class AtomMemory(PagedMemory):
         return _KV_TYPES[kind]
 
     def cache_bytes(self, model: Model, shape: PlannedShape, tokens: int) -> int:
-        element, token = element_bytes(shape), 0
+        element, token = self.element_bytes(shape), 0
         for layer in model.layers:
             head = layer.key_length * element
             head += 0 if model.latent else layer.value_length * element + 2 * _SCALE_BYTES
-            token += local_heads(layer, shape) * head
+            token += self.local_heads(layer, shape) * head
         return token * tokens * shape.sequences
 
     def overhead_mib(self, model: Model, device: Device, ranks: int) -> float:
-        return amd_overhead_mib(ranks) + _SAFETY * device.total_mib
+        return self.amd_overhead_mib(ranks) + _SAFETY * device.total_mib
 
     def split_problem(self, model: Model, count: int) -> str | None:
         if count > MOST_RANKS:

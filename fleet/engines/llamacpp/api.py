@@ -11,7 +11,6 @@ from fleet.engines.replies import (
     payload,
     positive_at,
     post,
-    probability,
     text_at,
 )
 from fleet.host.exchange import Liveness, Replies, Reply, Request
@@ -56,7 +55,6 @@ class LlamaApi(Api):
                 slots=len(slots) or count_at(props, "total_slots") or None,
                 context_per_slot=context or None,
             ),
-            vision=flag_at(props, "modalities", "vision"),
             busy_slots=sum(busy) if slots else None,
             asleep=flag_at(props, "is_sleeping") is True,
         )
@@ -70,28 +68,14 @@ class LlamaApi(Api):
         return settings.projector is not None or (downloaded and not settings.files)
 
     def timed(self, name: str, prompt: str, *, max_tokens: int, model: str | None) -> Request:
-        return post(
-            name,
-            "/completion",
-            model=model,
-            prompt=prompt,
-            n_predict=max_tokens,
-            temperature=0,
-            ignore_eos=True,
-            cache_prompt=False,
-        )
+        return _greedy(name, prompt, max_tokens, model, ignore_eos=True, cache_prompt=False)
 
     def read_completion(self, reply: Reply | None) -> Completion | None:
         body = payload(reply)
+        found = super().read_completion(reply)
         if (text := text_at(body, "content")) is not None:
-            found: Completion | None = Completion(
-                text,
-                tokens=count_at(body, "tokens_predicted"),
-                prompt_tokens=count_at(body, "tokens_evaluated"),
-                finish_reason=text_at(body, "stop_type"),
-            )
-        else:
-            found = super().read_completion(reply)
+            counts = count_at(body, "tokens_predicted"), count_at(body, "tokens_evaluated")
+            found = Completion(text, *counts)
         # One token is timed as taking no time at all.
         decoded = (count_at(body, "timings", "predicted_n") or 0) > 1
         return found and replace(
@@ -104,28 +88,21 @@ class LlamaApi(Api):
         return post(name, "/tokenize", model=model, content=text)
 
     def next_token(self, name: str, prompt: str, model: str | None) -> Request:
-        return post(
-            name,
-            "/completion",
-            model=model,
-            prompt=prompt,
-            n_predict=1,
-            n_probs=_TOP_TOKENS,
-            post_sampling_probs=False,
-            temperature=0,
-            cache_prompt=True,
-            response_fields=["completion_probabilities", "tokens_evaluated"],
-        )
+        wanted = ["completion_probabilities", "tokens_evaluated"]
+        top = {"n_probs": _TOP_TOKENS, "post_sampling_probs": False, "response_fields": wanted}
+        return _greedy(name, prompt, 1, model, cache_prompt=True, **top)
 
     def read_next_token(self, reply: Reply | None) -> NextToken | None:
         body = payload(reply)
-        top = {
-            str(token): probability(logprob)
-            for entry in list_at(body, "completion_probabilities", 0, "top_logprobs")
-            if (token := count_at(entry, "id")) is not None
-            and (logprob := number_at(entry, "logprob")) is not None
-        }
-        return NextToken(top, count_at(body, "tokens_evaluated")) if top else None
+        entries = list_at(body, "completion_probabilities", 0, "top_logprobs")
+        by_id = {count_at(entry, "id"): number_at(entry, "logprob") for entry in entries}
+        top = {str(token): logprob for token, logprob in by_id.items() if token is not None}
+        return NextToken.of(top, count_at(body, "tokens_evaluated"))
+
+
+def _greedy(name: str, prompt: str, tokens: int, model: str | None, **more: object) -> Request:
+    body = {"model": model, "prompt": prompt, "n_predict": tokens, "temperature": 0}
+    return post(name, "/completion", **body, **more)
 
 
 API = LlamaApi()

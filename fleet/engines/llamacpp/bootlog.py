@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 
-from fleet.engines.bootlog import BootLog, LogReader
+from fleet.engines.bootlog import BootLog
 from fleet.engines.llamacpp.ledger import read_ledger, split, without_trials
 from fleet.engines.logtext import (
     CANNOT_START,
@@ -60,31 +60,28 @@ _WARNINGS = (
 )
 
 
-class LlamaLog(LogReader):
-    def read(self, text: str) -> BootLog:
-        logged = [_message(line) for line in lines_of(text)]
-        start = last_boot(
-            logged, _MILESTONES, ready=_READY, stillborn=f"{_REJECTED}|{CANNOT_START}"
-        )
-        lines = without_trials(logged[start:])
-        parts = split(lines)
-        ledger = read_ledger(parts)
-        ready_at = next((n for n, line in enumerate(lines) if re.search(_READY, line)), None)
-        out_of_memory = first_line(lines, _OUT_OF_MEMORY)
-        if ready_at is None:
-            error = first_line(lines, (*_OUT_OF_MEMORY, *_CRASHES, *_BOOT_ERRORS))
-        else:
-            error = first_line(lines[ready_at:], (*_OUT_OF_MEMORY, *_CRASHES))
-        return BootLog(
-            ledger=ledger,
-            shape=_shape(lines, parts.main),
-            capacity_tokens=last_integer(parts.main, r"^llama_\w+: n_ctx += (\d+)"),
-            ready=ready_at is not None,
-            out_of_memory=out_of_memory,
-            error=None if ready_at is None and _recovered(lines, error) else error,
-            spill=next(_spills(parts.main, ledger), None),
-            warnings=tuple(filter(None, (first_line(lines, [sign]) for sign in _WARNINGS))),
-        )
+def read(text: str) -> BootLog:
+    logged = [_message(line) for line in lines_of(text)]
+    start = last_boot(logged, _MILESTONES, ready=_READY, stillborn=f"{_REJECTED}|{CANNOT_START}")
+    lines = without_trials(logged[start:])
+    main, extra = split(lines)
+    ledger = read_ledger(main, extra)
+    ready_at = next((n for n, line in enumerate(lines) if re.search(_READY, line)), None)
+    out_of_memory = first_line(lines, _OUT_OF_MEMORY)
+    if ready_at is None:
+        error = first_line(lines, (*_OUT_OF_MEMORY, *_CRASHES, *_BOOT_ERRORS))
+    else:
+        error = first_line(lines[ready_at:], (*_OUT_OF_MEMORY, *_CRASHES))
+    return BootLog(
+        ledger=ledger,
+        shape=_shape(lines, main),
+        capacity_tokens=last_integer(main, r"^llama_\w+: n_ctx += (\d+)"),
+        ready=ready_at is not None,
+        out_of_memory=out_of_memory,
+        error=None if ready_at is None and _recovered(lines, error) else error,
+        spill=next(_spills(main, ledger), None),
+        warnings=tuple(filter(None, (first_line(lines, [sign]) for sign in _WARNINGS))),
+    )
 
 
 def _message(line: str) -> str:
@@ -135,6 +132,3 @@ def _spills(lines: Sequence[str], ledger: Ledger) -> Iterator[str]:
     weights = total(device.model_mib for device in host) or 0
     if has_gpu and ledger.model_mib and weights > max(1.1 * ledger.model_mib, 4096):
         yield f"{weights:.0f} MiB of weights are in host memory"
-
-
-BOOTLOG = LlamaLog()

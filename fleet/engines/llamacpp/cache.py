@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
-from fleet.engines.memory import PlannedShape, round_up
+from fleet.engines.memory import PlannedShape
 from fleet.models.description import Layer, Model
 from fleet.models.ggml import TYPES, TensorType
+from fleet.quantities import round_up
 
 CACHE_TYPES = ("f16", "bf16", "f32", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl")
 PADDING = 256

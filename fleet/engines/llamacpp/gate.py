@@ -5,7 +5,7 @@ checks everything before it and loads no model.
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from fleet.engines import flags
 from fleet.engines.commandline import Gate, ListedDevice
@@ -81,11 +81,11 @@ def judge(command: Command, outcomes: Mapping[str, Outcome]) -> Gate:
     ledger_env = _ledger_env(command, help_text, _output(outcomes, "banner"))
     if version and not _version(outcomes.get("control")):
         return Gate("parsed", _rejections(command, outcomes), version, devices, ledger_env)
-    known = flags.flags_in_help(help_text)
+    known = _known(help_text)
     if known.isdisjoint(options.MODEL.spellings):
         said = flags.last_words(outcomes["version"])
         return Gate("none", (f"{program} gives neither llama-server's version nor help: {said}",))
-    problems = flags.missing_from_help(command.argv[1:], known - _removed(help_text))
+    problems = flags.missing_from_help(command.argv[1:], known)
     return Gate("help", problems, version, devices, ledger_env)
 
 
@@ -132,32 +132,26 @@ def _rejections(command: Command, outcomes: Mapping[str, Outcome]) -> tuple[str,
     reason = next(filter(_REJECTION.search, lines), None) or flags.last_words(parse)
     if "--version" in reason:
         return (f"{_harmless(command)[-1]} needs a value on this build",)
-    return (excerpt(reason, 300), *_other_unknown_flags(command, outcomes, reason))
-
-
-def _other_unknown_flags(
-    command: Command, outcomes: Mapping[str, Outcome], reason: str
-) -> Sequence[str]:
-    """The parser stops at its first complaint; the help can show the rest in the same run."""
-    help_text = _output(outcomes, "help")
-    known = flags.flags_in_help(help_text) - _removed(help_text)
+    # The parser stops at its first complaint; the help can show the rest in the same run.
+    known = _known(_output(outcomes, "help"))
     if known.isdisjoint(options.MODEL.spellings):
-        return ()
-    return flags.missing_from_help(command.argv[1:], known | flags.flags_in_help(reason))
+        return (excerpt(reason, 300),)
+    others = flags.missing_from_help(command.argv[1:], known | flags.flags_in_help(reason))
+    return (excerpt(reason, 300), *others)
 
 
 def _entries(help_text: str) -> list[str]:
     return re.split(r"\n(?=-)", help_text)
 
 
-def _removed(help_text: str) -> frozenset[str]:
-    """Flags that the help still lists in order to say that they are gone."""
+def _known(help_text: str) -> frozenset[str]:
+    """The flags in the help, but for those that it lists in order to say that they are gone."""
     heads = (
         re.split(r"\s{2,}(?!\s|-)|\n", entry)[0]
         for entry in _entries(help_text)
         if "argument has been removed" in " ".join(entry.split())
     )
-    return flags.flags_in_help(" ".join(heads))
+    return flags.flags_in_help(help_text) - flags.flags_in_help(" ".join(heads))
 
 
 def _devices(outcome: Outcome | None) -> tuple[ListedDevice, ...] | None:

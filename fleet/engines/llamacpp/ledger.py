@@ -27,14 +27,6 @@ class Buffer:
     mib: float
 
 
-@dataclass(frozen=True)
-class LogParts:
-    """The lines of the model that is served, and those of its draft model and projector."""
-
-    main: list[str]
-    extra: list[str]
-
-
 def on_host(device: str) -> bool:
     return device.startswith(("CPU", "AMX", "BLAS")) or device.endswith("_Host")
 
@@ -57,16 +49,15 @@ def without_trials(lines: Sequence[str]) -> list[str]:
     return kept
 
 
-def split(lines: Sequence[str]) -> LogParts:
-    parts = LogParts([], [])
-    current, contexts = parts.main, 0
-    for line in lines:
+def split(lines: Sequence[str]) -> tuple[Sequence[str], Sequence[str]]:
+    """The lines of the model that is served, and those of its draft model and projector."""
+    contexts = 0
+    for number, line in enumerate(lines):
         contexts += bool(_NEW_CONTEXT.search(line))
         beside = _DRAFT.search(line) or _PROJECTOR_DEVICE.search(line) or contexts > 1
-        if beside and current is parts.main and buffers(parts.main):
-            current = parts.extra
-        current.append(line)
-    return parts
+        if beside and buffers(lines[:number]):
+            return lines[:number], lines[number:]
+    return lines, ()
 
 
 def buffers(lines: Iterable[str]) -> list[Buffer]:
@@ -90,8 +81,8 @@ def buffers(lines: Iterable[str]) -> list[Buffer]:
     return [*found, *compute.values()]
 
 
-def read_ledger(parts: LogParts) -> Ledger:
-    main = buffers(parts.main)
+def read_ledger(own_lines: Sequence[str], extra_lines: Sequence[str]) -> Ledger:
+    main = buffers(own_lines)
     uses_gpu = any(not on_host(buffer.device) and buffer.mib for buffer in main)
     devices = tuple(_device(name, main) for name in dict.fromkeys(b.device for b in main))
     counted = [device for device in devices if device.on_host != uses_gpu]
@@ -100,7 +91,7 @@ def read_ledger(parts: LogParts) -> Ledger:
         kv_mib=total(device.kv_mib for device in counted),
         state_mib=total(device.state_mib for device in counted),
         compute_mib=total(device.compute_mib for device in counted),
-        extra_mib=total(b.mib for b in buffers(parts.extra) if on_host(b.device) != uses_gpu),
+        extra_mib=total(b.mib for b in buffers(extra_lines) if on_host(b.device) != uses_gpu),
         devices=devices,
     )
 

@@ -1,8 +1,7 @@
 """vLLM's HTTP interface."""
 
-from fleet.engines import prometheus
 from fleet.engines.api import Api, NextToken, Served
-from fleet.engines.replies import at, count_at, number_at, payload, post, probability, text_at
+from fleet.engines.replies import at, count_at, number_at, payload, post, requests_running, text_at
 from fleet.host.exchange import Replies, Reply, Request
 from fleet.records.shape import Shape
 
@@ -21,7 +20,7 @@ class VllmApi(Api):
             model=text_at(model, "id"),
             model_path=text_at(model, "root"),
             shape=Shape(context_per_slot=context, shared_pool=True if model else None),
-            busy_slots=prometheus.requests_running(replies.get("metrics")),
+            busy_slots=requests_running(replies.get("metrics")),
         )
 
     def tokenize(self, name: str, text: str, model: str | None) -> Request:
@@ -42,12 +41,8 @@ class VllmApi(Api):
     def read_next_token(self, reply: Reply | None) -> NextToken | None:
         body = payload(reply)
         listed = at(body, "choices", 0, "logprobs", "top_logprobs", 0)
-        top = {
-            token: probability(logprob)
-            for token in (listed if isinstance(listed, dict) else ())
-            if (logprob := number_at(listed, token)) is not None
-        }
-        return NextToken(top, count_at(body, "usage", "prompt_tokens")) if top else None
+        top = {key: number_at(listed, key) for key in listed} if isinstance(listed, dict) else {}
+        return NextToken.of(top, count_at(body, "usage", "prompt_tokens"))
 
 
 API = VllmApi()

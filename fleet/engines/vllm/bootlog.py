@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from fleet.engines.bootlog import BootLog, LogReader, ledger_of_ranks
+from fleet.engines.bootlog import BootLog
 from fleet.engines.logtext import first_line, last_gib_as_mib, last_integer, lines_of
 from fleet.engines.pythonlog import TORCH_OUT_OF_MEMORY, after_ready, last_python_boot, root_cause
 from fleet.records.ledger import Ledger
@@ -21,35 +21,36 @@ _OUT_OF_MEMORY = (
     r"out of memory occurred when warming up",
     TORCH_OUT_OF_MEMORY,
 )
-_WEIGHTS = r"(?:Loading model weights|Model loading) took "
-_CACHE = r"(?:Available KV cache memory: |kv_cache_size=|reserved for KV Cache is )"
-_ACTIVATIONS = r"(?:torch peak memory increase: |activation peak memory takes )"
+_SIZES = {
+    "model_mib": r"(?:Loading model weights|Model loading) took ",
+    "kv_mib": r"(?:Available KV cache memory: |kv_cache_size=|reserved for KV Cache is )",
+    "compute_mib": r"(?:torch peak memory increase: |activation peak memory takes )",
+}
 _WARNINGS = (r"support for FP8 computation", r"Cannot use FlashAttention", r"is preempted by")
 
 
-class VllmLog(LogReader):
-    def read(self, text: str) -> BootLog:
-        prefixes = filter(None, map(_PREFIX.match, lines_of(text)))
-        logged = [(prefix["level"], prefix.string[prefix.end() :]) for prefix in prefixes]
-        last_boot = logged[last_python_boot([line for _, line in logged], _BOOT_BEGINS) :]
-        lines = [line for _, line in last_boot]
-        # Optional libraries that fail to import are logged, with a traceback, as warnings.
-        serious = [line for level, line in last_boot if level not in ("WARNING", "DEBUG")]
-        serving = after_ready(serious)
-        since = serious if serving is None else serving
-        return BootLog(
-            ledger=_ledger(lines),
-            shape=Shape(
-                slots=last_integer(lines, r"'max_num_seqs': (\d+)"),
-                context_per_slot=_context(lines),
-                shared_pool=True,
-            ),
-            capacity_tokens=_capacity(lines),
-            ready=serving is not None,
-            out_of_memory=first_line(serious, _OUT_OF_MEMORY),
-            error=first_line(since, _OUT_OF_MEMORY) or root_cause(since),
-            warnings=tuple(filter(None, (first_line(lines, [sign]) for sign in _WARNINGS))),
-        )
+def read(text: str) -> BootLog:
+    prefixes = filter(None, map(_PREFIX.match, lines_of(text)))
+    logged = [(prefix["level"], prefix.string[prefix.end() :]) for prefix in prefixes]
+    last_boot = logged[last_python_boot([line for _, line in logged], _BOOT_BEGINS) :]
+    lines = [line for _, line in last_boot]
+    # Optional libraries that fail to import are logged, with a traceback, as warnings.
+    serious = [line for level, line in last_boot if level not in ("WARNING", "DEBUG")]
+    serving = after_ready(serious)
+    since = serious if serving is None else serving
+    return BootLog(
+        ledger=_ledger(lines),
+        shape=Shape(
+            slots=last_integer(lines, r"'max_num_seqs': (\d+)"),
+            context_per_slot=_context(lines),
+            shared_pool=True,
+        ),
+        capacity_tokens=_capacity(lines),
+        ready=serving is not None,
+        out_of_memory=first_line(serious, _OUT_OF_MEMORY),
+        error=first_line(since, _OUT_OF_MEMORY) or root_cause(since),
+        warnings=tuple(filter(None, (first_line(lines, [sign]) for sign in _WARNINGS))),
+    )
 
 
 def _context(lines: Sequence[str]) -> int | None:
@@ -69,15 +70,13 @@ def _ledger(lines: Sequence[str]) -> Ledger:
     def ranks(kind: str) -> int:
         return last_integer(lines, rf"\b{kind}_parallel_size(?:': |=)(\d{{1,3}})") or 1
 
-    if ranks("pipeline") > 1:
-        return Ledger()  # Stages differ, and the log has the figures of only some.
-    return ledger_of_ranks(
-        ranks("tensor") * ranks("data"),
-        on_host=first_line(lines, ["device_config=cpu"]) is not None,
-        model_mib=last_gib_as_mib(lines, _WEIGHTS),
-        kv_mib=last_gib_as_mib(lines, _CACHE),
-        compute_mib=last_gib_as_mib(lines, _ACTIVATIONS),
-    )
-
-
-BOOTLOG = VllmLog()
+    logged = {name: last_gib_as_mib(lines, before) for name, before in _SIZES.items()}
+    sizes = {name: size for name, size in logged.items() if size is not None}
+    # Stages of a pipeline differ, and the log has the figures of only some.
+    if ranks("pipeline") > 1 or not sizes:
+        return Ledger()
+    count = ranks("tensor") * ranks("data")
+    on_host = first_line(lines, ["device_config=cpu"]) is not None
+    devices = [{"device": f"rank {rank}", "on_host": on_host, **sizes} for rank in range(count)]
+    totals = {name: round(size * count, 2) for name, size in sizes.items()}
+    return Ledger.model_validate({**totals, "devices": devices})

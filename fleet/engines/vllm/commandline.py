@@ -10,18 +10,14 @@ from fleet.engines.commandline import CommandLine, FlagEdit, Gate, Option, Role
 from fleet.engines.flags import Arguments
 from fleet.engines.interpreter import after_module, after_program, python_of
 from fleet.engines.logtext import lines_of
+from fleet.engines.paged_flags import BIND, CONTEXT, MODEL, ROLES, SERVED_NAME, SLOTS
 from fleet.engines.pythonlog import root_cause
 from fleet.host.command import Command, Outcome
 from fleet.host.scripts import TEMPLATES
 from fleet.records.shape import Settings, Shape
 
-MODEL = Option(("--model",))
-SERVED_NAME = Option(("--served-model-name",))
 CONFIG = Option(("--config",))
 PORT = Option(("--port",))
-BIND = Option(("--host",))
-CONTEXT = Option(("--max-model-len",))
-SLOTS = Option(("--max-num-seqs",))
 KV_TYPE = Option(("--kv-cache-dtype",))
 OFFLOAD = Option(("--cpu-offload-gb",))
 API_KEY = Option(("--api-key",), "VLLM_API_KEY")
@@ -61,14 +57,7 @@ class _ServerWords:
 
 
 class VllmCommandLine(CommandLine):
-    roles = {
-        "model": MODEL,
-        "port": PORT,
-        "bind": BIND,
-        "context": CONTEXT,
-        "slots": SLOTS,
-        "kv_type": KV_TYPE,
-    }
+    roles = {**ROLES, "port": PORT, "kv_type": KV_TYPE}
     variable_prefixes = ("VLLM_", "RAY_", "FLASHINFER_", *flags.TORCH_VARIABLES)
 
     def entrypoint(self, image: str) -> tuple[str, ...]:

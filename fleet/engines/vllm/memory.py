@@ -6,20 +6,12 @@ from dataclasses import replace
 
 from fleet.engines.commandline import Option
 from fleet.engines.flags import Arguments
-from fleet.engines.memory import Device, PlannedShape, round_up, unknown_choice
-from fleet.engines.paged import (
-    BLOCK,
-    GIB,
-    UTILIZATION,
-    PagedMemory,
-    amd_overhead_mib,
-    element_bytes,
-    local_heads,
-)
+from fleet.engines.memory import Device, PlannedShape, unknown_choice
+from fleet.engines.paged import BLOCK, GIB, UTILIZATION, PagedMemory
 from fleet.engines.ranks import sampler_bytes
 from fleet.host.command import Command
 from fleet.models.description import Model
-from fleet.quantities import MIB, format_mib
+from fleet.quantities import MIB, format_mib, round_up
 
 _QUANTIZATION = Option(("--quantization", "-q"))
 _KV_TYPES = ("auto", "bfloat16", "float16", "fp8", "fp8_e4m3", "fp8_e5m2")
@@ -48,7 +40,7 @@ class VllmMemory(PagedMemory):
     def cache_bytes(self, model: Model, shape: PlannedShape, tokens: int) -> int:
         count, total = shape.sequences, 0
         wide = shape.kv_type == "auto" and model.quantization.name == "F32"
-        element = 4 if wide else element_bytes(shape)
+        element = 4 if wide else self.element_bytes(shape)
         kinds = Counter(replace(layer, heads=0) for layer in model.layers if layer.kv_heads)
         for layer, layers in kinds.items():
             width = layer.key_length + (0 if model.latent else layer.value_length)
@@ -57,14 +49,14 @@ class VllmMemory(PagedMemory):
                 # Pages behind the window are freed, but not those of the chunk being read.
                 held = min(held, count * round_up(layer.window + BLOCK, BLOCK) + _LARGEST_CHUNK)
             padded = round_up(layers, _group_size(list(kinds.values())))
-            total += padded * local_heads(layer, shape) * width * element * held
+            total += padded * self.local_heads(layer, shape) * width * element * held
         return total
 
     def overhead_mib(self, model: Model, device: Device, ranks: int) -> float:
         if not device.is_gpu:
             return GIB
         if device.vendor == "amd":
-            return amd_overhead_mib(ranks)
+            return self.amd_overhead_mib(ranks)
         return (0.25 if ranks == 1 else 2.1) * GIB + _graphs_mib(model)
 
     def quantization_problem(self, model: Model, device: Device, shape: PlannedShape) -> str | None:

@@ -41,7 +41,7 @@ class ServiceControl:
 
     def secrets_file(self, options: ServeOptions, old: ExistingService | None) -> str | None:
         """The old file if it holds the same; else another, so that the old service can return."""
-        if not options.has_secrets:
+        if not (options.secrets or options.extras.api_key_file):
             return None
         current = old.manifest.secrets if old and old.manifest else None
         said = self._run("compare_secrets", _secret_settings(options, current))

@@ -21,6 +21,7 @@ from fleet.progress import Progress
 from fleet.records.serving import ServedModel, Serving, TakenGpu
 from fleet.service.http import is_loopback, local_url
 from fleet.service.launch import Launch, parse_launch
+from fleet.values import updated
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ class DeploymentPlanner:
             version = checker.gate(selection, inner).version
         manifest = ServedModel(
             order=options.digest(self.site.entry.engines),
-            plan=plan.model_copy(update={"engine_version": version, "replaces": bool(state.live)}),
+            plan=updated(plan, engine_version=version, replaces=bool(state.live)),
             ports=(spec.port, spec.spare_port)[: 1 + launcher.uses_spare_port],
             secrets=self.secrets,
             files=tuple(own.files),
@@ -175,10 +176,8 @@ class DeploymentPlanner:
     def _cautions(self, selection: Selection, command: Command, *, has_key: bool) -> Iterator[str]:
         engine, bind = selection.engine, self.options.bind
         if not has_key and not is_loopback(bind):
-            remedy = (
-                "Give --api-key-file" if engine.launcher.key_variable else "Put a proxy in front"
-            )
-            yield f"--bind {bind} opens the server to the network with no API key. {remedy}."
+            fix = "Give --api-key-file" if engine.launcher.key_variable else "Put a proxy in front"
+            yield f"--bind {bind} opens the server to the network with no API key. {fix}."
         if (launch := parse_launch(engine, command)) is None:
             yield f"census cannot measure {engine.title} as {selection.installed} starts it."
         elif flag := engine.memory.unmodelled(launch.command):

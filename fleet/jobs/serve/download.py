@@ -63,7 +63,10 @@ class Download:
         first = True
         try:
             while not cached.complete:
-                progress.step(self._state(cached))
+                # In whole twentieths, since a pipe gets a line for each change.
+                done = (1 - cached.lacking_mib / (cached.total_mib or 1)) // 0.05 * 5
+                size = format_mib(cached.total_mib)
+                progress.step(f"Downloading {self.repository}, {size}: {done:.0f}%")
                 sections = self._run("advance", first=first)
                 if not sections["advance"].ok:
                     raise Refused(
@@ -76,13 +79,6 @@ class Download:
             with suppress(FleetError):
                 self._run("cancel")
             raise
-
-    def _state(self, now: CachedModel) -> str:
-        """In whole twentieths, since a pipe gets a line for each change."""
-        done = 1 - now.lacking_mib / (now.total_mib or 1)
-        return (
-            f"Downloading {self.repository}, {format_mib(now.total_mib)}: {done // 0.05 * 5:.0f}%"
-        )
 
     def _run(self, action: str, *, first: bool = False) -> Sections:
         blobs = list({file.digest: file for file in self.files}.values())

@@ -54,9 +54,8 @@ class EngineChecker:
                 "Nothing was changed.",
             )
         picks_its_own = self.options.extras.backend == "wgpu" and len(self.survey.gpus) > 1
-        if gpus and (
-            picks_its_own or (gate.devices is not None and len(gate.devices) != len(gpus))
-        ):
+        sees_others = gate.devices is not None and len(gate.devices) != len(gpus)
+        if gpus and (picks_its_own or sees_others):
             raise Refused(
                 f"This {engine.title} cannot be held to the chosen GPUs by a mask, "
                 "so it might take another workload's.",

@@ -7,12 +7,11 @@ from dataclasses import dataclass, field
 
 from pydantic import ValidationError
 
-from fleet.engines import ENGINES
+from fleet.engines import ENGINES, Engine
 from fleet.errors import Refused
 from fleet.host.access import Site
 from fleet.host.gpus import GpuSurvey, read_gpus
 from fleet.host.scripts import Sections, script
-from fleet.inventory.schema import Install
 from fleet.jobs.serve.installed import InstalledEngine
 from fleet.jobs.serve.unit import unit_name
 from fleet.jobs.serve.vacancies import FreeGpus, HeldGpus, Ports, sort_cards
@@ -95,7 +94,7 @@ def look(site: Site, name: str, *, everything: bool = True) -> HostState:
     """Without `everything`, only the served models."""
     places = []
     for engine in ENGINES if everything else ():
-        kind, place = _declared(site.entry.engines.get(engine.name))  # type: ignore[call-overload]
+        kind, place = _declared(site, engine)
         launcher = engine.launcher
         places += [engine.name, kind, place, launcher.program, launcher.module or ""]
     settings = {"NAME": name, "UNIT": unit_name(name), "PLACES": places}
@@ -120,7 +119,8 @@ def damaged(name: str) -> Refused:
     )
 
 
-def _declared(install: Install | None) -> tuple[str, str]:
+def _declared(site: Site, engine: Engine) -> tuple[str, str]:
+    install = site.entry.engines.get(engine.name)  # type: ignore[call-overload]
     given = install.model_dump(exclude_none=True) if install else {"path": ""}
     return next(iter(given.items()))
 
@@ -156,7 +156,7 @@ def _engines(site: Site, sections: Sections) -> Iterator[tuple[str, InstalledEng
     images = sections["images"].text.split() if sections["images"].ok else []
     for engine in ENGINES:
         launcher, said = engine.launcher, sections[f"place {engine.name}"]
-        kind, place = _declared(site.entry.engines.get(engine.name))  # type: ignore[call-overload]
+        kind, place = _declared(site, engine)
         inside = launcher.program_in_image or launcher.program
         pulled = [i for i in images if i.rpartition(":")[0].endswith(launcher.images)]
         if said.ok and kind != "image":

@@ -11,7 +11,7 @@ from fleet.jobs.serve import options as parse
 from fleet.jobs.serve.options import Number, ServeOptions
 from fleet.jobs.serve.procedure import Procedure
 from fleet.progress import SILENT, Progress
-from fleet.quantities import parse_tokens
+from fleet.quantities import parse_duration, parse_share, parse_tokens
 from fleet.records.serving import Serving
 from fleet.records.shape import Shape
 
@@ -77,14 +77,14 @@ def serve_model(
         gemm_csv=tuple(filter(None, (parse.host_path("--gemm-csv", path) for path in gemm_csv))),
     )
     plain, secrets = parse.variables(env)
-    context = None if context_length is None else str(context_length)
+    share = parse.optional(parse_share, "--gpu-memory-utilization", gpu_memory_utilization)
     shape = Shape(
-        context_per_slot=None if context is None else parse_tokens(context, "--context-length"),
+        context_per_slot=parse.optional(parse_tokens, "--context-length", context_length),
         tensor_parallel=parse.whole("--tensor-parallel", tensor_parallel),
         slots=parse.whole("--slots", slots),
         kv_type=kv_type or None,
         gpu_layers=parse.whole("--gpu-layers", gpu_layers),
-        gpu_memory_utilization=parse.share("--gpu-memory-utilization", gpu_memory_utilization),
+        gpu_memory_utilization=share,
     )
     options = ServeOptions(
         model=parse.text("--model", model),
@@ -101,8 +101,8 @@ def serve_model(
         secrets=secrets,
         scope=parse.one_of("--scope", scope, ("system", "user")),
         models_dir=parse.host_path("--models-dir", models_dir),
-        boot_timeout_s=parse.seconds("--boot-timeout", boot_timeout),
-        max_latency_s=parse.seconds("--max-latency", max_latency),
+        boot_timeout_s=parse.optional(parse_duration, "--boot-timeout", boot_timeout),
+        max_latency_s=parse.optional(parse_duration, "--max-latency", max_latency),
     )
     with open_site(load(inventory), host, progress, any_destination=True) as site:
         return Procedure(site, options, dry, progress).run()

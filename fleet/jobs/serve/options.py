@@ -6,9 +6,10 @@ import json
 import os
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
+from typing import TypeVar
 
 from fleet.engines import flags
 from fleet.engines.launcher import EngineOptions
@@ -16,10 +17,10 @@ from fleet.errors import BadInput
 from fleet.host.gpus.masks import MASKS
 from fleet.inventory.names import text_problem, variable_problem
 from fleet.inventory.schema import EngineName, Install
-from fleet.quantities import parse_duration, parse_share
 from fleet.records.serving import Serving
 from fleet.records.shape import Shape
 
+T = TypeVar("T")
 Number = str | int | None
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
@@ -76,10 +77,6 @@ class ServeOptions:
         return self.extras.gpu or self.extras.backend not in (None, "cpu")
 
     @property
-    def has_secrets(self) -> bool:
-        return bool(self.secrets or self.extras.api_key_file)
-
-    @property
     def engine_specific(self) -> dict[str, object]:
         """Those that were given, of the options that not every engine has."""
         shape = self.shape.model_dump(exclude_none=True, exclude={"context_per_slot"})
@@ -131,8 +128,8 @@ def host_path(option: str, value: str | None) -> str | None:
     return optional_text(option, value)
 
 
-def seconds(option: str, value: str | float | None) -> float | None:
-    return None if value is None else parse_duration(str(value), option)
+def optional(parse: Callable[[str, str], T], option: str, value: str | float | None) -> T | None:
+    return None if value is None else parse(str(value), option)
 
 
 def whole(option: str, value: Number, least: int = 1, most: int = 100_000) -> int | None:
@@ -147,10 +144,6 @@ def one_of(option: str, value: str | None, choices: Sequence[str]) -> str | None
     if value is not None and value.lower() not in choices:
         raise BadInput(f"{option}: {value[:60]!r} is unknown.", f"Use {', '.join(choices)}.")
     return value and value.lower()
-
-
-def share(option: str, value: str | float | None) -> float | None:
-    return None if value is None else parse_share(str(value), option)
 
 
 def address(value: str) -> str:

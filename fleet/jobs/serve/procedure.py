@@ -15,6 +15,7 @@ from fleet.jobs.serve.start import start, verify
 from fleet.jobs.serve.unit import ServiceLayout, unit_name
 from fleet.progress import Progress
 from fleet.records.serving import Scope, ServedModel, Serving
+from fleet.values import updated
 from fleet.window.survey import survey
 
 
@@ -94,8 +95,9 @@ class Procedure:
         result, latency_s = live.plan, self.options.latency_limit_s(live.plan)
         if not self.dry:
             result = verify(control.server(live), latency_s, self.progress)
-        update = {"outcome": "unchanged", "replaces": False, "boot_s": None, "download_mib": None}
-        result = result.model_copy(update=update)
+        result = updated(
+            result, outcome="unchanged", replaces=False, boot_s=None, download_mib=None
+        )
         return result if self.dry else self._add_to_inventory(live, result)
 
     def _download(
@@ -118,11 +120,9 @@ class Procedure:
             return start(server, deployment.files, self.options, claims, self.progress)
         from fleet.jobs.serve.replace import Replacement
 
-        latency_s = self.options.latency_limit_s(deployment.plan)
-        replacement = Replacement(
-            self.site, control.server(old.manifest), server, deployment, latency_s, self.progress
-        )
-        return replacement.run(self.options, old, lambda: self._recheck(state, deployment))
+        before = control.server(old.manifest)
+        change = Replacement(self.site, before, server, deployment, self.options, self.progress)
+        return change.run(old, lambda: self._recheck(state, deployment))
 
     def _recheck(self, state: HostState, deployment: Deployment) -> HostState:
         """Refused where a later look shows that the cards or the ports are no longer to be had."""
@@ -154,5 +154,5 @@ class Procedure:
                 put_service(site.inventory_path, site.name, name, entry)
         except FleetError as error:
             unlisted = f"It serves, but audit and census will not find it. {error.message}"
-            return result.model_copy(update={"warnings": (*result.warnings, unlisted)})
+            return updated(result, warnings=(*result.warnings, unlisted))
         return result

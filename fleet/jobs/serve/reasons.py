@@ -110,8 +110,8 @@ def _fewest(search: ShapeSearch, fit: Fit) -> str:
     if not fewer:
         return reason
     less = fit.on_first(fit.devices, fewer[-1])
-    if problem := less.problem:
-        return f"{reason}; {problem}"
+    if less.problem:
+        return f"{reason}; {less.problem}"
     left = less.largest_context()
     short = f"leave {format_tokens(left)}" if left else "not hold the weights"
     return f"{reason}; {fewer[-1]} would {short}"
@@ -123,9 +123,8 @@ def _weights(search: ShapeSearch, fit: Fit) -> Choice:
     if online:
         why = ASKED if search.options.quant else f"{stored} does not fit"
         reason = f"{why}; the {stored} weights are rounded as they load"
-    return choice(
-        "quantization", fit.model.quantization.name, reason, "--quant", lossy=bool(online)
-    )
+    loaded = fit.model.quantization.name
+    return choice("quantization", loaded, reason, "--quant", lossy=bool(online))
 
 
 def _cache(search: ShapeSearch, fit: Fit) -> Choice:

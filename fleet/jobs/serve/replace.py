@@ -19,6 +19,7 @@ from fleet.records.serving import Serving
 from fleet.service.guard import strongest_guard
 from fleet.service.http import ask, endpoint
 from fleet.service.target import Target
+from fleet.values import updated
 from fleet.window.change import Change, Changed, FileChange, NewBoot, apply_change
 from fleet.window.opening import ask_first
 
@@ -34,12 +35,10 @@ class Replacement:
     old: ServerControl
     new: ServerControl
     deployment: Deployment
-    max_latency_s: float
+    options: ServeOptions
     progress: Progress
 
-    def run(
-        self, options: ServeOptions, existing: ExistingService, recheck: Callable[[], object]
-    ) -> Serving:
+    def run(self, existing: ExistingService, recheck: Callable[[], object]) -> Serving:
         """`recheck` refuses if the cards or the port were taken while the operator thought."""
         target = self._target()
         change = self._change(existing, broken=existing.running and not self._generates(target))
@@ -49,7 +48,7 @@ class Replacement:
             worst_s = change.worst_downtime_s
             ask_first(target, self.progress, self._expected_s(), worst_s, guess=True)
         recheck()
-        self.new.write_secrets(options)
+        self.new.write_secrets(self.options)
         try:
             changed = apply_change(
                 self.site, target, change, self.progress, lambda boot: self._judge(boot).failure
@@ -93,7 +92,7 @@ class Replacement:
             new_log=plan.log,
             fatal=engine.launcher.fatal,
             requests=(*smoke.requests(engine.api), *engine.api.describe()),
-            request_timeout_s=max(_REQUEST_S, self.max_latency_s + 5),
+            request_timeout_s=max(_REQUEST_S, self.options.latency_limit_s(plan) + 5),
         )
 
     def _expected_s(self) -> float:
@@ -101,7 +100,8 @@ class Replacement:
         return loading + _USUAL_SHARE_OF_TIMEOUT * self.new.engine.launcher.boot_timeout_s
 
     def _judge(self, boot: NewBoot) -> Serving:
-        return after_boot(self.deployment.plan, boot.log, boot.replies, self.max_latency_s)
+        plan = self.deployment.plan
+        return after_boot(plan, boot.log, boot.replies, self.options.latency_limit_s(plan))
 
     def _result(self, changed: Changed) -> Serving:
         result = self._judge(changed.boot)
@@ -109,16 +109,15 @@ class Replacement:
             what = str(changed.reason).removeprefix("it ")
             result = after_death(self.deployment.plan, what, changed.boot.log)
         elif not changed.kept and not result.failure:
-            result = result.model_copy(update={"failure": f"Not kept: {changed.reason}"})
+            result = updated(result, failure=f"Not kept: {changed.reason}")
         kept_as = "replaced" if result.replaces else "started"
         settled = changed.kept and changed.restore.state == "restored"
-        return result.model_copy(
-            update={
-                "outcome": kept_as if changed.kept else "reverted",
-                "curl": result.curl if settled else None,
-                "downtime_s": changed.downtime_s if result.replaces else None,
-                "restore": None if settled else changed.restore,
-            }
+        return updated(
+            result,
+            outcome=kept_as if changed.kept else "reverted",
+            curl=result.curl if settled else None,
+            downtime_s=changed.downtime_s if result.replaces else None,
+            restore=None if settled else changed.restore,
         )
 
     def _tidy(self, survivor: ServerControl) -> None:

@@ -167,9 +167,8 @@ def _selection(
             f"{_NOTHING_CHANGED} Use a smaller quantization.",
         )
     used = {device.index for device in fit.devices}
-    gpus = tuple(
-        sorted((g for g in resources.cards.free if g.index in used), key=lambda g: g.index)
-    )
+    free = {gpu.index: gpu for gpu in resources.cards.free}
+    gpus = tuple(free[index] for index in sorted(free) if index in used)
     why = "; ".join(error.message.removesuffix(".") for error in passed)
     why = reasons.ASKED if options.engine else why or f"it is here, and loads {search.model.format}"
     first = reasons.choice("engine", engine.title, why, "--engine")

@@ -109,9 +109,8 @@ class ShapeSearch:
     def _offloaded(self) -> Iterator[Fit]:
         asked, pool = self.options.shape, self.pools[0]
         whole_or_nothing = self.options.needs_gpu or asked.gpu_layers is not None
-        if not self.engine.launcher.offloads or whole_or_nothing or not pool[0].is_gpu:
-            return
-        if not self.quantizations(pool):
+        possible = self.engine.launcher.offloads and pool[0].is_gpu
+        if whole_or_nothing or not (possible and self.quantizations(pool)):
             return
         devices = pool[: self.counts(pool)[-1]]
         fit = self.fit(devices, None, self.cache_types(pool)[0], self.contexts()[-1])

@@ -9,6 +9,7 @@ from fleet.engines.replies import trouble
 from fleet.host.exchange import Replies, Reply, Request
 from fleet.quantities import format_duration
 from fleet.records.serving import Sample, Smoke
+from fleet.values import updated
 
 KNOWN = (
     ("The capital of France is", "Paris"),
@@ -58,7 +59,7 @@ def _known(api: Api, prompt: str, answer: str, reply: Reply | None) -> Sample:
         problem = f"it gave {sample.tokens} tokens, past the limit of {_KNOWN_TOKENS}"
     # A quiz goes on with a blank to fill in, and a chat model may end at once.
     garbage = find_garbage(sample.text) if sample.text.strip(" _.\n") else None
-    return sample.model_copy(update={"problem": f"garbage: {garbage}" if garbage else problem})
+    return updated(sample, problem=f"garbage: {garbage}" if garbage else problem)
 
 
 def _story(api: Api, reply: Reply | None, max_latency_s: float) -> Sample:
@@ -78,7 +79,7 @@ def _story(api: Api, reply: Reply | None, max_latency_s: float) -> Sample:
             f"{STORY_TOKENS} tokens took {format_duration(sample.seconds)}, "
             f"and --max-latency is {format_duration(max_latency_s)}"
         )
-    return sample.model_copy(update={"problem": problem})
+    return updated(sample, problem=problem)
 
 
 def _sample(api: Api, prompt: str, expected: str, reply: Reply | None) -> Sample:

@@ -52,8 +52,9 @@ def find_model(
     model = read_model(options.model, host=site.host, cwd=cwd, quant=quant)
     if model.format == "config":
         raise BadInput(f"{model.source} has no safetensors weights, so it can only be planned.")
+    is_folder = model.format == "safetensors"
     if model.on_host:
-        return ModelSource(model, _path(model, model.source, ""))
+        return ModelSource(model, model.source if is_folder else model.files[0].name)
     if not model.repository:
         raise BadInput(
             f"{options.model} is on this machine, and not on {site.name}.",
@@ -63,13 +64,8 @@ def find_model(
 
     download = download_of(site.host, model, options.models_dir)
     cached = download.look()
-    return ModelSource(
-        model, _path(model, cached.folder, f"{cached.folder}/"), (), download, cached
-    )
-
-
-def _path(model: Model, checkpoint: str, prefix: str) -> str:
-    return checkpoint if model.format == "safetensors" else prefix + model.files[0].name
+    path = cached.folder if is_folder else f"{cached.folder}/{model.files[0].name}"
+    return ModelSource(model, path, download=download, cached=cached)
 
 
 def _lab_model(

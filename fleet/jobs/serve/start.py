@@ -11,6 +11,7 @@ from fleet.jobs.serve.options import ServeOptions
 from fleet.jobs.serve.verdict import after_boot, after_death
 from fleet.progress import Progress
 from fleet.records.serving import Serving
+from fleet.values import updated
 
 _SLACK_S = 60
 
@@ -31,7 +32,7 @@ def start(
         result = verify(server, max_latency_s, progress)
         if not result.failure:
             server.keep()
-            return result.model_copy(update={"outcome": "started"})
+            return updated(result, outcome="started")
     except BaseException:
         # If this cannot reach the host either, the trial runs out there.
         with suppress(FleetError):
@@ -39,7 +40,7 @@ def start(
         raise
     progress.step("Taking the unit away")
     server.withdraw()
-    return result.model_copy(update={"outcome": "withdrawn"})
+    return updated(result, outcome="withdrawn")
 
 
 def verify(server: ServerControl, max_latency_s: float, progress: Progress) -> Serving:
@@ -50,4 +51,4 @@ def verify(server: ServerControl, max_latency_s: float, progress: Progress) -> S
     progress.step("Smoke test")
     replies = server.smoke_test(max_latency_s)
     result = after_boot(plan, server.read_log()[0], replies, max_latency_s)
-    return result.model_copy(update={"boot_s": boot_s})
+    return updated(result, boot_s=boot_s)

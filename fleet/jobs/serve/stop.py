@@ -13,6 +13,7 @@ from fleet.jobs.serve.options import service_name
 from fleet.jobs.serve.unit import ServiceLayout, unit_name
 from fleet.progress import SILENT, Progress
 from fleet.records.serving import Stopped
+from fleet.values import updated
 from fleet.window.survey import survey
 
 
@@ -38,9 +39,8 @@ def stop_model(
                 windows.refuse_if_taken(site.name)
             layout = ServiceLayout(name, old.scope, account)
             layout.require_rights()
-            outcome = "planned" if dry else "removed"
             removed = (layout.unit_path, layout.folder)
-            result = result.model_copy(update={"outcome": outcome, "removed": removed})
+            result = updated(result, outcome="planned" if dry else "removed", removed=removed)
             if not dry:
                 if old.running and not progress.confirm(f"Stop {name} on {site.name} for good?"):
                     raise Refused("Not confirmed.", "Nothing was stopped.")

@@ -9,6 +9,7 @@ from fleet.errors import BadInput, Refused
 from fleet.host.gpus import Gpu, GpuSurvey
 from fleet.host.gpus.values import IDLE_MIB
 from fleet.quantities import format_mib
+from fleet.values import updated
 
 FIRST_PORT = 8000
 WORKLOAD_MIB = 64
@@ -101,9 +102,8 @@ def _unusable(gpu: Gpu) -> str | None:
         return "its compute mode is Prohibited"
     if gpu.visible is False:
         return "hidden by a *_VISIBLE_DEVICES mask"
-    return unusable(gpu) or (
-        "its place in a mask is unknown" if gpu.runtime_index is None else None
-    )
+    unplaced = "its place in a mask is unknown" if gpu.runtime_index is None else None
+    return unusable(gpu) or unplaced
 
 
 def _occupied(gpu: Gpu, claims: Mapping[int, str], own: HeldGpus) -> str | None:
@@ -122,4 +122,4 @@ def _once_stopped(gpu: Gpu, own: HeldGpus) -> Gpu:
     if (free := own.free_before.get(gpu.index)) is None:
         return gpu
     usable = (gpu.used_mib or 0) + (gpu.free_mib or 0)
-    return gpu.model_copy(update={"free_mib": min(free, usable), "used_mib": max(usable - free, 0)})
+    return updated(gpu, free_mib=min(free, usable), used_mib=max(usable - free, 0))

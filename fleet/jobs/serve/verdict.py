@@ -2,7 +2,6 @@
 
 import json
 import shlex
-from collections.abc import Iterator
 
 from fleet.engines import engine_named
 from fleet.engines.logtext import lines_of
@@ -11,6 +10,7 @@ from fleet.host.exchange import Replies
 from fleet.jobs.serve import smoke
 from fleet.quantities import format_tokens
 from fleet.records.serving import Serving
+from fleet.values import updated
 
 _TAIL_LINES = 15
 
@@ -21,12 +21,11 @@ def after_death(plan: Serving, what: str, log: str, ending: str | None = None) -
     said = engine.bootlog.read(log)
     cause = said.error or said.out_of_memory or (lines[-1] if lines else "it logged nothing")
     how = f" ({ending})" if ending else ""
-    return plan.model_copy(
-        update={
-            "failure": f"{engine.title} {what}{how}: {excerpt(cause, 500)}",
-            "log_tail": tuple(excerpt(line, 300) for line in lines[-_TAIL_LINES:]),
-            "context_length": None,
-        }
+    return updated(
+        plan,
+        failure=f"{engine.title} {what}{how}: {excerpt(cause, 500)}",
+        log_tail=tuple(excerpt(line, 300) for line in lines[-_TAIL_LINES:]),
+        context_length=None,
     )
 
 
@@ -44,28 +43,24 @@ def after_boot(plan: Serving, log: str, replies: Replies, max_latency_s: float) 
     elif plan.gpus and served.on_cpu:
         failure = f"{engine.title} was given a GPU and runs on the CPU"
     spill = said.spill if plan.gpus and not plan.offloaded else None
-    warnings = (*said.warnings, *filter(None, [spill]), *_shrunk(plan, context))
-    name = served.model or plan.served_name
-    return plan.model_copy(
-        update={
-            "served_name": name,
-            "slots": served.shape.slots or said.shape.slots or plan.slots,
-            "context_length": context,
-            "kv_capacity_tokens": said.capacity_tokens,
-            "gemm": gemm,
-            "gemm_backend": gemm.backend if gemm else None,
-            "curl": None if failure else _curl(plan, name),
-            "smoke": tested,
-            "failure": failure,
-            "warnings": (*plan.warnings, *(f"{w[0].upper()}{w[1:]}." for w in warnings)),
-        }
-    )
-
-
-def _shrunk(plan: Serving, context: int | None) -> Iterator[str]:
+    warnings = [*said.warnings, *filter(None, [spill])]
     if context and context < plan.planned_context_length:
-        planned = format_tokens(plan.planned_context_length)
-        yield f"a request can use {format_tokens(context)} tokens, not the {planned} planned"
+        now, planned = format_tokens(context), format_tokens(plan.planned_context_length)
+        warnings.append(f"a request can use {now} tokens, not the {planned} planned")
+    name = served.model or plan.served_name
+    return updated(
+        plan,
+        served_name=name,
+        slots=served.shape.slots or said.shape.slots or plan.slots,
+        context_length=context,
+        kv_capacity_tokens=said.capacity_tokens,
+        gemm=gemm,
+        gemm_backend=gemm.backend if gemm else None,
+        curl=None if failure else _curl(plan, name),
+        smoke=tested,
+        failure=failure,
+        warnings=(*plan.warnings, *(f"{w[0].upper()}{w[1:]}." for w in warnings)),
+    )
 
 
 def _curl(plan: Serving, name: str) -> str:
