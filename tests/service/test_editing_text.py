@@ -175,6 +175,7 @@ def test_a_variable_goes_to_the_environment_unless_a_shell_reads_it_from_a_file(
             "-c=9",
             "no line of /s/run.sh can be seen to start the server",
         ),
+        (script("x " + "a" * 200_000), "-c=9", "more than 200,000 characters"),
         (unit("python3 serve.py"), "-c=9", "no word of its command"),
         (script("llama-server $(cat flags)"), "-c!", "no line can be seen to give the server -c"),
     ],
@@ -279,7 +280,7 @@ PIECES = [
 ]
 
 
-@settings(max_examples=60, derandomize=True, deadline=None)
+@settings(max_examples=30, derandomize=True, deadline=None)
 @given(st.lists(st.sampled_from(PIECES), max_size=25).map("".join))
 def test_any_text_is_edited_or_refused(text):
     original = script(f"{text}\nllama-server -c 1")

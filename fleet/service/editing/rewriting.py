@@ -23,7 +23,7 @@ from fleet.service.editing.text import (
     removed,
     spliced,
 )
-from fleet.service.editing.tracing import Trace
+from fleet.service.editing.tracing import MAX_TRACED, Trace
 from fleet.service.launch import Changes, Launch
 
 
@@ -63,7 +63,9 @@ def applied(definition: Definition, splices: Sequence[Splice]) -> Definition:
 class _Editor:
     def __init__(self, definition: Definition, engine: Engine, server: Launch | None) -> None:
         self.definition, self._engine, self._server = definition, engine, server
-        found = starts(Trace(definition), [engine])
+        if (trace := Trace(definition)).traced > MAX_TRACED:
+            raise CannotEdit.because(f"its scripts expand to more than {MAX_TRACED:,} characters")
+        found = starts(trace, [engine])
         seen = set(server.argv if server else ())
         misfits = [len(seen ^ set(start.call.values[start.program :])) for start in found]
         self._others = {n for n, misfit in enumerate(misfits) if server and misfit > min(misfits)}

@@ -18,7 +18,9 @@ _ARRAY = re.compile(r'"?\$(?:\{(\w+)\[@\]\}|@|\{@\})"?|\$\{(\w+)\[@\]\+"\$\{\2\[
 _DECLARING = ("export", "readonly", "declare", "typeset", "local")
 _SYSTEM_FOLDERS = ("/bin", "/sbin", "/usr/bin", "/usr/sbin")
 _MAX_DEPTH = 16
-_MAX_STATEMENTS = 10_000
+MAX_TRACED = 200_000
+"""Characters read and expanded, over all scripts."""
+_STATEMENT_COST = 20
 _MAX_ITEMS = 1000
 
 
@@ -93,7 +95,7 @@ class Trace:
         self.calls: list[Call] = []
         self.uses: list[FileUse] = []
         self.missing: list[str] = []
-        self._steps = 0
+        self.traced = 0
         given = {name: Text(v, root=f"${name}") for name, v in definition.environment.items()}
         words = Text("\0".join(definition.words), root=WORDS)
         end = Argument(Text(""), words, len(words.value), len(words.value), "words")
@@ -148,7 +150,8 @@ class Trace:
         self._read(text, shell, call)
 
     def _read(self, text: Text, shell: Shell, parent: Call) -> None:
-        found = statements(text.value)
+        self.traced += len(text.value) // 10
+        found = statements(text.value) if self.traced <= MAX_TRACED else []
         for name in {statement.function or "" for statement in found} - {""}:
             shell.functions[name] = text, [s for s in found if s.function == name]
         self._run(text, [s for s in found if not s.function], shell, parent)
@@ -156,14 +159,17 @@ class Trace:
     def _run(self, text: Text, body: list[Statement], shell: Shell, parent: Call) -> None:
         folders: dict[int, Text] = {}
         for statement in body if len(parent.lineage) < _MAX_DEPTH else ():
-            self._steps += 1
-            if self._steps > _MAX_STATEMENTS:
+            self.traced += _STATEMENT_COST + sum(len(word.text) for word in statement.words)
+            if self.traced > MAX_TRACED:
                 return
             for block in statement.blocks:
                 folders.setdefault(block.start, shell.variables["PWD"])
             if (closed := statement.closes) and closed.closer == ")":
                 shell.variables["PWD"] = folders.get(closed.start, shell.variables["PWD"])
+            before = dict(shell.variables)
             call = _call(text, statement, shell, parent)
+            assigned = (v.value for name, v in shell.variables.items() if before.get(name) is not v)
+            self.traced += sum(map(len, (*call.values, *assigned)))
             if not self._builtin(call, shell):
                 self._follow(call)
 
