@@ -47,11 +47,11 @@ def lint(context: Context) -> int:
         for template in TEMPLATES.rglob("*.sh"):
             if "\nmain() {" in template.read_text():
                 name = str(template.relative_to(TEMPLATES))
-                text = program(name) if template.name == "window.sh" else script(name).text
+                text = program(name) if "dispatch" in template.read_text() else script(name).text
                 Path(folder, name.replace("/", "-")).write_text(text)
         # A library holds functions that not every script calls, or calls only by name.
         # `a && b || bail` is meant: bail when either fails.
-        shellcheck = ("shellcheck", "--exclude=SC2317,SC2329,SC2153,SC2015")
+        shellcheck = ("shellcheck", "--exclude=SC2317,SC2329,SC2153,SC2015,SC2119")
         return max(
             _run(BIN / "ruff", "check"),
             _run(BIN / "ruff", "format", "--check"),

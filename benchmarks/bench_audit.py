@@ -16,7 +16,7 @@ from benchmarks.figure import Figure
 from benchmarks.measure import measure, peer
 from fleet.host.pool import PARALLEL
 from fleet.inventory.schema import HostEntry
-from fleet.jobs.audit.request import audit_script
+from fleet.jobs.audit.visit import audit_script
 from fleet.records.audit_history import HostHistory
 from tests.support.cli import INV
 from tests.support.sshd import Sshd

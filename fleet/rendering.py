@@ -14,7 +14,7 @@ import jinja2
 
 from fleet.errors import BadInput
 
-Setting = str | int | bool | Sequence[str | int] | None
+Setting = str | int | bool | Sequence[str | int] | Mapping[str, str | int | None] | None
 
 _PACKAGE = Path(__file__).parent
 # A wheel carries the templates inside the package; a checkout keeps them beside it.
@@ -33,8 +33,11 @@ def render(template: str, **values: object) -> str:
 
 
 def assignments(settings: Mapping[str, Setting]) -> str:
-    """Bash that gives each name its value. False and None are empty; a sequence is an array."""
-    return "".join(f"{name}={_quoted(value)}\n" for name, value in settings.items())
+    """Bash that gives each name its value. False and None are empty; a collection is an array."""
+    return "".join(
+        f"{'declare -gA ' * isinstance(value, Mapping)}{name}={_quoted(value)}\n"
+        for name, value in settings.items()
+    )
 
 
 def assemble(settings: Mapping[str, Setting], *templates: str) -> str:
@@ -55,6 +58,8 @@ def _quoted(value: Setting) -> str:
         return "1" if value else "''"
     if isinstance(value, int):
         return str(value)
+    if isinstance(value, Mapping):
+        return f"({' '.join(f'[{key}]={_quoted(item)}' for key, item in value.items())})"
     if not isinstance(value, str):
         return f"({' '.join(_quoted(item) for item in value)})"
     if "\0" in value:

@@ -1,6 +1,7 @@
 """A host runs a script within a deadline. How it is reached is up to the subclass."""
 
 import math
+import shlex
 import time
 from abc import ABC, abstractmethod
 from types import TracebackType
@@ -134,3 +135,11 @@ def interpreter(timeout: float, *, sudo: bool) -> list[str]:
     """
     seconds = str(max(1, math.ceil(timeout)))
     return [*(AS_ROOT if sudo else ()), "timeout", "-k", "5", seconds, "bash", "-s"]
+
+
+def with_login(script: Script, timeout: float) -> Script:
+    """It becomes root by itself, and takes the login's environment along in LOGIN."""
+    head, _, body = as_input(script).decode(errors="surrogateescape").partition("\n")
+    text = f"printf '%s\\n' {shlex.quote(head)} \"$(declare -p LOGIN)\" {shlex.quote(body)}"
+    root = shlex.join(interpreter(timeout, sudo=True))
+    return Script(f"mapfile -d '' LOGIN < <(env -0)\n{text} | {root}\n", script.mark)

@@ -1,10 +1,17 @@
 """A command as a host would run it, and what came of running it."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 REDACTED = "<secret>"
-"""Stands for an API key or token. The host puts it in before anything leaves."""
+"""Stands for an API key or token in whatever is shown or stored."""
+PLACEHOLDER = re.compile(r"<secret:[0-9a-f]{8}>")
+"""Stands for one secret, which the host takes out before anything leaves, and can put back."""
+
+
+def masked(text: str) -> str:
+    return PLACEHOLDER.sub(REDACTED, text)
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,10 @@ class Section:
         return self.data.decode(errors="replace")
 
     @property
+    def numbers(self) -> list[int]:
+        return [int(word) for word in self.text.split() if word.isdigit()]
+
+    @property
     def words(self) -> list[str]:
         """The output as NUL-terminated strings."""
         return self.text.split("\0")[:-1]

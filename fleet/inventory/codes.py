@@ -23,6 +23,7 @@ FindingCode = Literal[
     "server-garbled",
     "server-error",
     "server-unauthorized",
+    "cannot-start",
     "flags-rejected",
     "script-fails",
     "config-unreadable",

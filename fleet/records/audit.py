@@ -40,7 +40,9 @@ class Mark(Value):
 class Finding(Mark):
     severity: Severity
     message: str
-    fix: str
+    fix: str | None = None
+    arm: str | None = None
+    """In a pre-flight, the arm that it is about."""
 
     @property
     def mark(self) -> Mark:

@@ -1,73 +1,147 @@
-"""The service's own command with changes, and the command that this comes to on the host."""
+"""The launch that a definition comes to: read from its words, or seen in the host's sandbox."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+import posixpath
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from string import Template
 
+from fleet.engines import flags
+from fleet.engines.commandline import Role
 from fleet.host.command import Command
 from fleet.host.scripts import Section, Setting
-from fleet.service.facts import read_command
-from fleet.service.target import Target
+from fleet.service.definition import Definition
+from fleet.service.editing import wanted_files
+from fleet.service.launch import Changes, Launch, parse_launch
+from fleet.service.report import read_command
+from fleet.service.state import NextLaunch, ServiceState
+from fleet.service.target import ScriptRunner
 
+SANDBOX_FOLDER = "/sys/fs/cgroup/own"
+"""Where a private copy's files are while it is captured."""
+
+_PLAIN_WRAPPERS = (
+    *("nice", "ionice", "chrt", "taskset", "numactl", "stdbuf", "env", "flock", "timeout"),
+    *("setsid", "nohup", "prlimit", "setpriv", "choom", "sudo", "runuser"),
+)
+_ROLES: tuple[Role, ...] = ("model", "context", "slots", "kv_type", "port")
 _NO_ISOLATION = 3
 _CAPTURE_S = 45
+_MAX_FILES = 32
 
 
-@dataclass(frozen=True)
-class LaunchEdits:
-    """With no changes, it is production as it would start now."""
-
-    variables: Mapping[str, str] = field(default_factory=dict)
-    log_key: str | None = None
-    """The variable that is pointed at a private log."""
-    binary: str | None = None
-    """Replaces the first word of a command that starts the server itself."""
-    wrapper: int = 0
-    """How many words, such as taskset's, come before that one."""
-    drop: Mapping[str, int] = field(default_factory=dict)
-    """Flags to take out, each with the most values that it has."""
-    add: tuple[str, ...] = ()
-    after: Mapping[str, str] = field(default_factory=dict)
-    """Words whose following value is replaced."""
-    cover: tuple[str, ...] = ()
-    """The programs that a script may start as the server. A capture stands in for them."""
-
-
-@dataclass(frozen=True)
-class Captured:
-    command: Command | None
-    why_not: str = ""
-    isolated: bool = True
-    """False where the host cannot run the script harmlessly, so that it was not run at all."""
+def with_files(runner: ScriptRunner, state: ServiceState) -> ServiceState:
+    """With the text of its scripts and env files, each of which may name more."""
+    asked: list[str] = []
+    while True:
+        wanted = dict.fromkeys((*state.environment_files, *wanted_files(state.definition)))
+        paths = [path for path in wanted if path not in asked][: _MAX_FILES - len(asked)]
+        if not paths:
+            return state
+        asked += paths
+        files, digests = dict(state.definition.files), dict(state.digests)
+        settings = {"FILES": paths, "SOURCES": [*files, *paths]}
+        sections = runner.run("service/read.sh", settings, timeout=120)
+        for number, path in enumerate(paths):
+            if (said := sections[f"file {number}"]).ok:
+                text = said.data.decode(errors="surrogateescape")
+                digests[path], _, files[path] = text.partition("\n")
+        state = replace(state, definition=replace(state.definition, files=files), digests=digests)
 
 
-def launch_settings(launches: Sequence[LaunchEdits], first: int = 0) -> dict[str, Setting]:
-    settings: dict[str, Setting] = {}
-    for number, launch in enumerate(launches, first):
-        parts: dict[str, Setting] = {
-            "VARIABLES": [f"{name}={value}" for name, value in launch.variables.items()],
-            "LOG_KEY": launch.log_key,
-            "BINARY": launch.binary,
-            "WRAPPER": launch.wrapper,
-            "DROP": [str(word) for pair in launch.drop.items() for word in pair],
-            "ADD": launch.add,
-            "AFTER": [word for pair in launch.after.items() for word in pair],
-            "COVER": launch.cover,
-        }
-        settings |= {f"LAUNCH_{number}_{name}": value for name, value in parts.items()}
-    return settings
+def with_next_launch(runner: ScriptRunner, state: ServiceState) -> ServiceState:
+    if _literal(state, state.definition) is None and not any(_programs(state, Changes())):
+        state = with_files(runner, state)
+    [found] = follow(runner, state, [(replace(state.definition, files={}), Changes())])
+    return replace(state, next=found)
 
 
-def capture(target: Target, launches: Sequence[LaunchEdits], *, direct: bool) -> list[Captured]:
-    """`direct`: the unit starts the server itself, so there is no script to run."""
-    if not launches:
-        return []
-    settings = {**launch_settings(launches), "LAUNCHES": len(launches), "DIRECT": direct}
-    sections = target.run("service/launches.sh", settings, timeout=60 + _CAPTURE_S * len(launches))
-    return [read_capture(sections[f"launch {number}"]) for number in range(len(launches))]
+def follow(
+    runner: ScriptRunner, state: ServiceState, copies: Sequence[tuple[Definition, Changes]]
+) -> list[NextLaunch]:
+    """Each is a private copy in SANDBOX_FOLDER, with the changes that were made to it."""
+    found = [NextLaunch(_literal(state, copy), exact=True) for copy, _ in copies]
+    unknown = [number for number, one in enumerate(found) if one.launch is None]
+    settings: dict[str, Setting] = {"LAUNCHES": len(unknown)}
+    for place, number in enumerate(unknown):
+        copy, changes = copies[number]
+        cover = list(dict.fromkeys(_programs(state, changes)))
+        settings |= launch_settings(place, copy, {"COVER": cover})
+    sections = {}
+    if unknown and state.definition.words:
+        timeout = 60 + _CAPTURE_S * len(unknown)
+        sections = dict(runner.run("service/capture.sh", settings, timeout=timeout))
+    for place, number in enumerate(unknown):
+        said = sections.get(f"launch {place}", Section(_NO_ISOLATION, b""))
+        found[number] = _captured(state, said, *copies[number])
+    return found
 
 
-def read_capture(section: Section) -> Captured:
-    """From `report_launch`."""
-    if command := read_command(section):
-        return Captured(command)
-    return Captured(None, " ".join(section.text.split()), section.status != _NO_ISOLATION)
+def launch_settings(
+    number: int, copy: Definition, more: Mapping[str, Setting]
+) -> dict[str, Setting]:
+    parts: dict[str, Setting] = {
+        "ARGV": copy.command.argv,
+        "ENVIRONMENT": [f"{name}={value}" for name, value in copy.environment.items()],
+        "FILES": [word for file in copy.files.items() for word in file],
+        **more,
+    }
+    return {f"LAUNCH_{number}_{name}": value for name, value in parts.items()}
+
+
+def _literal(state: ServiceState, definition: Definition) -> Launch | None:
+    """Where nothing but a well-known wrapper stands before the server."""
+    launch = None if state.service.script else parse_launch(state.engine, definition.command)
+    if launch and launch.wrappers:
+        return launch if posixpath.basename(launch.wrappers[0]) in _PLAIN_WRAPPERS else None
+    return launch
+
+
+def _captured(state: ServiceState, said: Section, copy: Definition, changes: Changes) -> NextLaunch:
+    if command := read_command(said):
+        launch = parse_launch(state.engine, command) or Launch(state.engine, command)
+        return NextLaunch(launch, exact=True, isolated=True)
+    written = None if state.service.script else parse_launch(state.engine, copy.command)
+    why_not = " ".join(said.text.split())
+    return NextLaunch(
+        written or _guess(state, changes), False, why_not, said.status != _NO_ISOLATION
+    )
+
+
+def _guess(state: ServiceState, changes: Changes) -> Launch | None:
+    """From the inventory's `flags`, or from the running server and the usual keys."""
+    service, running, line = state.service, state.running, state.engine.commandline
+    stale = running is None or state.configuration_touched
+    if running and not stale and changes == Changes() and service.flags is None:
+        return running
+    values = {**state.values, **changes.variables}
+    program = values.get(service.keys.binary) or (running.program if running else None)
+    if not program:
+        return None
+    if running is None or service.flags is not None:
+        words = (Template(word).safe_substitute(values) for word in service.flags or ())
+        running = Launch(state.engine, Command((program, *words), values, state.located("")))
+    elif program != running.program:
+        running = running.with_changes(Changes(binary=program))
+    for role in _ROLES if service.flags is None else ():
+        if value := (values if stale else changes.variables).get(getattr(service.keys, role)):
+            edited = running.with_changes(Changes(edits=line.set_role(role, value, running.argv)))
+            # Only where it matters: the same setting under another spelling is no difference.
+            running = running if edited.settings == running.settings else edited
+    return running.with_changes(changes)
+
+
+def _programs(state: ServiceState, changes: Changes) -> Iterator[str]:
+    """Whatever a script might start as its server."""
+    key, line = state.service.keys.binary, state.engine.commandline
+    named = (*changes.variables.items(), *state.values.items())
+    found = [value for name, value in named if value and (name == key or line.recognises([value]))]
+    found += filter(None, [changes.binary, state.running.program if state.running else None])
+    if state.running is None:
+        code = " ".join((*state.definition.words, *state.definition.files.values()))
+        words = re.findall(r"[\w./+-]+", code)
+        found += [word for word in words if line.recognises([word, "serve"])]
+        told = re.compile(rf"[ =]{state.service.port}\b")
+        argvs = (process.command.argv for process in state.processes.values())
+        found += [a[0] for a in argvs if told.search(" ".join(a)) and not a[0].endswith("sh")]
+    return (state.located(p) if "/" in p else p for p in found if not flags.is_flag(p))

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
-from fleet.host.exchange import Fill, Liveness, Reply, Request, Step
+from fleet.host.exchange import Liveness, Reply, Request, Step
 from fleet.host.scripts import Setting
 from fleet.service.target import Target
 
@@ -22,19 +22,19 @@ def is_loopback(bind: str | None) -> bool:
     return bind in ("localhost", "::1", "[::1]") or str(bind).startswith("127.")
 
 
-def endpoint(url: str, liveness: Liveness) -> list[str]:
+def endpoint(url: str, liveness: Liveness) -> dict[str, str | int | None]:
     """The value of an ENDPOINT_N setting."""
-    return [
-        url,
-        liveness.health_path,
-        liveness.token.path,
-        liveness.token.body or "",
-        liveness.token_pattern,
-        liveness.identity_path,
-        liveness.identity_pattern,
-        liveness.busy_path or "",
-        liveness.busy_pattern,
-    ]
+    return {
+        "URL": url,
+        "HEALTH_PATH": liveness.health_path,
+        "TOKEN_PATH": liveness.token.path,
+        "TOKEN_BODY": liveness.token.body,
+        "TOKEN_PATTERN": liveness.token_pattern,
+        "IDENTITY_PATH": liveness.identity_path,
+        "IDENTITY_PATTERN": liveness.identity_pattern,
+        "BUSY_PATH": liveness.busy_path,
+        "BUSY_PATTERN": liveness.busy_pattern,
+    }
 
 
 def read_reply(text: str) -> Reply | None:
@@ -77,7 +77,8 @@ class StepTable:
     """The steps of a window and their bodies, each stored once however many arms use it."""
 
     def __init__(self) -> None:
-        self._steps: dict[tuple[str | int, ...], int] = {}
+        self._steps: dict[Step, int] = {}
+        self._settings: dict[str, Setting] = {}
         self._bodies: dict[str, str] = {}
 
     def add(self, steps: Iterable[Step]) -> list[int]:
@@ -85,26 +86,27 @@ class StepTable:
         return [self._number(step) for step in steps]
 
     def settings(self) -> dict[str, Setting]:
-        return {f"STEP_{number}": words for words, number in self._steps.items()}
+        return self._settings
 
     def files(self) -> dict[str, str]:
         return {name: text for text, name in self._bodies.items()}
 
     def _number(self, step: Step) -> int:
-        words = self._fill(step) if isinstance(step, Fill) else self._request(step)
-        return self._steps.setdefault(words, len(self._steps))
+        if step not in self._steps:
+            self._steps[step] = len(self._steps)
+            self._settings[f"STEP_{self._steps[step]}"] = self._fields(step)
+        return self._steps[step]
 
-    def _request(self, step: Request) -> tuple[str | int, ...]:
-        return "request", step.name, step.path, self._file(step.body) if step.body else ""
-
-    def _fill(self, step: Fill) -> tuple[str | int, ...]:
-        return (
-            *("fill", step.name, step.path, self._number(step.count), step.shape_reply),
-            *(step.context_pattern, step.context or "", step.slots_pattern, step.slots or ""),
-            *(step.percent, step.reserve, "1" * step.all_slots, "1" * step.shared_pool),
-            self._file("".join(f"{line}\n" for line in step.lines)),
-            *map(self._file, step.bodies),
-        )
+    def _fields(self, step: Step) -> dict[str, str | int | None]:
+        if isinstance(step, Request):
+            return {**vars(step), "kind": "request", "body": step.body and self._file(step.body)}
+        return {
+            **vars(step),
+            "kind": "fill",
+            "count": self._number(step.count),
+            "lines": self._file("".join(f"{line}\n" for line in step.lines)),
+            "bodies": "\n".join(map(self._file, step.bodies)),
+        }
 
     def _file(self, text: str) -> str:
         return self._bodies.setdefault(text, f"bodies/{len(self._bodies)}")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from fleet.engines import Engine, flags
-from fleet.engines.commandline import FlagEdit, Gate
+from fleet.engines.commandline import FlagEdit, Gate, Role
 from fleet.engines.interpreter import program_place
 from fleet.host.command import Command, Outcome
 from fleet.records.shape import Settings
@@ -105,6 +105,15 @@ def parse_launch(engine: Engine, command: Command) -> Launch | None:
         if (launch := _after_wrappers(engine, command, place)) or is_client(word):
             return launch
     return None
+
+
+def portable(engine: Engine, argv: Sequence[str]) -> tuple[str, ...]:
+    """A command without the port, address, log and container's name that are one run's own."""
+    roles: tuple[Role, ...] = ("port", "bind", "log")
+    edits = (edit for role in roles for edit in engine.commandline.set_role(role, "-"))
+    own = [flag for edit in edits for flag in edit.spellings]
+    of_a_container = ("--name", "--cidfile", "-p", "--publish") * is_client(argv[0]) if argv else ()
+    return flags.without(argv, (*own, *of_a_container))
 
 
 def _is_a_wrappers_own(before: str, word: str) -> bool:

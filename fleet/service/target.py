@@ -1,14 +1,26 @@
 """One service on one host, with the rights under which scripts about it run."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 from fleet.host.account import Account
-from fleet.host.base import OUTPUT_LIMIT, Host
-from fleet.host.scripts import Sections, Setting, script
+from fleet.host.base import OUTPUT_LIMIT, Host, with_login
+from fleet.host.scripts import Script, Sections, Setting, script
 from fleet.inventory.schema import Service
+from fleet.records.audit import Finding
 from fleet.records.window import Guard
-from fleet.service.facts import service_settings
+from fleet.service.guard import missing_for_guard
+from fleet.service.runtimes import runtime_of
+from fleet.service.runtimes.base import Runtime
+
+
+class ScriptRunner(Protocol):
+    """Runs a template with one service's settings, as a Target does."""
+
+    def run(
+        self, template: str, settings: Mapping[str, Setting], *, timeout: float
+    ) -> Sections: ...
 
 
 @dataclass(frozen=True)
@@ -20,7 +32,13 @@ class Target:
     account: Account
     guard: Guard
     log: str | None = None
-    """Production's log file, once its facts have been read."""
+    """Production's log file, once the service has been inspected."""
+    sources: tuple[str, ...] = ()
+    """Its scripts and env files, in which the host finds the secrets that it puts back."""
+
+    @property
+    def runtime(self) -> Runtime:
+        return runtime_of(self.service)
 
     @property
     def as_root(self) -> bool:
@@ -31,10 +49,16 @@ class Target:
         """The folder in which this guard's windows and promotions are kept."""
         return self.account.system_state if self.guard == "system" else self.account.user_state
 
+    def missing_rights(self, dependents: Sequence[str] = ()) -> Iterator[Finding]:
+        yield from missing_for_guard(self.account, self.guard)
+        yield from self.runtime.missing_rights(self.account, self.guard, dependents)
+
     def settings(self) -> dict[str, Setting]:
         account = self.account
         return {
-            **service_settings(self.service, self.log),
+            **self.runtime.settings(),
+            "PRODUCTION_LOG": self.log or self.service.log,
+            "SOURCES": self.sources,
             "OPERATOR": account.user,
             "OPERATOR_UID": account.uid,
             "OPERATOR_GID": account.gid,
@@ -51,5 +75,10 @@ class Target:
         timeout: float,
         limit: int = OUTPUT_LIMIT,
     ) -> Sections:
-        text = script(template, {**self.settings(), **(settings or {})})
-        return self.host.run(text, timeout=timeout, root=self.as_root, limit=limit)
+        return self.send(script(template, {**self.settings(), **(settings or {})}), timeout, limit)
+
+    def send(self, text: Script, timeout: float, limit: int = OUTPUT_LIMIT) -> Sections:
+        root = self.as_root
+        if root and self.account.uid and self.runtime.needs_login:
+            text, root = with_login(text, timeout), False
+        return self.host.run(text, timeout=timeout, root=root, limit=limit)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from fleet.host.access import Site
 from fleet.host.exchange import Replies, Request
+from fleet.host.files import FileChange
 from fleet.host.scripts import Setting
 from fleet.progress import Progress
 from fleet.quantities import format_duration
@@ -19,45 +20,8 @@ from fleet.window.opening import Budget, bundle, open_window, restore_budget, su
 from fleet.window.timeline import cut_reason, downtime
 from fleet.window.watch import Ended, Watch, mark_collected, raise_if_refused
 
-ABSENT = "absent"
-"""The digest of a file that does not exist."""
-
 _STOP_S = 100
 _ANSWER_S = 60
-
-
-@dataclass(frozen=True)
-class Lines:
-    """Lines of the file as it is, counted from 1. They may hold secrets, and stay on the host."""
-
-    first: int
-    last: int
-
-
-@dataclass(frozen=True)
-class Word:
-    """A word of the unit's ExecStart, which may be a secret, quoted for a unit file."""
-
-    index: int
-
-
-@dataclass(frozen=True)
-class Copy:
-    path: str
-
-
-Piece = str | Lines | Word | Copy
-
-
-@dataclass(frozen=True)
-class FileChange:
-    path: str
-    pieces: Sequence[Piece] | None
-    """The new content; None removes the file."""
-    before: str | None = None
-    """The SHA-256 that the file must still have, or ABSENT."""
-    mode: str = "644"
-    """For a new file. One that exists keeps its owner and mode."""
 
 
 @dataclass(frozen=True)
@@ -74,8 +38,8 @@ class Expectation:
 class Change:
     job: Job
     files: Sequence[FileChange]
-    old_endpoint: Sequence[str]
-    new_endpoint: Sequence[str]
+    old_endpoint: Setting
+    new_endpoint: Setting
     """Both as `fleet.service.http.endpoint` gives them."""
     boot_timeout_s: float
     reload: bool = False
@@ -138,7 +102,7 @@ def apply_change(
     settings = _settings(change, asks=decide is not None)
     settings["RECEIPT"] = change.receipt and f"{target.state}/promotions/{summary.run_id}"
     files = {"manifest.json": change.receipt or '{"schema": 1}'}
-    contents = bundle(target, summary, budget, "change/window.sh", settings, files)
+    contents = bundle(target, summary, budget, "window/change.sh", settings, files)
     verdicts: list[str | None] = []
 
     def answer(window: Window) -> None:
@@ -165,7 +129,8 @@ def apply_change(
 
 def _settings(change: Change, *, asks: bool) -> dict[str, Setting]:
     files: dict[str, Setting] = {
-        f"FILE_{number}": _file(file) for number, file in enumerate(change.files)
+        f"FILE_{number}": {**vars(file), "remove": file.text is None and not file.copy_of}
+        for number, file in enumerate(change.files)
     }
     return {
         **files,
@@ -186,21 +151,6 @@ def _settings(change: Change, *, asks: bool) -> dict[str, Setting]:
         "ANSWER_S": _ANSWER_S if asks else 0,
         "CONSUMES": change.consumes,
     }
-
-
-def _file(file: FileChange) -> list[str]:
-    words = [file.path, file.before or "", "remove" if file.pieces is None else file.mode]
-    for piece in file.pieces or ():
-        match piece:
-            case Lines(first, last):
-                words += ["lines", f"{first},{last}"] if first <= last else []
-            case Word(index):
-                words += ["word", str(index)]
-            case Copy(path):
-                words += ["copy", path]
-            case _:
-                words += ["text", piece]
-    return words
 
 
 def _new_boot(evidence: Mapping[str, str]) -> NewBoot:

@@ -74,14 +74,14 @@ class Windows:
         latest = {w.summary.service: w for w in self.all if w.state not in ("new", "untouched")}
         return tuple(window for window in latest.values() if window.unrestored)
 
-    def refuse_if_taken(self, host: str, *, curing: bool = False) -> None:
-        """`curing`: the work may be what makes a failed restore possible."""
+    def refuse_if_taken(self, host: str, *, repairing: bool = False) -> None:
+        """`repairing`: the work may be what makes a failed restore possible."""
         if self.open:
             raise Refused(
                 f"A window is open on {host}, held by {self.opener or 'another operator'}.",
                 f"Nothing was changed. Watch it with `fleet status --host {host}`.",
             )
-        for window in (w for w in self.unrestored if w.abandoned or not curing):
+        for window in (w for w in self.unrestored if w.abandoned or not repairing):
             raise Refused(
                 f"Window {window.summary.run_id} on {host} ended without a verified restore.",
                 f"Run `fleet restore --host {host}` first.",

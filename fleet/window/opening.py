@@ -4,10 +4,9 @@ import base64
 import getpass
 import hashlib
 import math
-import re
 import socket
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -17,7 +16,6 @@ from fleet.inventory.schema import Service
 from fleet.progress import Progress
 from fleet.quantities import format_duration
 from fleet.records.window import Job, WindowSummary
-from fleet.service.guard import needs_sudo
 from fleet.service.target import Target
 from fleet.window.handle import Window, read_window
 from fleet.window.survey import survey
@@ -29,8 +27,6 @@ _SLACK_S = 240
 """More than the watchdog allows itself, so that systemd's limits are the last to act."""
 _FIND_S = 60
 _LEAST_RESTORE_S = 20
-_LIMITS = ("MemoryMax", "MemoryHigh", "MemorySwapMax", "AllowedCPUs", "AllowedMemoryNodes")
-_UNIT_S = {"us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0}
 
 
 @dataclass(frozen=True)
@@ -101,17 +97,17 @@ def bundle(
     template: str,
     settings: Mapping[str, Setting],
     files: Mapping[str, str],
-    limits: Mapping[str, str] | None = None,
+    limits: Iterable[str] = (),
 ) -> Bundle:
     """`settings` holds the job's own, and ENDPOINT_0 for production. `files` holds manifest.json.
 
-    `limits` are the properties of production's unit, where the window's processes share them.
+    `limits` are more properties for the guard's unit.
     """
     text = program(template, {**_settings(target, budget), **settings})
     properties = (
         f"RuntimeMaxSec={math.ceil(budget.lifetime_s)}",
         f"TimeoutStopSec={math.ceil(budget.restore_s) + _SLACK_S}",
-        *_resource_limits(limits or {}),
+        *limits,
     )
     whole = {**files, "summary": summary.model_dump_json() + "\n", "window.sh": text}
     return Bundle(summary, whole, properties)
@@ -124,6 +120,7 @@ def open_window(target: Target, contents: Bundle) -> Window:
         "RUN_ID": contents.summary.run_id,
         "GUARD": target.guard,
         "KEEP": KEEP,
+        "KEEP_LOGIN": target.runtime.needs_login,
         "UNIT_PROPERTIES": contents.properties,
         "NAMES": list(data),
         "CONTENTS": [base64.b64encode(raw).decode() for raw in data.values()],
@@ -132,7 +129,7 @@ def open_window(target: Target, contents: Bundle) -> Window:
         ),
     }
     try:
-        said = target.host.run(script("window/open.sh", settings), timeout=120, root=target.as_root)
+        said = target.send(script("window/open.sh", settings), timeout=120)
     except Refused as error:
         return _find(target, contents.summary.run_id, error)
     window = read_window(said["window"])
@@ -165,14 +162,11 @@ def _find(target: Target, run_id: str, error: Refused) -> Window:
 
 
 def _settings(target: Target, budget: Budget) -> dict[str, Setting]:
-    account, unit = target.account, target.service.unit or ""
-    sudo = needs_sudo(account, target.service, target.guard)
     return {
         **target.settings(),
+        **target.runtime.window_settings(target.account, target.guard),
         "GUARD": target.guard,
-        "SUDO": ["sudo", "-n"] if sudo else [],
-        "START_NAME": (sudo and account.may_systemctl("start", unit)) or unit,
-        "STOP_NAME": (sudo and account.may_systemctl("stop", unit)) or unit,
+        "CONFIGURATION": None,
         "PAUSE": (),
         "UNSERVING": False,
         "BEFORE_S": math.ceil(budget.before_s),
@@ -181,18 +175,6 @@ def _settings(target: Target, budget: Budget) -> dict[str, Setting]:
         "RESERVE_CS": round(budget.reserve_s * 100),
         "RESTORE_S": math.ceil(budget.restore_s),
     }
-
-
-def _resource_limits(unit: Mapping[str, str]) -> Iterator[str]:
-    for name in _LIMITS:
-        if unit.get(name, "") not in ("", "infinity"):
-            yield f"{name}={unit[name]}"
-    # The first cgroup hierarchy has only the older name.
-    if unit.get("MemoryLimit", "").isdigit() and not unit.get("MemoryMax", "").isdigit():
-        yield f"MemoryLimit={unit['MemoryLimit']}"
-    parts = re.findall(r"([\d.]+)(us|ms|s|min)\b", unit.get("CPUQuotaPerSecUSec", ""))
-    if parts:
-        yield f"CPUQuota={round(100 * sum(float(n) * _UNIT_S[per] for n, per in parts))}%"
 
 
 def _login() -> str:

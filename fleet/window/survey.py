@@ -5,7 +5,7 @@ from fleet.host.base import Host
 from fleet.host.scripts import script
 from fleet.inventory.schema import Service
 from fleet.records.window import Guard
-from fleet.service.guard import strongest_guard
+from fleet.service.runtimes import runtime_of
 from fleet.service.target import Target
 from fleet.window.handle import Windows, read_windows
 
@@ -20,4 +20,5 @@ def find_target(
 ) -> tuple[Target, Windows]:
     """Without `guard`, the strongest that the account allows."""
     account, windows = survey(host)
-    return Target(host, name, service, account, guard or strongest_guard(account, service)), windows
+    guard = guard or runtime_of(service).strongest_guard(account)
+    return Target(host, name, service, account, guard), windows

@@ -4,7 +4,7 @@
 #% include "lib/secrets.sh"
 
 describe_process() { # PID: its parent, its cgroups and its arguments, each ending in NUL
-    local ARGV=() SECRETS=() cgroups=''
+    local ARGV=() SECRETS=() TAGS=() cgroups=''
     { mapfile -d '' -n 1000 ARGV <"/proc/$1/cmdline" && read -r -d '' cgroups <"/proc/$1/cgroup"; } 2>/dev/null
     ((${#ARGV[@]})) && read_stat "$1" || return
     note_secrets "${ARGV[@]}"

@@ -4,9 +4,10 @@ ARM='' SERVER='' SERVER_PIDS=()
 
 run_arm() { # N
     local kills status=''
-    OUT=$DIR/evidence/$1 SERVER=''
+    OUT=$DIR/evidence/$1 OWN=$DIR/arms/$1/own SERVER='' PRODUCTION_KEY=$API_KEY
     before "$DEADLINE" || cut_short budget
-    prepare_arm "$1" || cut_short disk-full
+    has_space || cut_short disk-full
+    use_endpoint "$1"
     await_idle_gpus
     (: <>"/dev/tcp/127.0.0.1/$ARM_PORT") 2>/dev/null && cut_short port-taken
     kills=$(oom_kills)
@@ -29,47 +30,28 @@ run_arm() { # N
     [[ $ENDING == budget ]] && cut_short budget
     # An arm whose evidence could not be written has no result.
     has_space && [[ $ENDING != disk-full ]] || cut_short disk-full
-    is_started && cut_short intruder
+    runtime is_started && cut_short intruder
     event arm "$1" end "$ENDING" "${status:--}" "$(($(oom_kills) - kills))"
     end_arm 500 || cut_short unkillable
     keep_shared_log "$1"
     API_KEY=$PRODUCTION_KEY
 }
 
-prepare_arm() { # N
-    PRODUCTION_KEY=$API_KEY OWN=$DIR/arms/$1/own
-    mkdir -- "$OUT" && mkdir -m 711 -- "${OWN%/*}" && mkdir -- "$OWN" && compose_launch "$1" "$OWN" || return
-    [[ ${ARGV[0]##*/} != @(docker|podman) ]] || name_container "$1"
-    ((${#AS_SERVICE[@]} == 0)) || chown -R -- "$SERVICE_UID" "$OWN"
-    variable_value PATH
-    ENVIRONMENT+=("PATH=$DIR/arms/bin:$VALUE")
-    use_endpoint "$1"
+prepare_arm() { # N: before the stop, so that every arm runs from one snapshot
+    local own=$DIR/arms/$1/own ARGV ENVIRONMENT COPIES
+    mkdir -m 711 -- "${own%/*}" && mkdir -- "$own" "$DIR/evidence/$1" && : >"$DIR/evidence/$1/console.log" &&
+        load_launch "$1" && write_copies || return
+    ((${#AS_USER[@]} == 0)) || chown -R -- "$SERVICE_UID" "$own"
+    runtime prepare_arm "$1"
 }
 
 # A script that ends the old server by name would end its neighbours too.
 disarm_killers() {
     local name
     mkdir -m 755 -- "$DIR/arms/bin" || return
-    for name in pkill killall; do
+    for name in pkill killall systemd-notify; do
         install -m 755 <(printf '#!/bin/sh\n') "$DIR/arms/bin/$name" || return
     done
-}
-
-# A container is its daemon's child, not ours, so it is removed by the id that the client writes.
-name_container() { # N
-    local -n variables=LAUNCH_$1_VARIABLES
-    local i kept=() variable
-    for ((i = 0; i < ${#ARGV[@]}; i++)); do
-        case ${ARGV[i]} in
-        --name | --cidfile) ((i++)) ;;
-        --name=* | --cidfile=*) ;;
-        *) kept+=("${ARGV[i]}") ;;
-        esac
-    done
-    ARGV=("${kept[@]:0:2}" "--cidfile=$OWN/container")
-    for variable in "${variables[@]}"; do ARGV+=("--env=${variable%%=*}"); done
-    ARGV+=("${kept[@]:2}")
-    echo "${ARGV[0]}" >"${OWN%/*}/runtime"
 }
 
 has_space() {
@@ -80,19 +62,28 @@ oom_kills() {
     sed -n 's/^oom_kill //p' /proc/vmstat | grep . || echo 0
 }
 
-boot_arm() {
+boot_arm() { # N
+    local -n client=LAUNCH_$1_CLIENT
+    [[ -z $client ]] || echo "$client" >"${OWN%/*}/runtime"
+    : >"${OWN%/*}/began"
     (
         trap - HUP INT QUIT TERM PIPE USR1
-        # When memory runs out, the kernel should choose the arm and nobody else's process.
-        echo 1000 >/proc/self/oom_score_adj
-        adopt_limits 2>/dev/null
-        ARM_MARK=FLEET_RUN=${DIR##*/}
-        export "${ARM_MARK?}"
-        ulimit -S -x "$LIMIT_MARK"
-        exec_launch setsid
-    ) >"$OUT/console.log" 2>&1 9>&- &
+        runtime run_arm "$1"
+    ) >>"$OUT/console.log" 2>&1 9>&- &
     ARM=$!
     announce arm "$ARM"
+}
+
+run_as_process() { # N: for a runtime that cannot start the arm itself
+    local ARGV ENVIRONMENT COPIES
+    load_launch "$1"
+    # When memory runs out, the kernel should choose the arm and nobody else's process.
+    echo 1000 >/proc/self/oom_score_adj
+    adopt_limits 2>/dev/null
+    ARM_MARK=FLEET_RUN=${DIR##*/}
+    export "${ARM_MARK?}"
+    ulimit -S -x "$LIMIT_MARK"
+    exec_launch setsid
 }
 
 adopt_limits() {
@@ -171,6 +162,7 @@ arm_pids() {
         recorded_pid "$DIR/arm.pid" && { [[ $PID == "$ARM" ]] || is_alive "$PID" "$STARTED"; } && session_pids "$PID"
         pids_where environ -zxF "FLEET_RUN=${DIR##*/}"
         pids_where limits -E "^Max file locks +$LIMIT_MARK "
+        runtime arm_pids
         cgroup=$(sed -nE "s|^[^:]*:[^:]*:(.*/fleet-window-${DIR##*/}\.service)\$|\1|p; T; q" /proc/self/cgroup)
         [[ -z $cgroup ]] || cgroup_pids "$cgroup"
     } 2>/dev/null | sort -un | while read -r pid; do
@@ -183,7 +175,7 @@ end_arm() { # HUNDREDTHS to wait between SIGTERM and SIGKILL
     remove_containers
     for ((round = 0; round < 8; round++)); do
         mapfile -t pids < <(arm_pids)
-        ((${#pids[@]})) || { ARM='' && return 0; }
+        ((${#pids[@]})) || { ARM='' && runtime end_arms; return 0; }
         kill "-$signal" "${pids[@]}" 2>/dev/null
         await_exit "$wait" "${pids[@]}"
         signal=KILL wait=400
@@ -191,6 +183,7 @@ end_arm() { # HUNDREDTHS to wait between SIGTERM and SIGKILL
     return 1
 }
 
+# A container is its daemon's child, not ours, so it is removed by the id that its client writes.
 remove_containers() {
     local runtime id
     for runtime in "$DIR"/arms/*/runtime; do
@@ -204,6 +197,6 @@ remove_containers() {
 
 # A script that cannot be told where to log has written the arm's boot into production's log.
 keep_shared_log() { # N
-    [[ -n $PRODUCTION_LOG && $PRODUCTION_LOG -nt ${OWN%/*} && ! -s $OWN/server.log ]] || return 0
+    [[ -n $PRODUCTION_LOG && $PRODUCTION_LOG -nt ${OWN%/*}/began && ! -s $OWN/server.log ]] || return 0
     timeout -k 1 5 "${AS_SERVICE[@]}" tail -c 4M -- "$PRODUCTION_LOG" >"$OUT/server.log"
 }

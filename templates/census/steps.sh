@@ -1,17 +1,17 @@
 # The requests of the probes, in the order that the controller listed them. Replies go to OUT.
-# STEP_N is a step's kind and arguments, from fleet.host.http.
+# STEP_N has a step's kind and its other fields; see fleet.service.http.
 
 measure() { # N: sets ENDING
     local -n steps=STEPS_$1
-    local step sampler
+    local number sampler
     ENDING=served
     settle
     cpu_ticks "${SERVER_PIDS[@]}" >"$OUT/cpu"
     (($1 != 0)) || note_traffic
     keep_sampling "$1" &
     sampler=$!
-    for step in "${steps[@]}"; do
-        run_step "$step" "$1" || break
+    for number in "${steps[@]}"; do
+        run_step "$number" "$1" || break
     done
     [[ $ENDING == served && -n $ARM_COMMAND && $1 -gt 0 ]] && run_operator_command "$1"
     kill -KILL "$sampler" && wait "$sampler"
@@ -26,9 +26,9 @@ note_traffic() {
 }
 
 run_step() { # STEP [ARM]
-    local -n arguments=STEP_$1
-    [[ ${arguments[0]} == fill ]] && event arm "$2" fill
-    "step_${arguments[0]}" "${arguments[@]:1}"
+    local -n step=STEP_$1
+    [[ ${step[kind]} == fill ]] && event arm "$2" fill
+    "step_${step[kind]}"
 }
 
 # A census sends hundreds of requests, so each costs one process and no more.
@@ -54,12 +54,12 @@ sent() { # STATUS ENDING_IF_LATE: whether to go on
     return 1
 }
 
-step_request() { # NAME PATH BODY
+step_request() {
     local cap=$PROBE_S
-    [[ -n $3 || $cap -lt 30 ]] || cap=30
+    [[ -n ${step[body]} || $cap -lt 30 ]] || cap=30
     time_limit "$cap" || { ENDING=budget && return 1; }
-    send "$1" "$2" ${3:+"$DIR/$3"}
-    await_reply "$1" $!
+    send "${step[name]}" "${step[path]}" ${step[body]:+"$DIR/${step[body]}"}
+    await_reply "${step[name]}" $!
     sent $? hung
 }
 
@@ -74,27 +74,27 @@ count_tokens() { # REPLY
     [[ $reply =~ $listed ]] && echo "$(($(printf %s "${BASH_REMATCH[1]}" | tr -cd , | wc -c) + 1))"
 }
 
-# NAME PATH COUNT_STEP SHAPE_REPLY CONTEXT_PATTERN CONTEXT SLOTS_PATTERN SLOTS PERCENT RESERVE
-# ALL_SLOTS SHARED_POOL LINES BODY...
 step_fill() {
-    local -n count=STEP_$3
-    local context slots=1 tokens lines bodies=("${@:14}") senders=() status=0 i
-    run_step "$3" && tokens=$(count_tokens "${count[1]}") || { [[ $ENDING == served ]]; return; }
-    context=$(number_in "$4" "$5" "$6")
-    [[ -z ${11} ]] || slots=$(number_in "$4" "$7" "${8:-1}")
-    [[ -z ${12} ]] || context=$((context / slots))
-    mapfile -t lines <"$DIR/${13}"
-    local wanted=$(((${context:-0} * $9 / 100 - ${10}) * ${#lines[@]} / tokens))
+    local -n count=STEP_${step[count]}
+    local context slots=1 tokens lines bodies senders=() status=0 i
+    mapfile -t bodies < <(printf %s "${step[bodies]}")
+    run_step "${step[count]}" && tokens=$(count_tokens "${count[name]}") || { [[ $ENDING == served ]]; return; }
+    context=$(number_in "${step[shape_reply]}" "${step[context_pattern]}" "${step[context]}")
+    [[ -z ${step[all_slots]} ]] || slots=$(number_in "${step[shape_reply]}" "${step[slots_pattern]}" "${step[slots]:-1}")
+    [[ -z ${step[shared_pool]} ]] || context=$((context / slots))
+    mapfile -t lines <"$DIR/${step[lines]}"
+    local percent=${step[percent]} reserve=${step[reserve]}
+    local wanted=$(((${context:-0} * percent / 100 - reserve) * ${#lines[@]} / tokens))
     ((wanted >= 2)) || return 0
     for ((i = 0; i < slots && i < ${#bodies[@]}; i++)); do
-        write_fill "$DIR/${bodies[i]}" "$DIR/${13}" "$wanted" >"$DIR/fill-$i" || { ENDING=disk-full && return 1; }
+        write_fill "$DIR/${bodies[i]}" "$DIR/${step[lines]}" "$wanted" >"$DIR/fill-$i" || { ENDING=disk-full && return 1; }
     done
     time_limit "$PROBE_S" || { ENDING=budget && return 1; }
     for ((i = 0; i < slots; i++)); do
-        send "$1-$i" "$2" "$DIR/fill-$((i % ${#bodies[@]}))"
+        send "${step[name]}-$i" "${step[path]}" "$DIR/fill-$((i % ${#bodies[@]}))"
         senders+=($!)
     done
-    for i in "${!senders[@]}"; do await_reply "$1-$i" "${senders[i]}" || status=$?; done
+    for i in "${!senders[@]}"; do await_reply "${step[name]}-$i" "${senders[i]}" || status=$?; done
     rm -f -- "$DIR"/fill-*
     sent "$status" slow-fill
 }

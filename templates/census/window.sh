@@ -6,8 +6,12 @@
 #% include "census/memory.sh"
 
 job_before() { # STATE
+    local arm
     mkdir -m 711 -- "$DIR/arms" && mkdir -- "$DIR/evidence" "$DIR/evidence/"{0,after} && disarm_killers ||
         cut_short disk-full
+    for ((arm = 1; arm <= ARMS; arm++)); do
+        prepare_arm "$arm" || { has_space && cut_short changed; } || cut_short disk-full
+    done
     [[ $1 == active ]] || return 0
     event arm 0 ready
     use_endpoint 0
@@ -29,7 +33,7 @@ job_during() {
 # A timer or a colleague may start production. Production wins.
 watch_for_production() {
     exec 9>&-
-    until is_started; do
+    until runtime is_started; do
         sleep 0.5
         is_alive $$ || return
     done
@@ -42,11 +46,11 @@ job_undo() {
 
 # Lets the controller see whether production came back in the same shape.
 job_after() {
-    local step
+    local number
     OUT=$DIR/evidence/after
     clock
     DEADLINE=$((NOW + 1000))
-    for step in "${STEPS_AFTER[@]}"; do run_step "$step"; done
+    for number in "${STEPS_AFTER[@]}"; do run_step "$number"; done
 }
 
 job_evidence() {

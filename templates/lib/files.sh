@@ -1,4 +1,4 @@
-# What identifies a file without reading all of it; see fleet.host.files. Needs launch.sh.
+# What identifies a file without reading all of it; see fleet.host.files.
 
 identify() { # PATH
     [[ -r $1 ]] && stat -L --printf '%s %Y ' -- "$1" || return
@@ -17,4 +17,11 @@ identify_file() { # FOLDER PATH: as the service's user sees it
 
 digest() { # FILE: its SHA-256, or "absent"
     if [[ -e $1 ]]; then sha256sum <"$1" | cut -c 1-64; else echo absent; fi
+}
+
+is_gone() { # PATH: it is missing, rather than out of this account's sight
+    local path=$1
+    [[ ! -e $path ]] || return
+    until [[ -z $path || -e $path ]]; do path=${path%/*}; done
+    [[ -x ${path:-/} ]]
 }

@@ -1,13 +1,11 @@
-# Requests to a server on this host. Needs secrets.sh. ENDPOINT_N is from fleet.host.http.
+# Requests to a server on this host. Needs secrets.sh. ENDPOINT_N is from fleet.service.http.
 
 API_KEY='' REPLY_ENDING='\n%{http_code} %{time_total}'
 
-use_endpoint() { # N
+use_endpoint() { # N: sets URL, HEALTH_PATH and the others that it has
     local -n endpoint=ENDPOINT_$1
-    URL=${endpoint[0]} HEALTH_PATH=${endpoint[1]}
-    TOKEN_PATH=${endpoint[2]} TOKEN_BODY=${endpoint[3]} TOKEN_PATTERN=${endpoint[4]}
-    IDENTITY_PATH=${endpoint[5]} IDENTITY_PATTERN=${endpoint[6]}
-    BUSY_PATH=${endpoint[7]} BUSY_PATTERN=${endpoint[8]}
+    local name
+    for name in "${!endpoint[@]}"; do printf -v "$name" %s "${endpoint[$name]}"; done
 }
 
 key_option() {
@@ -30,7 +28,7 @@ fetch() { # SECONDS PATH CURL_ARGUMENT...: the body of a good reply, of at most 
     become_curl "$@" --fail | head -c 4194304 | tr -d '\0'
 }
 
-# The body, then a line of "HTTP_STATUS SECONDS CURL_STATUS", as fleet.host.http.read_reply reads.
+# The body, then a line of "HTTP_STATUS SECONDS CURL_STATUS", as fleet.service.http.read_reply reads.
 exchange() { # SECONDS PATH CURL_ARGUMENT...
     become_curl "$@" --write-out "$REPLY_ENDING" | head -c 16777216
     end_reply "${PIPESTATUS[0]}"

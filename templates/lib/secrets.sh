@@ -1,44 +1,145 @@
-# API keys and tokens stay on the host, and off every command line.
+# API keys and tokens stay on the host. The controller gets `<secret:TAG>` for each, and the host puts
+# the secret back into whatever the controller builds from that. A log gets a plain `<secret>`.
 
-SECRET_NAME='(KEY|KEYS|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?)$'
+SECRET_WORD='(KEYS?|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?)'
 SECRET_FLAG='--api[-_]key|--hf[-_]token|-hft'
-SECRETS=()
+URL_PASSWORD='://[^/:@[:space:]]*:([^/@[:space:]]+)@'
+SECRETS=() TAGS=()
+# A path as the controller knows it, and as it is in the service's view here.
+ALIAS=()
 
-note_secrets() { # WORD...: from arguments and NAME=VALUE words; adds to SECRETS
-    local word listing='' inline="(^|[[:space:]])($SECRET_FLAG)[=[:space:]]+[\"']?([^[:space:]\"']+)"
+note_secret() { # VALUE: SECRETS has the longest first, since one may hold another
+    local i tag
+    [[ -n $1 ]] || return 0
+    for ((i = 0; i < ${#SECRETS[@]}; i++)); do
+        [[ ${SECRETS[i]} == "$1" ]] && return 0
+        ((${#SECRETS[i]} < ${#1})) && break
+    done
+    # The boot's id keeps a tag from being a way to test guesses.
+    tag=$(printf %s "$(</proc/sys/kernel/random/boot_id)$1" | sha256sum)
+    SECRETS=("${SECRETS[@]:0:i}" "$1" "${SECRETS[@]:i}") TAGS=("${TAGS[@]:0:i}" "${tag:0:8}" "${TAGS[@]:i}")
+}
+
+is_secret() { # NAME VALUE: TOKEN_LIMIT=4096 and KEY_FILE=/etc/key are none
+    [[ ${1^^} =~ ${SECRET_WORD}_?[0-9]*$ ]] ||
+        [[ ${1^^} =~ ${SECRET_WORD}_ && ! ${1^^} =~ _(FILE|PATH|DIR|DIRECTORY)$ && ${#2} -ge 8 && ! $2 =~ ^[0-9.]+$ ]]
+}
+
+note_secrets() { # WORD...: from arguments and NAME=VALUE words
+    local word listing=''
     for word; do
         if [[ -n $listing && $word != -* ]]; then
             # A variable's name is no secret, and its value is noted under that name or flag.
-            [[ $word == \$* ]] || SECRETS+=("$word")
+            [[ $word == \$* ]] || note_secret "$word"
             continue
         fi
         listing=''
         if [[ $word =~ ^($SECRET_FLAG)$ ]]; then
             listing=1
-        elif [[ $word =~ $inline ]]; then
-            SECRETS+=("${BASH_REMATCH[3]}")
-        elif [[ $word =~ ^[A-Za-z0-9_]+=. && ${word%%=*} =~ $SECRET_NAME ]]; then
-            SECRETS+=("${word#*=}")
+        elif [[ $word =~ ^($SECRET_FLAG)=([^$].*) ]]; then
+            note_secret "${BASH_REMATCH[2]}"
+        elif [[ $word =~ ^[A-Za-z0-9_]+=. ]] && is_secret "${word%%=*}" "${word#*=}"; then
+            note_secret "${word#*=}"
+        elif [[ $word == *@( |://)* ]]; then
+            note_secrets_in "$word"
         fi
     done
+    return 0
+}
+
+note_secrets_in() { # TEXT [TO_THE_LINES_END]: secrets as a script spells them, with their quoting
+    local line rest name value
+    local word=$'(([^[:space:]"\'\\\\;&|<>()]|\\\\.|"([^"\\\\]|\\\\.)*"|\'[^\']*\')+)'
+    [[ -z ${2:-} ]] || word=$'(([^\r])*([^[:space:]]))'
+    [[ ${1^^} =~ $SECRET_WORD|-HFT|:// ]] || return 0
+    while IFS= read -r line; do
+        [[ $line =~ $URL_PASSWORD && ${BASH_REMATCH[1]} != \$* ]] && note_secret "${BASH_REMATCH[1]}"
+        [[ ${line^^} =~ $SECRET_WORD|-HFT ]] || continue
+        while [[ $line =~ (($SECRET_FLAG)[=\ ]|([A-Za-z_][A-Za-z0-9_]*)\ *(=|:-))\ *(.*) ]]; do
+            name=${BASH_REMATCH[3]:-KEY} rest=${BASH_REMATCH[5]} line=${BASH_REMATCH[5]}
+            [[ ${BASH_REMATCH[4]} != :- ]] || rest=${rest%%\}*}
+            [[ $rest =~ ^$word ]] && value=${BASH_REMATCH[1]} && is_secret "$name" "$value" || continue
+            [[ $value =~ ^\"?[\$\`%-] ]] && continue
+            [[ $value =~ ^[\"\']([^\"\'\\]*)[\"\']$ ]] && value=${BASH_REMATCH[1]}
+            note_secret "$value"
+        done
+    done < <(printf '%s\n' "$1")
+    return 0
+}
+
+redact() { # TEXT [DOLLAR]: sets TEXT; DOLLAR is how the text spells one
+    local i secret dollar=${2:-\$} held=()
+    TEXT=$1
+    ((${#ALIAS[@]} == 0)) || TEXT=${TEXT//"${ALIAS[1]}"/"${ALIAS[0]}"}
+    for i in "${!SECRETS[@]}"; do
+        secret=${SECRETS[i]}
+        [[ $TEXT == *"$secret"* ]] || secret=${secret//\$/"$dollar"}
+        # A key may be a plain word that is also part of the model's path.
+        [[ $TEXT == *"$secret"* ]] && ! [[ ${TEXT#*=} == *?/?* && -e ${TEXT#*=} ]] || continue
+        # Until the last is out, a mark that no shorter secret can match stands for each.
+        printf -v 'held[i]' '\1%*s\1' $((i + 1)) ''
+        held[i]=${held[i]// /$'\2'}
+        if ((${#secret} >= 6)); then TEXT=${TEXT//"$secret"/"${held[i]}"}; else redact_short "$secret" "${held[i]}"; fi
+    done
+    for i in "${!held[@]}"; do TEXT=${TEXT//"${held[i]}"/"<secret:${TAGS[i]}>"}; done
+}
+
+redact_short() { # SECRET MARK: only where it follows its flag or its name, since it may be any word
+    local lead="($SECRET_FLAG|${SECRET_WORD}[A-Z_0-9]*|key|token|secret|password|://[^/: ]*)[=: ]+[\"']?" head=''
+    [[ -n ${AFTER_A_SECRET_FLAG:-} && $TEXT == "$1" ]] && TEXT=$2
+    while [[ $TEXT =~ $lead"$1" ]]; do
+        head+=${TEXT%%"${BASH_REMATCH[0]}"*}${BASH_REMATCH[0]%"$1"}$2 TEXT=${TEXT#*"${BASH_REMATCH[0]}"}
+    done
+    TEXT=$head$TEXT
 }
 
 print_redacted() { # WORD...: each ends in NUL
-    local word secret
+    local word TEXT AFTER_A_SECRET_FLAG=''
     for word; do
-        for secret in "${SECRETS[@]}"; do
-            # A key may be a plain word that is also part of the model's path.
-            [[ $word == *"$secret"* ]] && ! [[ ${word#*=} == *?/?* && -e ${word#*=} ]] || continue
-            if ((${#secret} >= 6)); then
-                word=${word//"$secret"/<secret>}
-            elif [[ $word == "$secret" ]]; then
-                word='<secret>'
-            elif [[ $word == *[=\ ]"$secret" && ${word^^} =~ KEY|TOKEN|SECRET|PASSW|CREDENT ]]; then
-                word=${word%"$secret"}'<secret>'
-            fi
-        done
-        printf '%s\0' "$word"
+        [[ $word != -* ]] || AFTER_A_SECRET_FLAG=''
+        redact "$word" "${DOLLAR:-}"
+        printf '%s\0' "$TEXT"
+        [[ $word =~ ^($SECRET_FLAG)$ ]] && AFTER_A_SECRET_FLAG=1
     done
+    return 0
+}
+
+fill() { # TEXT [ESCAPER]: sets TEXT, with its secrets back; fails where one is unknown
+    local i secret
+    TEXT=$1
+    ((${#ALIAS[@]} == 0)) || TEXT=${TEXT//"${ALIAS[0]}"/"${ALIAS[1]}"}
+    [[ $TEXT == *'<secret:'* ]] || return 0
+    for i in "${!SECRETS[@]}"; do
+        secret=${SECRETS[i]}
+        [[ -z ${2:-} ]] || "$2"
+        TEXT=${TEXT//"<secret:${TAGS[i]}>"/"$secret"}
+    done
+    [[ ! $TEXT =~ \<secret:[0-9a-f]{8}\> ]]
+}
+
+fill_into() { # ARRAY WORD...
+    local -n filled=$1
+    local word TEXT
+    filled=()
+    for word in "${@:2}"; do
+        fill "$word" || return
+        filled+=("$TEXT")
+    done
+}
+
+fill_unit() { # TEXT: the same for a unit file, in which each secret stands in double quotes
+    local line whole=''
+    while IFS= read -r line; do
+        fill "$line" escape_for_unit || return
+        whole+=$TEXT$'\n'
+    done < <(printf '%s\n' "${1%$'\n'}")
+    TEXT=$whole
+}
+
+escape_for_unit() {
+    secret=${secret//\\/\\\\}
+    secret=${secret//\"/\\\"} secret=${secret//%/%%} secret=${secret//$'\n'/\\n}
+    [[ $line != Exec* ]] || secret=${secret//\$/\$\$}
 }
 
 # A filter for logs. A very short secret is taken out only where it follows its flag or name.
@@ -47,7 +148,9 @@ scrub() {
         echo '/^@fleet-[0-9a-f]+ (begin|end) /b'
         printf '%s\n' "${SECRETS[@]}" | LC_ALL=C sed -E '/.{6}/!d; s/[][\/.^$*+?(){}|]/\\&/g; s|.*|s/&/<secret>/g|'
         printf 's/((%s)[= ]+)[^ $"][^ ]*/\\1<secret>/g\n' "$SECRET_FLAG"
-        printf 's/([A-Z_]%s=)[^ $][^ ]*/\\1<secret>/g\n' "${SECRET_NAME%$}"
+        printf 's/([A-Z_]%s=)[^ $][^ ]*/\\1<secret>/g\n' "$SECRET_WORD"
+        printf 's/(^|[ +])(\\w*%s_?[0-9]*=|\\w*%s_\\w+=)[^ $/]{8,}/\\1\\2<secret>/gI\n' "$SECRET_WORD" "$SECRET_WORD"
+        printf '%s\n' 's,(://[^/:@ ]*:)[^/@ ]+@,\1<secret>@,g; s/(Bearer )[^ "]{6,}/\1<secret>/g; s/<secret:[0-9a-f]{8}>/<secret>/g'
     )
 }
 
@@ -57,16 +160,16 @@ read_process() { # PID: sets ARGV and ENVIRONMENT
     ((${#ARGV[@]}))
 }
 
-print_command() { # FOLDER: with ARGV and ENVIRONMENT, as fleet.host.launch.read_command reads it
+print_command() { # FOLDER: with ARGV and ENVIRONMENT, as fleet.service.report.read_command reads it
     note_secrets "${ARGV[@]}"
     note_secrets "${ENVIRONMENT[@]}"
     printf '%s\0' "$1" "${#ARGV[@]}"
     print_redacted "${ARGV[@]}" "${ENVIRONMENT[@]}"
 }
 
-api_key_among() { # FOLDER WORD...: sets API_KEY, or fails
+api_key_among() { # ROOT FOLDER WORD...: sets API_KEY, or fails
     local word previous='' file=''
-    for word in "${@:2}"; do
+    for word in "${@:3}"; do
         case $previous$word in
         --api[-_]key=* | LLAMA_API_KEY=?* | VLLM_API_KEY=?* | APR_API_KEY=?*) API_KEY=${word#*=} ;;
         --api-key-file\ * | LLAMA_ARG_API_KEY_FILE=?*) file=${word#LLAMA_ARG_API_KEY_FILE=} ;;
@@ -76,7 +179,8 @@ api_key_among() { # FOLDER WORD...: sets API_KEY, or fails
         [[ $word =~ ^--api[-_]key(-file)?$ ]] && previous="$word "
     done
     if [[ -n $file ]]; then
-        [[ $file == /* ]] || file=$1/$file
+        [[ $file == /* ]] || file=$2/$file
+        [[ -r $1$file ]] && file=$1$file
         API_KEY=$(timeout -k 1 5 grep -m 1 '^[^#]' -- "$file" 2>/dev/null)
     fi
     # llama.cpp takes a list.
@@ -88,7 +192,8 @@ find_api_key() { # PID...: sets API_KEY to the one that a running server was giv
     local pid ARGV ENVIRONMENT
     API_KEY=''
     for pid; do
-        read_process "$pid" && api_key_among "/proc/$pid/cwd" "${ENVIRONMENT[@]}" "${ARGV[@]}" && break
+        read_process "$pid" && note_secrets "${ARGV[@]}" "${ENVIRONMENT[@]}" &&
+            api_key_among "/proc/$pid"/{root,cwd} "${ENVIRONMENT[@]}" "${ARGV[@]}" && break
     done
-    [[ -n $API_KEY ]] && SECRETS+=("$API_KEY")
+    [[ -n $API_KEY ]] && note_secret "$API_KEY"
 }

@@ -2,7 +2,7 @@
 # PLACES: ENGINE KIND PLACE PROGRAM MODULE, repeated; see fleet.serve.scene.
 #% include "lib/base.sh"
 #% include "lib/processes.sh"
-#% include "lib/service.sh"
+#% include "service/runtime.sh"
 #% include "lib/windows.sh"
 #% include "lib/served.sh"
 #% include "lib/gpus.sh"
@@ -28,26 +28,26 @@ locate() { # KIND PLACE PROGRAM MODULE: the engine's program, or its container r
     binary) find_program "$2" ;;
     venv) find_program "$2/bin/$3" ;;
     path) program=$(find_program "$3") && { [[ -z $4 ]] || has_module "$program" "$4"; } && printf '%s' "$program" ;;
-    image) timeout -k 1 20 "${RUNTIME:?neither docker nor podman is installed}" image inspect --format '' -- "$2" ;;
+    image) timeout -k 1 20 "${CLIENT:?neither docker nor podman is installed}" image inspect --format '' -- "$2" ;;
     esac
 }
 
 in_subshell() { ("$@"); }
 
 list_images() {
-    [[ -n $RUNTIME ]] && timeout -k 1 10 "$RUNTIME" image ls --format '{''{.Repository}}:{''{.Tag}}'
+    [[ -n $CLIENT ]] && timeout -k 1 10 "$CLIENT" image ls --format '{''{.Repository}}:{''{.Tag}}'
 }
 
 own_pids() {
-    service_pids
-    [[ -z $RUNTIME ]] || timeout -k 1 10 "$RUNTIME" top "${UNIT%.service}" -o pid 2>/dev/null | grep -oE '^ *[0-9]+'
+    systemd_pids
+    [[ -z $CLIENT ]] || timeout -k 1 10 "$CLIENT" top "${UNIT%.service}" -o pid 2>/dev/null | grep -oE '^ *[0-9]+'
     return 0
 }
 
 describe_own() { # FOLDER
     local pids
     mapfile -t pids < <(own_pids)
-    printf '%s\n' "scope=$SCOPE" "state=$(service_state)" "pids=${pids[*]}"
+    printf '%s\n' "scope=$SCOPE" "state=$(systemd_state)" "pids=${pids[*]}"
     [[ -e $1/unverified ]] && echo unverified=1
     printf resident_kib=
     private_kib "${pids[@]// /}" | paste -s -d ' '
@@ -55,8 +55,8 @@ describe_own() { # FOLDER
 
 main() {
     local i folder file
-    RUNTIME=$(type -P docker || type -P podman)
-    section runtime printf %s "$RUNTIME"
+    CLIENT=$(type -P docker || type -P podman)
+    section runtime printf %s "$CLIENT"
     served_folders
     section claims digest_manifests
     for folder in "${SERVED[@]}"; do

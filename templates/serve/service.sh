@@ -1,6 +1,6 @@
 # Acts on one served model; see fleet.serve.remote. A launch is on trial while the file
 # `unverified` holds its LAUNCH_ID, and whoever removes that file decides whether it stays.
-#% include "lib/all.sh"
+#% include "service/all.sh"
 #% include "lib/windows.sh"
 #% include "lib/served.sh"
 
@@ -24,12 +24,6 @@ put() { # PATH MODE: from standard input, whole or not at all
     (umask 077 && cat >"$1.new") && chmod "$2" -- "$1.new" && mv -fT -- "$1.new" "$1"
 }
 
-print_secret() { # NAME VALUE: a line of an EnvironmentFile
-    local value=${2//\\/\\\\}
-    value=${value//\"/\\\"} value=${value//\$/\\\$} value=${value//\`/\\\`}
-    printf '%s="%s"\n' "$1" "$value"
-}
-
 gather_secrets() { # sets SECRET_TEXT
     local entry found='' entries=("${SECRET_VARIABLES[@]}")
     if [[ -n $KEY_FILE ]]; then
@@ -38,7 +32,7 @@ gather_secrets() { # sets SECRET_TEXT
         [[ $found =~ ^[!-+.-~-]+$ ]] || { echo "its first line is no key: use ASCII, with no space or comma" && return 1; }
         for entry in "${KEY_VARIABLES[@]}"; do entries+=("$entry=$found"); done
     fi
-    SECRET_TEXT=$(for entry in "${entries[@]}"; do print_secret "${entry%%=*}" "${entry#*=}"; done)
+    SECRET_TEXT=$(for entry in "${entries[@]}"; do print_variable "${entry%%=*}" "${entry#*=}"; done)
 }
 
 compare_secrets() {
@@ -99,7 +93,7 @@ begin() {
 }
 
 has_died() {
-    [[ $(service_state) =~ ^(inactive|stopping)$ ]] && return
+    [[ $(systemd_state) =~ ^(inactive|stopping)$ ]] && return
     [[ -e $DIR/unverified && $(unit_property NRestarts) =~ ^[1-9] ]] && return
     [[ -n $FATAL ]] && grep -aqE -e "$FATAL" -- "$PRODUCTION_LOG" 2>/dev/null
 }
@@ -108,7 +102,7 @@ has_died() {
 holds_port() {
     local own holders
     [[ -z $CONTAINER ]] || return 0
-    own=$(service_pids) holders=$(listener_pids "$PORT")
+    own=$(systemd_pids) holders=$(listener_pids "$PORT")
     [[ -z $holders ]] || grep -qxFf <(echo "$own") <<<"$holders"
 }
 
@@ -116,7 +110,7 @@ await_health() { # prints healthy, dead or booting, and then the log's last line
     local pids deadline
     use_endpoint 0
     note_own_secrets
-    mapfile -t pids < <(service_pids)
+    mapfile -t pids < <(systemd_pids)
     find_api_key "${pids[@]}"
     clock
     deadline=$((NOW + 200))
@@ -165,7 +159,7 @@ keep() {
 erase() {
     manage stop -- "$UNIT" 2>/dev/null
     manage reset-failed -- "$UNIT" 2>/dev/null
-    [[ $(service_state) == inactive ]] || { echo "$UNIT does not stop" && return 1; }
+    [[ $(systemd_state) == inactive ]] || { echo "$UNIT does not stop" && return 1; }
     manage disable -- "$UNIT" 2>/dev/null
     rm -rf -- "$UNIT_PATH" "$UNIT_PATH.d" "$DIR" && manage daemon-reload
 }

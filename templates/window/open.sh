@@ -23,6 +23,7 @@ unpack() { # into the current folder
         printf %s "${CONTENTS[i]}" | base64 -d >"${NAMES[i]}" || return
     done
     printf %s "$CHECKSUMS" | sha256sum --check --quiet || return
+    [[ -z $KEEP_LOGIN ]] || if [[ -v LOGIN ]]; then printf '%s\0' "${LOGIN[@]}"; else env -0; fi >login.env || return
     touch state.new "guard.$GUARD" events control runner.log || return
     # These are rewritten in place, which a full disk allows.
     printf '%100s\n' '' | tee runner.pid watchdog.pid >arm.pid || return

@@ -19,6 +19,8 @@ restore() {
         [[ -z $CUT ]] || event cut "$CUT"
         change_state new untouched || { event restored as-found && change_state down restored; }
     fi
+    runtime clear_arms
+    in_state restored || in_state untouched && rm -f -- "$DIR/login.env"
     [[ -z $WATCHDOG ]] || kill -KILL "$WATCHDOG"
 }
 
@@ -46,11 +48,7 @@ end_runner_session() {
 
 bring_back() {
     local attempt=0 starter pause deadline
-    if [[ -z $UNIT ]]; then
-        # A start command would work during a shutdown, and prove nothing.
-        [[ $CUT == signal ]] && system_is_stopping && return
-        await_unfinished_stop
-    fi
+    runtime before_restore || return
     clock
     deadline=$((NOW + RESTORE_S * 100))
     use_endpoint "$PRODUCTION"
@@ -58,8 +56,8 @@ bring_back() {
     for pause in 0 0.5 1 2 4 8; do
         sleep "$pause" 9>&-
         # After the pause, in which the unit's own restarts may have reached the limit again.
-        [[ -z $UNIT || $attempt -eq 0 ]] || control_unit 10 reset-failed "$START_NAME" 2>/dev/null
-        start_service "$RESTORE_S" &
+        ((attempt == 0)) || runtime reset
+        runtime start "$RESTORE_S" &
         starter=$!
         event starting
         ((attempt++)) || after_first_start
@@ -69,8 +67,8 @@ bring_back() {
         # The system is going down, and refuses every start. The window stays open for repair.
         system_is_stopping && return
     done
-    # The unit's own Restart= may yet succeed where the last start did not.
-    [[ -n $UNIT && $PROOF == not-running ]] && sleep 1 9>&- && await_token "$deadline"
+    # The service's own restart may yet succeed where the last start did not.
+    [[ $PROOF == not-running ]] && sleep 1 9>&- && await_token "$deadline"
     [[ $OUTCOME == restored ]] && event verified
     start_dependents
     [[ $OUTCOME == restored ]] || last_words >"$DIR/journal"
@@ -82,17 +80,6 @@ bring_back() {
 system_is_stopping() {
     [[ -z ${FLEET_HOST_DIR:-} && $(timeout -k 1 5 systemctl is-system-running 2>/dev/null) == stopping ]]
 }
-
-# A stop command may return while its server drains. A token from that server is no proof.
-await_unfinished_stop() {
-    local events
-    events=$(<"$DIR/events")
-    [[ $events == *' stopping'* && ! ${events##*' stopping'} =~ \ (stopped|starting) ]] || return 0
-    flock --wait "$RESTORE_S" "$DIR/control" true
-    clock
-    local deadline=$((NOW + 1500))
-    while [[ $(service_state) == active ]] && before "$deadline"; do sleep 0.05; done
-} 9>&-
 
 after_first_start() {
     resume_processes
@@ -106,12 +93,11 @@ await_token() { # DEADLINE
     local polls=0 deadline=$(($1 > NOW + 500 ? $1 : NOW + 500))
     while before "$deadline"; do
         # Somebody else's server on the port would not make the service active.
-        if is_healthy && [[ $(service_state) == active ]] && answers "$deadline"; then
+        if is_healthy && [[ $(runtime state) == active ]] && answers "$deadline"; then
             judge_model
             return 0
         fi
-        # A start command may return before its server can be seen.
-        if ((++polls % 5 == 0)) && [[ (-n $UNIT || $polls -gt 40) && $(service_state) == inactive ]]; then
+        if ((++polls % 5 == 0)) && runtime has_died "$polls"; then
             OUTCOME=failed PROOF=not-running
             return 1
         fi
@@ -137,19 +123,14 @@ judge_model() {
 }
 
 start_dependents() {
-    local unit name
-    while read -r unit; do
-        [[ $(unit_property ActiveState "$unit") == active ]] && continue
-        for name in "$unit" "${unit%.service}"; do
-            control_unit 60 start "$name" 2>/dev/null && continue 2
-        done
-        [[ $OUTCOME == restored ]] && OUTCOME=failed PROOF="dependent $unit"
+    local name
+    while read -r name; do
+        runtime start_dependent "$name" || [[ $OUTCOME != restored ]] || OUTCOME=failed PROOF="dependent $name"
     done <"$DIR/dependents"
 }
 
 last_words() {
-    journal_tail 20
-    [[ -n $UNIT ]] || tail -n 10 -- "$DIR/control.log"
+    runtime log
     [[ -v BASE_ENVIRONMENT ]] || load_service
     [[ -z $PRODUCTION_LOG ]] || timeout -k 1 5 "${AS_SERVICE[@]}" tail -n 10 -- "$PRODUCTION_LOG"
 } 2>/dev/null

@@ -1,14 +1,7 @@
 # The window's program. A job template includes this and defines job_before (production is still
 # up), job_during (it is stopped), job_undo (first step of every restore) and job_after.
-#% include "lib/base.sh"
-#% include "lib/processes.sh"
-#% include "lib/service.sh"
-#% include "lib/secrets.sh"
-#% include "lib/unitfile.sh"
-#% include "lib/launch.sh"
-#% include "lib/http.sh"
+#% include "service/all.sh"
 #% include "lib/windows.sh"
-#% include "window/control.sh"
 #% include "window/pause.sh"
 #% include "window/restore.sh"
 #% include "window/watchdog.sh"
@@ -61,7 +54,7 @@ announce() { # NAME PID: the file was made at upload, so this needs no new space
 }
 
 load_production() { # sets PRODUCTION_PIDS and API_KEY
-    mapfile -t PRODUCTION_PIDS < <(service_pids)
+    mapfile -t PRODUCTION_PIDS < <(runtime pids)
     find_api_key "${PRODUCTION_PIDS[@]}" || guess_api_key
 }
 
@@ -81,13 +74,31 @@ wait_until_idle() {
 # Whatever restore will need is on the disk before anything stops.
 note_production() {
     use_endpoint 0
-    { model_identity >"$DIR/identity" && dependent_units >"$DIR/dependents" && : >"$DIR/was-running"; } ||
+    { model_identity >"$DIR/identity" && runtime dependents >"$DIR/dependents" && : >"$DIR/was-running"; } ||
         cut_short unprepared
-    # On a running unit this does nothing, but it shows that sudo works from here.
-    [[ -z $UNIT || ${#SUDO[@]} -eq 0 ]] || in_background start_service 30 || cut_short no-rights
+    in_background runtime may_control || cut_short no-rights
     note_listeners
     keep_production_log
     timeout -k 1 20 sync -- "$DIR"/{identity,dependents,was-running,window.sh,manifest.json,summary}
+}
+
+# The server's own processes. A helper that the service leaves running is not waited for.
+note_listeners() { # sets LISTENERS, from PRODUCTION_PIDS
+    local pid roots=()
+    for pid in $(listener_pids "$PORT"); do
+        [[ " ${PRODUCTION_PIDS[*]} " == *" $pid "* ]] && roots+=("$pid")
+    done
+    mapfile -t LISTENERS < <(tree_pids "${roots[@]}")
+}
+
+# A stop may return while its server drains.
+await_stop() { # DEADLINE
+    local polls=0
+    while before "$1"; do
+        any_alive "${LISTENERS[@]}" || ! runtime has_stopped $((++polls)) || return 0
+        nap 0.02
+    done
+    return 1
 }
 
 keep_production_log() {
@@ -97,8 +108,8 @@ keep_production_log() {
     done
     if [[ -n $PRODUCTION_LOG ]]; then
         timeout -k 1 30 "${AS_SERVICE[@]}" tail -c 256M -- "$PRODUCTION_LOG"
-    elif [[ -n ${PROPERTY[InvocationID]:-} ]]; then
-        in_scope 10 journalctl --quiet --output cat "_SYSTEMD_INVOCATION_ID=${PROPERTY[InvocationID]}" | head -n 5000
+    else
+        runtime log "$(runtime run_id)" | head -n 5000
     fi >"$DIR/production.log" 2>/dev/null
 }
 
@@ -111,7 +122,7 @@ go_down() {
     DEADLINE=$((NOW + MAX_DOWNTIME_S * 100 - RESERVE_CS))
     [[ -e $DIR/was-running ]] || return 0
     event stopping
-    time_limit "$MAX_DOWNTIME_S" && in_background stop_service "$LIMIT"
+    time_limit "$MAX_DOWNTIME_S" && in_background runtime stop "$LIMIT"
     clock
     await_stop $((DEADLINE < NOW + 6000 ? DEADLINE : NOW + 6000)) || cut_short not-stopped
     event stopped
@@ -125,9 +136,12 @@ run_window() {
     take_lock 1 || cut_short locked
     start_watchdog
     event opened
-    load_service
+    load_service enter
+    leave_service
+    ALIAS=()
+    [[ -z $CONFIGURATION || $(digest_configuration) == "$CONFIGURATION" ]] || cut_short changed
     local state
-    state=$(service_state)
+    state=$(runtime state)
     # A change may be what cures a service that runs but does not serve.
     [[ -z $UNSERVING ]] || state=inactive
     [[ $state == active || $state == inactive ]] || cut_short unsteady "$state"
@@ -140,7 +154,7 @@ run_window() {
     if [[ $state == active ]]; then
         note_production
         wait_until_idle
-        [[ $(service_state) == active ]] || cut_short unsteady stopped
+        [[ $(runtime state) == active ]] || cut_short unsteady stopped
     fi
     go_down
     job_during
@@ -174,7 +188,6 @@ repair() {
 evidence() { # MARK
     local MARK=$1 file
     load_service
-    load_values
     load_production
     cd -- "$DIR" || return
     section manifest.json cat manifest.json

@@ -6,14 +6,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fleet.engines import engine_named
 from fleet.host.command import Command
 from fleet.inventory.schema import Service
-from fleet.jobs.adopt.entry import Evidence, entry_for, start_of
+from fleet.jobs.adopt.entry import entry_for
 from fleet.jobs.adopt.merge import merged
 from fleet.jobs.adopt.reading import read_script
 from fleet.jobs.adopt.servers import Process, Unit, find_servers
-from fleet.service.facts import ServiceFacts
+from fleet.service.definition import Definition
+from fleet.service.state import ServiceState
 
 RUNNING = "/b/llama-server -m /m.gguf --port 81 -c 4096 -np 1"
 ATOM = "atom.entrypoints.openai_server"
@@ -23,15 +23,12 @@ LAUNCH = 'exec "$BIN" -m "$GGUF" --port=$P \\\n -c ${CTX} -t $THREADS -np "$N" >
 
 def work_out(script, *, start="/srv/run.sh", running=RUNNING, engine="llamacpp", files=None):
     values = {"HOME": "/home/o", "GIVEN": "/srv/a.env"}
-    facts = ServiceFacts(
-        "active", {"folder": "/"}, values, tuple(shlex.split(start)), (), frozenset(), "", (), (),
-        {}, None,
-    )  # fmt: skip
-    line = engine_named(engine).commandline
     files = {"/srv/run.sh": script, "/srv/a.env": ENV, "/home/o/a.env": ENV, **(files or {})}
-    command = Command(tuple(running.split()))
-    seen = Evidence(facts, command, start_of(line, facts), files, (), (), ())
-    return entry_for(line, Service(engine=engine, unit="u", port=81), seen)
+    definition = Definition(tuple(shlex.split(start)), values, "/", files=files)
+    state = ServiceState(
+        Service(engine=engine, unit="u", port=1), "active", definition, values=values
+    )
+    return entry_for(state, Command(tuple(running.split())), 81)
 
 
 @pytest.mark.parametrize(
@@ -59,14 +56,14 @@ def test_the_env_file_and_its_variable_are_found_however_they_are_spelt(lines, e
         "context": "CTX",
         "slots": "N",
     }
-    assert unknown == ["keys.kv_type: no variable sets the cache type."]
+    assert unknown == []
 
 
 def test_a_key_is_the_variable_that_an_arm_can_set():
     script = f'N=9\n. /srv/a.env\nCTX="${{TOKENS:-4096}}"\nP=81\n{LAUNCH}'
-    entry, unknown = work_out(script)
+    entry, _ = work_out(script)
     assert (entry.keys.context, entry.keys.slots) == ("TOKENS", "N")
-    assert any(text.startswith("keys.port: ") for text in unknown)
+    assert "port" not in entry.keys.model_fields_set
 
 
 def test_an_env_file_that_needs_a_command_to_find_is_named_as_unknown():

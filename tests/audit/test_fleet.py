@@ -15,7 +15,6 @@ from prometheus_client.parser import text_string_to_metric_families
 from fleet.errors import BadInput, Refused
 from fleet.inventory.codes import FindingCode
 from fleet.inventory.schema import Service
-from fleet.jobs.audit.catalog import CATALOG, Found, finding
 from fleet.jobs.audit.history import memory_path, recall
 from fleet.jobs.audit.job import last_audit, run_audit
 from fleet.jobs.audit.notify import send
@@ -23,6 +22,8 @@ from fleet.paths import write_atomically
 from fleet.progress import SILENT, Progress
 from fleet.records import store
 from fleet.records.audit import Mark
+from fleet.service.findings import CATALOG, addressed, found
+from fleet.service.runtimes import runtime_of
 from tests.audit.support import Scripted, codes, completion, said
 from tests.support.cli import ROOT, inv, inv_json
 from tests.support.sshd import Sshd, free_port
@@ -253,7 +254,7 @@ def test_bad_input_is_refused_before_any_login(box, write_inventory, options, wo
 def test_a_dry_run_shows_the_script_and_does_nothing(box, one_host):
     logins = box.logins()
     document = inv_json("--dry", "audit", "--inventory", one_host())
-    assert (document["hosts"], "audit_service" in document["script"]) == (["box"], True)
+    assert (document["hosts"], "report_service" in document["script"]) == (["box"], True)
     assert (box.logins(), store.state_dir().exists()) == (logins, False)
 
 
@@ -262,5 +263,7 @@ def test_every_code_has_a_fix_and_a_row_in_the_manual():
     rows = dict(re.findall(r"(?m)^\| `([a-z-]+)` \| (info|warning|critical) \|", manual))
     assert rows == {code: CATALOG[code][0] for code in get_args(FindingCode)}
     for code in CATALOG:
-        fix = finding(Found(code, "x"), "gpu-1", "chat", Service(unit="chat", port=1)).fix
+        fix = addressed(
+            found(code, "x"), "gpu-1", "chat", runtime_of(Service(unit="chat", port=1)).hints()
+        ).fix
         assert "{" not in fix

@@ -77,7 +77,7 @@ def test_the_lab_is_sound_and_the_audit_leaves_no_trace(lab):
 
 
 def test_an_untouched_server_is_its_own_proof(production, monkeypatch):
-    monkeypatch.delattr("fleet.jobs.audit.visit.run_checks")
+    monkeypatch.delattr("fleet.jobs.audit.visit.check_launches")
     assert (production.audit(), production.chat.can_start) == (set(), True)
 
 

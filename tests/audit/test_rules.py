@@ -1,26 +1,31 @@
 """Rules whose conditions no test host can be put in, on sections written out here."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 
+from fleet.checks.drift import differences
+from fleet.checks.gate import CheckedLaunch
+from fleet.checks.restart import needed_check, restart_findings
+from fleet.checks.service import service_findings
 from fleet.host.gpus import Gpu, GpuProcess, GpuSurvey
 from fleet.host.scripts import Section
 from fleet.inventory.schema import AuditPolicy, Service
 from fleet.jobs.audit import host_rules
-from fleet.jobs.audit.evidence import read_evidence
-from fleet.jobs.audit.next_start import differences, next_start
-from fleet.jobs.audit.restart_rules import doubts, restart_findings
-from fleet.jobs.audit.unit_rules import port_findings, unit_findings
+from fleet.service.capture import with_next_launch
+from fleet.service.host_facts import HostFacts
+from fleet.service.report import read_state
 
 ARGV = ("/bin/llama-server", "-m", "/m/a.gguf", "-c", "4096")
 UNIT = {
-    **dict.fromkeys(["TriggeredBy", "environment_files", "NeedDaemonReload", "Result"], ""),
+    **dict.fromkeys(["TriggeredBy", "NeedDaemonReload", "Result"], ""),
     "LoadState": "loaded",
     "UnitFileState": "enabled",
-    "folder": "/",
-    "user": "llm",
 }
+ABOUT = {"folder": "/", "user": "llm", "same_rights": 1} | dict.fromkeys(
+    ["configuration", "unseen", "as_root", "has_key"], ""
+)
 CARD = Gpu(index=0, vendor="nvidia", name="H100", free_mib=9000, processes=())
 
 
@@ -36,15 +41,19 @@ def reply(status, body=None):
     return words("5", f"{json.dumps(body)}\n{status} 0.1 0\n")
 
 
-def seen(sections=None, unit=None, **service):
-    """A server that started at second 900, from files of second 100."""
+def fields(values):
+    return "".join(f"{key}={value}\n" for key, value in values.items())
+
+
+def seen(sections=None, unit=None, about=None, survey=None, **service):
+    """A script's server that started at second 900, from files of second 100."""
     texts = {
-        **dict.fromkeys(["values", "exec-start", "env-file", "script", "configuration"], ""),
+        **dict.fromkeys(["values", "env-file", "end"], ""),
         "state": "active",
-        "dependents": "",
+        "words": words("/run.sh"),
         "pids": "7",
-        "standing": "sees_all=1",
-        "unit": "".join(f"{key}={value}\n" for key, value in {**UNIT, **(unit or {})}.items()),
+        "about": fields({**ABOUT, **(about or {})}),
+        "details": fields({**UNIT, **(unit or {})}),
         "process 7": command(*ARGV),
         "launch": command(*ARGV),
         "ages": "1000.0 20000\n7 10000\n",
@@ -56,7 +65,10 @@ def seen(sections=None, unit=None, **service):
         f"service 0 {name}": text if isinstance(text, Section) else Section(0, text.encode())
         for name, text in texts.items()
     }
-    return read_evidence(0, Service(unit="chat", port=8080, **service), given, quick=True)
+    host = HostFacts(gpus=survey or GpuSurvey())
+    state = read_state(Service(unit="chat", port=8080, **service), host, given)
+    sandbox = SimpleNamespace(run=lambda *_, **__: {"launch 0": given["service 0 launch"]})
+    return with_next_launch(sandbox, state)
 
 
 def found(findings):
@@ -64,7 +76,7 @@ def found(findings):
 
 
 @pytest.mark.parametrize(
-    ("address", "status", "standing", "exposed"),
+    ("address", "status", "key", "exposed"),
     [
         ("00000000", 200, "", "0.0.0.0"),
         ("0" * 32, 200, "", "::"),
@@ -73,44 +85,42 @@ def found(findings):
         ("0" * 24 + "01000000", 200, "", None),
         ("0" * 16 + "FFFF00000100007F", 200, "", None),
         ("00000000", 401, "", None),
-        ("00000000", 200, "has_key=1", None),
+        ("00000000", 200, "1", None),
     ],
 )
-def test_a_port_is_open_only_beyond_loopback_and_without_a_key(address, status, standing, exposed):
+def test_a_port_is_open_only_beyond_loopback_and_without_a_key(address, status, key, exposed):
     replies = {"reply models": reply(200), "reply props": reply(status)}
-    evidence = seen({"listening": address, "standing": standing, **replies})
+    evidence = seen({"listening": address, **replies}, about={"has_key": key})
     messages = [f"Port 8080 is open on {exposed}, and asks for no key."] if exposed else []
-    assert [each.message for each in port_findings(evidence)] == messages
+    assert [each.message for each in service_findings(evidence)] == messages
 
 
 @pytest.mark.parametrize(
-    ("state", "standing", "starts_at_boot"),
+    ("state", "more", "starts_at_boot"),
     [
-        ("static", "wanted_by=llm.target", True),
-        ("static", "", False),
-        ("enabled-runtime", "wanted_by=multi-user.target", False),
-        ("enabled", "no_linger=1", False),
+        ("static", {"WantedBy": "llm.target"}, True),
+        ("static", {}, False),
+        ("enabled-runtime", {"WantedBy": "multi-user.target"}, False),
+        ("enabled", {"no_linger": 1}, False),
     ],
 )
-def test_a_unit_must_come_back_after_a_reboot(state, standing, starts_at_boot):
-    evidence = seen({"standing": standing}, {"UnitFileState": state})
+def test_a_unit_must_come_back_after_a_reboot(state, more, starts_at_boot):
+    evidence = seen({}, {"UnitFileState": state, **more})
     expected = [] if starts_at_boot else ["unit-not-enabled"]
-    assert found(unit_findings(evidence, in_window=False)) == expected
+    assert found(service_findings(evidence)) == expected
 
 
 def test_restarts_are_forgotten_after_a_day_of_running():
     recent, old = (
         seen({"ages": f"1e9 {now}\n7 100\n"}, {"NRestarts": 3}) for now in (200, 9000000)
     )
-    assert [found(unit_findings(e, in_window=False)) for e in (recent, old)] == [["restarts"], []]
+    assert [found(service_findings(e)) for e in (recent, old)] == [["restarts"], []]
 
 
 def test_a_replaced_library_calls_for_the_engines_own_check():
     evidence = seen({"maps": "/dev/zero (deleted)\n/usr/lib/libcuda.so.1 (deleted)\n"})
-    start = next_start(evidence)
-    assert doubts(seen(), start) is None
-    assert "parse" in (doubted := doubts(evidence, start)).checks
-    assert found(restart_findings(evidence, start, doubted, None)) == [
+    assert (needed_check(seen()), needed_check(evidence)) == (None, "gate")
+    assert found(restart_findings(evidence, None)) == [
         "incomplete",
         "library-replaced",
     ]
@@ -123,7 +133,7 @@ def test_a_log_named_by_the_date_and_the_order_of_flags_are_no_drift():
             "launch": command(ARGV[0], "--log-file", "tuesday.log", *ARGV[3:], *ARGV[1:3]),
         }
     )
-    assert differences(evidence, next_start(evidence).command) == []
+    assert differences(evidence.running, evidence.next.launch) == []
 
 
 @pytest.mark.parametrize(("edited", "drift"), [(950, True), (100, False)])
@@ -134,9 +144,9 @@ def test_without_isolation_an_edited_env_file_is_read_by_its_keys(edited, drift)
         "times": words(f"file {edited} {edited} /chat.env"),
     }
     evidence = seen(sections, env_file="/chat.env")
-    start = next_start(evidence)
+    start = evidence.next.launch
     assert (
-        found(restart_findings(evidence, start, None, None))
+        found(restart_findings(evidence, CheckedLaunch(evidence.next)))
         == ["unchecked"] + ["argv-drift"] * drift
     )
     assert ("8192" in start.command.argv, start.command.argv[1:3]) == (drift, ARGV[1:3])
@@ -150,7 +160,7 @@ def test_without_isolation_a_model_that_has_no_flag_is_replaced_where_it_stands(
         "values": words("MODEL=/m/new"),
         "times": words("file 950 950 /chat.env"),
     }
-    start = next_start(seen(sections, engine=engine, env_file="/chat.env"))
+    start = seen(sections, engine=engine, env_file="/chat.env").next.launch
     assert start.command.argv == (f"/bin/{engine}", "serve", "/m/new")
 
 
@@ -167,22 +177,26 @@ def test_without_isolation_a_model_that_has_no_flag_is_replaced_where_it_stands(
             None,
             False,
         ),
-        ({"standing": ""}, {}, None, False),
+        ({}, {"about": {"unseen": "/etc/chat.env"}}, None, False),
         ({}, {"gpus": []}, None, False),
     ],
     ids=["silent", "in part", "pid hidden", "asked for", "container", "no rights", "declared"],
 )
 def test_the_cpu_is_a_fallback_only_on_evidence_and_unasked(sections, service, spill, falls_back):
-    findings = host_rules.fallback_finding(seen(sections, **service), GpuSurvey(gpus=[CARD]), spill)
+    findings = host_rules.fallback_finding(
+        seen(sections, survey=GpuSurvey(gpus=[CARD]), **service), spill
+    )
     assert found(findings) == ["cpu-fallback"] * falls_back
 
 
 def test_a_sister_service_and_a_monitor_are_not_foreign():
     processes = [GpuProcess(pid=pid, used_mib=mib) for pid, mib in ((7, 900), (8, 900), (9, 0))]
     survey = GpuSurvey(gpus=[CARD.model_copy(update={"processes": processes})])
-    assert found(host_rules.service_gpu_findings(seen(), survey, {7, 8})) == []
-    assert found(host_rules.service_gpu_findings(seen(), survey, {7})) == ["gpu-foreign"]
-    assert found(host_rules.service_gpu_findings(seen(gpus=[3]), survey, {7})) == ["gpu-missing"]
+    assert found(host_rules.service_gpu_findings(seen(survey=survey), {7, 8})) == []
+    assert found(host_rules.service_gpu_findings(seen(survey=survey), {7})) == ["gpu-foreign"]
+    assert found(host_rules.service_gpu_findings(seen(survey=survey, gpus=[3]), {7})) == [
+        "gpu-missing"
+    ]
 
 
 def test_a_tool_that_hangs_is_a_failure_and_not_a_missing_card():
@@ -193,3 +207,25 @@ def test_a_tool_that_hangs_is_a_failure_and_not_a_missing_card():
 def test_a_disk_is_low_before_it_is_full():
     findings = host_rules.disk_findings({"/": 5120, "/var": 5119, "/srv": 63}, AuditPolicy())
     assert [(f.code, f.subject) for f in findings] == [("disk-low", "/var"), ("disk-full", "/srv")]
+
+
+@pytest.mark.parametrize(
+    ("obstacles", "said"),
+    [
+        ("gone EnvironmentFile=/etc/a b", "Its EnvironmentFile= /etc/a b does not exist."),
+        ("gone User=x\ncopy LoadState=loaded Result=exit-code ExecMainStatus=217", "Its User= x"),
+        ("copy LoadState=loaded Result=exit-code ExecMainStatus=209", "its StandardOutput="),
+        ("copy LoadState=loaded Result=exit-code ExecMainStatus=228", "status 228"),
+        ("copy LoadState=bad-setting Result=success", "load the unit"),
+        ("copy LoadState=loaded ConditionResult=no ConditionTimestampMonotonic=5", "conditions"),
+        ("copy LoadState=loaded ConditionResult=no ConditionTimestampMonotonic=0", None),
+        ("copy LoadState=loaded Result=exit-code ExecMainStatus=203", None),
+        ("copy LoadState=not-found Result=success", None),
+        ("copy ", None),
+    ],
+)
+def test_only_evidence_says_that_systemd_could_not_start_it(obstacles, said):
+    findings = list(service_findings(seen({"obstacles": obstacles})))
+    assert [(each.code, said in each.message) for each in findings] == [
+        ("cannot-start", True)
+    ] * bool(said)

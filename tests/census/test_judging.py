@@ -8,8 +8,8 @@ import pytest
 from fleet.checks.probes import ProbeSetup
 from fleet.jobs.census.forecast import forecast
 from fleet.jobs.census.judge import judge
-from fleet.jobs.census.manifest import CensusManifest, Subject
 from fleet.records.census import Arm, Census, Hardware
+from fleet.records.manifest import CensusManifest, Subject
 from fleet.records.shape import Settings, Shape
 from fleet.records.window import Restore, WindowSummary
 from fleet.window.handle import Event, Window

@@ -8,15 +8,18 @@ from pathlib import Path
 
 import pytest
 
+from fleet.checks.gate import check_launches
+from fleet.checks.window import look_at
 from fleet.host.access import open_site
 from fleet.inventory import load
 from fleet.jobs.census.group import check_host
-from fleet.jobs.census.inspection import Trial, inspect
 from fleet.jobs.census.options import read_request
-from fleet.jobs.census.production import set_scene
 from fleet.lab.assets import llama_build, model_gguf
 from fleet.lab.home import free_port
 from fleet.progress import SILENT
+from fleet.service.capture import SANDBOX_FOLDER, follow
+from fleet.service.launch import Changes
+from fleet.service.overrides import beside
 from fleet.service.target import Target
 from tests.support.cli import inv, inv_json
 
@@ -224,12 +227,11 @@ def test_where_the_script_cannot_be_isolated_the_flags_come_from_the_inventory(
             return super().run(template, {**path, **(settings or {})}, **limits)
 
     with open_site(load(), "lab", SILENT) as site:
-        scene = set_scene(site, *site.service(), None)
-        keys = {"CTX_SIZE": "256"}
-        trial = Trial(keys, scene.recipe.aside(keys, 23456, None), 23456)
-        [found] = inspect(Confined(**vars(scene.target)), scene.recipe, [trial])
-    assert not found.captured.isolated
-    assert found.argv[3:7] == ("--port", "23456", "-c", "256")
+        target, state = look_at(site, *site.service(), None)
+        copy = beside(state, Changes({"CTX_SIZE": "256"}), 23456, SANDBOX_FOLDER)
+        [found] = check_launches(target, state, follow(Confined(**vars(target)), state, [copy]))
+    assert not found.next.isolated
+    assert (found.settings.port, found.argv[3:5]) == (23456, ("-c", "256"))
     assert "--no-such-flag" in found.gate.problems[0]
 
 

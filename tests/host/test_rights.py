@@ -1,9 +1,9 @@
 import pytest
 
-from fleet.checks.rights import logout_risk, missing_rights
 from fleet.host.account import Account, read_sudo_rules
 from fleet.inventory.schema import Service
-from fleet.service.guard import strongest_guard
+from fleet.service.guard import logout_risk
+from fleet.service.runtimes import runtime_of
 
 UNIT = Service(unit="chat", port=1)
 COMMANDS = Service(start="a", stop="b", is_active="c", port=1)
@@ -68,12 +68,12 @@ def test_sudo_must_allow_the_exact_command_without_a_password(sudo, spelling):
     ],
 )
 def test_the_strongest_guard_is_chosen(changes, service, guard):
-    assert strongest_guard(account(**changes), service) == guard
+    assert runtime_of(service).strongest_guard(account(**changes)) == guard
 
 
 def test_missing_rights_come_with_exactly_the_sudoers_lines_that_are_lacking():
     allowed = account(entry("/usr/bin/systemctl start chat"))
-    [concern] = missing_rights(allowed, UNIT, "user", ["gateway.service"])
+    [concern] = runtime_of(UNIT).missing_rights(allowed, "user", ["gateway.service"])
     assert concern.fix.splitlines()[1:] == [
         "op ALL=(root) NOPASSWD: /usr/bin/systemctl stop chat",
         "op ALL=(root) NOPASSWD: /usr/bin/systemctl start gateway.service",

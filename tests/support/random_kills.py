@@ -59,7 +59,7 @@ class Killer:
         assert self.ready.report.ok, self.ready.report.problems
 
     def round(self, delay=None):
-        target, bundle = self.ready.scene.target, census_bundle(self.ready)
+        target, bundle = self.ready.target, census_bundle(self.ready)
         kill = KILL.format(
             folder=f"{target.state}/windows/{bundle.summary.run_id}", delay=delay or 0
         )

@@ -92,7 +92,7 @@ def _findings(audit: Audit) -> Iterator[Note]:
     for host, finding in sorted(found, key=lambda pair: -RANK[pair[1].severity]):
         label = Cell(finding.severity, _TONES[finding.severity])
         yield Note(label, f"{_place(host, finding)}: {' '.join(finding.message.splitlines())}")
-        yield Note(Cell("fix", "dim"), finding.fix)
+        yield Note(Cell("fix", "dim"), finding.fix or "")
 
 
 def _changes(audit: Audit) -> Iterator[Note]:

@@ -34,7 +34,8 @@ program=$(realpath -- "$(type -P -- "$1")") && ldd "$program" | while read -r na
 done"""
 _VERBOSITY = ("LLAMA_LOG_VERBOSITY", "LLAMA_ARG_LOG_VERBOSITY")
 _ACTS_WHEN_PARSED = ("LLAMA_ARG_LOG_FILE", "LLAMA_LOG_FILE", "LLAMA_ARG_RPC")
-_VERSION = re.compile(r"^version: (.+)", re.MULTILINE)
+# The log has a thread of its own, so a warning may share the line.
+_VERSION = re.compile(r"(?:^|(?=version: \d+ \(\w+\)))version: (.+)", re.MULTILINE)
 _DEVICE = re.compile(r"(\S+): (.*) \((\d+) MiB, \d+ MiB free\)")
 _REJECTION = re.compile(r"error: (invalid|unknown)|error while handling")
 

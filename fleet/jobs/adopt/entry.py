@@ -2,29 +2,23 @@
 
 import posixpath
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from string import Template
 
 from fleet.engines.commandline import CommandLine, Role
-from fleet.host.command import REDACTED, Command
+from fleet.host.command import PLACEHOLDER, Command
 from fleet.inventory.schema import Keys, Service
 from fleet.jobs.adopt.reading import Reading, Sourced, assigned, read_script
 from fleet.records.shape import Settings
-from fleet.service.facts import ServiceFacts
+from fleet.service.launch import parse_launch
+from fleet.service.state import ServiceState
 
-_ROLES: Mapping[Role, str] = {
-    "model": "the model",
-    "port": "the port",
-    "context": "the context",
-    "slots": "the number of slots",
-    "kv_type": "the cache type",
-}
+_ROLES: tuple[Role, ...] = ("model", "port", "context", "slots", "kv_type")
 _SHELL = re.compile(r"(ba|da|z|k)?sh")
 
 
 @dataclass(frozen=True)
-class Start:
+class Invocation:
     """How a unit launches its server: itself, through a script, or through `sh -c`."""
 
     direct: bool = False
@@ -37,24 +31,11 @@ class Start:
         return self.arguments[0] if self.arguments else None
 
 
-@dataclass(frozen=True)
-class Evidence:
-    facts: ServiceFacts
-    command: Command
-    """The server as it runs."""
-    start: Start
-    files: Mapping[str, str]
-    """The script and what it sources, where they are text that could be read."""
-    environment_files: Sequence[str]
-    outputs: Sequence[str]
-    """Where the server's standard error and output lead."""
-    gpus: tuple[int, ...] | None
-
-
-def start_of(line: CommandLine, facts: ServiceFacts) -> Start:
-    words = [Template(word).safe_substitute(facts.values) for word in facts.exec_start]
-    if not words or line.recognises(words):
-        return Start(direct=True)
+def start_of(state: ServiceState) -> Invocation:
+    definition = state.definition
+    words = list(definition.command.argv)
+    if not words or (parse_launch(state.engine, definition.command) and not definition.files):
+        return Invocation(direct=True)
     shells = (n for n, word in enumerate(words) if _SHELL.fullmatch(posixpath.basename(word)))
     if (shell := next(shells, None)) is not None:
         options = [word for word in words[shell + 1 :] if word.startswith("-")]
@@ -62,37 +43,43 @@ def start_of(line: CommandLine, facts: ServiceFacts) -> Start:
         while words and words[0].startswith("-"):
             words = words[1:]
         if options and re.fullmatch(r"-[a-z]*c", options[0]):
-            return Start(inline=facts.exec_start[-len(words)].replace("$$", "$") if words else "")
-    return Start(arguments=(posixpath.join(facts.folder, words[0]), *words[1:]) if words else ())
+            return Invocation(inline=words[0] if words else "")
+    paths = (posixpath.normpath(posixpath.join(definition.folder, word)) for word in words)
+    place = next((n for n, path in enumerate(paths) if path in definition.files), 0)
+    script = [posixpath.join(definition.folder, word) for word in words[place : place + 1]]
+    return Invocation(arguments=(*map(posixpath.normpath, script), *words[place + 1 :]))
 
 
-def follow(start: Start, facts: ServiceFacts, files: Mapping[str, str]) -> Reading:
+def follow(state: ServiceState, files: Mapping[str, str]) -> Reading:
+    start, definition = start_of(state), state.definition
     text = start.inline or files.get(start.script or "") or ""
-    reading = read_script(text, start.arguments, facts.values, facts.folder, files)
-    return reading if text else replace(reading, code=" ".join(facts.exec_start))
+    reading = read_script(text, start.arguments, state.values, definition.folder, files)
+    return reading if text else replace(reading, code=" ".join(definition.words))
 
 
-def entry_for(line: CommandLine, draft: Service, seen: Evidence) -> tuple[Service, list[str]]:
-    """The entry, and a sentence for each thing that could not be worked out."""
-    script = seen.start.script if seen.start.script in seen.files else None
-    sourced = _env_file(line, follow(seen.start, seen.facts, seen.files), seen.files)
-    texts = {path: seen.files[path] for path in (script, sourced and sourced.path) if path}
-    reading = follow(seen.start, seen.facts, texts)
-    settings = line.read(seen.command)
-    log, log_key = _log(settings, reading, seen)
-    keys: dict[str, str | None] = {role: _key(line, role, reading, seen) for role in _ROLES}
-    keys |= {"binary": _binary_key(reading, seen.command), "log": log_key}
+def entry_for(state: ServiceState, command: Command, port: int) -> tuple[Service, list[str]]:
+    """The entry of the server that runs `command`, and a sentence for each thing left unknown."""
+    line, files, start = state.engine.commandline, state.definition.files, start_of(state)
+    script = start.script if start.script in files else None
+    sourced = _env_file(line, follow(state, files), files)
+    texts = {path: files[path] for path in (script, sourced and sourced.path) if path}
+    reading, settings = follow(state, texts), line.read(command)
+    log, log_key = _log(settings, reading, state)
+    keys: dict[str, str | None] = {role: _key(line, role, reading, command) for role in _ROLES}
+    keys |= {"binary": _binary_key(reading, command), "log": log_key}
+    read = [path for path in state.environment_files if path in files] or state.environment_files
     found = {
+        "port": port,
         "script": script,
-        "env_file": sourced.path if sourced else next(reversed(seen.environment_files), None),
+        "env_file": sourced.path if sourced else next(reversed(read), None),
         "env_file_var": sourced.variable if sourced else None,
         "keys": Keys.model_validate({role: key for role, key in keys.items() if key}),
         "log": None if log_key else log,
-        "model": settings.model if REDACTED not in (settings.model or "") else None,
-        "gpus": seen.gpus or None,
+        "model": None if PLACEHOLDER.search(settings.model or "") else settings.model,
+        "gpus": tuple(gpu.index for gpu in state.gpus_held) or None,
     }
-    entry = draft.model_copy(update=found)
-    return entry, list(_unknown(line, entry, keys, reading, seen))
+    entry = state.service.model_copy(update=found)
+    return entry, list(_unknown(entry, reading, state))
 
 
 def _env_file(line: CommandLine, reading: Reading, files: Mapping[str, str]) -> Sourced | None:
@@ -107,7 +94,7 @@ def _env_file(line: CommandLine, reading: Reading, files: Mapping[str, str]) -> 
     return best if best and settings(best) else None
 
 
-def _key(line: CommandLine, role: Role, reading: Reading, seen: Evidence) -> str | None:
+def _key(line: CommandLine, role: Role, reading: Reading, command: Command) -> str | None:
     """The variable after the setting's flag, else the engine's own, else one with its value."""
     for edit in line.set_role(role, "1"):
         for flag in (*edit.spellings, *filter(None, [edit.after])):
@@ -115,7 +102,7 @@ def _key(line: CommandLine, role: Role, reading: Reading, seen: Evidence) -> str
             for name in reversed(re.findall(pattern, reading.code)):
                 if key := reading.origin(f"${name}"):
                     return key
-    bare = replace(seen.command, env={})
+    bare = replace(command, env={})
     plain = line.read(bare)
     for name in reading.values:
         if name.startswith(line.variable_prefixes):
@@ -152,45 +139,30 @@ def _binary_key(reading: Reading, command: Command) -> str | None:
     return next(filter(None, found), None)
 
 
-def _log(settings: Settings, reading: Reading, seen: Evidence) -> tuple[str | None, str | None]:
+def _log(
+    settings: Settings, reading: Reading, state: ServiceState
+) -> tuple[str | None, str | None]:
     """The file, and the variable that names it."""
-    files = (path for path in seen.outputs if re.match(r"/(?!dev/|proc/)(?!.*\(deleted\)$)", path))
+    outputs = state.processes[state.pid].outputs if state.pid else ()
+    files = (path for path in outputs if re.match(r"/(?!dev/|proc/)(?!.*\(deleted\)$)", path))
     if path := settings.log or next(files, None):
         named = (reading.origin(word) for word in reading.outputs if reading.path(word) == path)
         key = next(filter(None, named), None) or _only_key_for(path, reading)
-        return posixpath.join(seen.command.cwd or seen.facts.folder, path), key
+        return state.located(path), key
     for word in reversed(reading.outputs):
         if (path := reading.path(word)) and "log" in f"{word} {path}".lower():
             return path, reading.origin(word)
     return None, None
 
 
-def _unknown(
-    line: CommandLine,
-    entry: Service,
-    keys: Mapping[str, str | None],
-    reading: Reading,
-    seen: Evidence,
-) -> Iterator[str]:
+def _unknown(entry: Service, reading: Reading, state: ServiceState) -> Iterator[str]:
+    start, survey = start_of(state), state.host.gpus
     if not entry.model:
         yield "model: its command names none."
-    if seen.gpus is None:
+    if not entry.gpus and (survey.gpus or survey.problem):
         yield "gpus: none of the host's cards lists its processes."
-    if seen.start.direct:
-        return
-    if not entry.script and seen.start.inline is None:
-        yield f"script: the unit runs {seen.start.script}, which is no script that can be read."
-        return
+    if not (start.direct or entry.script or start.inline is not None):
+        yield f"script: the unit runs {start.script}, which is no script that can be read."
     for sourced in reading.sourced if not entry.env_file else ():
-        if sourced.path not in seen.files:
+        if sourced.path not in state.definition.files:
             yield f"env_file: could not read {sourced.path or sourced.written}."
-    if reading.sourced and seen.start.inline and entry.env_file and not entry.env_file_var:
-        yield "env_file_var: the unit's command names its env file itself, so no arm can differ."
-    for role, words in _ROLES.items():
-        if not keys[role] and line.set_role(role, "1"):
-            needed = " A census needs it, to move arms to a spare port." if role == "port" else ""
-            yield f"keys.{role}: no variable sets {words}.{needed}"
-    if not keys["binary"]:
-        yield "keys.binary: no variable names the server's program."
-    if entry.log:
-        yield f"keys.log: no variable names {entry.log}, so arms would write to it too."

@@ -1,29 +1,28 @@
 """Find a host's servers, work out their entries, and add them to the inventory."""
 
-from collections.abc import Collection
-from dataclasses import replace
 from pathlib import Path
 
 from fleet.errors import BadInput
 from fleet.host.access import Site, open_site
 from fleet.host.account import Account
-from fleet.host.command import Command
-from fleet.host.scripts import Sections, script
+from fleet.host.command import Command, masked
+from fleet.host.scripts import script
 from fleet.inventory import load
 from fleet.inventory.editor import put_service
 from fleet.inventory.names import label_problem
 from fleet.inventory.schema import Service
 from fleet.jobs.adopt.document import Adopted, Adoption, LeftOut
-from fleet.jobs.adopt.entry import Evidence, entry_for, follow, start_of
+from fleet.jobs.adopt.entry import entry_for, follow
 from fleet.jobs.adopt.merge import merged
 from fleet.jobs.adopt.servers import FoundServer, Unit, find_servers, read_processes, read_units
 from fleet.progress import SILENT, Progress
-from fleet.service.guard import strongest_guard
-from fleet.service.surroundings import look_around
+from fleet.service.capture import with_files
+from fleet.service.inspect import Depth, inspect
+from fleet.service.launch import Changes, Launch, parse_launch
+from fleet.service.runtimes import runtime_of
 from fleet.service.target import Target
 from fleet.window.survey import survey
 
-_MAX_SOURCED = 16
 _ANY_PORT = 1
 """Stands in until the port is known."""
 
@@ -86,54 +85,32 @@ def _examine(site: Site, progress: Progress) -> tuple[list[Adopted], list[LeftOu
 def _work_out(
     site: Site, account: Account, server: FoundServer, unit: Unit
 ) -> tuple[Service, list[str]] | None:
-    line, pid = server.engine.commandline, server.process.pid
     given = {"engine": server.engine.name, "unit": unit.name, "scope": unit.scope}
     draft = Service.model_validate({**given, "port": _ANY_PORT})
-    target = Target(site.host, unit.name, draft, account, strongest_guard(account, draft))
-    around = look_around(target)
-    facts = around.service
-    start = start_of(line, facts)
-    files, _ = _read(target, pid, start.arguments[:1])
-    sourced = [one.path for one in follow(start, facts, files).sourced if one.path]
-    more, sections = _read(target, pid, sourced[:_MAX_SOURCED])
-    files |= more
-
-    command = facts.processes.get(pid) or Command(server.process.argv)
-    if not command.env:
-        # Another account's process hides its environment, where the engine may find settings.
-        values = follow(start, facts, files).values
-        command = replace(command, env={key: value for key, value in values.items() if value})
-    listening = [int(port) for port in sections["ports"].text.split() if port.isdigit()]
-    port = line.read(command).port
-    if listening and port not in listening:
-        port = listening[0] if len(set(listening)) == 1 else port
-    if not port:
-        return None
-    gpus = tuple(gpu.index for gpu in around.production_gpus(None))
-    seen = Evidence(
-        facts=facts,
-        command=command,
-        start=start,
-        files=files,
-        environment_files=list(filter(None, sections["environment-files"].words)),
-        outputs=sections["outputs"].words,
-        gpus=gpus if gpus or not (around.gpus.gpus or around.gpus.problem) else None,
+    target = Target(
+        site.host, unit.name, draft, account, runtime_of(draft).strongest_guard(account)
     )
-    return entry_for(line, draft.model_copy(update={"port": port}), seen)
-
-
-def _read(target: Target, pid: int, paths: Collection[str]) -> tuple[dict[str, str], Sections]:
-    sections = target.run("adopt/read.sh", {"SERVER_PID": pid, "FILES": list(paths)}, timeout=120)
-    said = {path: sections[f"file {number}"] for number, path in enumerate(paths)}
-    return {path: section.text for path, section in said.items() if section.ok}, sections
+    state = with_files(target, inspect(target, Depth(try_start=True)))
+    launch = state.running or Launch(server.engine, Command(server.process.argv))
+    if not launch.command.env:
+        # Another account's process hides its environment, where the engine may find settings.
+        values = follow(state, state.definition.files).values
+        launch = launch.with_changes(Changes({key: v for key, v in values.items() if v}))
+    settings = {"SERVER_PID": server.process.pid}
+    listening = target.run("adopt/ports.sh", settings, timeout=60)["ports"].numbers
+    port = launch.settings.port
+    if port not in listening and len(set(listening)) == 1:
+        port = listening[0]
+    return entry_for(state, launch.command, port) if port else None
 
 
 def _left_out(server: FoundServer) -> LeftOut:
-    settings = server.engine.commandline.read(Command(server.process.argv))
+    command = Command(server.process.argv)
+    settings = (parse_launch(server.engine, command) or Launch(server.engine, command)).settings
     return LeftOut(
         engine=server.engine.name,
         pid=server.process.pid,
         port=settings.port,
-        model=settings.model,
+        model=settings.model and masked(settings.model),
         reason=server.why_not or "its port could not be found",
     )

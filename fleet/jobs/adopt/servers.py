@@ -7,7 +7,9 @@ from posixpath import basename
 from typing import Literal
 
 from fleet.engines import ENGINES, Engine
+from fleet.host.command import Command
 from fleet.host.scripts import Section, Sections
+from fleet.service.launch import parse_launch
 
 _WRAPPER = re.compile(r"(ba|da|z|k|a)?sh|fish|env|flock|timeout|sudo|runuser|su|tini|dumb-init")
 _CONTAINER = re.compile(r"docker|libpod")
@@ -68,7 +70,7 @@ def find_servers(processes: Mapping[int, Process], units: Sequence[Unit]) -> lis
         pid: engine
         for pid, process in sorted(processes.items())
         for engine in ENGINES
-        if engine.commandline.recognises(process.argv)
+        if (launch := parse_launch(engine, Command(process.argv))) and not launch.wrappers
     }
     placed = [
         _place(engine, processes[pid], processes, units)

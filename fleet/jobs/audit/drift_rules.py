@@ -4,12 +4,12 @@ import posixpath
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
-from fleet.jobs.audit.catalog import Found
-from fleet.jobs.audit.evidence import Evidence
 from fleet.jobs.audit.history import LastCensus, Measured
 from fleet.quantities import format_tokens
-from fleet.records.audit import ServiceAudit
+from fleet.records.audit import Finding, ServiceAudit
 from fleet.records.audit_history import Usual
+from fleet.service.findings import found
+from fleet.service.state import ServiceState
 
 SLOW = 0.5
 """Of the usual rate. One short completion is too noisy for a finer line."""
@@ -20,20 +20,20 @@ _ROUNDING = 256
 
 
 def drift_findings(
-    seen: Evidence, now: ServiceAudit, usual: Usual, census: LastCensus | None
-) -> Iterator[Found]:
-    yield from _context(seen, now)
-    names = (seen.settings.model, seen.served.model_path, seen.served.model)
-    wanted = seen.service.model
+    state: ServiceState, now: ServiceAudit, usual: Usual, census: LastCensus | None
+) -> Iterator[Finding]:
+    yield from _context(state, now)
+    names = (state.settings.model, state.served.model_path, state.served.model)
+    wanted = state.service.model
     if wanted and now.model and not any(_same_model(wanted, name) for name in names if name):
-        yield Found("model-drift", f"It serves {now.model}, and the inventory says {wanted}.")
+        yield found("model-drift", f"It serves {now.model}, and the inventory says {wanted}.")
     if changes := list(_changes(now, usual)):
-        yield Found("changed", f"Since the last audit: {'; '.join(changes)}.")
+        yield found("changed", f"Since the last audit: {'; '.join(changes)}.")
     measured = _as_measured(now, census) if census else None
     if census and not measured and now.model and now.context_per_slot:
         shape = f"{posixpath.basename(now.model)} at {format_tokens(now.context_per_slot)} a slot"
-        yield Found("unmeasured", f"It serves {shape}, which census {census.run_id} did not.")
-    yield from _speed(seen, now, usual, measured)
+        yield found("unmeasured", f"It serves {shape}, which census {census.run_id} did not.")
+    yield from _speed(state, now, usual, measured)
 
 
 def next_usual(now: ServiceAudit, usual: Usual, at: datetime) -> Usual:
@@ -48,15 +48,15 @@ def next_usual(now: ServiceAudit, usual: Usual, at: datetime) -> Usual:
     return usual.model_copy(update=update)
 
 
-def _context(seen: Evidence, now: ServiceAudit) -> Iterator[Found]:
+def _context(state: ServiceState, now: ServiceAudit) -> Iterator[Finding]:
     if (served := now.context_per_slot) is None:
         return
     has = f"Each slot has {format_tokens(served)} tokens"
-    wanted, asked = seen.service.context_per_slot, seen.settings.shape.context_per_slot
+    wanted, asked = state.service.context_per_slot, state.settings.shape.context_per_slot
     if wanted and not wanted <= served < wanted + _ROUNDING:
-        yield Found("context-drift", f"{has}, and the inventory says {format_tokens(wanted)}.")
+        yield found("context-drift", f"{has}, and the inventory says {format_tokens(wanted)}.")
     elif asked and served < asked:
-        yield Found("context-drift", f"{has}, though its flags ask for {format_tokens(asked)}.")
+        yield found("context-drift", f"{has}, though its flags ask for {format_tokens(asked)}.")
 
 
 def _changes(now: ServiceAudit, usual: Usual) -> Iterator[str]:
@@ -82,17 +82,17 @@ def _as_measured(now: ServiceAudit, census: LastCensus) -> Measured | None:
 
 
 def _speed(
-    seen: Evidence, now: ServiceAudit, usual: Usual, measured: Measured | None
-) -> Iterator[Found]:
+    state: ServiceState, now: ServiceAudit, usual: Usual, measured: Measured | None
+) -> Iterator[Finding]:
     if now.decode_tps is None:
         return
     for source, rate, share in (
-        ("the inventory asks for", seen.service.min_tps, 1),
+        ("the inventory asks for", state.service.min_tps, 1),
         ("an earlier audit saw", _usual_rate(now, usual), SLOW),
         ("the last census saw", measured.decode_tps if measured else None, SLOW),
     ):
         if rate and now.decode_tps < share * rate:
-            yield Found("slow", f"It gives {now.decode_tps:.1f} tokens/s; {source} {rate:.1f}.")
+            yield found("slow", f"It gives {now.decode_tps:.1f} tokens/s; {source} {rate:.1f}.")
             return
 
 

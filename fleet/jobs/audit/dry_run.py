@@ -1,7 +1,7 @@
 """What an audit would run, for --dry."""
 
 from fleet.jobs.audit.options import AuditOptions
-from fleet.jobs.audit.request import audit_script
+from fleet.jobs.audit.visit import audit_script
 from fleet.records.audit_history import HostHistory
 from fleet.values import Document
 

@@ -2,44 +2,55 @@
 
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
+from fleet.checks.gate import check_launches
+from fleet.checks.restart import needed_check, restart_findings, unseen_findings
 from fleet.errors import BadInput, FleetError, Refused, Unreachable
 from fleet.host.base import Host
-from fleet.host.gpus import read_gpus
 from fleet.host.openssh.hostkeys import HostKeyRefused
 from fleet.host.openssh.login import LoginRefused
-from fleet.host.scripts import Sections, Setting, script
+from fleet.host.scripts import Script, Sections, Setting, script
 from fleet.inventory.codes import FindingCode
-from fleet.jobs.audit.catalog import Found, finding
-from fleet.jobs.audit.evidence import Evidence, read_evidence, read_free_space
+from fleet.inventory.schema import HostEntry
 from fleet.jobs.audit.judge import Expected, Observed, conclude, judge
-from fleet.jobs.audit.next_start import next_start
-from fleet.jobs.audit.request import audit_script
-from fleet.jobs.audit.restart_rules import Doubts, doubts, restart_findings
-from fleet.jobs.audit.unit_rules import unit_exists
 from fleet.quantities import MIB
-from fleet.records.audit import HostAudit
-from fleet.records.audit_history import HostHistory
-from fleet.service.checks import Checked, run_checks
-from fleet.service.facts import service_settings
+from fleet.records.audit import Finding, HostAudit
+from fleet.records.audit_history import HostHistory, Usual
+from fleet.service.capture import with_next_launch
+from fleet.service.findings import addressed, found
+from fleet.service.host_facts import read_host
+from fleet.service.inspect import Depth, inspect_script
+from fleet.service.report import read_state
+from fleet.service.state import NextLaunch, ServiceState
 from fleet.window.handle import read_windows
 
 
 @dataclass(frozen=True)
-class _Line:
+class _TimedRunner:
     """The host, for one service's scripts, until the host's deadline."""
 
     host: Host
-    seen: Evidence
+    state: ServiceState
     deadline: float
 
+    @property
+    def left(self) -> float:
+        return self.deadline - time.monotonic()
+
     def run(self, template: str, settings: Mapping[str, Setting], *, timeout: float) -> Sections:
-        text = script(template, {**service_settings(self.seen.service), **settings})
-        left = min(timeout, self.deadline - time.monotonic())
-        return self.host.run(
-            text, timeout=left, root="as_root" in self.seen.standing, limit=8 * MIB
-        )
+        if self.left < 1:
+            raise Unreachable("The time ran out.")
+        own = {**self.state.runtime.settings(), "PRODUCTION_LOG": self.state.log}
+        text, seconds = script(template, {**own, **settings}), min(timeout, self.left)
+        return self.host.run(text, timeout=seconds, root=self.state.as_root, limit=8 * MIB)
+
+
+def audit_script(entry: HostEntry, memory: HostHistory, seconds: float, *, quick: bool) -> Script:
+    depth = Depth("describe" if quick else "completion", try_start=True, escalate=True)
+    boots = [memory.services.get(name, Usual()).boot for name in entry.services]
+    return inspect_script(list(entry.services.values()), depth, seconds, known_boots=boots)
 
 
 def audit_host(
@@ -69,36 +80,30 @@ def not_audited(expected: Expected, error: FleetError) -> HostAudit:
         code = "unreachable"
     elif isinstance(error, (HostKeyRefused, LoginRefused, BadInput)):
         code = "ssh-refused"
-    found = finding(Found(code, error.message, fix=error.fix), expected.name)
-    return conclude(expected, [found], "unreachable")
+    finding = addressed(found(code, error.message, fix=error.fix), expected.name)
+    return conclude(expected, [finding], "unreachable")
 
 
 def _observe(
     host: Host, expected: Expected, sections: Sections, deadline: float, *, quick: bool
 ) -> Observed:
-    windows, free_space = read_windows(sections), read_free_space(sections["disk"])
+    windows, facts = read_windows(sections), read_host(sections)
     services, restart = {}, {}
     for number, (name, service) in enumerate(expected.entry.services.items()):
-        services[name] = seen = read_evidence(number, service, sections, quick=quick)
-        if seen:
-            free_space |= seen.free_space
-        if seen and seen.complete and unit_exists(seen) and not windows.locked:
-            start = next_start(seen)
-            doubted = doubts(seen, start)
-            checked = _settle(_Line(host, seen, deadline), doubted) if doubted else None
-            restart[name] = restart_findings(seen, start, doubted, checked)
-    gpus = read_gpus(sections) if "gpu-end" in sections else None
-    return Observed(services, restart, gpus, windows, free_space, float(sections["clock"].text))
+        services[name] = state = read_state(service, facts, sections, number)
+        if state and state.complete and not (state.runtime.missing(state) or windows.locked):
+            restart[name] = _next_start(_TimedRunner(host, state, deadline), state)
+    return Observed(services, restart, facts, windows, float(sections["clock"].text), quick)
 
 
-def _settle(line: _Line, doubted: Doubts) -> Checked | None:
-    """The one further script: its commands follow from what the first one found."""
-    command, left = doubted.command, int(line.deadline - time.monotonic())
-    if left < 1:
-        return None
-    files = [(command, path) for path in doubted.files]
-    programs = [(command, command.argv[0])] if doubted.checks else []
-    try:
-        return run_checks(line, doubted.checks.values(), files, programs, seconds=left)
-    except Refused:
-        return None
+def _next_start(runner: _TimedRunner, state: ServiceState) -> list[Finding]:
+    """Further scripts are sent only where the first one's findings call for them."""
+    if not state.sees_all:
+        return unseen_findings(state)
+    state, checked = replace(state, next=NextLaunch(why_not="the time ran out")), None
+    with suppress(Refused):
+        state = with_next_launch(runner, state)
+        if needed := needed_check(state):
+            gate, seconds = needed == "gate", max(1, int(runner.left))
+            [checked] = check_launches(runner, state, [state.next], gate=gate, seconds=seconds)
+    return restart_findings(state, checked)

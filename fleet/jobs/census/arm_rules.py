@@ -1,105 +1,102 @@
-"""Pre-flight's rules about one arm. Each is a pure function of the facts."""
+"""Pre-flight's rules about measuring, and about each arm. Each is a pure function of the facts."""
 
 import difflib
 from collections.abc import Iterator
 
-from fleet.checks.rights import Concern
-from fleet.engines.flags import uses
+from fleet.checks.gate import CheckedLaunch, launch_findings, unseen_launch
+from fleet.engines.flags import dashed, uses
 from fleet.host.gpus import Gpu
 from fleet.host.gpus.masks import MASKS, apply_masks
 from fleet.host.gpus.values import IDLE_MIB
-from fleet.jobs.census.host_rules import launch_problems
-from fleet.jobs.census.inspection import Inspected
-from fleet.jobs.census.recipe import Recipe
-from fleet.service.http import is_loopback, local_url
-from fleet.service.surroundings import Surroundings
+from fleet.records.audit import Finding
+from fleet.service.editing import names_read
+from fleet.service.findings import caution, refusal
+from fleet.service.http import is_loopback
+from fleet.service.launch import Changes
+from fleet.service.state import ServiceState
+from fleet.service.target import Target
 
 
-def arm_problems(
-    recipe: Recipe, around: Surroundings, production: Inspected, arm: Inspected
-) -> Iterator[Concern]:
-    keys = recipe.service.keys
-    for key in arm.trial.overrides.keys() & {keys.port, keys.log, recipe.service.env_file_var}:
-        yield Concern(f"it sets {key}, which the census sets itself", "Take that key out.")
-    for key in _unread(recipe, arm):
-        if near := _nearest(recipe, key):
-            yield Concern(f"the script never reads {key}: a likely typo", f"Did you mean {near}?")
-    yield from launch_problems(arm)
-    if arm.command is None:
-        return
-    if arm.gate.borrowed and arm.argv[0] not in production.argv:
-        yield Concern(arm.gate.borrowed)
-    yield from _placement(recipe, arm)
-    yield from _lost_keys(recipe, production, arm)
-    yield from _devices(production, arm)
-    yield from _other_gpus(recipe, around, production, arm)
-
-
-def arm_warnings(recipe: Recipe, production: Inspected, arm: Inspected) -> Iterator[str]:
-    unread = list(_unread(recipe, arm))
-    for key in unread:
-        if not _nearest(recipe, key):
-            yield f"the script never reads {key}: a likely typo"
-    if arm.command is None:
-        return
-    if not unread:
-        yield from _without_effect(recipe, production, arm)
-    if arm.settings.bind and not is_loopback(arm.settings.bind):
-        yield f"it will listen on {arm.settings.bind}, because no variable sets the address"
-    if arm.settings.log and arm.settings.log == production.settings.log:
-        yield "it will write to production's log file" + ", of which a copy is kept" * bool(
-            recipe.log
+def arm_findings(
+    target: Target,
+    state: ServiceState,
+    production: CheckedLaunch,
+    arm: CheckedLaunch,
+    own: Changes,
+    port: int,
+) -> Iterator[Finding]:
+    """`own` are the changes that the operator asked for, and `port` is the spare one."""
+    keys = state.service.keys
+    for key in own.variables.keys() & {keys.port, keys.log, state.service.env_file_var}:
+        yield refusal(
+            "arm-key", f"it sets {key}, which the census sets itself", "Take that key out."
         )
+    yield from (unread := list(_unread(state, own)))
+    yield from (unseen := list(unseen_launch(state, arm.next)))
+    if unseen:
+        return
+    yield from launch_findings(arm)
+    if arm.gate.borrowed and arm.argv[0] not in production.argv:
+        yield refusal("arm-libraries", arm.gate.borrowed)
+    yield from _placement(state, arm, own, port)
+    yield from _devices(production, arm)
+    yield from _other_gpus(target, state, production, arm)
+    if arm.next.exact and production.command:
+        yield from _lost_keys(state, production, arm, own)
+        yield from () if unread else _without_effect(state, production, arm, own)
+    if arm.settings.log and arm.settings.log == production.settings.log:
+        kept = ", of which a copy is kept" * bool(state.log)
+        yield caution("arm-log", f"it will write to production's log file{kept}")
     if arm.gate.method == "help":
-        yield "this binary cannot check a command, so only its flags' names were checked"
+        message = "this binary cannot check a command, so only its flags' names were checked"
+        yield caution("unchecked", message)
 
 
-def arm_url(arm: Inspected) -> str:
-    return local_url(arm.settings.bind, arm.trial.port or 0)
-
-
-def gpus_of(
-    recipe: Recipe, around: Surroundings, production: Inspected, arm: Inspected
-) -> tuple[Gpu, ...]:
+def gpus_of(state: ServiceState, production: CheckedLaunch, arm: CheckedLaunch) -> tuple[Gpu, ...]:
     """Production's, unless the arm has a mask of its own. A build for the CPU has none."""
-    if arm.command and _masks(arm) != _masks(production):
-        masked = apply_masks(around.gpus.gpus, arm.command.env)
-        return tuple(gpu for gpu in masked if gpu.visible is not False)
+    if _masks(arm) != _masks(production):
+        return _visible(state, arm)
     cpu_only = arm.gate.devices == () and production.gate.devices == ()
-    env = production.command.env if production.command else around.service.values
-    return around.production_gpus(recipe.service.gpus, None if cpu_only else env)
+    env = production.command.env if production.command else state.values
+    return state.gpus(None if cpu_only else env)
 
 
-def _unread(recipe: Recipe, arm: Inspected) -> Iterator[str]:
-    keys = recipe.service.keys
-    for key in recipe.changes(arm.trial.overrides).variables:
-        known = key in recipe.facts.names_read or recipe.engine.commandline.reads_variable(key)
-        if not known and key not in (keys.port, keys.log):
-            yield key
+def _unread(state: ServiceState, own: Changes) -> Iterator[Finding]:
+    keys, read = state.service.keys, names_read(state.definition)
+    names = {name.upper(): name for name in (*read, *keys.model_dump().values())}
+    for key in own.variables:
+        if key in (*read, keys.port, keys.log) or state.engine.commandline.reads_variable(key):
+            continue
+        message = f"the script never reads {key}: a likely typo"
+        near = difflib.get_close_matches(key.upper(), names, n=1, cutoff=0.75)
+        fix = f"Did you mean {names[near[0]]}?" if near else None
+        yield refusal("arm-key", message, fix) if near else caution("arm-key", message)
 
 
-def _nearest(recipe: Recipe, key: str) -> str | None:
-    usual = recipe.service.keys.model_dump().values() if recipe.direct else ()
-    names = {name.upper(): name for name in (*recipe.facts.names_read, *usual)}
-    near = difflib.get_close_matches(key.upper(), names, n=1, cutoff=0.75)
-    return names[near[0]] if near else None
-
-
-def _placement(recipe: Recipe, arm: Inspected) -> Iterator[Concern]:
-    if arm.settings.port != arm.trial.port:
-        yield Concern(
-            f"it would not listen on a spare port: {recipe.service.keys.port} does not move it",
+def _placement(
+    state: ServiceState, arm: CheckedLaunch, own: Changes, port: int
+) -> Iterator[Finding]:
+    if arm.settings.port != port:
+        yield refusal(
+            "arm-port",
+            f"it would not listen on a spare port: {state.service.keys.port} does not move it",
             "Name the variable that sets the port under `keys`, and check `env_file`.",
         )
-    added = arm.trial.launch.add
-    if added and not set(added) <= set(arm.argv):
-        yield Concern(
-            f"the script does not pass {added[0]} on to the server",
-            'Set a variable that the script reads, or end its command with "$@".',
-        )
+    if arm.settings.bind and not is_loopback(arm.settings.bind):
+        yield caution("arm-port", f"it will listen on {arm.settings.bind}, which cannot be changed")
+    given = {dashed(flag): value for flag, value in uses(arm.argv)}
+    for edit in own.edits:
+        values = [given[flag] for flag in map(dashed, edit.aliases) if flag in given]
+        arrived = set(edit.add) <= set(arm.argv) or (edit.add[1:] or (None,))[0] in values
+        if not (arrived or edit.after):
+            yield refusal(
+                "arm-flag",
+                f"the script does not pass {edit.add[0]} on to the server",
+                'Set a variable that the script reads, or end its command with "$@".',
+            )
 
 
-def _devices(production: Inspected, arm: Inspected) -> Iterator[Concern]:
+def _devices(production: CheckedLaunch, arm: CheckedLaunch) -> Iterator[Finding]:
     ours, theirs = production.gate.devices, arm.gate.devices
     if not ours or theirs is None or (theirs and _masks(arm) != _masks(production)):
         return
@@ -109,7 +106,8 @@ def _devices(production: Inspected, arm: Inspected) -> Iterator[Concern]:
     for device in ours:
         alike = any(abs(size - (device.total_mib or 0)) < size / 10 for size in sizes)
         if device.description not in seen and not alike:
-            yield Concern(
+            yield refusal(
+                "arm-gpu",
                 f"{arm.argv[0]} does not see {device.description}, which production uses",
                 f"It lists {', '.join(seen) or 'no GPU'}. Check its backend and its libraries.",
             )
@@ -117,55 +115,55 @@ def _devices(production: Inspected, arm: Inspected) -> Iterator[Concern]:
 
 
 def _other_gpus(
-    recipe: Recipe, around: Surroundings, production: Inspected, arm: Inspected
-) -> Iterator[Concern]:
-    own = {gpu.index for gpu in gpus_of(recipe, around, production, production)}
-    for gpu in _within_reach(recipe, around, production, arm):
+    target: Target, state: ServiceState, production: CheckedLaunch, arm: CheckedLaunch
+) -> Iterator[Finding]:
+    """Where it chooses its cards as production does, it gets the same ones."""
+    placing = state.engine.commandline.placing_flags
+    ours, theirs = ([u for u in uses(one.argv) if u[0] in placing] for one in (production, arm))
+    confined, held = "confined" in state.details, state.runtime.holds_arms(target)
+    if confined and held:
+        return
+    own = {gpu.index for gpu in gpus_of(state, production, production)}
+    differs = confined or ours != theirs or _masks(arm) != _masks(production)
+    for gpu in _visible(state, arm) if differs else ():
         free = gpu.processes == () and gpu.used_mib is not None and gpu.used_mib < IDLE_MIB
         if gpu.index not in own and not free:
-            yield Concern(
+            yield refusal(
+                "arm-gpu",
                 f"it could use GPU {gpu.index}, which is not production's and not idle",
                 "Keep it off that card with CUDA_VISIBLE_DEVICES or HIP_VISIBLE_DEVICES.",
             )
 
 
-def _within_reach(
-    recipe: Recipe, around: Surroundings, production: Inspected, arm: Inspected
-) -> Iterator[Gpu]:
-    """Where it chooses its cards as production does, it gets the same ones."""
-    placing = recipe.engine.commandline.placing_flags
-    ours, theirs = ([u for u in uses(one.argv) if u[0] in placing] for one in (production, arm))
-    # An arm runs outside production's cgroup, so the unit's DeviceAllow= does not hold it.
-    confined = around.service.unit.get("confined")
-    if arm.command and (confined or ours != theirs or _masks(arm) != _masks(production)):
-        masked = apply_masks(around.gpus.gpus, arm.command.env)
-        yield from (gpu for gpu in masked if gpu.visible is not False)
+def _visible(state: ServiceState, launch: CheckedLaunch) -> tuple[Gpu, ...]:
+    masked = apply_masks(state.host.gpus.gpus, launch.command.env) if launch.command else ()
+    return tuple(gpu for gpu in masked if gpu.visible is not False)
 
 
-def _masks(launch: Inspected) -> list[str | None]:
+def _masks(launch: CheckedLaunch) -> list[str | None]:
     return [launch.command.env.get(mask) if launch.command else None for mask in MASKS]
 
 
-def _lost_keys(recipe: Recipe, production: Inspected, arm: Inspected) -> Iterator[Concern]:
+def _lost_keys(
+    state: ServiceState, production: CheckedLaunch, arm: CheckedLaunch, own: Changes
+) -> Iterator[Finding]:
     """Otherwise production's shape would be measured under the arm's name."""
-    if not (arm.captured.command and production.command):
-        return
-    variables = recipe.changes(arm.trial.overrides).variables
     before, after = _by_role(production), _by_role(arm)
     for role, now in after.items():
-        key = getattr(recipe.service.keys, role)
-        value = variables.get(key)
-        changed = value not in (None, recipe.facts.values.get(key), *map(str, now))
+        key = getattr(state.service.keys, role)
+        value = own.variables.get(key)
+        changed = value not in (None, state.values.get(key), *map(str, now))
         # A script may take the context for one slot, and multiply it.
         changed &= role != "context" or value != str(arm.settings.shape.context_per_slot)
         if changed and now == before[role]:
-            yield Concern(
+            yield refusal(
+                "arm-key",
                 f"{key}={value} does not reach the server",
                 "Set the variable from which the script builds its command, or correct `keys`.",
             )
 
 
-def _by_role(launch: Inspected) -> dict[str, tuple[object, ...]]:
+def _by_role(launch: CheckedLaunch) -> dict[str, tuple[object, ...]]:
     settings, shape = launch.settings, launch.settings.shape
     whole = (shape.context_per_slot or 0) * (shape.slots or 1)
     return {
@@ -177,19 +175,13 @@ def _by_role(launch: Inspected) -> dict[str, tuple[object, ...]]:
     }
 
 
-def _without_effect(recipe: Recipe, production: Inspected, arm: Inspected) -> Iterator[str]:
+def _without_effect(
+    state: ServiceState, production: CheckedLaunch, arm: CheckedLaunch, own: Changes
+) -> Iterator[Finding]:
     """A script may read a key and then overwrite it."""
-    if not arm.captured.command or not production.command:
+    changed = [key for key, value in own.variables.items() if state.values.get(key) != value]
+    if not changed or any(map(state.engine.commandline.reads_variable, changed)):
         return
-    variables = recipe.changes(arm.trial.overrides).variables
-    changed = [key for key, value in variables.items() if recipe.facts.values.get(key) != value]
-    if not changed or any(map(recipe.engine.commandline.reads_variable, changed)):
-        return
-    own = (str(arm.settings.port), arm.settings.log, arm.settings.bind)
-    new = [w for w in arm.argv if w not in production.argv and w.rpartition("=")[2] not in own]
-    if (
-        not new
-        and len(arm.argv) == len(production.argv)
-        and arm.settings.shape == production.settings.shape
-    ):
-        yield f"{', '.join(changed)} changes nothing in the command that the script runs"
+    if arm.portable == production.portable and arm.settings.shape == production.settings.shape:
+        names = ", ".join(changed)
+        yield caution("arm-key", f"{names} changes nothing in the command that the script runs")

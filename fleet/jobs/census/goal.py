@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from fleet.errors import Refused
 from fleet.jobs.census.arms import Candidate
-from fleet.jobs.census.recipe import Recipe
 from fleet.jobs.census.sizing import Sizer
 from fleet.quantities import format_mib, format_tokens
 from fleet.records.census import Dropped, Goal
+from fleet.service.state import ServiceState
 
 _STEP = 1024
 
@@ -28,11 +28,11 @@ class Layout:
 
 
 def arms_for_goal(
-    goal: Goal | None, recipe: Recipe, sizer: Sizer, written: Sequence[Candidate]
+    goal: Goal | None, state: ServiceState, sizer: Sizer, written: Sequence[Candidate]
 ) -> tuple[list[Candidate], list[Dropped]]:
     if goal is None:
         return [], []
-    engine = recipe.engine
+    engine = state.engine
     types = (engine.commandline.full_kv_type, *engine.memory.smaller_kv_types)
     if goal.context_per_slot is None:
         counts = [goal.slots] if goal.slots else list(dict.fromkeys((sizer.slots, 1)))
@@ -41,7 +41,7 @@ def arms_for_goal(
         layouts = list(_exactly(sizer, goal.slots or sizer.slots, goal.context_per_slot, types))
     layouts.sort(key=lambda layout: types.index(layout.kv_type))
     taken = {arm.name for arm in written}
-    arms = [_candidate(recipe, layout) for layout in layouts if not layout.ruled_out]
+    arms = [_candidate(state, layout) for layout in layouts if not layout.ruled_out]
     dropped = [Dropped(name=one.name, reason=one.ruled_out) for one in layouts if one.ruled_out]
     same = [arm.overrides for arm in written]
     return [a for a in arms if a.name not in taken and a.overrides not in same], dropped
@@ -102,9 +102,9 @@ def _longest(sizer: Sizer, slots: int, types: Sequence[str]) -> Iterator[Layout]
         best = max(best, context)
 
 
-def _candidate(recipe: Recipe, layout: Layout) -> Candidate:
-    keys = recipe.service.keys
-    total = recipe.engine.commandline.total_context(layout.slots, layout.context)
+def _candidate(state: ServiceState, layout: Layout) -> Candidate:
+    keys = state.service.keys
+    total = state.engine.commandline.total_context(layout.slots, layout.context)
     overrides = {
         keys.context: str(total),
         keys.slots: str(layout.slots),

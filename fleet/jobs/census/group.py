@@ -9,8 +9,9 @@ from fleet.host.pool import Failed, visit_hosts
 from fleet.inventory import Loaded
 from fleet.jobs.census.options import CensusOptions
 from fleet.jobs.census.preflight import preflight
-from fleet.jobs.census.report import FleetPreflight, Preflight, PreflightFailed, Problem
+from fleet.jobs.census.report import FleetPreflight, Preflight, PreflightFailed
 from fleet.progress import SILENT, Progress
+from fleet.service.findings import refusal
 
 
 def check_host(site: Site, request: CensusOptions, progress: Progress) -> Preflight:
@@ -45,5 +46,5 @@ def _checked(site: Site, request: CensusOptions) -> Preflight:
 
 
 def _refusal(host: str, service: str | None, error: FleetError) -> Preflight:
-    problem = Problem(message=error.message, fix=error.fix)
+    problem = refusal("unchecked", error.message, error.fix)
     return Preflight(host=host, service=service, ok=False, problems=(problem,))

@@ -3,20 +3,20 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from fleet.checks.rights import logout_risk
 from fleet.errors import BadInput, NotRestored, Refused
 from fleet.host.access import Site, open_site
 from fleet.inventory import load
 from fleet.jobs.census.arms import written_arms
 from fleet.jobs.census.judge import judge
-from fleet.jobs.census.manifest import read_manifest
 from fleet.jobs.census.options import CensusOptions, Time, read_request
 from fleet.jobs.census.preflight import Ready, preflight
 from fleet.jobs.census.report import PreflightFailed
 from fleet.jobs.census.window import census_bundle
 from fleet.progress import SILENT, Progress
 from fleet.records.census import KIND, Census
+from fleet.records.manifest import read_manifest
 from fleet.records.store import save_run
+from fleet.service.guard import logout_risk
 from fleet.window.interrupts import held_back
 from fleet.window.opening import ask_first, open_window
 from fleet.window.status import Status, status_of_one
@@ -68,7 +68,7 @@ def census(site: Site, request: CensusOptions, progress: Progress) -> Census:
     ready = _cleared(site, request, progress)
     contents = census_bundle(ready)
     with held_back() as interrupts:
-        window = open_window(ready.scene.target, contents)
+        window = open_window(ready.target, contents)
         ended = Watch(site, window, progress, interrupts).to_the_end()
         raise_if_refused(site, ended)
         return record(site, ended, progress, contents.files["manifest.json"])
@@ -78,7 +78,7 @@ def detached_census(site: Site, request: CensusOptions, progress: Progress) -> S
     ready = _cleared(site, request, progress, check=_may_detach)
     site.keep()
     with held_back():
-        return status_of_one(site.name, open_window(ready.scene.target, census_bundle(ready)))
+        return status_of_one(site.name, open_window(ready.target, census_bundle(ready)))
 
 
 def record(site: Site, ended: Ended, progress: Progress, manifest: str | None = None) -> Census:
@@ -125,10 +125,10 @@ def _cleared(
         progress.warn(f"Leaving out {problem.arm}: {problem.message}")
     for dropped in report.dropped:
         progress.note(f"Leaving out {dropped.name}: {dropped.reason}")
-    if ready.scene.active:
+    if ready.state.active:
         guess = not report.earlier_runs
         ask_first(
-            ready.scene.target,
+            ready.target,
             progress,
             report.expected_downtime_s,
             request.max_downtime_s,
@@ -138,6 +138,6 @@ def _cleared(
 
 
 def _may_detach(ready: Ready) -> None:
-    target = ready.scene.target
+    target = ready.target
     if risk := logout_risk(target.account, target.guard):
         raise Refused(f"--detach is not safe here. {risk.message}", risk.fix)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from fleet.checks import probes
+from fleet.checks.answer import why_no_token
 from fleet.engines import Engine, engine_named
 from fleet.engines.bootlog import BootLog
 from fleet.engines.logtext import lines_of
@@ -11,12 +12,11 @@ from fleet.engines.replies import excerpt
 from fleet.host.exchange import Replies
 from fleet.jobs.census.evidence import ArmEvidence, evidence_by_arm
 from fleet.jobs.census.host_rules import is_contention
-from fleet.jobs.census.manifest import CensusManifest, Subject
 from fleet.jobs.census.memory import read_memory
-from fleet.jobs.census.production import why_no_token
 from fleet.jobs.census.recommend import recommend
 from fleet.jobs.census.verdict import ArmOutcome, Limits, verdict_of
 from fleet.records.census import Arm, Census
+from fleet.records.manifest import CensusManifest, Subject
 from fleet.records.probes import ProbeResult
 from fleet.records.shape import Shape
 from fleet.window.handle import Event
@@ -32,7 +32,7 @@ def judge(manifest: CensusManifest, ended: Ended) -> Census:
     cut = cut_reason(window)
     if ended.lost:
         cut, found = f"its results are still on the host: {ended.lost}", {}
-    bench = _Bench(
+    judging = _Judge(
         engine_named(census.engine),
         manifest,
         found.get("0", _NOTHING).replies,
@@ -41,12 +41,12 @@ def judge(manifest: CensusManifest, ended: Ended) -> Census:
     )
     baseline = None
     if census.baseline and "end" in found.get("0", _NOTHING).events:
-        baseline = bench.measured(census.baseline, manifest.subjects[0], found["0"])
+        baseline = judging.measured(census.baseline, manifest.subjects[0], found["0"])
     arms = tuple(
-        bench.judged(arm, manifest.subjects[number], found.get(str(number), _NOTHING))
+        judging.judged(arm, manifest.subjects[number], found.get(str(number), _NOTHING))
         for number, arm in enumerate(census.arms, 1)
     )
-    after = bench.engine.api.served(found.get("after", _NOTHING).replies).shape
+    after = judging.engine.api.served(found.get("after", _NOTHING).replies).shape
     return census.model_copy(
         update={
             "downtime_s": downtime(window),
@@ -62,7 +62,7 @@ def judge(manifest: CensusManifest, ended: Ended) -> Census:
 
 
 @dataclass(frozen=True)
-class _Bench:
+class _Judge:
     """What the arms of one window have in common."""
 
     engine: Engine
@@ -82,7 +82,7 @@ class _Bench:
         boot = evidence.boot(self.engine.bootlog)
         arm = self.measured(arm, subject, evidence, boot)
         lines = lines_of("\n".join(reversed(evidence.logs)))
-        fate = ArmOutcome(
+        outcome = ArmOutcome(
             ending,
             boot,
             was_ready="ready" in events,
@@ -94,7 +94,7 @@ class _Bench:
         limits = Limits(
             manifest.census.margin_mib, manifest.boot_timeout_s, manifest.probe_timeout_s
         )
-        verdict, reason = verdict_of(arm, fate, limits)
+        verdict, reason = verdict_of(arm, outcome, limits)
         return arm.model_copy(
             update={
                 "verdict": verdict,

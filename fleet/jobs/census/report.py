@@ -1,18 +1,12 @@
 """What pre-flight found, as it is reported."""
 
 from fleet.errors import ExitCode, Refused
+from fleet.records.audit import Finding
 from fleet.records.census import Dropped, Identity
 from fleet.records.plan import Predicted
 from fleet.records.shape import Shape
 from fleet.records.window import Guard
 from fleet.values import Document, Value
-
-
-class Problem(Value):
-    arm: str | None = None
-    """None for a problem of the host or of production."""
-    message: str
-    fix: str | None = None
 
 
 class CheckedArm(Value):
@@ -35,7 +29,7 @@ class Preflight(Document):
     ok: bool
     """A census could go ahead."""
     guard: Guard | None = None
-    problems: tuple[Problem, ...] = ()
+    problems: tuple[Finding, ...] = ()
     warnings: tuple[str, ...] = ()
     arms: tuple[CheckedArm, ...] = ()
     dropped: tuple[Dropped, ...] = ()

@@ -2,54 +2,59 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from fleet.capacity.predict import Predictor
-from fleet.engines.api import Served
+from fleet.checks.gate import CheckedLaunch
 from fleet.host.gpus import Gpu
 from fleet.jobs.census.arm_rules import gpus_of
-from fleet.jobs.census.inspection import Inspected
-from fleet.jobs.census.production import Scene
 from fleet.records.plan import Predicted
-from fleet.records.shape import Shape
+from fleet.records.shape import Settings, Shape
+from fleet.service.state import ServiceState
+from fleet.service.target import Target
 
 
 class Sizer:
     """Where a method returns None, the planner cannot say, and `problem` tells why."""
 
-    def __init__(self, scene: Scene, production: Inspected, served: Served) -> None:
-        self.slots = served.shape.slots or production.settings.shape.slots or 1
-        self.margin_mib = scene.target.service.margin_mib
-        self._scene = scene
-        self._production = production
-        self._gpus = gpus_of(scene.recipe, scene.around, production, production)
-        self._predictor = Predictor(scene.target.host, scene.recipe.engine)
+    def __init__(self, target: Target, state: ServiceState, production: CheckedLaunch) -> None:
+        self.state = state
+        self.production = production
+        self.slots = state.served.shape.slots or production.settings.shape.slots or 1
+        self.margin_mib = target.service.margin_mib
+        self._gpus = gpus_of(state, production, production)
+        self._predictor = Predictor(target.host, state.engine)
 
     @property
     def problem(self) -> str:
         return self._predictor.problem or "the free memory is unknown"
 
-    def predict(self, launch: Inspected, gpus: Sequence[Gpu]) -> Predicted | None:
+    def predict(
+        self, launch: CheckedLaunch, gpus: Sequence[Gpu], shape: Shape | None = None
+    ) -> Predicted | None:
         if launch.command is None or launch.missing:
             return None
+        settings = replace(self._on_host(launch), shape=shape or launch.settings.shape)
         return self._predictor.predict(
-            launch.settings, launch.command.cwd, gpus=gpus, command=launch.command
+            settings, launch.command.cwd, gpus=gpus, command=launch.command
         )
 
-    def damage(self, launch: Inspected) -> Iterator[str]:
+    def damage(self, launch: CheckedLaunch) -> Iterator[str]:
         if launch.command and launch.identity.model:
-            yield from filter(None, [self._predictor.damage(launch.settings, launch.command.cwd)])
+            yield from filter(
+                None, [self._predictor.damage(self._on_host(launch), launch.command.cwd)]
+            )
 
     def need(self, slots: int, context: int, kv_type: str) -> Predicted | None:
         shape = Shape(slots=slots, context_per_slot=context, shared_pool=False, kv_type=kv_type)
-        settings = replace(self._production.settings, shape=shape)
-        return self.predict(replace(self._production, settings=settings), self._gpus)
+        return self.predict(self.production, self._gpus, shape)
 
     def largest_context(self, slots: int, kv_type: str, ceiling_mib: float | None) -> int | None:
-        command = self._production.command
+        command = self.production.command
         if command is None or ceiling_mib is None:
             return None
         return self._predictor.largest_context(
-            self._production.settings,
+            self._on_host(self.production),
             command.cwd,
             gpus=self._gpus,
             ceiling_mib=ceiling_mib,
@@ -62,21 +67,26 @@ class Sizer:
     def ceiling_mib(self) -> float | None:
         """What is free now, and what production would give back."""
         if self._gpus:
-            pids = set(self._scene.around.service.pids)
+            pids = set(self.state.pids)
             rooms = [_room(gpu, pids) for gpu in self._gpus]
             return None if None in rooms else sum(room or 0 for room in rooms)
-        available = self._scene.around.gpus.ram_available_mib
+        available = self.state.host.gpus.ram_available_mib
         if available is None:
             return None
         # Mapped weights already count as available.
-        own = self.predict(self._production, ()) if self._scene.active else None
+        own = self.predict(self.production, ()) if self.state.active else None
         room = available + ((own.total_mib or 0) - (own.model_mib or 0) if own else 0)
-        limit = self._scene.around.service.unit.get("MemoryMax", "")
-        return min(room, int(limit) / 1024**2) if limit.isdigit() else room
+        return min(room, self.state.runtime.memory_limit_mib(self.state) or room)
 
     @property
     def devices(self) -> int:
         return max(1, len(self._gpus))
+
+    def _on_host(self, launch: CheckedLaunch) -> Settings:
+        """A sandbox may give the model another path than the host does."""
+        settings, on_host = launch.settings, partial(self.state.runtime.host_path, self.state)
+        model, projector = (path and on_host(path) for path in (settings.model, settings.projector))
+        return replace(settings, model=model, projector=projector)
 
 
 def _room(gpu: Gpu, pids: set[int]) -> float | None:

@@ -29,13 +29,13 @@ class Limits:
     probe_s: float
 
 
-def verdict_of(arm: Arm, fate: ArmOutcome, limits: Limits) -> tuple[Verdict, str]:
+def verdict_of(arm: Arm, outcome: ArmOutcome, limits: Limits) -> tuple[Verdict, str]:
     """`arm` holds what was requested, served and measured."""
-    if reason := _out_of_memory(fate):
+    if reason := _out_of_memory(outcome):
         return "no_fit", reason
-    if reason := _failure(fate, limits):
+    if reason := _failure(outcome, limits):
         return "failed", reason
-    if reason := _spill(fate):
+    if reason := _spill(outcome):
         return "no_fit", reason
     if reason := _shortfall(arm):
         return "reshaped", reason
@@ -48,9 +48,9 @@ def verdict_of(arm: Arm, fate: ArmOutcome, limits: Limits) -> tuple[Verdict, str
     return "fits", room
 
 
-def _out_of_memory(fate: ArmOutcome) -> str | None:
-    boot, ending = fate.boot, fate.ending
-    when = "under a probe" if fate.was_ready else "at boot"
+def _out_of_memory(outcome: ArmOutcome) -> str | None:
+    boot, ending = outcome.boot, outcome.ending
+    when = "under a probe" if outcome.was_ready else "at boot"
     # A server may recover from a failed allocation as it boots, and then that is not its error.
     if boot.out_of_memory and boot.error == boot.out_of_memory:
         return f"an allocation failed {when}: {boot.out_of_memory}"
@@ -59,20 +59,20 @@ def _out_of_memory(fate: ArmOutcome) -> str | None:
     return None
 
 
-def _failure(fate: ArmOutcome, limits: Limits) -> str | None:
-    said = fate.boot.error or fate.last_line
+def _failure(outcome: ArmOutcome, limits: Limits) -> str | None:
+    said = outcome.boot.error or outcome.last_line
     quote = f": {said}" if said else ""
-    match fate.ending.kind:
+    match outcome.ending.kind:
         case "died":
-            when = "under a probe" if fate.was_ready else "at boot"
-            return f"it died {when}{_status(fate.ending.status)}{quote}"
+            when = "under a probe" if outcome.was_ready else "at boot"
+            return f"it died {when}{_status(outcome.ending.status)}{quote}"
         case "boot-timeout":
             return f"it was not healthy within {format_duration(limits.boot_s)}{quote}"
         case "hung":
             return f"it was healthy, but did not answer within {format_duration(limits.probe_s)}"
         case "flood":
             return f"it wrote a log without end{quote}"
-    return fate.no_token and f"it was healthy, but generated no token: {fate.no_token}"
+    return outcome.no_token and f"it was healthy, but generated no token: {outcome.no_token}"
 
 
 def _status(status: int | None) -> str:
@@ -81,12 +81,12 @@ def _status(status: int | None) -> str:
     return "" if status is None else f" (exit {status})"
 
 
-def _spill(fate: ArmOutcome) -> str | None:
-    if fate.may_spill:
+def _spill(outcome: ArmOutcome) -> str | None:
+    if outcome.may_spill:
         return None
-    devices = fate.boot.ledger.devices
+    devices = outcome.boot.ledger.devices
     on_cpu = "it runs on the CPU" if devices and all(d.on_host for d in devices) else None
-    spill = fate.boot.spill or on_cpu
+    spill = outcome.boot.spill or on_cpu
     return spill and f"it spilled off the GPU unasked: {spill}"
 
 

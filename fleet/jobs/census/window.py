@@ -6,14 +6,14 @@ from dataclasses import replace
 from fleet.checks import probes
 from fleet.checks.probes import ProbeSetup
 from fleet.host.scripts import Setting
-from fleet.jobs.census.arm_rules import arm_url
-from fleet.jobs.census.manifest import CensusManifest, Subject
 from fleet.jobs.census.preflight import PreparedArm, Ready
 from fleet.records.census import Census, Dropped
+from fleet.records.manifest import CensusManifest, Subject
 from fleet.records.store import new_run_id
 from fleet.records.window import Restore, WindowSummary
-from fleet.service.capture import LaunchEdits, launch_settings
-from fleet.service.http import StepTable, endpoint
+from fleet.service.capture import launch_settings
+from fleet.service.http import StepTable, endpoint, local_url
+from fleet.service.overrides import beside
 from fleet.window.opening import Budget, Bundle, bundle, restore_budget, summarise
 
 MAX_LOG_BYTES = 128 * 1024**2
@@ -23,42 +23,42 @@ _CPU_DRIFT_DEPTH = 2048
 
 
 def census_bundle(ready: Ready) -> Bundle:
-    target, engine = ready.scene.target, ready.scene.recipe.engine
+    target, state, engine = ready.target, ready.state, ready.state.engine
     budget = _budget(ready)
-    names = [entrant.arm.name for entrant in ready.entrants]
+    names = [each.arm.name for each in ready.arms]
     summary = summarise(target, new_run_id(), "census", budget, names)
     manifest = _manifest(ready, summary)
     liveness, table = engine.api.liveness(), StepTable()
     described = engine.api.describe()
     settings: dict[str, Setting] = {
         "PAUSE": target.service.pause,
-        "ENDPOINT_0": endpoint(ready.answer.url, liveness),
+        "ENDPOINT_0": endpoint(state.address, liveness),
         "ARMS": len(names),
         "ARM_NAMES": names,
-        "ARM_PORT": ready.entrants[0].inspected.trial.port,
+        "ARM_PORT": ready.port,
         "ARM_COMMAND": target.service.command,
-        "GPUS": sorted({index for entrant in ready.entrants for index in entrant.gpus}),
+        "GPUS": sorted({index for each in ready.arms for index in each.gpus}),
         "BOOT_S": max(1, round(manifest.boot_timeout_s)),
         "PROBE_S": max(1, round(manifest.probe_timeout_s)),
         "PAGE_BYTES": target.account.page_bytes,
         "MAX_LOG_BYTES": MAX_LOG_BYTES,
         "LIMIT_MARK": 10**12 + secrets.randbelow(10**12),
         "STEPS_AFTER": table.add(described),
-        **launch_settings([_launch(entrant) for entrant in ready.entrants], first=1),
+        "CONFIGURATION": state.configuration,
     }
     for number, subject in enumerate(manifest.subjects):
         steps = (step for step in probes.steps(engine, subject.setup) if step not in described)
         settings[f"STEPS_{number}"] = table.add((*described, liveness.token, *steps))
-    for number, entrant in enumerate(ready.entrants, 1):
-        settings[f"ENDPOINT_{number}"] = endpoint(arm_url(entrant.inspected), liveness)
+    for number, each in enumerate(ready.arms, 1):
+        settings |= _launch(ready, each, number, f"{target.state}/windows/{summary.run_id}")
     files = {"manifest.json": manifest.model_dump_json(), **table.files()}
     settings |= table.settings()
-    unit = ready.scene.around.service.unit
-    return bundle(target, summary, budget, "census/window.sh", settings, files, unit)
+    limits = state.runtime.guard_properties(target, state)
+    return bundle(target, summary, budget, "census/window.sh", settings, files, limits)
 
 
 def _budget(ready: Ready) -> Budget:
-    request, service = ready.request, ready.scene.target.service
+    request, service = ready.request, ready.target.service
     return Budget(
         max_downtime_s=request.max_downtime_s,
         restore_s=restore_budget(service, ready.forecast.restart_s),
@@ -74,14 +74,27 @@ def _reserve(ready: Ready) -> float:
     return min(wanted, allowed if ready.forecast.runs else allowed / 2)
 
 
-def _launch(entrant: PreparedArm) -> LaunchEdits:
-    launch, extra = entrant.inspected.trial.launch, entrant.inspected.gate.ledger_env
-    return replace(launch, variables={**extra, **launch.variables})
+def _launch(ready: Ready, prepared: PreparedArm, number: int, folder: str) -> dict[str, Setting]:
+    state, launch = ready.state, prepared.checked.next.launch
+    variables = {**prepared.checked.gate.ledger_env, **prepared.changes.variables}
+    changes = replace(prepared.changes, variables=variables)
+    copy, _ = beside(state, changes, ready.port, f"{folder}/arms/{number}/own")
+    path = f"{folder}/arms/bin:{copy.environment.get('PATH', '')}"
+    copy = replace(copy, environment={**copy.environment, "PATH": path})
+    more = {
+        "CLIENT": launch.container.words[0] if launch and launch.container else None,
+        **state.runtime.arm_settings(ready.target, state, copy),
+    }
+    url = local_url(prepared.checked.settings.bind, ready.port)
+    return {
+        **launch_settings(number, copy, more),
+        f"ENDPOINT_{number}": endpoint(url, state.engine.api.liveness()),
+    }
 
 
 def _manifest(ready: Ready, summary: WindowSummary) -> CensusManifest:
-    report, scene, request = ready.report, ready.scene, ready.request
-    service = scene.target.service
+    report, state, request = ready.report, ready.state, ready.request
+    service = ready.target.service
     failing = (
         Dropped(
             name=arm.name, reason="; ".join(p.message for p in report.problems if p.arm == arm.name)
@@ -96,46 +109,44 @@ def _manifest(ready: Ready, summary: WindowSummary) -> CensusManifest:
         engine=service.engine,
         started_at=summary.opened_at,
         guard=summary.guard,
-        hardware=scene.hardware(ready.production.gpus),
-        configuration=scene.around.service.configuration,
+        hardware=state.host.hardware(ready.production.gpus),
+        configuration=state.configuration,
         margin_mib=service.margin_mib,
         max_downtime_s=request.max_downtime_s,
         expected_downtime_s=report.expected_downtime_s,
         restore=Restore(state="unknown"),
-        baseline=ready.production.arm if scene.active else None,
-        arms=tuple(entrant.arm for entrant in ready.entrants),
+        baseline=ready.production.arm if state.active else None,
+        arms=tuple(each.arm for each in ready.arms),
         dropped=(*report.dropped, *failing),
         goal=request.goal,
         warnings=report.warnings,
     )
     return CensusManifest(
         census=census,
-        subjects=tuple(_subject(ready, entrant) for entrant in (ready.production, *ready.entrants)),
+        subjects=tuple(_subject(ready, each) for each in (ready.production, *ready.arms)),
         boot_timeout_s=request.boot_timeout_s or service.boot_timeout_s,
         probe_timeout_s=service.probe_timeout_s,
     )
 
 
-def _subject(ready: Ready, entrant: PreparedArm) -> Subject:
-    service = ready.scene.target.service
+def _subject(ready: Ready, each: PreparedArm) -> Subject:
+    service = ready.target.service
     setup = ProbeSetup(
         names=service.probes,
-        settings=entrant.inspected.settings,
+        settings=each.checked.settings,
         prompts=service.prompts,
         fill_slots=ready.request.fill_slots,
-        model=ready.answer.served.model if entrant is ready.production else None,
+        model=ready.state.served.model if each is ready.production else None,
         drift_depth=_drift_depth(ready),
-        baseline=entrant is ready.production,
+        baseline=each is ready.production,
     )
-    return Subject(
-        setup=setup, gpus=entrant.gpus, on_gpu=bool(ready.production.inspected.gate.devices)
-    )
+    return Subject(setup=setup, gpus=each.gpus, on_gpu=bool(ready.production.checked.gate.devices))
 
 
 def _drift_depth(ready: Ready) -> int:
     """The smallest slot among production and the arms, so that all read the same text."""
-    slots = [entrant.arm.requested.context_per_slot for entrant in ready.entrants]
-    known = [size for size in (ready.answer.served.shape.context_per_slot, *slots) if size]
+    slots = [each.arm.requested.context_per_slot for each in ready.arms]
+    known = [size for size in (ready.state.served.shape.context_per_slot, *slots) if size]
     if not ready.production.gpus:
         known.append(_CPU_DRIFT_DEPTH)
     return min(known, default=0)

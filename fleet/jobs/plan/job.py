@@ -12,7 +12,7 @@ from fleet.capacity.planner import plan
 from fleet.engines import engine_named
 from fleet.engines.memory import PlannedShape
 from fleet.errors import BadInput
-from fleet.jobs.plan.situation import Situation, on_site, own_gpus
+from fleet.jobs.plan.machine import Machine, on_site, own_gpus
 from fleet.models.fields import MOST_LAYERS
 from fleet.models.gguf import is_tagged
 from fleet.models.reader import read_model
@@ -69,7 +69,7 @@ def make_plan(
     if named:
         check_options(named, shape)
     with _site(host, inventory, progress) as site:
-        situation = on_site(site, service) if site else _here(gpu=gpu, hardware=hardware)
+        machine = on_site(site, service) if site else _here(gpu=gpu, hardware=hardware)
         found = read_model(
             str(model),
             host=site.host if site else None,
@@ -79,21 +79,21 @@ def make_plan(
     if quant and found.format == "gguf" and is_tagged(Path(found.source).name, quant):
         # It picked the file, and may be a publisher's own name, such as UD-Q4_K_XL.
         shape = shape.having(quantization=None)
-    chosen = named or choose_engine(found, situation.devices[0], shape, situation.engines)
-    corrections, notes = None, situation.notes
+    chosen = named or choose_engine(found, machine.devices[0], shape, machine.engines)
+    corrections, notes = None, machine.notes
     if site:
         from fleet.capacity.history import corrections_for
 
-        corrections = corrections_for(site.name, chosen, found, situation.devices, kv_type)
+        corrections = corrections_for(site.name, chosen, found, machine.devices, kv_type)
         if not (found.on_host or found.repository):
             notes += (f"The model was read on this machine: that path is not on {site.name}.",)
     return plan(
         found,
         chosen,
-        situation.devices,
+        machine.devices,
         shape,
-        source=situation.source,
-        freed_mib=situation.freed_mib,
+        source=machine.source,
+        freed_mib=machine.freed_mib,
         corrections=corrections,
         notes=notes,
     )
@@ -134,7 +134,7 @@ def _site(
         yield site
 
 
-def _here(*, gpu: bool, hardware: str | None) -> Situation:
+def _here(*, gpu: bool, hardware: str | None) -> Machine:
     if hardware:
-        return Situation(parse_hardware(hardware), "what-if")
-    return own_gpus() if gpu else Situation((own_memory(),), "this machine")
+        return Machine(parse_hardware(hardware), "what-if")
+    return own_gpus() if gpu else Machine((own_memory(),), "this machine")

@@ -1,20 +1,28 @@
 """Promote: apply exactly what a census measured."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
-from fleet.checks.rights import Concern
+from fleet.checks import window as checks
+from fleet.checks.answer import no_token
+from fleet.checks.gate import CheckedLaunch, check_launches, launch_findings, unseen_launch
 from fleet.errors import Refused
 from fleet.host.access import Site
-from fleet.jobs.census import host_rules
+from fleet.host.command import REDACTED
 from fleet.jobs.census.arm_rules import gpus_of
-from fleet.jobs.census.inspection import Inspected
-from fleet.jobs.census.production import Scene, question, set_scene
 from fleet.jobs.promote import rules
-from fleet.jobs.promote.files import edits_for, read_files
-from fleet.jobs.promote.switch import PromoteOptions, change_of, refuse, switch, update_inventory
+from fleet.jobs.promote.edits import diff_of, files_for
+from fleet.jobs.promote.receipts import last_promotion
+from fleet.jobs.promote.switch import PromoteOptions, change_of, switch, update_inventory
 from fleet.progress import Progress
+from fleet.records.audit import Finding
 from fleet.records.census import Arm, Census
 from fleet.records.promotion import Promotion, Receipt
+from fleet.service.capture import SANDBOX_FOLDER, follow
+from fleet.service.findings import refusal
+from fleet.service.overrides import changed, changes_for, in_place
+from fleet.service.state import ServiceState
+from fleet.service.target import Target
 
 
 class Unlike(Refused):
@@ -27,26 +35,23 @@ def promote(
     rules.require_fit(census, arm)
     name, service = site.service(census.service)
     progress.step(f"Looking at {name} on {site.name}")
-    scene = set_scene(site, name, service, options.guard)
-    refuse(host_rules.unusable(scene.target, scene.around))
-    on_host = read_files(scene.target)
-    planned = blank(site.name, census, arm).model_copy(update={"guard": scene.target.guard})
-    last = on_host.last
-    if (
-        last
-        and not last.edited
-        and (last.receipt.measured_in, last.receipt.arm) == (census.run_id, arm.name)
-    ):
+    target, state = checks.look_at(site, name, service, options.guard)
+    checks.refuse(checks.unusable(state))
+    planned = blank(site.name, census, arm).model_copy(update={"guard": target.guard})
+    if _is_promoted(target, census, arm):
+        checks.refuse(_not_serving(state))
         return planned.model_copy(update={"state": "unchanged", "reason": "it is already promoted"})
 
     progress.step("Checking the measurement against the host")
-    old, new = scene.inspect(scene.in_place({}), scene.in_place(arm.overrides))
-    warnings = _hold_to_measurement(scene, census, arm, old, new)
-    answer = question(scene, old)
-    refuse(_concerns(scene, old, new, answer.no_token))
-    edits = edits_for(scene, arm.overrides, on_host)
-    planned = planned.model_copy(update={"diff": edits.diff, "warnings": warnings})
-    if not edits.files:
+    changes = changes_for(state, arm.overrides)
+    [coming] = follow(target, state, [(in_place(state, changes, SANDBOX_FOLDER), changes)])
+    old, new = check_launches(target, state, [state.next, coming])
+    warnings = _hold_to_measurement(state, census, arm, old, new)
+    checks.refuse(findings := _findings(target, state, old, new))
+    files = files_for(target, state, changed(state, changes))
+    diff, warnings = diff_of(state.definition, files), (*warnings, *checks.warnings(findings))
+    planned = planned.model_copy(update={"diff": diff, "warnings": warnings})
+    if not files:
         return planned.model_copy(
             update={"state": "unchanged", "reason": "production has this shape"}
         )
@@ -57,17 +62,17 @@ def promote(
         service=name,
         arm=arm.name,
         measured_in=census.run_id,
-        paths=tuple(file.path for file in edits.files),
-        diff=edits.diff,
+        paths=tuple(file.path for file in files),
+        diff=diff,
         model_before=old.settings.model,
-        context_before=answer.served.shape.context_per_slot,
+        context_before=state.served.shape.context_per_slot,
     )
     change = replace(
-        change_of("promote", scene, answer, edits.files, arm.served, options),
-        expect_arguments=_new_arguments(scene, old, new),
+        change_of("promote", state, files, arm.served, options),
+        expect_arguments=_new_arguments(old, new),
         receipt=receipt.model_dump_json(),
     )
-    done = switch(site, scene, change, planned, progress)
+    done = switch(site, target, change, planned, progress)
     if done.state == "applied":
         model = new.settings.model if new.settings.model != old.settings.model else None
         update_inventory(site, name, model, arm.served.context_per_slot, progress)
@@ -85,42 +90,48 @@ def blank(host: str, census: Census, arm: Arm) -> Promotion:
     )
 
 
+def _is_promoted(target: Target, census: Census, arm: Arm) -> bool:
+    last = last_promotion(target)
+    if last is None or last.edited:
+        return False
+    return (last.receipt.measured_in, last.receipt.arm) == (census.run_id, arm.name)
+
+
 def _hold_to_measurement(
-    scene: Scene, census: Census, arm: Arm, old: Inspected, new: Inspected
+    state: ServiceState, census: Census, arm: Arm, old: CheckedLaunch, new: CheckedLaunch
 ) -> tuple[str, ...]:
     """Returns what is worth a warning and no more."""
-    gpus = gpus_of(scene.recipe, scene.around, old, old)
-    hardware = scene.hardware([gpu.index for gpu in gpus])
+    hardware = state.host.hardware([gpu.index for gpu in gpus_of(state, old, old)])
     if problem := rules.other_hardware(census.hardware, hardware):
         raise Unlike(problem, rules.AGAIN)
-    if scene.around.service.configuration != census.configuration:
+    if state.configuration != census.configuration:
         raise Unlike(
             f"The unit, script or env file is not as it was in run {census.run_id}.", rules.AGAIN
         )
-    if new.command and (problems := list(rules.changed_since(scene.recipe.engine, arm, new))):
+    if new.command and (problems := list(rules.changed_since(state.engine, arm, new))):
         raise Refused("\n".join(problems), rules.AGAIN)
-    return (
-        *rules.doubts(census, arm, hardware),
-        *host_rules.host_warnings(scene.target, scene.around),
-    )
+    return tuple(rules.cautions(census, arm, hardware))
 
 
-def _concerns(scene: Scene, old: Inspected, new: Inspected, no_token: str | None) -> list[Concern]:
-    concerns = [
-        *host_rules.host_problems(scene.target, scene.around),
-        *host_rules.launch_problems(new),
-    ]
-    if not scene.active:
-        return [*concerns, Concern("Production is not running.", "Start it first.")]
-    if no_token:
-        concerns.append(Concern(f"Production generates no token: {no_token}", "Cure that first."))
-    return [*concerns, *host_rules.restart_problems(scene.recipe, old)]
-
-
-def _new_arguments(scene: Scene, old: Inspected, new: Inspected) -> list[str]:
-    """Seeing these on the new server shows that the edit took effect. A guess shows nothing."""
-    if new.captured.command is None:
-        return []
+def _findings(
+    target: Target, state: ServiceState, old: CheckedLaunch, new: CheckedLaunch
+) -> list[Finding]:
     return [
-        word for word in rules.portable(scene.recipe.engine, new.argv)[1:] if word not in old.argv
+        *checks.host_findings(target, state),
+        *unseen_launch(state, new.next),
+        *launch_findings(new),
+        *(checks.production_findings(state, old) if state.active else _not_serving(state)),
     ]
+
+
+def _not_serving(state: ServiceState) -> Iterator[Finding]:
+    if not state.active:
+        yield refusal("unit-down", "Production is not running.", "Start it first.")
+    elif why := no_token(state):
+        yield refusal("no-token", f"Production generates no token: {why}", "Cure that first.")
+
+
+def _new_arguments(old: CheckedLaunch, new: CheckedLaunch) -> list[str]:
+    """Seeing these on the new server shows that the edit took effect. A guess shows nothing."""
+    words = new.portable[1:] if new.next.exact else ()
+    return [word for word in words if word not in old.argv and REDACTED not in word]

@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import groupby
 
-from fleet.checks.rights import missing_rights
+from fleet.checks import window as checks
 from fleet.errors import Refused
 from fleet.host.access import Site
-from fleet.jobs.census import host_rules
-from fleet.jobs.census.production import question, set_scene
-from fleet.jobs.promote.files import read_files
-from fleet.jobs.promote.switch import PromoteOptions, change_of, refuse, switch, update_inventory
+from fleet.jobs.promote.receipts import last_promotion
+from fleet.jobs.promote.switch import PromoteOptions, change_of, switch, update_inventory
 from fleet.progress import Progress
 from fleet.records.promotion import Promotion
 from fleet.records.shape import Shape
@@ -23,10 +22,9 @@ def rollback(
     """It works on a production that has died since, which is when it is most needed."""
     name, service = site.service(service_name)
     progress.step(f"Looking at {name} on {site.name}")
-    scene = set_scene(site, name, service, options.guard, curing=True)
-    target = scene.target
-    refuse(missing_rights(target.account, service, target.guard, scene.around.service.dependents))
-    last = read_files(target).last
+    target, state = checks.look_at(site, name, service, options.guard, repairing=True)
+    checks.refuse(target.missing_rights(state.dependents))
+    last = last_promotion(target)
     if last is None:
         raise Refused(f"{name} on {site.name} has no promotion to undo.", "Nothing was changed.")
     if last.edited:
@@ -42,29 +40,27 @@ def rollback(
         arm=receipt.arm,
         measured_in=receipt.measured_in,
         state="planned",
-        diff=_reversed(receipt.diff),
+        diff=reversed_diff(receipt.diff),
         guard=target.guard,
-        warnings=tuple(host_rules.host_warnings(target, scene.around)) if scene.active else (),
+        warnings=checks.warnings(checks.host_findings(target, state)) if state.active else (),
     )
     if options.dry:
         return planned
-    [configured] = scene.inspect(scene.in_place({}))
-    change = change_of("rollback", scene, question(scene, configured), last.undo, Shape(), options)
-    done = switch(site, scene, replace(change, consumes=last.folder), planned, progress)
+    change = change_of("rollback", state, last.undo, Shape(), options)
+    done = switch(site, target, replace(change, consumes=last.folder), planned, progress)
     if done.state == "applied":
-        model = receipt.model_before if receipt.model_before != configured.settings.model else None
+        promoted = state.next.launch and state.next.launch.settings.model
+        model = receipt.model_before if receipt.model_before != promoted else None
         update_inventory(site, name, model, receipt.context_before, progress)
     return done
 
 
-def _reversed(diff: Sequence[str]) -> tuple[str, ...]:
+def reversed_diff(diff: Sequence[str]) -> tuple[str, ...]:
     lines = [
         line.replace(" (new)", " (removed)")
         if line.startswith("--- ")
         else _SIGNS.get(line[:1], line[:1]) + line[1:]
         for line in diff
     ]
-    for place, line in enumerate(diff):
-        if line.startswith("@@ line"):
-            lines[place + 1 : place + 3] = reversed(lines[place + 1 : place + 3])
-    return tuple(lines)
+    runs = groupby(lines, key=lambda line: line[:1] in _SIGNS and not line.startswith("--- "))
+    return tuple(line for _, run in runs for line in sorted(run, key=lambda line: line[:1] == "+"))

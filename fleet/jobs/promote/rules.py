@@ -2,16 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
-from fleet.engines import Engine, flags
-from fleet.engines.commandline import Role
+from fleet.checks.gate import CheckedLaunch
+from fleet.engines import Engine
+from fleet.engines.flags import is_flag, uses
 from fleet.errors import Refused
-from fleet.jobs.census.inspection import Inspected
 from fleet.records.census import Arm, Census, Hardware
 from fleet.records.files import FileIdentity
+from fleet.service.launch import portable
 
 AGAIN = "Nothing was changed. Run a census again, and promote from that."
-
-_OWN_TO_A_RUN: tuple[Role, ...] = ("port", "bind", "log")
 
 
 def require_fit(census: Census, arm: Arm) -> None:
@@ -32,7 +31,7 @@ def other_hardware(measured: Hardware, here: Hardware) -> str | None:
     return None
 
 
-def changed_since(engine: Engine, arm: Arm, now: Inspected) -> Iterator[str]:
+def changed_since(engine: Engine, arm: Arm, now: CheckedLaunch) -> Iterator[str]:
     then, found = arm.identity, now.identity
     if _differs(then.binary, found.binary) or then.version != found.version:
         yield f"The binary {now.argv[0]} has changed since it was measured."
@@ -40,17 +39,20 @@ def changed_since(engine: Engine, arm: Arm, now: Inspected) -> Iterator[str]:
     for file in filter(None, (then.model, *then.other_files)):
         if _differs(file, files.get(file.path)):
             yield f"{file.path} has changed since it was measured."
-    if portable(engine, arm.argv) != portable(engine, now.argv):
+    if _in_any_spelling(engine, arm.argv) != _in_any_spelling(engine, now.argv):
         yield "The command would not be the one that was measured."
 
 
-def portable(engine: Engine, argv: Sequence[str]) -> tuple[str, ...]:
-    """A command without the port, address and log that a census gives an arm."""
-    edits = (edit for role in _OWN_TO_A_RUN for edit in engine.commandline.set_role(role, "-"))
-    return flags.without(argv, [flag for edit in edits for flag in edit.spellings])
+def _in_any_spelling(engine: Engine, argv: Sequence[str]) -> tuple[object, ...]:
+    """Version 1 stored an arm's flags last, and under the arm's own spelling."""
+    program, *words = portable(engine, argv) or ("",)
+    line = engine.commandline
+    given = [(min(line.set_flag(flag, "").aliases or [flag]), value) for flag, value in uses(words)]
+    others = [word for word in words if not is_flag(word)]
+    return program, sorted(given, key=lambda use: use[0]), sorted(others)
 
 
-def doubts(census: Census, arm: Arm, here: Hardware) -> Iterator[str]:
+def cautions(census: Census, arm: Arm, here: Hardware) -> Iterator[str]:
     if arm.verdict == "tight":
         yield f"{arm.name} was tight: {arm.reason}."
     usual = census.baseline.probes if census.baseline else {}

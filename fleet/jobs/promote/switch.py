@@ -1,24 +1,26 @@
 """Putting production on other files: what a promotion and a rollback have in common."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import median
 
-from fleet.checks.rights import Concern
-from fleet.engines import Engine
+from fleet.checks.answer import no_token
+from fleet.engines import Engine, engine_named
 from fleet.engines.logtext import lines_of
-from fleet.errors import FleetError, Refused
+from fleet.errors import FleetError
 from fleet.host.access import Site
+from fleet.host.files import FileChange
 from fleet.inventory.editor import put_service
 from fleet.jobs.census.forecast import earlier_runs
-from fleet.jobs.census.production import Answer, Scene
 from fleet.progress import Progress
 from fleet.records.promotion import Promotion
 from fleet.records.shape import Shape
 from fleet.records.window import Guard, Job
 from fleet.service.http import endpoint
-from fleet.window.change import Change, Expectation, FileChange, apply_change
+from fleet.service.state import ServiceState
+from fleet.service.target import Target
+from fleet.window.change import Change, Expectation, apply_change
 from fleet.window.opening import ask_first
 
 _TOKENS = 8
@@ -34,25 +36,16 @@ class PromoteOptions:
     dry: bool = False
 
 
-def refuse(concerns: Iterable[Concern]) -> None:
-    if found := list(concerns):
-        fixes = dict.fromkeys(filter(None, (concern.fix for concern in found)))
-        raise Refused(
-            "\n".join(c.message for c in found), "\n".join(fixes) or "Nothing was changed."
-        )
-
-
 def change_of(
     job: Job,
-    scene: Scene,
-    answer: Answer,
+    state: ServiceState,
     files: Sequence[FileChange],
     shape: Shape,
     options: PromoteOptions,
 ) -> Change:
     """The host alone holds the new server to `shape`, and to a real completion."""
-    api, service = scene.recipe.engine.api, scene.target.service
-    address = endpoint(answer.url, api.liveness())
+    api, service = state.engine.api, state.service
+    address = endpoint(state.address, api.liveness())
     completion = api.completion(
         "completion", "The capital of France is", max_tokens=_TOKENS, exact=True
     )
@@ -63,29 +56,31 @@ def change_of(
         old_endpoint=address,
         new_endpoint=address,
         boot_timeout_s=options.boot_timeout_s or service.boot_timeout_s,
-        reload=any(file.path != service.env_file for file in files),
-        broken=bool(answer.no_token) or scene.around.service.state not in ("active", "inactive"),
-        new_log=scene.target.log,
+        reload=any(file.is_unit for file in files),
+        broken=bool(no_token(state)) or state.activity not in ("active", "inactive"),
+        new_log=state.log,
         requests=(*api.describe(), completion),
         request_timeout_s=_REQUEST_S,
-        expect=(*_expected(scene.recipe.engine, shape), generated),
+        expect=(*_expected(state.engine, shape), generated),
         wait_idle_s=options.wait_idle_s,
     )
 
 
 def switch(
-    site: Site, scene: Scene, change: Change, planned: Promotion, progress: Progress
+    site: Site, target: Target, change: Change, planned: Promotion, progress: Progress
 ) -> Promotion:
     for line in planned.diff:
         progress.note(line)
     for warning in planned.warnings:
         progress.warn(warning)
-    runs = earlier_runs(site.name, scene.target.name)
+    runs = earlier_runs(site.name, target.name)
     restarts = [(run.stop_s or 0) + run.restore.seconds for run in runs if run.restore.seconds]
     expected = median(restarts) if restarts else None
-    ask_first(scene.target, progress, expected, change.worst_downtime_s, guess=False)
-    done = apply_change(site, scene.target, change, progress)
-    cause = None if done.kept else scene.recipe.engine.bootlog.read(done.boot.log).error
+    ask_first(target, progress, expected, change.worst_downtime_s, guess=False)
+    done = apply_change(site, target, change, progress)
+    cause = (
+        None if done.kept else engine_named(target.service.engine).bootlog.read(done.boot.log).error
+    )
     return planned.model_copy(
         update={
             "state": "applied" if done.kept else "reverted",

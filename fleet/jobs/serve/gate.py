@@ -14,7 +14,7 @@ from fleet.jobs.serve.installed import InstalledEngine
 from fleet.jobs.serve.options import ServeOptions
 from fleet.jobs.serve.selection import Selection
 from fleet.jobs.serve.vacancies import mask_for
-from fleet.service.checks import run_checks
+from fleet.service.run_checks import run_checks
 from fleet.service.target import Target
 
 _AT_ONCE = 3

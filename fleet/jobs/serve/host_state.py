@@ -16,7 +16,7 @@ from fleet.jobs.serve.installed import InstalledEngine
 from fleet.jobs.serve.unit import unit_name
 from fleet.jobs.serve.vacancies import FreeGpus, HeldGpus, Ports, sort_cards
 from fleet.records.serving import Scope, ServedModel
-from fleet.service.surroundings import listening_ports
+from fleet.service.host_facts import listening_ports
 
 _FRESH_S = 5
 

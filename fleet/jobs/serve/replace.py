@@ -4,9 +4,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from fleet.checks.rights import missing_rights
+from fleet.checks.window import refuse
 from fleet.errors import FleetError, Refused
 from fleet.host.access import Site
+from fleet.host.files import FileChange
 from fleet.jobs.serve import smoke
 from fleet.jobs.serve.control import ServerControl
 from fleet.jobs.serve.deployment import Deployment, inventory_entry
@@ -16,11 +17,11 @@ from fleet.jobs.serve.verdict import after_boot, after_death
 from fleet.progress import Progress
 from fleet.quantities import MIB
 from fleet.records.serving import Serving
-from fleet.service.guard import strongest_guard
 from fleet.service.http import ask, endpoint
+from fleet.service.runtimes import runtime_of
 from fleet.service.target import Target
 from fleet.values import updated
-from fleet.window.change import Change, Changed, FileChange, NewBoot, apply_change
+from fleet.window.change import Change, Changed, NewBoot, apply_change
 from fleet.window.opening import ask_first
 
 _LOAD_MIB_PER_S = 500
@@ -63,10 +64,10 @@ class Replacement:
     def _target(self) -> Target:
         old, account = self.old.manifest, self.old.layout.account
         service = inventory_entry(old, old.plan, None)
-        guard = strongest_guard(account, service)
-        for concern in missing_rights(account, service, guard):
-            raise Refused(concern.message, concern.fix)
-        return replace(self.old.target(), service=service, guard=guard, log=service.log)
+        guard = runtime_of(service).strongest_guard(account)
+        target = replace(self.old.target(), service=service, guard=guard, log=service.log)
+        refuse(target.missing_rights())
+        return target
 
     def _generates(self, target: Target) -> bool:
         api = self.old.engine.api
@@ -81,7 +82,7 @@ class Replacement:
         return Change(
             job="serve",
             files=[
-                *(FileChange(path, [text]) for path, text in self.deployment.files.items()),
+                *(FileChange(path, text) for path, text in self.deployment.files.items()),
                 *(FileChange(path, None) for path in existing.promotions),
             ],
             old_endpoint=endpoint(self.old.manifest.plan.url, self.old.engine.api.liveness()),

@@ -1,0 +1,52 @@
+"""How a service's next launch differs from the one that runs."""
+
+import posixpath
+import shlex
+from collections.abc import Iterator
+
+from fleet.engines import flags
+from fleet.service.launch import Launch
+
+_NOT_THE_SERVERS = ("PATH", "HOME", "TMPDIR")
+_NO_SECRETS = ("LD_LIBRARY_PATH", "LD_PRELOAD", "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
+
+
+def differences(now: Launch | None, then: Launch | None) -> list[str]:
+    """Each as `was -> would be`."""
+    if now is None or then is None:
+        return []
+    was, will, model = _by_flag(now), _by_flag(then), then.settings.model
+    found = [
+        f"{was.get(flag, f'no {flag}')} -> {will.get(flag, f'no {flag}')}"
+        for flag in {**was, **will}
+        if was.get(flag) != will.get(flag)
+    ]
+    if now.settings.model != model and not any(str(model) in change for change in found):
+        found.append(f"{now.settings.model} -> {model}")
+    if not any(_same_program(word, then.argv[0]) for word in now.argv[:2]):
+        found.append(f"{now.argv[0]} -> {then.argv[0]}")
+    return [*found, *_variables(now, then)]
+
+
+def _by_flag(launch: Launch) -> dict[str, str]:
+    found: dict[str, list[str]] = {}
+    for flag, value in flags.uses(launch.argv[1:]):
+        # A log's name may hold the date.
+        if value is None or value != launch.settings.log:
+            found.setdefault(flag, []).extend([flag] if value is None else [flag, value])
+    return {flag: shlex.join(words) for flag, words in found.items()}
+
+
+def _same_program(one: str, other: str) -> bool:
+    by_path = "/" in one and "/" in other
+    return one == other if by_path else posixpath.basename(one) == posixpath.basename(other)
+
+
+def _variables(now: Launch, then: Launch) -> Iterator[str]:
+    """Of most, only the name is shown: a value may be a secret that nothing marks as one."""
+    was, will = now.command.env, then.command.env
+    for name in {**was, **will} if was else ():
+        read = now.engine.commandline.reads_variable(name) and name not in _NOT_THE_SERVERS
+        if read and was.get(name) != will.get(name):
+            shown = f" ({was.get(name)} -> {will.get(name)})" if name in _NO_SECRETS else ""
+            yield f"another value of {name}{shown}"

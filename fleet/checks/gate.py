@@ -1,0 +1,128 @@
+"""What its engine and its files say about a launch. Nothing is stopped, and no model is loaded."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from fleet.engines.commandline import Gate
+from fleet.host.command import Command, masked
+from fleet.records.audit import Finding
+from fleet.records.census import Identity
+from fleet.records.shape import Settings
+from fleet.service.findings import found, refusal
+from fleet.service.launch import Launch, portable
+from fleet.service.run_checks import Checked, run_checks
+from fleet.service.state import NextLaunch, ServiceState
+from fleet.service.target import ScriptRunner
+
+_TIMED_OUT = (124, 137)
+_SHOWN = 4
+
+
+@dataclass(frozen=True)
+class CheckedLaunch:
+    next: NextLaunch
+    gate: Gate = field(default_factory=lambda: Gate("none"))
+    identity: Identity = field(default_factory=Identity)
+    missing: tuple[str, ...] = ()
+    """Files that it needs and that the service's user cannot read."""
+    no_program: bool = False
+    timed_out: bool = False
+
+    @property
+    def command(self) -> Command | None:
+        return self.next.launch.command if self.next.launch else None
+
+    @property
+    def argv(self) -> tuple[str, ...]:
+        """As it is shown and stored."""
+        return tuple(map(masked, self.next.launch.argv)) if self.next.launch else ()
+
+    @property
+    def portable(self) -> tuple[str, ...]:
+        return portable(self.next.launch.engine, self.argv) if self.next.launch else ()
+
+    @property
+    def settings(self) -> Settings:
+        return self.next.launch.settings if self.next.launch else Settings()
+
+
+def check_launches(
+    runner: ScriptRunner,
+    state: ServiceState,
+    launches: Sequence[NextLaunch],
+    *,
+    gate: bool = True,
+    seconds: int = 120,
+) -> list[CheckedLaunch]:
+    """Without `gate`, only their files are looked for."""
+    known = [_for_checks(state, one.launch) for one in launches if one.launch]
+    if not known:
+        return [CheckedLaunch(one) for one in launches]
+    checked = run_checks(
+        runner,
+        (check for launch in known if gate for check in launch.checks().values()),
+        ((launch.command, path) for launch in known for path in launch.settings.files),
+        ((launch.render(), launch.argv[0]) for launch in known if gate),
+        seconds=seconds,
+    )
+    return [_judged(state, one, checked, gate=gate) for one in launches]
+
+
+def launch_findings(checked: CheckedLaunch) -> Iterator[Finding]:
+    for path in checked.missing[:_SHOWN]:
+        message = f"{path} is missing, or the service's user cannot read it."
+        yield found("model-missing", message, path)
+    if checked.no_program:
+        program = checked.argv[0]
+        yield found("binary-missing", f"{program} is missing, or cannot be run.", program)
+    elif problems := checked.gate.problems[:_SHOWN]:
+        yield found(
+            "flags-rejected", f"It would not start with these flags: {'; '.join(problems)}."
+        )
+
+
+def unseen_launch(state: ServiceState, launch: NextLaunch) -> Iterator[Finding]:
+    """A window does not rest on a guess that the sandbox has contradicted, or on none at all."""
+    if launch.exact or (launch.launch and (state.service.flags is not None or not launch.isolated)):
+        return
+    if launch.isolated:
+        yield refusal(
+            "script-fails",
+            f"the script ends without starting the server: {launch.why_not}",
+            "If it needs the network or sudo, list its arguments under `flags` in the inventory.",
+        )
+    else:
+        yield refusal(
+            "script-fails",
+            f"its command cannot be seen on this host: {launch.why_not}",
+            "List the script's arguments under `flags` in the inventory.",
+        )
+
+
+def _for_checks(state: ServiceState, launch: Launch) -> Launch:
+    """Without the script's own keys, arms of one binary share most of their checks."""
+    service, reads = state.service, state.engine.commandline.reads_variable
+    keys = {*service.keys.model_dump().values(), service.env_file_var}
+    env = {name: v for name, v in launch.command.env.items() if reads(name) or name not in keys}
+    return replace(launch, command=replace(launch.command, env=env))
+
+
+def _judged(state: ServiceState, one: NextLaunch, checked: Checked, *, gate: bool) -> CheckedLaunch:
+    if one.launch is None:
+        return CheckedLaunch(one)
+    launch = _for_checks(state, one.launch)
+    files = {path: checked.file(launch.command, path) for path in launch.settings.files}
+    missing = tuple(path for path, file in files.items() if file is None)
+    if not gate:
+        return CheckedLaunch(one, missing=missing)
+    outcomes = checked.outcomes(launch.checks())
+    said, model = launch.gate(outcomes), files.get(launch.settings.model or "")
+    identity = Identity(
+        binary=checked.program(launch.render(), launch.argv[0]),
+        version=said.version,
+        model=model,
+        other_files=tuple(file for file in files.values() if file and file is not model),
+    )
+    late = any(outcome.status in _TIMED_OUT for outcome in outcomes.values())
+    no_program = identity.binary is None and bool(said.problems)
+    return CheckedLaunch(one, said, identity, missing, no_program, late)

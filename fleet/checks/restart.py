@@ -1,0 +1,95 @@
+"""Could the service start again, and as what? The audit and pre-flight both ask."""
+
+import posixpath
+from collections.abc import Iterator
+from typing import Literal
+
+from fleet.checks.drift import differences
+from fleet.checks.gate import CheckedLaunch, launch_findings
+from fleet.engines.replies import excerpt
+from fleet.records.audit import Finding
+from fleet.service.findings import BLOCKERS, found
+from fleet.service.state import ServiceState
+
+_SHOWN = 4
+
+
+def needed_check(state: ServiceState) -> Literal["gate", "files"] | None:
+    """A server that runs the same command from the same files is its own proof."""
+    launch, files = state.next.launch, state.files
+    if not (state.sees_all and launch):
+        return None
+    same = state.pid is not None and state.processes[state.pid].same_program
+    if not same or files.deleted or differences(state.running, launch):
+        return "gate"
+    if any(map(files.touched, _programs(state))):
+        return "gate"
+    paths = map(state.located, launch.settings.files)
+    return "files" if any(not files.seen(p) or files.touched(p) for p in paths) else None
+
+
+def restart_findings(state: ServiceState, checked: CheckedLaunch | None) -> list[Finding]:
+    """`checked` is None where no check was needed, or there was no time for it."""
+    findings = [found("config-unreadable", problem) for problem in state.file_problems]
+    if checked and not checked.timed_out:
+        findings += (*launch_findings(checked), *_lost_gpu(state, checked))
+    elif checked or needed_check(state):
+        message = "Its next start differs from its last, and was not checked in time."
+        findings.append(found("incomplete", message))
+    if not state.next.exact and not any(each.code in BLOCKERS for each in findings):
+        findings.append(_not_captured(state))
+    if changes := differences(state.running, state.next.launch):
+        more = f"; and {len(changes) - _SHOWN} more" if len(changes) > _SHOWN else ""
+        shown = "; ".join(excerpt(change, 300) for change in changes[:_SHOWN])
+        findings.append(found("argv-drift", f"Its next start would differ: {shown}{more}."))
+    missing = {each.subject for each in findings} - {None}
+    return findings + [each for each in _replaced(state) if each.subject not in missing]
+
+
+def unseen_findings(state: ServiceState) -> list[Finding]:
+    """In place of `restart_findings`, for an account that cannot see all that the service does."""
+    what = state.unseen or f"what {state.user} sees"
+    unchecked = found(
+        "unchecked",
+        f"Whether it could start again is unknown: this account cannot see {what}.",
+        fix="Audit as the service's user, or allow `sudo systemd-run` without a password.",
+    )
+    return [*_replaced(state), unchecked]
+
+
+def _programs(state: ServiceState) -> list[str]:
+    """The server's executable and, where that is an interpreter, its script."""
+    words = (state.running.argv[0], state.running.program) if state.running else ()
+    return [state.located(word) for word in dict.fromkeys(words) if "/" in word]
+
+
+def _lost_gpu(state: ServiceState, checked: CheckedLaunch) -> Iterator[Finding]:
+    if checked.gate.devices == () and state.files.maps_a_gpu and not checked.gate.problems:
+        message = f"{checked.argv[0]} now sees no GPU, so its next start would not use one."
+        yield found("cpu-fallback", message)
+
+
+def _replaced(state: ServiceState) -> Iterator[Finding]:
+    if state.running is None or state.pid is None:
+        return
+    files, same = state.files, state.processes[state.pid].same_program
+    for path in [p for p in state.settings.files if files.rewritten(state.located(p))][:_SHOWN]:
+        yield found("model-replaced", f"{path} has changed since the server started.", path)
+    program, programs = state.running.argv[0], _programs(state)
+    # A running executable cannot be written to, so the same file is the same build.
+    if same is False or any(map(files.rewritten, programs[1:] if same else programs)):
+        yield found("binary-replaced", f"{program} is no longer the build that runs.", program)
+    elif libraries := [path for path in files.deleted if ".so" in posixpath.basename(path)]:
+        names = ", ".join(map(posixpath.basename, libraries[:_SHOWN]))
+        yield found("library-replaced", f"It runs libraries that have been replaced: {names}.")
+
+
+def _not_captured(state: ServiceState) -> Finding:
+    if not state.definition.words:
+        fix = "Give the service a `script` in the inventory."
+        return found("unchecked", "What its start command would run is unknown.", fix=fix)
+    why = excerpt(state.next.why_not, 300) or "it says nothing"
+    # A script that is unchanged since it last worked may only miss the network or its old process.
+    if state.next.isolated and (state.activity == "inactive" or state.configuration_touched):
+        return found("script-fails", f"Run in isolation, its script starts no server: {why}")
+    return found("unchecked", f"Its script could not be tried in isolation: {why}")

@@ -1,0 +1,140 @@
+"""Whether production may be stopped: the audit's rules, and those that only a window needs."""
+
+from collections.abc import Iterable, Iterator
+
+from fleet.checks.answer import no_token
+from fleet.checks.gate import CheckedLaunch, check_launches, unseen_launch
+from fleet.checks.restart import restart_findings
+from fleet.checks.service import service_findings
+from fleet.errors import Refused
+from fleet.host.access import Site
+from fleet.inventory.schema import Service
+from fleet.records.audit import Finding
+from fleet.records.window import Guard
+from fleet.service.capture import with_files, with_next_launch
+from fleet.service.findings import BLOCKERS, caution, refusal
+from fleet.service.guard import logout_risk
+from fleet.service.inspect import Depth, inspect, with_target
+from fleet.service.state import ServiceState
+from fleet.service.target import Target
+from fleet.window.survey import find_target
+
+MIN_DISK_MIB = 200
+
+_WORTH_A_WARNING = ("unit-not-enabled", "unit-not-reloaded", "argv-drift")
+_FIX_FIRST = "Correct that first, or the restore would fail."
+
+
+def look_at(
+    site: Site, name: str, service: Service, guard: Guard | None, *, repairing: bool = False
+) -> tuple[Target, ServiceState]:
+    """With `repairing`, an earlier window's failed restore does not stand in the way."""
+    target, windows = find_target(site.host, name, service, guard)
+    windows.refuse_if_taken(site.name, repairing=repairing)
+    state = inspect(target, Depth(ask="token", try_start=True, room=True))
+    if not any(unusable(state)):
+        state = with_files(target, state)
+        state = with_next_launch(with_target(target, state), state)
+    return with_target(target, state), state
+
+
+def check_production(target: Target, state: ServiceState) -> CheckedLaunch:
+    return check_launches(target, state, [state.next])[0]
+
+
+def unusable(state: ServiceState) -> Iterator[Finding]:
+    """What makes any further check pointless."""
+    if missing := state.runtime.missing(state):
+        yield missing.model_copy(update={"fix": "Check `unit` and `scope` in the inventory."})
+    elif not state.definition.words:
+        yield from _blocking(state.runtime.findings(state))
+        yield refusal(
+            "no-command",
+            "Nothing says how the server is launched.",
+            "Set `script` in the inventory to the script that runs it in the foreground.",
+        )
+    for problem in state.file_problems:
+        fix = "Correct it on the host. fleet does not repair that file."
+        yield refusal("config-unreadable", problem, fix)
+
+
+def host_findings(target: Target, state: ServiceState) -> Iterator[Finding]:
+    yield from target.missing_rights(state.dependents)
+    yield from filter(None, [logout_risk(target.account, target.guard)])
+    yield from state.runtime.window_findings(state)
+    if state.activity == "inactive":
+        yield caution("unit-down", "Production is not running. It will be left that way.")
+    elif not state.active:
+        message = f"Production's state is {state.activity}."
+        yield refusal("unsteady", message, "Wait until it has settled.")
+    if (free := state.host.state_free_mib) is not None and free < MIN_DISK_MIB:
+        yield refusal(
+            "disk-low",
+            f"Only {free} MiB are free under {target.state}.",
+            f"A window needs {MIN_DISK_MIB} MiB for its logs.",
+        )
+    if names := ", ".join(state.dependents):
+        yield caution("dependents", f"{names} will stop with production, and be started again.")
+
+
+def production_findings(state: ServiceState, checked: CheckedLaunch) -> Iterator[Finding]:
+    """Whether production, once stopped, would come back as it is, and could prove that."""
+    if not state.active:
+        return
+    shared = [*service_findings(state), *restart_findings(state, checked)]
+    late = (
+        [refusal("flags-rejected", "; ".join(checked.gate.problems))] if checked.timed_out else []
+    )
+    unseen = unseen_launch(state, state.next)
+    yield from _blocking(
+        [*unseen, *late, *(each for each in shared if each.code != "script-fails")]
+    )
+    yield from (each for each in shared if each.code in _WORTH_A_WARNING)
+    yield from _changes(state, checked)
+    if why := no_token(state):
+        yield refusal(
+            "no-token",
+            f"Production generates no token at {state.url}: {why}",
+            "A restore could not be verified. Check `port` in the inventory, and the service.",
+        )
+
+
+def refusals(findings: Iterable[Finding]) -> list[Finding]:
+    return [each for each in findings if each.severity == "critical"]
+
+
+def warnings(findings: Iterable[Finding]) -> tuple[str, ...]:
+    mild = (each for each in findings if each.severity != "critical")
+    return tuple(f"{each.message} {each.fix}" if each.fix else each.message for each in mild)
+
+
+def refuse(findings: Iterable[Finding]) -> None:
+    if found := refusals(findings):
+        fixes = dict.fromkeys(filter(None, (each.fix for each in found)))
+        messages = "\n".join(each.message for each in found)
+        raise Refused(messages, "\n".join(fixes) or "Nothing was changed.")
+
+
+def _blocking(findings: Iterable[Finding]) -> Iterator[Finding]:
+    for each in findings:
+        if each.code in BLOCKERS:
+            message = f"Production could not start again: {each.message}"
+            yield each.model_copy(update={"message": message, "fix": each.fix or _FIX_FIRST})
+
+
+def _changes(state: ServiceState, checked: CheckedLaunch) -> Iterator[Finding]:
+    port, now, then = checked.settings.port, state.settings.model, checked.settings.model
+    if port not in (None, state.service.port):
+        said = state.service.port
+        message = f"Production would start on port {port}, and the inventory says {said}."
+        yield refusal("argv-drift", message, _FIX_FIRST)
+    if not state.next.exact and state.next.launch:
+        source = "the running server" if state.service.flags is None else "the inventory"
+        message = f"The script cannot be run in isolation here, so flags were taken from {source}."
+        yield caution("unchecked", message)
+    elif now and then and now != then:
+        yield refusal(
+            "argv-drift",
+            f"Production runs {now}, and would come back with {then}.",
+            "Restart it yourself if that is meant, or put the configuration back.",
+        )

@@ -1,0 +1,80 @@
+"""A machine's devices as they are now, and as they would be once its service has stopped."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from fleet.capacity.hardware import devices_of, held_mib, main_memory, unusable
+from fleet.engines.memory import Device
+from fleet.errors import Refused
+
+if TYPE_CHECKING:
+    from fleet.host.access import Site
+    from fleet.host.gpus import GpuSurvey
+
+
+@dataclass(frozen=True)
+class Machine:
+    devices: tuple[Device, ...]
+    source: str
+    freed_mib: float | None = None
+    engines: tuple[str, ...] = ()
+    """Those that the host has, its service's first."""
+    notes: tuple[str, ...] = ()
+
+
+def own_gpus() -> Machine:
+    from fleet.host.gpus import survey
+    from fleet.host.local import LocalHost
+
+    found = survey(LocalHost())
+    if not (found.gpus or found.problem):
+        raise Refused(
+            "This machine has no GPU that nvidia-smi, amd-smi, rocm-smi or KFD shows.",
+            "Leave --gpu out to plan for its RAM, or give a what-if such as --hardware RTX-4090.",
+        )
+    return machine_of(found, "this machine")
+
+
+def on_site(site: Site, service_name: str | None) -> Machine:
+    from fleet.host.gpus import survey
+    from fleet.service.inspect import inspect_as_login
+
+    services = site.entry.services
+    engines = (*(service.engine for service in services.values()), *site.entry.engines)
+    if not service_name and len(services) != 1:
+        found = machine_of(survey(site.host), site.name)
+        hint = "No service's memory is counted as free: name one with --service."
+        return replace(found, engines=engines, notes=found.notes + (hint,) * bool(services))
+    name, service = site.service(service_name)
+    state = inspect_as_login(site.host, service)
+    pids, private_mib = state.pids, sum(each.private_mib for each in state.processes.values())
+    found = machine_of(state.host.gpus, site.name, pids, private_mib)
+    unseen = f"{name} runs, but no memory here is listed as its own, so none is counted as free."
+    notes = found.notes + (unseen,) * bool(pids and not found.freed_mib)
+    return replace(found, engines=(service.engine, *engines), notes=notes)
+
+
+def machine_of(
+    survey: GpuSurvey, where: str, pids: Collection[int] = (), private_mib: float = 0
+) -> Machine:
+    """The emptiest cards come first, as a plan uses the first ones."""
+    if not survey.gpus and not survey.problem:
+        if survey.ram_total_mib is None or survey.ram_available_mib is None:
+            raise Refused(f"{where} has no GPU, and did not report its main memory.")
+        ram = main_memory(survey.ram_total_mib, survey.ram_available_mib + private_mib)
+        return Machine((ram,), where, round(private_mib, 2) or None)
+    notes = [
+        f"GPU {gpu.index} is left out: {why}." for gpu in survey.gpus if (why := unusable(gpu))
+    ]
+    notes += [f"{survey.problem}."] if survey.problem else []
+    if not (devices := devices_of(survey.gpus, pids)):
+        raise Refused(
+            f"No GPU on {where} can be planned for. {' '.join(notes)}",
+            "Give the cards as a what-if, such as --hardware 2x24GiB.",
+        )
+    freed = sum(held_mib(gpu, pids) for gpu in survey.gpus if not unusable(gpu))
+    emptiest = sorted(devices, key=lambda device: -round(device.free_mib / 1024))
+    return Machine(tuple(emptiest), where, freed or None, notes=tuple(notes))

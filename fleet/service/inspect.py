@@ -1,0 +1,112 @@
+"""One look at a host and its services, which every job begins with."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from fleet.engines import engine_named
+from fleet.errors import Refused
+from fleet.host.base import Host, interpreter
+from fleet.host.scripts import Script, Sections, Setting, assignments, script
+from fleet.inventory.schema import Service
+from fleet.service.host_facts import read_host
+from fleet.service.http import request_words
+from fleet.service.report import read_state
+from fleet.service.runtimes import runtime_of
+from fleet.service.state import ServiceState
+from fleet.service.target import Target
+
+PROMPT = "The capital of France is"
+TOKENS = 24
+"""Enough to see corrupt output, and too few for a healthy small model to fall into a loop."""
+
+_SECONDS = 180
+
+
+@dataclass(frozen=True)
+class Depth:
+    """How far an inspection goes."""
+
+    ask: Literal["nothing", "describe", "token", "completion"] = "nothing"
+    """The last thing that the server is asked. Only for a token is a sleeping one woken."""
+    try_start: bool = False
+    """The runtime goes through all of a start but the server."""
+    escalate: bool = False
+    """A service that root would see more of is looked at as root, where sudo allows that."""
+    room: bool = False
+    """What only a window needs: space for its logs, idle CPUs, the processes to pause."""
+
+
+def inspect(target: Target, depth: Depth) -> ServiceState:
+    settings = dict(target.settings())
+    if depth.room:
+        settings |= {"STATE": target.state, "PAUSE": target.service.pause}
+    text = inspect_script([target.service], depth, _SECONDS, shared=settings)
+    pause = target.service.pause if depth.room else ()
+    return _only(target.host, target.service, target.send(text, _SECONDS + 30), pause)
+
+
+def inspect_as_login(host: Host, service: Service) -> ServiceState:
+    """Needs no rights, and asks the server nothing."""
+    text = inspect_script([service], Depth(), _SECONDS)
+    return _only(host, service, host.run(text, timeout=_SECONDS + 30))
+
+
+def inspect_script(
+    services: Sequence[Service],
+    depth: Depth,
+    seconds: float,
+    *,
+    known_boots: Sequence[str | None] = (),
+    shared: Mapping[str, Setting] | None = None,
+) -> Script:
+    """It ends within `seconds`, with whatever it has by then.
+
+    With `known_boots`, each service's boot log is sent unless it is of that boot.
+    """
+    boots = [boot or "none" for boot in known_boots] or [""] * len(services)
+    settings: dict[str, Setting] = {
+        "STATE": None,
+        **(shared or {}),
+        "BUDGET": max(1, round(seconds * 100)),
+        "TRY_START": depth.try_start,
+        "NEEDS_CURL": bool(services) and depth.escalate,
+        "ROOT_SHELL": interpreter(seconds, sudo=True) if depth.escalate else (),
+        "SERVICES": [_block(s, depth, boot) for s, boot in zip(services, boots, strict=True)],
+    }
+    return script("service/inspect.sh", settings)
+
+
+def _block(service: Service, depth: Depth, known_boot: str) -> str:
+    api = engine_named(service.engine).api
+    liveness = api.liveness()
+    # One token goes first, so that a slow server is not taken for a wedged one.
+    completion = api.timed("completion", PROMPT, max_tokens=TOKENS, model=None)
+    generate = {"token": [liveness.token], "completion": [liveness.token, completion]}
+    return assignments(
+        {
+            **runtime_of(service).settings(),
+            "LOG_KEY": service.keys.log,
+            "KNOWN_BOOT": known_boot,
+            "HEALTH_PATH": None if depth.ask == "nothing" else liveness.health_path,
+            "ASLEEP_PATTERN": None if depth.ask == "token" else liveness.asleep_pattern,
+            "DESCRIBE": request_words(api.describe()),
+            "GENERATE": request_words(generate.get(depth.ask, ())),
+        }
+    )
+
+
+def _only(
+    host: Host, service: Service, sections: Sections, pause: Sequence[str] = ()
+) -> ServiceState:
+    state = read_state(service, read_host(sections, pause), sections)
+    if state is None or not state.complete:
+        raise Refused(
+            f"{host.name} did not describe its service in time.", "Look for a hung mount."
+        )
+    return state
+
+
+def with_target(target: Target, state: ServiceState) -> Target:
+    """With what later scripts need to know of the inspection."""
+    return replace(target, log=state.log, sources=tuple(state.definition.files))

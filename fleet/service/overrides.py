@@ -1,0 +1,106 @@
+"""How an arm's keys and flags change the service, in its place or beside it."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+
+from fleet.engines import flags
+from fleet.engines.commandline import FlagEdit, Role
+from fleet.inventory.names import is_flag
+from fleet.service.container import is_client
+from fleet.service.definition import Definition
+from fleet.service.editing import CannotEdit, names_read, private_copy, rewrite
+from fleet.service.http import is_loopback
+from fleet.service.launch import Changes
+from fleet.service.state import ServiceState
+
+LOOPBACK = "127.0.0.1"
+
+_SETTINGS: tuple[Role, ...] = ("model", "context", "slots", "kv_type")
+_KILLER = re.compile(r"(?<![\w./-])(?:/[\w/]*/)?(?:pkill|killall)(?= )")
+
+
+def changes_for(state: ServiceState, overrides: Mapping[str, str]) -> Changes:
+    """Where nothing reads one of the usual keys, it stands for its flag."""
+    line, keys, read = state.engine.commandline, state.service.keys, names_read(state.definition)
+    roles = {getattr(keys, role): role for role in _SETTINGS}
+    variables, binary = {}, None
+    edits: list[FlagEdit] = []
+    for key, value in overrides.items():
+        literal = key not in read and not line.reads_variable(key)
+        if is_flag(key):
+            edits.append(line.set_flag(key, value))
+        elif literal and key == keys.binary:
+            binary = value
+        elif literal and key in roles and (found := _set_role(state, roles[key], value)):
+            edits += found
+        else:
+            variables[key] = value
+    return Changes(variables, tuple(edits), binary)
+
+
+def changed(state: ServiceState, changes: Changes) -> Definition:
+    """As production would be after a promotion."""
+    return rewrite(state.definition, state.engine, changes, state.next.launch)
+
+
+def in_place(state: ServiceState, changes: Changes, own: str) -> Definition:
+    """A private copy of that, on production's own port and log, which is only for the sandbox."""
+    return private_copy(state.definition, changed(state, changes), own)
+
+
+def beside(
+    state: ServiceState, changes: Changes, port: int, own: str
+) -> tuple[Definition, Changes]:
+    """A private copy that runs on a spare loopback port with its own log, and all its changes."""
+    moved = _moved(state, changes, port, own)
+    try:
+        definition = changed(state, moved)
+    except CannotEdit:
+        # A script that cannot be followed may still take its port from a variable.
+        moved = replace(moved, edits=changes.edits)
+        definition = changed(state, moved)
+    outputs = state.processes[state.pid].outputs if state.pid else ()
+    logs = [path for path in (state.log, *outputs) if path and not path.startswith("/dev/")]
+    moves = {str(state.service.port): str(port)}
+    copy = private_copy(state.definition, definition, own, moves=moves, logs=logs)
+    # A script that ends the old server by name would end its neighbours too.
+    files = {path: _KILLER.sub("true", text) for path, text in copy.files.items()}
+    words = tuple(_KILLER.sub("true", word) for word in copy.words)
+    return replace(copy, files=files, words=_unnamed(words, own)), moved
+
+
+def _moved(state: ServiceState, changes: Changes, port: int, own: str) -> Changes:
+    launch, keys, read = state.next.launch, state.service.keys, names_read(state.definition)
+    settings = launch.settings if launch else state.settings
+    exposed = not is_loopback(settings.bind)
+    variables = {
+        name: LOOPBACK for name, v in state.values.items() if exposed and v == settings.bind
+    }
+    variables |= changes.variables
+    edits = list(changes.edits)
+    if keys.port in read:
+        variables[keys.port] = str(port)
+    if not (launch and launch.container and launch.container.values("-p", "--publish")):
+        edits += _set_role(state, "port", str(port))
+        edits += _set_role(state, "bind", LOOPBACK) if exposed else ()
+    if keys.log in read:
+        variables[keys.log] = f"{own}/server.log"
+    elif settings.log:
+        edits += (replace(edit, add=()) for edit in _set_role(state, "log", "-"))
+    return Changes(variables, tuple(edits), changes.binary)
+
+
+def _unnamed(words: tuple[str, ...], own: str) -> tuple[str, ...]:
+    """An arm's container takes no name of production's, and is known by the id in its folder."""
+    place = next((n for n, word in enumerate(words) if is_client(word)), None)
+    if place is None or "run" not in words[place:]:
+        return words
+    place = words.index("run", place) + 1
+    rest = flags.without(words[place:], ("--name", "--cidfile"))
+    return (*words[:place], f"--cidfile={own}/container", *rest)
+
+
+def _set_role(state: ServiceState, role: Role, value: str) -> tuple[FlagEdit, ...]:
+    launch = state.next.launch
+    return state.engine.commandline.set_role(role, value, launch.command.argv if launch else ())

@@ -1,0 +1,12 @@
+"""The ways in which a service is started. Each has a class here and a file in templates/."""
+
+from fleet.inventory.schema import Service
+from fleet.service.runtimes.base import Runtime
+from fleet.service.runtimes.commands import Commands
+from fleet.service.runtimes.systemd import Systemd
+
+RUNTIMES: tuple[type[Runtime], ...] = (Systemd, Commands)
+
+
+def runtime_of(service: Service) -> Runtime:
+    return next(kind(service) for kind in RUNTIMES if getattr(service, kind.key))

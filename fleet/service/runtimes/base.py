@@ -1,0 +1,117 @@
+"""What every runtime decides. What it does on the host is in templates/service/runtimes."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
+
+from fleet.errors import Refused
+
+if TYPE_CHECKING:
+    from fleet.host.account import Account
+    from fleet.host.files import FileChange
+    from fleet.host.scripts import Setting
+    from fleet.inventory.schema import Service
+    from fleet.records.audit import Finding
+    from fleet.records.window import Guard
+    from fleet.service.definition import Definition
+    from fleet.service.state import ServiceState
+    from fleet.service.target import Target
+
+
+@dataclass(frozen=True)
+class Runtime(ABC):
+    service: Service
+
+    name: ClassVar[str]
+    """How its functions in bash begin."""
+    key: ClassVar[str]
+    """The inventory key that chooses it."""
+    needs_login: ClassVar[bool] = False
+    """What it starts inherits the environment of the operator's login."""
+
+    def settings(self) -> dict[str, Setting]:
+        service = self.service
+        return {
+            "RUNTIME": self.name,
+            "SCRIPT": service.script,
+            "ENV_FILE": service.env_file,
+            "ENV_FILE_VAR": service.env_file_var,
+            "PORT": service.port,
+            "PRODUCTION_LOG": service.log,
+            "SOURCES": (),
+        }
+
+    def window_settings(self, account: Account, guard: Guard) -> dict[str, Setting]:
+        return {}
+
+    @abstractmethod
+    def strongest_guard(self, account: Account) -> Guard: ...
+
+    @abstractmethod
+    def missing_rights(
+        self, account: Account, guard: Guard, dependents: Iterable[str]
+    ) -> Iterable[Finding]: ...
+
+    @abstractmethod
+    def control_commands(self, account: Account, guard: Guard) -> tuple[str, str]:
+        """How the service is stopped and started, for the operator to read."""
+
+    @abstractmethod
+    def hints(self) -> Mapping[str, str]:
+        """What the catalog's fixes name: `log`, `start` and the like."""
+
+    def missing(self, state: ServiceState) -> Finding | None:
+        """Where the service does not exist."""
+        return None
+
+    def findings(self, state: ServiceState) -> Iterable[Finding]:
+        """About a service that exists, whether it runs or not."""
+        return ()
+
+    def window_findings(self, state: ServiceState) -> Iterable[Finding]:
+        """What matters only to somebody who is about to stop it."""
+        return ()
+
+    def why_down(self, state: ServiceState) -> str:
+        return ""
+
+    def restarts(self, state: ServiceState) -> int | None:
+        return None
+
+    def starts_on_demand(self, state: ServiceState) -> bool:
+        return False
+
+    def memory_limit_mib(self, state: ServiceState) -> float | None:
+        return None
+
+    def host_path(self, state: ServiceState, path: str) -> str:
+        """Where the host has a file that the service knows by this path."""
+        return path
+
+    def holds_arms(self, target: Target) -> bool:
+        """Whether it starts arms itself, as it starts production. If not, the window does."""
+        return False
+
+    def arm_findings(self, target: Target, state: ServiceState) -> Iterable[Finding]:
+        """What an arm would lack under this guard."""
+        return ()
+
+    def arm_settings(
+        self, target: Target, state: ServiceState, arm: Definition
+    ) -> dict[str, Setting]:
+        """More LAUNCH_N_* settings, by the end of their names."""
+        return {}
+
+    def guard_properties(self, target: Target, state: ServiceState) -> Iterable[str]:
+        """For the guard's unit, where arms run inside it."""
+        return ()
+
+    def persist(self, target: Target, state: ServiceState, wanted: Definition) -> FileChange:
+        """The file that gives the service these words and variables from now on."""
+        raise Refused(
+            "There is no unit or env file that could hold this arm.",
+            "Set `env_file`, and use variables.",
+        )

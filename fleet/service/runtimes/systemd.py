@@ -1,0 +1,175 @@
+"""A service that is a systemd unit."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import UTC, datetime
+from pathlib import PurePosixPath
+from typing import TYPE_CHECKING
+
+from fleet.errors import Refused
+from fleet.host.command import PLACEHOLDER
+from fleet.host.files import ABSENT, FileChange
+from fleet.quantities import MIB
+from fleet.service.findings import refusal
+from fleet.service.guard import sudoers_fix
+from fleet.service.runtimes import systemd_rules as rules
+from fleet.service.runtimes.base import Runtime
+from fleet.service.unit_words import quoted
+
+if TYPE_CHECKING:
+    from fleet.host.account import Account
+    from fleet.host.scripts import Setting
+    from fleet.records.audit import Finding
+    from fleet.records.window import Guard
+    from fleet.service.definition import Definition
+    from fleet.service.state import ServiceState
+    from fleet.service.target import Target
+
+_HEAD = "# Written by `fleet promote`. `fleet rollback` removes it.\n[Service]\n"
+_PREFIXES = {"ignore-failure": "-", "privileged": "+", "no-setuid": "!", "ambient": "!!"}
+_LIMITS = ("MemoryMax", "MemoryHigh", "MemorySwapMax", "AllowedCPUs", "AllowedMemoryNodes")
+_UNIT_S = {"us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0}
+
+
+class Systemd(Runtime):
+    name, key = "systemd", "unit"
+
+    missing = staticmethod(rules.missing)
+    findings = staticmethod(rules.findings)
+    window_findings = staticmethod(rules.window_findings)
+    restarts = staticmethod(rules.restarts)
+
+    @property
+    def unit(self) -> str:
+        return self.service.unit or ""
+
+    def settings(self) -> dict[str, Setting]:
+        return {**super().settings(), "UNIT": self.unit, "SCOPE": self.service.scope}
+
+    def window_settings(self, account: Account, guard: Guard) -> dict[str, Setting]:
+        sudo = self._needs_sudo(account, guard)
+        return {
+            "SUDO": ["sudo", "-n"] if sudo else [],
+            "START_NAME": (sudo and account.may_systemctl("start", self.unit)) or self.unit,
+            "STOP_NAME": (sudo and account.may_systemctl("stop", self.unit)) or self.unit,
+        }
+
+    def strongest_guard(self, account: Account) -> Guard:
+        return "system" if account.root else "user" if account.user_manager else "process"
+
+    def missing_rights(
+        self, account: Account, guard: Guard, dependents: Iterable[str]
+    ) -> Iterator[Finding]:
+        wanted = [("start", self.unit), ("stop", self.unit), *(("start", u) for u in dependents)]
+        lacking = [
+            f"{verb} {unit}" for verb, unit in wanted if not account.may_systemctl(verb, unit)
+        ]
+        if lacking and self._needs_sudo(account, guard):
+            yield refusal(
+                "no-rights",
+                f"{account.user} may not run `sudo systemctl {lacking[0]}` without a password.",
+                sudoers_fix(account, [f"{account.systemctl} {words}" for words in lacking]),
+            )
+
+    def control_commands(self, account: Account, guard: Guard) -> tuple[str, str]:
+        prefix = "systemctl --user" if self.service.scope == "user" else "systemctl"
+        prefix = "sudo -n " * self._needs_sudo(account, guard) + prefix
+        return f"{prefix} stop {self.unit}", f"{prefix} start {self.unit}"
+
+    def hints(self) -> Mapping[str, str]:
+        unit = shlex.quote(self.unit)
+        scoped = "{} --user" if self.service.scope == "user" else "sudo {}"
+        systemctl = scoped.format("systemctl")
+        return {
+            "unit": unit,
+            "systemctl": systemctl,
+            "log": self.service.log or f"`{scoped.format('journalctl')} -u {unit}`",
+            "start": f"`{systemctl} start {unit}`",
+            "status": f"see `{systemctl} status {unit}`",
+        }
+
+    def why_down(self, state: ServiceState) -> str:
+        return f" ({state.details['SubState']}, result {state.details['Result']})"
+
+    def starts_on_demand(self, state: ServiceState) -> bool:
+        return bool(state.details["TriggeredBy"])
+
+    def memory_limit_mib(self, state: ServiceState) -> float | None:
+        limit = state.details.get("MemoryMax", "")
+        return int(limit) / MIB if limit.isdigit() else None
+
+    def host_path(self, state: ServiceState, path: str) -> str:
+        details, wanted = state.details, PurePosixPath(path)
+        binds = f"{details.get('BindPaths', '')} {details.get('BindReadOnlyPaths', '')}".split()
+        mounts = {(parts := bind.lstrip("-").split(":"))[:2][-1]: parts[0] for bind in binds}
+        mounts.setdefault("/", details.get("RootDirectory") or "/")
+        point = max(filter(wanted.is_relative_to, mounts), key=len, default=None)
+        return str(mounts[point] / wanted.relative_to(point)) if point else path
+
+    def holds_arms(self, target: Target) -> bool:
+        return target.as_root or target.guard == self.service.scope == "user"
+
+    def arm_findings(self, target: Target, state: ServiceState) -> Iterable[Finding]:
+        return () if self.holds_arms(target) else rules.outside_the_unit(target, state)
+
+    def arm_settings(
+        self, target: Target, state: ServiceState, arm: Definition
+    ) -> dict[str, Setting]:
+        return {"UNIT": _exec_start(state, arm) if self.holds_arms(target) else None}
+
+    def guard_properties(self, target: Target, state: ServiceState) -> Iterator[str]:
+        unit = {} if self.holds_arms(target) else state.details
+        for name in _LIMITS:
+            if unit.get(name, "") not in ("", "infinity"):
+                yield f"{name}={unit[name]}"
+        # The first cgroup hierarchy has only the older name.
+        if unit.get("MemoryLimit", "").isdigit() and not unit.get("MemoryMax", "").isdigit():
+            yield f"MemoryLimit={unit['MemoryLimit']}"
+        if parts := re.findall(r"([\d.]+)(us|ms|s|min)\b", unit.get("CPUQuotaPerSecUSec", "")):
+            yield f"CPUQuota={round(100 * sum(float(n) * _UNIT_S[per] for n, per in parts))}%"
+
+    def persist(self, target: Target, state: ServiceState, wanted: Definition) -> FileChange:
+        """A drop-in. They apply in the order of their names, so the newest promotion wins."""
+        now, user = state.definition, self.service.scope == "user"
+        variables = {k: v for k, v in wanted.environment.items() if now.environment.get(k) != v}
+        if not (user or target.as_root or target.account.uid == 0):
+            raise Refused(
+                f"This arm needs a drop-in for {self.unit}, which only root can write.",
+                "Use an account that can have the system guard.",
+            )
+        if state.details["NeedDaemonReload"] == "yes":
+            raise Refused(
+                f"{self.unit} has an edit that systemd has not loaded, and this arm would load it.",
+                "Undo that edit, or load it yourself with `systemctl daemon-reload`.",
+            )
+        for path in state.environment_files:
+            if any(
+                re.search(rf"(?m)^\s*{name}\s*=", now.files.get(path, "")) for name in variables
+            ):
+                raise Refused(
+                    f"The unit reads {path}, which would win over a drop-in.",
+                    "Name that file as `env_file` in the inventory.",
+                )
+        text = _HEAD + "".join(f"Environment={quoted(f'{k}={v}')}\n" for k, v in variables.items())
+        if wanted.words != now.words:
+            text += f"ExecStart=\n{_exec_start(state, wanted)}\n"
+        folder = f"{target.account.home}/.config/systemd/user" if user else "/etc/systemd/system"
+        name = f"zz-fleet-{datetime.now(UTC):%Y%m%d-%H%M%S}.conf"
+        path = f"{folder}/{self.unit.removesuffix('.service')}.service.d/{name}"
+        mode = "600" if PLACEHOLDER.search(text) else "644"
+        return FileChange(path, text, ABSENT, mode, is_unit=True)
+
+    def _needs_sudo(self, account: Account, guard: Guard) -> bool:
+        return self.service.scope == "system" and guard != "system" and account.uid > 0
+
+
+def _exec_start(state: ServiceState, wanted: Definition) -> str:
+    program, *words = wanted.words
+    prefix = "".join(_PREFIXES.get(flag, "") for flag in state.details.get("flags", "").split())
+    if (name := state.details.get("argv0")) and program == state.definition.words[0]:
+        prefix, words = f"{prefix}@", [name, *words]
+    # Unlike its arguments, the program is never expanded.
+    return f"ExecStart={' '.join(map(quoted, (prefix + program.replace('$$', '$'), *words)))}"

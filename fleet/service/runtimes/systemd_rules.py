@@ -1,0 +1,154 @@
+"""Findings about a unit."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from fleet.quantities import format_duration
+from fleet.service.findings import caution, found, refusal
+
+if TYPE_CHECKING:
+    from fleet.records.audit import Finding
+    from fleet.service.state import ServiceState
+    from fleet.service.target import Target
+
+_RECENT_S = 86400
+_NO_PROGRAM = 203
+_STEPS = {
+    200: "enter its WorkingDirectory=",
+    208: "open its StandardInput=",
+    209: "open its StandardOutput=",
+    210: "enter its RootDirectory=",
+    216: "find its Group= or SupplementaryGroups=",
+    217: "find its User=",
+    222: "open its StandardError=",
+    226: "set up its mounts: a path in ReadWritePaths=, BindPaths= or the like may be gone",
+    243: "load its credentials",
+}
+"""By the exit status that systemd.exec(5) gives each step of a start."""
+_ONLY_FROM_SYSTEMD = {
+    **dict.fromkeys(("RootDirectory", "RootImage", "TemporaryFileSystem"), ("",)),
+    **dict.fromkeys(("BindPaths", "BindReadOnlyPaths"), ("",)),
+    **dict.fromkeys(
+        ("LoadCredential", "LoadCredentialEncrypted", "SetCredential", "SetCredentialEncrypted"),
+        ("CREDENTIALS_DIRECTORY", "/credentials/"),
+    ),
+    "RuntimeDirectory": ("RUNTIME_DIRECTORY", "/run/"),
+    "DynamicUser": ("STATE_DIRECTORY", "CACHE_DIRECTORY", "LOGS_DIRECTORY", "/var/"),
+}
+"""Each with the words by which a command or a script shows that it relies on the setting."""
+
+
+def missing(state: ServiceState) -> Finding | None:
+    service, load = state.service, state.details["LoadState"]
+    if load == "loaded":
+        return None
+    if load:
+        return found("unit-missing", f"The {service.scope} unit {service.unit} is {load}.")
+    return found("unit-missing", f"No {service.scope} manager of systemd answered.")
+
+
+def restarts(state: ServiceState) -> int | None:
+    count = state.details.get("NRestarts", "")
+    return int(count) if count.isdigit() else None
+
+
+def findings(state: ServiceState) -> Iterator[Finding]:
+    yield from _obstacles(state)
+    yield from _at_boot(state)
+    yield from _deaths(state)
+    if state.details["NeedDaemonReload"] == "yes":
+        name = state.service.unit
+        yield found("unit-not-reloaded", f"{name} has changed on disk since systemd read it.")
+
+
+def window_findings(state: ServiceState) -> Iterator[Finding]:
+    unit = state.details
+    if "yes" in (unit.get("RefuseManualStart"), unit.get("RefuseManualStop")):
+        yield refusal("no-rights", f"{state.service.unit} refuses a manual start or stop.")
+    if trigger := unit["TriggeredBy"]:
+        yield caution("trigger", f"{trigger} may start production, which would end the window.")
+
+
+def outside_the_unit(target: Target, state: ServiceState) -> Iterator[Finding]:
+    """For arms that are plain processes of the operator's."""
+    definition, settings = state.definition, state.details["settings"].split()
+    code = " ".join((*definition.words, *definition.command.argv, *definition.files.values()))
+    for setting in settings:
+        if any(sign in code for sign in _ONLY_FROM_SYSTEMD.get(setting, ())):
+            yield refusal(
+                "weak-guard",
+                f"An arm needs what {setting}= gives production, and the {target.guard} guard "
+                "cannot give it that.",
+                "Use an account that can have the system guard.",
+            )
+            return
+    account = target.account
+    if account.uid and state.user != account.user:
+        message = (
+            f"Arms will run as {account.user}. To run as {state.user} they need the system guard."
+        )
+        yield caution("weak-guard", message)
+
+
+def _obstacles(state: ServiceState) -> Iterator[Finding]:
+    if state.details.get("Transient") == "yes":
+        message = "It is a transient unit, which is gone once it has stopped."
+        yield found("cannot-start", message, "transient", "Write a unit file for it.")
+    seen = [line.partition(" ")[::2] for line in state.obstacles]
+    for kind, what in seen:
+        if kind != "copy":
+            problem = "does not exist" if kind == "gone" else "is not executable"
+            yield found("cannot-start", f"Its {what.replace('=', '= ', 1)} {problem}.", what)
+        elif len(seen) == 1 and (why := _why_not(dict(p.split("=", 1) for p in what.split()))):
+            yield found("cannot-start", f"systemd could not {why}.")
+
+
+def _why_not(copy: dict[str, str]) -> str | None:
+    """From the properties of a copy that did not start. None where that proves nothing."""
+    status = int(copy.get("ExecMainStatus") or 0)
+    if copy.get("LoadState") in ("bad-setting", "error"):
+        return "load the unit as it is on disk"
+    if copy.get("LoadState") != "loaded" or status == _NO_PROGRAM:
+        return None
+    if copy.get("Result") == "resources":
+        return "gather what it needs, such as an EnvironmentFile="
+    if copy.get("Result") == "exit-code" and status >= min(_STEPS):
+        return _STEPS.get(status, f"set up its process (status {status} in systemd.exec)")
+    if copy.get("Result") in ("exit-code", "exec-condition"):
+        return "pass its ExecStartPre= or ExecCondition= checks"
+    if "no" in (copy.get("ConditionResult"), copy.get("AssertResult")):
+        return "meet its conditions" if copy.get("ConditionTimestampMonotonic") != "0" else None
+    return None
+
+
+def _at_boot(state: ServiceState) -> Iterator[Finding]:
+    unit = state.details
+    pulled_in = unit["TriggeredBy"] or unit.get("WantedBy") or unit.get("RequiredBy")
+    enabled = unit["UnitFileState"]
+    if enabled != "enabled" and (not pulled_in or enabled in ("enabled-runtime", "transient")):
+        message = f"The unit is {enabled}, not enabled, so a reboot would leave it down."
+        yield found("unit-not-enabled", message)
+    elif "no_linger" in unit:
+        yield found(
+            "unit-not-enabled",
+            f"{state.user} does not linger, so the unit runs only while they are logged in.",
+            "linger",
+            f"On the host: `sudo loginctl enable-linger {shlex.quote(state.user)}`.",
+        )
+
+
+def _deaths(state: ServiceState) -> Iterator[Finding]:
+    """The count is the subject, so that one more death is a change."""
+    unit = state.details
+    if (count := restarts(state)) and (state.uptime or 0) < _RECENT_S:
+        last = "" if state.uptime is None else f", last {format_duration(state.uptime)} ago"
+        yield found("restarts", f"systemd has restarted it {_times(count)}{last}.", str(count))
+    if kills := int(unit.get("oom_kills") or 0) or int(unit["Result"] == "oom-kill"):
+        yield found("oom-kill", f"The kernel has killed it for memory {_times(kills)}.", str(kills))
+
+
+def _times(count: int) -> str:
+    return "once" if count == 1 else f"{count} times"

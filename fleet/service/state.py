@@ -1,0 +1,195 @@
+"""A service as it is configured, as it runs, and as it would start. Secrets are placeholders."""
+
+import ipaddress
+import posixpath
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+from fleet.engines import Engine, engine_named
+from fleet.engines.api import Served
+from fleet.host.command import Command
+from fleet.host.exchange import Reply
+from fleet.host.gpus import Gpu
+from fleet.host.gpus.masks import apply_masks
+from fleet.inventory.schema import Service
+from fleet.records.shape import Settings
+from fleet.service.definition import Definition
+from fleet.service.file_times import FileTimes
+from fleet.service.host_facts import HostFacts
+from fleet.service.http import local_url
+from fleet.service.launch import Launch, parse_launch
+from fleet.service.runtimes import runtime_of
+from fleet.service.runtimes.base import Runtime
+
+Activity = Literal["active", "starting", "stopping", "inactive", "unknown"]
+Address = ipaddress.IPv4Address | ipaddress.IPv6Address
+
+
+@dataclass(frozen=True)
+class ServiceProcess:
+    command: Command
+    """Another account's process shows no environment and no folder."""
+    start_ticks: int | None = None
+    private_mib: float = 0
+    same_program: bool | None = None
+    """Whether its first word still names the file that it runs."""
+    outputs: tuple[str, ...] = ()
+    """Where its standard error and output lead."""
+
+
+@dataclass(frozen=True)
+class NextLaunch:
+    launch: Launch | None = None
+    exact: bool = False
+    """The unit or its script gave this launch. Otherwise it is worked out from the keys."""
+    why_not: str = ""
+    isolated: bool = False
+    """The script was run in the sandbox. If it gave no launch there, it starts no server."""
+
+
+@dataclass(frozen=True)
+class ServiceState:
+    service: Service
+    activity: Activity
+    definition: Definition
+    host: HostFacts = field(default_factory=HostFacts)
+    user: str = ""
+    values: Mapping[str, str] = field(default_factory=dict)
+    """The variables that the service has once its env file is read."""
+    environment_files: tuple[str, ...] = ()
+    """Those that its runtime reads, rather than a script."""
+    digests: Mapping[str, str] = field(default_factory=dict)
+    """Of each file of the definition."""
+    configuration: str = ""
+    """A digest of the unit, the script and the env files."""
+    details: Mapping[str, str] = field(default_factory=dict)
+    obstacles: tuple[str, ...] = ()
+    """These two are for its runtime to read."""
+    file_problems: tuple[str, ...] = ()
+    """Why the script or the env file cannot be read, or would be misread."""
+    unseen: str = ""
+    """Something that the service starts from, and that the account cannot see."""
+    same_rights: bool = True
+    """The account is root, or the service's own user."""
+    as_root: bool = False
+    """The script became root by itself."""
+    dependents: tuple[str, ...] = ()
+    pids: tuple[int, ...] = ()
+    processes: Mapping[int, ServiceProcess] = field(default_factory=dict)
+    clock: tuple[float, int] = (0, 0)
+    """The host's time as it looked: seconds since 1970, and hundredths since boot."""
+    files: FileTimes = field(default_factory=FileTimes)
+    free_space: Mapping[str, int] = field(default_factory=dict)
+    boot_log: str | None = None
+    """None where it was not asked for, or the last audit has read this boot's already."""
+    addresses: tuple[Address, ...] = ()
+    """Where the service's port listens, whoever holds it."""
+    url: str | None = None
+    """Where the host asked the server, if it did."""
+    has_key: bool = False
+    replies: Mapping[str, Reply] = field(default_factory=dict)
+    """A reply that passed the limit on size has status 0."""
+    patience: Mapping[str, float] = field(default_factory=dict)
+    """The seconds that each request was given."""
+    complete: bool = True
+    """False where the time ran out."""
+    next: NextLaunch = field(default_factory=NextLaunch)
+
+    @property
+    def engine(self) -> Engine:
+        return engine_named(self.service.engine)
+
+    @property
+    def runtime(self) -> Runtime:
+        return runtime_of(self.service)
+
+    @property
+    def active(self) -> bool:
+        return self.activity == "active"
+
+    @property
+    def sees_all(self) -> bool:
+        return self.same_rights and not self.unseen
+
+    @cached_property
+    def pid(self) -> int | None:
+        """The server's own, where one of the service's processes is recognised as that."""
+        launches = ((pid, self._launch(pid)) for pid in self.processes)
+        return next((pid for pid, launch in launches if launch and not launch.wrappers), None)
+
+    @cached_property
+    def running(self) -> Launch | None:
+        return None if self.pid is None else self._launch(self.pid)
+
+    @property
+    def settings(self) -> Settings:
+        """Of the server as it runs."""
+        return self.running.settings if self.running else Settings()
+
+    @cached_property
+    def served(self) -> Served:
+        return self.engine.api.served(self.replies)
+
+    @property
+    def uptime(self) -> float | None:
+        starts = {pid: p.start_ticks for pid, p in self.processes.items() if p.start_ticks}
+        ticks = starts.get(self.pid or 0) or min(starts.values(), default=None)
+        return None if ticks is None else max(0, self.clock[1] - ticks) / 100
+
+    @property
+    def boot(self) -> str | None:
+        """Names this run of the service, as `report_files` does."""
+        return next((f"{pid}.{p.start_ticks}" for pid, p in self.processes.items()), None)
+
+    @property
+    def address(self) -> str:
+        """The URL at which the host reaches the server, or would once it has started."""
+        launch = self.running or self.next.launch
+        told = local_url(launch.settings.bind if launch else None, self.service.port)
+        return self.url if self.url and self.addresses else told
+
+    @property
+    def log(self) -> str | None:
+        """Production's log file."""
+        named = self.service.log or self.values.get(self.service.keys.log)
+        if named and not named.startswith("/dev/"):
+            return posixpath.join(self.definition.folder, named)
+        return self.located(self.settings.log) if self.settings.log else None
+
+    @property
+    def configuration_touched(self) -> bool:
+        paths = (self.service.script, self.service.env_file, *self.environment_files)
+        folder = self.definition.folder
+        return any(self.files.touched(posixpath.join(folder, path)) for path in paths if path)
+
+    def located(self, path: str) -> str:
+        """From where the server runs. A script may have changed to that folder."""
+        folder = self.running.command.cwd if self.running else None
+        return posixpath.join(folder or self.definition.folder, path)
+
+    @property
+    def gpus_held(self) -> tuple[Gpu, ...]:
+        cards = self.host.gpus.gpus
+        return tuple(g for g in cards if any(p.pid in self.pids for p in g.processes or ()))
+
+    def gpus(self, env: Mapping[str, str] | None = None) -> tuple[Gpu, ...]:
+        """Those that the inventory names, else those that hold its processes.
+
+        A container hides its processes' numbers. Then it is every card that the masks in `env`
+        leave, or none without `env`.
+        """
+        cards = self.host.gpus.gpus
+        if self.service.gpus is not None:
+            return tuple(gpu for gpu in cards if gpu.index in self.service.gpus)
+        if self.gpus_held or env is None:
+            return self.gpus_held
+        return tuple(gpu for gpu in apply_masks(cards, env) if gpu.visible is not False)
+
+    def _launch(self, pid: int) -> Launch | None:
+        command, words = self.processes[pid].command, self.definition.words
+        # A unit may give its program another name.
+        if words and command.argv[0] == self.details.get("argv0"):
+            command = Command((words[0], *command.argv[1:]), command.env, command.cwd)
+        return parse_launch(self.engine, command)

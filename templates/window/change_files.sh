@@ -1,0 +1,86 @@
+# Replacing files so that it can always be undone. Each draft and each backup lies beside its file,
+# so that a change and its undoing are renames, which a full disk allows.
+# FILE_N has the fields of a FileChange.
+
+locate() { # N: sets TARGET, DRAFT and BACKUP
+    local -n file=FILE_$1
+    TARGET=$(realpath -m -- "${file[path]}")
+    DRAFT=${TARGET%/*}/.fleet-${DIR##*/}-$1.new BACKUP=${TARGET%/*}/.fleet-${DIR##*/}-$1.old
+}
+
+print_content() { # of `entry`
+    local TEXT
+    if [[ -n ${entry[copy_of]} ]]; then
+        cat -- "${entry[copy_of]}"
+    else
+        "fill${entry[is_unit]:+_unit}" "${entry[text]}" && printf %s "$TEXT"
+    fi
+}
+
+prepare_file() { # N
+    local -n entry=FILE_$1
+    local TARGET DRAFT BACKUP own=$DIR/content.$1
+    locate "$1"
+    [[ -z ${entry[before]} || $(digest "$TARGET") == "${entry[before]}" ]] || cut_short changed "$TARGET"
+    if [[ -e $TARGET ]]; then
+        ln -- "$TARGET" "$BACKUP" 2>/dev/null || cp --preserve=all -- "$TARGET" "$BACKUP" || return
+    else
+        make_folder "${TARGET%/*}" && : >"$DIR/created.$1" || return
+    fi
+    [[ -z ${entry[remove]} ]] || return 0
+    print_content >"$own" && take_attributes "$own" "${entry[mode]}" || return
+    # Made in a private folder first: root must not follow a link that somebody plants here.
+    cp --preserve=all --remove-destination -- "$own" "$DRAFT" && rm -- "$own" && sync -- "$DRAFT" "${TARGET%/*}"
+}
+
+make_folder() { # PATH: owned as its parent is
+    [[ -d $1 ]] && return
+    make_folder "${1%/*}" && mkdir -m 755 -- "$1" && { ((EUID != 0)) || chown -h --reference="${1%/*}" -- "$1"; }
+}
+
+take_attributes() { # FILE MODE_IF_NEW
+    if [[ -e $TARGET ]]; then
+        cp --attributes-only --preserve=all --no-preserve=timestamps -- "$TARGET" "$1" &&
+            [[ $(stat -c '%u %g %a' -- "$1") == "$(stat -c '%u %g %a' -- "$TARGET")" ]]
+    else
+        chmod "$2" -- "$1" && { ((EUID != 0)) || chown --reference="${TARGET%/*}" -- "$1"; }
+    fi
+}
+
+apply_file() { # N
+    local -n entry=FILE_$1
+    local TARGET DRAFT BACKUP
+    locate "$1"
+    if [[ -n ${entry[remove]} ]]; then rm -f -- "$TARGET"; else mv -fT -- "$DRAFT" "$TARGET"; fi
+}
+
+put_back() { # N
+    local TARGET DRAFT BACKUP
+    locate "$1"
+    if [[ -e $DIR/created.$1 ]]; then
+        rm -f -- "$TARGET"
+    elif [[ -e $BACKUP && ! $BACKUP -ef $TARGET ]]; then
+        mv -fT -- "$BACKUP" "$TARGET"
+    fi
+}
+
+clear_away() { # N
+    local TARGET DRAFT BACKUP
+    locate "$1"
+    rm -f -- "$DRAFT" "$BACKUP" "$DIR/content.$1"
+    [[ ${TARGET%/*} != *.service.d ]] || rmdir -- "${TARGET%/*}" 2>/dev/null
+    return 0
+}
+
+each_file() { # FUNCTION: fails if any did
+    local i status=0
+    for ((i = 0; i < FILES; i++)); do "$1" "$i" || status=1; done
+    return "$status"
+}
+
+keep_original() { # N: for a rollback, with the digest that the file will have
+    local TARGET DRAFT BACKUP
+    locate "$1"
+    [[ ! -e $TARGET ]] || cat -- "$TARGET" >"$RECEIPT.pending/original.$1" || return
+    printf %s "$TARGET" >"$RECEIPT.pending/path.$1" && digest "$DRAFT" >"$RECEIPT.pending/after.$1"
+}

@@ -1,0 +1,26 @@
+"""Rules of the layout that no linter checks."""
+
+import re
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from fleet.rendering import TEMPLATES
+from fleet.service.runtimes import RUNTIMES
+
+SOURCE = Path(__file__).parent.parent / "fleet"
+
+
+def test_no_two_classes_share_a_name():
+    texts = (path.read_text() for path in SOURCE.rglob("*.py"))
+    names = Counter(name for text in texts for name in re.findall(r"(?m)^class (\w+)", text))
+    assert [name for name, count in names.items() if count > 1] == []
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES, ids=lambda runtime: runtime.name)
+def test_every_runtime_has_every_function_that_the_scripts_call(runtime):
+    bash = "\n".join(re.sub(r"# .*", "", path.read_text()) for path in TEMPLATES.rglob("*.sh"))
+    called = set(re.findall(r"(?<![\w/-])runtime ([a-z_]+)", bash))
+    assert {"stop", "start", "run_arm"} <= called
+    assert called <= set(re.findall(rf"(?m)^{runtime.name}_(\w+)\(\)", bash))
