@@ -1,7 +1,7 @@
 """Sizes, token counts and times, as people write and read them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from fractions import Fraction
 
 from fleet.errors import BadInput
@@ -118,6 +118,19 @@ def format_tokens(tokens: int | None) -> str:
         if tokens and tokens % size == 0:
             return f"{tokens // size}{unit}"
     return f"{tokens:,}"
+
+
+def format_rate(rate: float) -> str:
+    """Three digits, or the whole number."""
+    return f"{rate:,.0f}" if rate >= 99.95 else f"{rate:#.3g}" if rate else "0"
+
+
+def format_ms(ms: float) -> str:
+    return f"{format_rate(ms / 1000)} s" if ms >= 999.5 else f"{format_rate(ms)} ms"
+
+
+def format_list(parts: Sequence[str]) -> str:
+    return " and ".join(filter(None, (", ".join(parts[:-1]), *parts[-1:])))
 
 
 def _amount(

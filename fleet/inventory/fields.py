@@ -10,6 +10,7 @@ from fleet import quantities
 from fleet.errors import BadInput
 from fleet.inventory import names
 from fleet.inventory.tree import Blank
+from fleet.inventory.workload import parse_load, parse_slo
 
 T = TypeVar("T")
 
@@ -31,6 +32,17 @@ def _spelt(parse: Callable[[str, str], float]) -> BeforeValidator:
             raise ValueError(f"{error.message.removeprefix(': ')} {error.fix}") from None
 
     return BeforeValidator(read)
+
+
+def _parses(parse: Callable[[str, str], object]) -> AfterValidator:
+    def problem_of(text: str) -> str | None:
+        try:
+            parse(text, "")
+        except BadInput as error:
+            return f"{error.message.removeprefix(': ')} {error.fix}"
+        return None
+
+    return _checked(problem_of)
 
 
 def _one_or_many(value: Any) -> Any:
@@ -72,6 +84,8 @@ Variable = Annotated[str, _checked(names.variable_problem)]
 Unit = Annotated[str, _checked(names.unit_problem)]
 ArmName = Annotated[str, _checked(names.arm_name_problem)]
 ArmKey = Annotated[str, _checked(names.arm_key_problem)]
+LoadText = Annotated[str, _parses(parse_load)]
+SloText = Annotated[str, _parses(parse_slo)]
 
 Port = Annotated[int, Field(ge=1, le=65535)]
 Index = Annotated[int, Field(ge=0)]

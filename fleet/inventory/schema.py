@@ -16,11 +16,13 @@ from fleet.inventory.fields import (
     Keyword,
     Label,
     Literally,
+    LoadText,
     Many,
     Mib,
     Port,
     Positive,
     Seconds,
+    SloText,
     Text,
     Tokens,
     Unit,
@@ -32,7 +34,7 @@ from fleet.inventory.tree import Blank
 from fleet.values import Value
 
 EngineName = Literal["llamacpp", "vllm", "atom", "apr"]
-ProbeName = Literal["chat", "tools", "vision", "rate", "fill", "drift"]
+ProbeName = Literal["chat", "tools", "vision", "rate", "fill", "drift", "load"]
 DEFAULT_PROBES: tuple[ProbeName, ...] = ("chat", "tools", "vision", "rate", "fill", "drift")
 
 MAX_HOSTS = 10_000
@@ -106,6 +108,10 @@ class Service(Entry):
     be run in isolation to see them."""
     probes: Many[Keyword[ProbeName]] = DEFAULT_PROBES
     """What to ask each arm. An empty list measures memory only."""
+    load: LoadText | None = None
+    """The default for --load, as 'concurrency=1,4,16 input=512 output=128'."""
+    slo: SloText | None = None
+    """The default for --slo, as 'ttft.p95<2s itl.p95<50ms'."""
     prompts: dict[Label, Prompt] = {}
     command: Text | None = None
     """Shell command run on the host against each arm, with its address in FLEET_URL."""

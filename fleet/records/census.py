@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import Literal
 
 from fleet.errors import ExitCode
+from fleet.inventory.workload import Load, Objective
 from fleet.records.files import FileIdentity
 from fleet.records.ledger import Ledger
 from fleet.records.plan import Predicted
@@ -97,9 +98,12 @@ class Goal(Value):
 
 class Recommendation(Value):
     arm: str | None
-    """None where no arm qualifies."""
+    """None where no arm qualifies, or production is to be kept."""
     reason: str
     tied_with: tuple[str, ...] = ()
+    keep_production: bool = False
+    nearest_miss: str | None = None
+    """Where nothing meets the SLO, the arm that came closest."""
 
 
 class Hardware(Value):
@@ -135,6 +139,8 @@ class Census(Document):
     arms: tuple[Arm, ...] = ()
     dropped: tuple[Dropped, ...] = ()
     goal: Goal | None = None
+    load: Load | None = None
+    slo: tuple[Objective, ...] = ()
     recommendation: Recommendation | None = None
     warnings: tuple[str, ...] = ()
 

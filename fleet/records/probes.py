@@ -6,6 +6,7 @@ from secrets import token_hex
 from typing import Literal
 
 from fleet.inventory.schema import ProbeName, Prompt
+from fleet.records.load import LoadLevel
 from fleet.records.shape import Settings
 from fleet.values import Value
 
@@ -60,3 +61,6 @@ class ProbeResult(Value):
     positions: int | None = None
     missed: tuple[str, ...] = ()
     """The names of the operator's prompts that did not pass."""
+    levels: tuple[LoadLevel, ...] = ()
+    metrics: dict[str, float] = {}
+    """The numbers in the JSON object that the operator's command printed last."""

@@ -1,17 +1,18 @@
 import pytest
 
+from fleet.inventory.workload import parse_slo
 from fleet.jobs.census.recommend import recommend
 from fleet.records.census import Goal
-from tests.support.censuses import arm, drift, failure, rate
+from tests.support.censuses import arm, drift, failure, load, on_a_gpu, rate
 
 GOAL = Goal(slots=2, context_per_slot=131072)
 PRODUCTION = arm("production", context=32768, verdict=None)
 FORGOT = {"fill": failure("forgot")}
 
 
-def best(*arms, goal=GOAL, baseline=PRODUCTION):
+def best(*arms, goal=GOAL, baseline=PRODUCTION, **more):
     """The same arm must win whatever the order."""
-    one, other = (recommend(order, goal, baseline) for order in (arms, arms[::-1]))
+    one, other = (recommend(order, goal, baseline, **more) for order in (arms, arms[::-1]))
     assert {one.arm, *one.tied_with} == {other.arm, *other.tied_with}
     return one
 
@@ -48,13 +49,16 @@ def test_quality_comes_before_speed():
     q8 = arm("q8", "q8_0", probes={"drift": drift(0.003), "rate": rate((30, 31))})
     q4 = arm("q4", "q4_0", probes={"drift": drift(0.06), "rate": rate((50, 51))})
     assert best(q4, q8).arm == "q8"
-    assert best(q4, q8).reason == "It serves 2×128k and drifts least from production."
+    assert best(q4, q8).reason == (
+        "It serves 2×128k. Production gives each slot only 32k. "
+        "q4 drifted further from production than q8."
+    )
 
 
 def test_drift_within_the_noise_leaves_the_choice_to_speed():
     f16 = arm("f16", probes={"drift": drift(0.0), "rate": rate((30, 31))})
     q8 = arm("q8", "q8_0", probes={"drift": drift(0.001), "rate": rate((50, 51))})
-    assert best(f16, q8).arm == "q8" and "fastest decode" in best(f16, q8).reason
+    assert best(f16, q8).arm == "q8" and "f16 had a slower decode than q8" in best(f16, q8).reason
 
 
 def test_likeness_to_a_coarse_production_is_not_quality():
@@ -77,14 +81,21 @@ def test_speeds_whose_spreads_overlap_are_a_tie():
     assert (found.arm, found.tied_with) == ("a", ("b",))
 
 
-def test_a_rate_taken_under_contention_can_win_but_cannot_lose():
-    quiet = arm("quiet", probes={"rate": rate((40, 41))})
-    slow, fast = (
-        arm("busy", probes={"rate": rate(decode)}, rate_flags=["CPU contention"])
-        for decode in ((20, 21), (50, 51))
-    )
-    assert best(quiet, slow).tied_with == ("busy",) and "contention" in best(quiet, slow).reason
-    assert best(quiet, fast).arm == "busy"
+@pytest.mark.parametrize("prefill", [(55, 56), (900, 901)])
+def test_a_doubtful_rate_never_makes_a_winner(prefill):
+    quiet = arm("quiet", "q8_0", probes={"drift": drift(0.001), "rate": rate((40, 41), (244, 245))})
+    probes = {"drift": drift(0.0), "rate": rate((40, 41), prefill)}
+    found = best(arm("busy", probes=probes, rate_flags=["CPU contention: 2 of 2"]), quiet)
+    assert (found.arm, found.tied_with) == ("quiet", ())
+    assert "cannot rank busy, whose rates were taken under CPU contention" in found.reason
+
+
+def test_with_only_doubtful_rates_the_run_cannot_decide():
+    arms = [
+        arm(name, probes={"rate": rate(decode)}, rate_flags=["CPU contention"])
+        for name, decode in (("a", (20, 21)), ("b", (50, 51)))
+    ]
+    assert best(*arms).tied_with == ("b",) and "cannot decide on speed" in best(*arms).reason
 
 
 def test_a_tight_arm_is_the_last_resort():
@@ -99,13 +110,14 @@ def test_the_longest_context_wins_where_that_is_the_goal():
 
 
 def test_without_a_goal_an_arm_must_serve_what_production_does():
-    arms = (arm("small", context=1024), arm("same", "q8_0", context=32768))
-    assert best(*arms, goal=None).arm == "same"
+    arms = (arm("small", context=1024), arm("more", context=65536))
+    assert best(*arms, goal=None).arm == "more"
+    assert "small gives each slot only 1k" in best(*arms, goal=None).reason
 
 
 def test_only_the_failure_that_production_shares_is_forgiven():
     shared = {"tools": failure("no_call"), "prompts": failure("wrong", missed=["one"])}
-    production = arm("production", verdict=None, probes=shared)
+    production = arm("production", context=32768, verdict=None, probes=shared)
     assert "as production does" in best(arm("a", probes=shared), baseline=production).reason
     for worse in ({"tools": failure("null")}, {"prompts": failure("wrong", missed=["one", "two"])}):
         assert best(arm("a", probes=worse), baseline=production).arm is None
@@ -120,3 +132,92 @@ def test_forgetting_is_forgiven_only_where_the_model_itself_forgets():
 def test_an_inconclusive_probe_is_named():
     unsure = arm("a", probes={"fill": {"status": "inconclusive"}})
     assert best(unsure).reason.endswith("Its fill probe was inconclusive.")
+
+
+def test_an_arm_that_passed_everything_goes_before_a_tied_one_that_was_inconclusive():
+    unsure = arm("unsure", probes={"fill": {"status": "inconclusive"}})
+    found = best(unsure, arm("sure", probes={"fill": {"status": "pass"}}))
+    assert (found.arm, found.tied_with) == ("sure", ())
+
+
+def test_the_reason_accounts_for_a_faster_arm_that_lost():
+    fast = arm("fast", probes={"rate": rate((90, 91)), "tools": failure("no_call")})
+    a, b = (arm(name, probes={"rate": rate((n, n + 1))}) for name, n in (("a", 50), ("b", 30)))
+    assert best(fast, a, b).reason.endswith(
+        "b had a slower decode than a. fast failed the tools probe."
+    )
+
+
+def live(decode=(40, 41), **more):
+    return arm("production", verdict=None, **{"probes": {"rate": rate(decode)}, **more})
+
+
+@pytest.mark.parametrize(
+    ("candidate", "why"),
+    [
+        (arm("a", probes={"rate": rate((40.5, 42))}), "a is not measurably better"),
+        (arm("a", probes={"rate": rate((41.1, 41.2))}), "a is not measurably better"),
+        (arm("a", context=262144), "a is not measurably better"),
+        (arm("a", probes={"rate": rate((30, 31))}), "a decodes 30.5 tokens/s, against 40.5 (-25%)"),
+        (arm("a", "q4_0", probes={"rate": rate((60, 61))}), "outweighs that it decodes 60.5"),
+        (arm("a", "q8_0", probes={"drift": drift(0.01)}), "that drifts 0.0100 nats"),
+        (arm("a", verdict="tight", probes={"rate": rate((60, 61))}), "not keep the memory margin"),
+        (arm("a", verdict="no_fit"), "a did not fit"),
+        (
+            arm("a", probes={"rate": rate((60, 61))}, rate_flags=["CPU contention"]),
+            "a cannot be ranked against production",
+        ),
+    ],
+)
+def test_production_is_kept_where_no_arm_is_measurably_better(candidate, why):
+    found = best(candidate, baseline=live())
+    assert (found.arm, found.keep_production) == (None, True) and why in found.reason
+
+
+@pytest.mark.parametrize(
+    ("production", "why"),
+    [
+        (live((30, 31)), "a decodes 40.5 tokens/s, against 30.5 (+33%)"),
+        (live(kv="q8_0"), "a has a finer cache (f16 against q8_0)"),
+        (live(probes={"chat": failure("empty")}), "a passes the chat probe"),
+        (live(**on_a_gpu(6700)), "a keeps the memory margin"),
+    ],
+)
+def test_an_arm_that_is_measurably_better_replaces_production(production, why):
+    probes = {"rate": rate((40, 41)), "chat": {"status": "pass"}, "drift": drift(0.004)}
+    found = best(arm("a", probes=probes), baseline=production, margin_mib=512)
+    assert (found.arm, found.keep_production) == ("a", False) and why in found.reason
+
+
+def test_beating_a_production_that_had_users_proves_nothing():
+    busy = live((20, 21), rate_flags=["live traffic"])
+    found = best(arm("a", probes={"rate": rate((40, 41))}), baseline=busy)
+    assert found.keep_production and "under live traffic" in found.reason
+
+
+SLO = parse_slo("ttft.p95<2s")
+
+
+def loaded(name, *levels, **more):
+    return arm(name, probes={"load": load(*levels)}, **more)
+
+
+def test_with_an_slo_the_most_goodput_among_levels_that_meet_it_wins():
+    production = loaded("production", (1, 300, 1.0), (4, 2500, 1.5), verdict=None)
+    wide = loaded("wide", (1, 300, 1.0), (4, 900, 3.0), kv="q8_0", slots=8, context=4096)
+    some = loaded("some", (1, 300, 1.0), (4, 1500, 2.0))
+    late = loaded("late", (1, 2100, 1.0), (4, 2200, 9.0))
+    found = best(some, late, wide, goal=None, baseline=production, slo=SLO)
+    assert found.arm == "wide"
+    assert "goodput of 3.00 requests/s at 4 at once" in found.reason
+    assert found.reason.endswith("some showed less goodput than wide. late misses the SLO.")
+    assert best(late, goal=None, baseline=production, slo=SLO).keep_production
+
+
+def test_where_nothing_meets_the_slo_the_nearest_miss_is_named():
+    arms = (loaded("far", (1, 5000, 1)), loaded("near", (1, 2400, 1), (4, 9000, 2)))
+    found = best(
+        *arms, goal=None, baseline=loaded("production", (1, 3000, 1), verdict=None), slo=SLO
+    )
+    assert (found.arm, found.keep_production, found.nearest_miss) == (None, False, "near")
+    assert found.reason.endswith("near, at 1 at once: ttft.p95 was 2.40 s, against 2.00 s.")

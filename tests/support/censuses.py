@@ -17,6 +17,34 @@ def drift(nats):
     return {"status": "pass", "depth_tokens": 15900, **figures}
 
 
+def load(*levels):
+    """Each level is its streams, its p95 time to first token, and its requests a second."""
+
+    def around(p95):
+        return {"p50": p95 * 0.6, "p95": p95, "p99": p95 * 1.2, "too_few": ["p99"]}
+
+    return {
+        "status": "pass",
+        "levels": [
+            {
+                "concurrency": streams,
+                "requests": 32,
+                "input_tokens": 512,
+                "output_tokens": 128,
+                "ttft_ms": around(ttft),
+                "itl_ms": around(25 + streams),
+                "stall_ms": around(40 * streams),
+                "latency_ms": around(ttft + 127 * (25 + streams)),
+                "output_tps": 128 * rps,
+                "requests_per_s": rps,
+                "goodput_rps": rps if ttft < 2000 else rps / 2,
+                "meets_slo": ttft < 2000,
+            }
+            for streams, ttft, rps in levels
+        ],
+    }
+
+
 def failure(code, detail="it went wrong", **more):
     return {"status": "fail", "code": code, "detail": detail, **more}
 

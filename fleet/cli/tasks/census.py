@@ -11,6 +11,8 @@ _ARMS = {
     "skip_failing": "Leave out the arms that fail pre-flight, and go on with the rest.",
     "guard": "system, user or process. Default: the strongest that the host allows.",
     "probes": "Which to run, as chat,rate; or none. Default: the inventory's.",
+    "load": "A load test, as 'concurrency=1,4,16 input=512 output=128 requests=32'.",
+    "slo": "What an arm must meet under load, as 'ttft.p95<2s itl.p95<50ms'.",
     "margin": "An arm with less free memory at its peak is tight. Default: the inventory's.",
 }
 _WINDOW = {
@@ -42,6 +44,8 @@ def census(
     yes: bool = False,
     inventory: str = "",
     format: str = "text",
+    load: str = "",
+    slo: str = "",
 ) -> int:
     """Measure many candidate shapes in one outage window, and restore production."""
     from functools import partial
@@ -66,6 +70,8 @@ def census(
         guard=guard,
         probes=probes,
         margin=margin,
+        load=load,
+        slo=slo,
         boot_timeout=boot_timeout,
         probe_timeout=probe_timeout,
     )
@@ -104,6 +110,8 @@ def preflight(
     margin: str = "",
     inventory: str = "",
     format: str = "text",
+    load: str = "",
+    slo: str = "",
 ) -> int:
     """Check everything that a census checks, with nothing stopped."""
     from functools import partial
@@ -112,7 +120,7 @@ def preflight(
     from fleet.cli.sites import visiting
     from fleet.cli.views.pages import show_page
     from fleet.cli.views.preflight import fleet_page, preflight_page
-    from fleet.inventory import load
+    from fleet.inventory import load as load_inventory
     from fleet.jobs.census.group import check_host, check_hosts
     from fleet.jobs.census.options import read_request
 
@@ -125,10 +133,12 @@ def preflight(
         guard=guard,
         probes=probes,
         margin=margin,
+        load=load,
+        slo=slo,
     )
     hosts = host or []
     if group or len(hosts) > 1:
-        loaded = load(inventory)
+        loaded = load_inventory(inventory)
         with reporting() as progress:
             reports = check_hosts(loaded, loaded.select(hosts, group or ()), request, progress)
         show_page(reports, format, fleet_page)

@@ -38,7 +38,8 @@ def recommendation(census: Census) -> Notes:
     best = census.recommendation
     if best is None:
         return Notes("", [])
-    rows = [Note(Cell(best.arm, "good") if best.arm else Cell("none", "warn"), best.reason)]
+    choice = "keep production" if best.keep_production else best.arm
+    rows = [Note(Cell(choice, "good") if choice else Cell("none", "warn"), best.reason)]
     if best.tied_with:
         rows.append(Note(Cell("tied with"), ", ".join(best.tied_with)))
     return Notes(f"Recommended for {_goal(census.goal)}", rows)

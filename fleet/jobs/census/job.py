@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fleet.errors import BadInput, NotRestored, Refused
 from fleet.host.access import Site, open_site
-from fleet.inventory import load
+from fleet.inventory import load as load_inventory
 from fleet.jobs.census.arms import written_arms
 from fleet.jobs.census.judge import judge
 from fleet.jobs.census.options import CensusOptions, Time, read_request
@@ -38,6 +38,8 @@ def run_census(
     margin: str | None = None,
     boot_timeout: Time | None = None,
     probe_timeout: Time | None = None,
+    load: str | None = None,
+    slo: str | None = None,
     inventory: str | Path | None = None,
     progress: Progress = SILENT,
 ) -> Census:
@@ -59,8 +61,10 @@ def run_census(
         margin=margin,
         boot_timeout=boot_timeout,
         probe_timeout=probe_timeout,
+        load=load,
+        slo=slo,
     )
-    with open_site(load(inventory), host, progress) as site:
+    with open_site(load_inventory(inventory), host, progress) as site:
         return census(site, request, progress)
 
 

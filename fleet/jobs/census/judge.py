@@ -55,7 +55,7 @@ def judge(manifest: CensusManifest, ended: Ended) -> Census:
             "restore": ended.restore,
             "baseline": baseline,
             "arms": arms,
-            "recommendation": recommend(arms, census.goal, baseline),
+            "recommendation": recommend(arms, census.goal, baseline, census.slo, census.margin_mib),
             "warnings": (*census.warnings, *_changed_shape(baseline, after)),
         }
     )

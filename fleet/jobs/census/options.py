@@ -8,6 +8,7 @@ from typing import get_args
 from fleet.errors import BadInput
 from fleet.inventory.names import suggestion
 from fleet.inventory.schema import ProbeName, Service
+from fleet.inventory.workload import parse_load, parse_slo
 from fleet.quantities import parse_count, parse_duration, parse_mib, parse_tokens
 from fleet.records.census import Goal
 from fleet.records.window import Guard
@@ -32,12 +33,18 @@ class CensusOptions:
     margin_mib: int | None
     boot_timeout_s: float | None
     probe_timeout_s: float | None
+    load: str | None
+    slo: str | None
 
     def applied_to(self, service: Service) -> Service:
         """The boot timeout is left out: a short one for the arms must not hurry the restore."""
-        names = ("probes", "margin_mib", "probe_timeout_s")
+        names = ("probes", "margin_mib", "probe_timeout_s", "load", "slo")
         given = {name: getattr(self, name) for name in names}
-        return service.model_copy(update={k: v for k, v in given.items() if v is not None})
+        service = service.model_copy(update={k: v for k, v in given.items() if v is not None})
+        by_default = self.probes is None and (service.load or service.slo)
+        if "load" not in service.probes and (self.load or self.slo or by_default):
+            return service.model_copy(update={"probes": (*service.probes, "load")})
+        return service
 
 
 def read_request(
@@ -54,6 +61,8 @@ def read_request(
     margin: str | None = None,
     boot_timeout: Time | None = None,
     probe_timeout: Time | None = None,
+    load: str | None = None,
+    slo: str | None = None,
 ) -> CensusOptions:
     return CensusOptions(
         service=service or None,
@@ -68,6 +77,8 @@ def read_request(
         margin_mib=round(parse_mib(margin, "--margin")) if margin else None,
         boot_timeout_s=seconds(boot_timeout, "--boot-timeout"),
         probe_timeout_s=seconds(probe_timeout, "--probe-timeout"),
+        load=load if load and parse_load(load) else None,
+        slo=slo if slo and parse_slo(slo) else None,
     )
 
 

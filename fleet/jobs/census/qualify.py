@@ -1,13 +1,18 @@
 """Whether a measured arm is good enough to recommend, whatever the other arms are worth."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from statistics import fmean
 
+from fleet.inventory.workload import Objective
 from fleet.quantities import format_tokens
 from fleet.records.census import Arm, Goal
+from fleet.records.load import LoadLevel
 from fleet.records.probes import ProbeResult
 
+MISSES_SLO = "misses the SLO"
 _FULL_PRECISION = 16
 _NOT_SERVED = {
     "no_fit": "did not fit",
@@ -15,6 +20,15 @@ _NOT_SERVED = {
     "failed": "failed",
     "skipped": "was not measured",
 }
+
+
+@dataclass(frozen=True)
+class Requirements:
+    """What the operator asked of an arm."""
+
+    goal: Goal | None = None
+    slo: tuple[Objective, ...] = ()
+    margin_mib: int = 0
 
 
 def cache_bits(arm: Arm) -> float:
@@ -34,28 +48,79 @@ def context_for(arm: Arm, slots: int) -> int:
     return context if served.slots or slots == 1 else 0
 
 
-def objection(arm: Arm, goal: Goal, arms: Sequence[Arm], baseline: Arm | None) -> str | None:
+def load_levels(arm: Arm) -> tuple[LoadLevel, ...]:
+    return arm.probes["load"].levels if "load" in arm.probes else ()
+
+
+def best_level(arm: Arm) -> LoadLevel | None:
+    """Of the levels that meet the SLO, the one with the most goodput."""
+    met = (level for level in load_levels(arm) if level.meets_slo)
+    return max(met, key=lambda level: level.goodput_rps or 0, default=None)
+
+
+def goodput(arm: Arm) -> float | None:
+    return level.goodput_rps if (level := best_level(arm)) else None
+
+
+def throughput(arm: Arm) -> float | None:
+    """Requests a second at its best level. Every arm gets the same requests."""
+    return max((level.requests_per_s or 0 for level in load_levels(arm)), default=None)
+
+
+def nearest_level(arm: Arm, slo: Sequence[Objective]) -> tuple[tuple[float, ...], LoadLevel] | None:
+    """The level that comes closest to the SLO, after its distance: failures, then lateness."""
+
+    def distance(level: LoadLevel) -> tuple[float, ...]:
+        late = max((level.measured(one) or math.inf) / one.limit_ms for one in slo)
+        return level.failed / max(1, level.requests), late
+
+    nearest = min(load_levels(arm), key=distance, default=None)
+    return (distance(nearest), nearest) if nearest else None
+
+
+def shortfall(arm: Arm, needs: Requirements, baseline: Arm | None) -> str | None:
+    """How an arm or production falls short of the goal and the SLO, as words after its name."""
+    if goal := needs.goal or (None if needs.slo or arm is baseline else _shape_of(baseline)):
+        slots = goal.slots or 1
+        if arm.served.slots is not None and arm.served.slots < slots:
+            return f"has only {arm.served.slots} of {slots} slots"
+        if not (context := context_for(arm, slots)):
+            return "did not report its shape"
+        if context < (goal.context_per_slot or 0):
+            return f"gives each slot only {format_tokens(context)}"
+    if needs.slo and not best_level(arm):
+        return MISSES_SLO if load_levels(arm) else "was not measured under load"
+    return None
+
+
+def _shape_of(baseline: Arm | None) -> Goal:
+    if baseline is None:
+        return Goal(context_per_slot=1)
+    slots = 1 if baseline.served.shared_pool else baseline.served.slots or 1
+    return Goal(slots=slots, context_per_slot=context_for(baseline, slots) or 1)
+
+
+def objection(
+    arm: Arm, needs: Requirements, arms: Sequence[Arm], baseline: Arm | None
+) -> str | None:
     """Why the arm is out, as words that follow its name."""
     if arm.verdict not in ("fits", "tight"):
         return _NOT_SERVED[arm.verdict or "skipped"]
-    slots = goal.slots or 1
-    if arm.served.slots is not None and arm.served.slots < slots:
-        return f"has only {arm.served.slots} of {slots} slots"
-    if not (context := context_for(arm, slots)):
-        return "did not report its shape"
-    if context < (goal.context_per_slot or 0):
-        return f"gives each slot only {format_tokens(context)}"
     for name, result in arm.probes.items():
+        # An SLO is judged level by level, and requests may fail at a level that misses it.
+        if name == "load" and needs.slo:
+            continue
         if result.status == "fail" and not _excuse(name, result, arm, arms, baseline):
             return f"failed the {name} probe"
-    return None
+    return shortfall(arm, needs, baseline)
 
 
 def caveats(arm: Arm, arms: Sequence[Arm], baseline: Arm | None) -> Iterator[str]:
     """What an operator should still know about an arm that has no objection."""
     for name, result in arm.probes.items():
         if result.status == "fail":
-            yield f"It failed {name}, {_excuse(name, result, arm, arms, baseline)}."
+            excuse = _excuse(name, result, arm, arms, baseline) or "at a level that misses the SLO"
+            yield f"It failed {name}, {excuse}."
         elif result.status == "inconclusive":
             yield f"Its {name} probe was inconclusive."
 

@@ -1,121 +1,141 @@
-"""The best arm for a goal. Each criterion in turn keeps the arms that it cannot tell apart."""
+"""The decision: the best arm, production as it is, or nothing.
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+An arm must qualify, then be measurably better than a production that meets the goal, and then
+outrank the other such arms.
+"""
 
-from fleet.checks.probes.drift import alike
-from fleet.jobs.census.qualify import cache_bits, caveats, context_for, objection
-from fleet.quantities import format_tokens
+from collections.abc import Iterator, Mapping, Sequence
+
+from fleet.inventory.workload import Objective
+from fleet.jobs.census.qualify import (
+    MISSES_SLO,
+    Requirements,
+    best_level,
+    caveats,
+    context_for,
+    nearest_level,
+    objection,
+    shortfall,
+)
+from fleet.jobs.census.ranking import doubt, rank
+from fleet.jobs.census.tradeoffs import deciding, tradeoffs
+from fleet.quantities import format_list, format_ms, format_rate, format_tokens
 from fleet.records.census import Arm, Goal, Recommendation
-from fleet.records.probes import Spread
+from fleet.records.load import LoadLevel
 
-Kept = tuple[list[Arm], str]
-"""The arms that stay in, and what they have that the others lack."""
-
-_OBJECTIONS_SHOWN = 6
+_ARMS_NAMED = 6
 
 
 def recommend(
-    arms: Sequence[Arm], goal: Goal | None, baseline: Arm | None = None
+    arms: Sequence[Arm],
+    goal: Goal | None,
+    baseline: Arm | None = None,
+    slo: Sequence[Objective] = (),
+    margin_mib: int = 0,
 ) -> Recommendation:
-    """Without a goal, the goal is production's shape. Of tied arms, the first is named."""
-    goal = goal or _shape_of(baseline)
-    objections = {arm.name: objection(arm, goal, arms, baseline) for arm in arms}
-    left = [arm for arm in arms if objections[arm.name] is None]
+    """Without a goal or an SLO, the goal is production's shape. Of tied arms, one is named."""
+    needs = Requirements(goal, tuple(slo), margin_mib)
+    out = {arm.name: why for arm in arms if (why := objection(arm, needs, arms, baseline))}
+    left = [arm for arm in arms if arm.name not in out]
+    if baseline and not shortfall(baseline, needs, baseline):
+        out |= {arm.name: why for arm in left if (why := _no_better(arm, baseline, needs))}
+        left = [arm for arm in left if arm.name not in out]
+        if not left:
+            return _keep(baseline, out, needs)
     if not left:
-        return Recommendation(arm=None, reason=_none_qualifies(objections))
-    flagged = len(left) > 1 and any(arm.rate_flags for arm in left)
-    merits = ["is the only arm that qualifies"] if len(left) == 1 else []
-    for criterion in _criteria(goal, baseline):
-        kept, merit = criterion(left)
-        if 0 < len(kept) < len(left):
-            left = kept
-            merits.append(merit)
-    best, *tied = left
-    slots = (goal.slots if best.served.shared_pool else best.served.slots) or 1
-    serves = f"It serves {slots}×{format_tokens(context_for(best, slots))}"
-    sentences = [f"{_listed([serves, *merits])}."]
+        return _nothing(arms, baseline, out, needs)
+    ranking = rank(left, needs, baseline)
+    best, *tied = ranking.best
+    served = {a.name: out[a.name] for a in arms if a.name in out and a.verdict in ("fits", "tight")}
+    sentences = [
+        f"It {_serves(best, needs)}.",
+        *_against_production(best, baseline, needs),
+        *ranking.reasons,
+        *([f"{_each(served)}."] if served else []),
+        *caveats(best, arms, baseline),
+    ]
     if best.verdict == "tight":
-        sentences.append("It is tight: no arm that qualifies keeps the margin.")
-    sentences += caveats(best, arms, baseline)
-    if flagged:
-        sentences.append("No arm was ruled out by a rate taken under contention or traffic.")
+        sentences.append("It is tight: it does not keep the memory margin.")
     return Recommendation(
         arm=best.name, reason=" ".join(sentences), tied_with=tuple(arm.name for arm in tied)
     )
 
 
-def _shape_of(baseline: Arm | None) -> Goal:
-    if baseline is None:
-        return Goal(context_per_slot=1)
-    slots = 1 if baseline.served.shared_pool else baseline.served.slots or 1
-    return Goal(slots=slots, context_per_slot=context_for(baseline, slots) or 1)
+def _no_better(arm: Arm, production: Arm, needs: Requirements) -> str | None:
+    """Why the arm is not worth a change, as words that follow its name."""
+    decided = deciding(arm, production, needs)
+    if decided and decided.gain:
+        return None
+    found = tradeoffs(arm, production, needs)
+    if decided:
+        gains = [one.text for one in found if one.gain and one.decides and not one.doubtful]
+        return decided.text + (f", which outweighs that it {gains[0]}" if gains else "")
+    if any(one.doubtful for one in found):
+        return f"cannot be ranked against production, as {doubt([arm, production])}"
+    return "is not measurably better than production"
 
 
-def _criteria(goal: Goal, baseline: Arm | None) -> Iterator[Callable[[list[Arm]], Kept]]:
-    yield _with_room
-    if goal.context_per_slot is None:
-        yield partial(_longest, goal.slots or 1)
-    yield partial(_best_quality, baseline)
-    yield partial(_fastest, "decode")
-    yield partial(_fastest, "prefill")
-    yield _most_precise
+def _keep(production: Arm, out: Mapping[str, str], needs: Requirements) -> Recommendation:
+    reason = f"Production {_serves(production, needs)}, and no arm is shown to be better"
+    return Recommendation(arm=None, keep_production=True, reason=f"{reason}: {_each(out)}.")
 
 
-def _with_room(arms: list[Arm]) -> Kept:
-    return [arm for arm in arms if arm.verdict == "fits"], "keeps the memory margin"
+def _nothing(
+    arms: Sequence[Arm], baseline: Arm | None, out: Mapping[str, str], needs: Requirements
+) -> Recommendation:
+    sentences = [f"No arm qualifies: {_each(out)}."]
+    close = [arm for arm in arms if out[arm.name] == MISSES_SLO]
+    if baseline and shortfall(baseline, needs, baseline) == MISSES_SLO:
+        sentences.append("Production misses it too." if close else f"Production {MISSES_SLO}.")
+        close = close or [baseline]
+    misses = [(found, arm) for arm in close if (found := nearest_level(arm, needs.slo))]
+    if not misses:
+        return Recommendation(arm=None, reason=" ".join(sentences))
+    (_, level), arm = min(misses, key=lambda miss: miss[0][0])
+    flagged = f", though its {doubt([arm])}" if arm.rate_flags else ""
+    sentences.append(
+        f"The nearest miss is {arm.name}, at {level.label}: {_missed(level, needs)}{flagged}."
+    )
+    return Recommendation(arm=None, reason=" ".join(sentences), nearest_miss=arm.name)
 
 
-def _longest(slots: int, arms: list[Arm]) -> Kept:
-    longest = max(context_for(arm, slots) for arm in arms)
-    return [arm for arm in arms if context_for(arm, slots) == longest], "has the longest context"
+def _missed(level: LoadLevel, needs: Requirements) -> str:
+    parts = [f"{level.failed} of {level.requests} requests failed"] if level.failed else []
+    for objective in needs.slo:
+        found = level.measured(objective)
+        if found is None:
+            parts.append(f"{objective.name} was not measured")
+        elif found >= objective.limit_ms:
+            limit = format_ms(objective.limit_ms)
+            parts.append(f"{objective.name} was {format_ms(found)}, against {limit}")
+    return format_list(parts) or "the level was cut short"
 
 
-def _best_quality(baseline: Arm | None, arms: list[Arm]) -> Kept:
-    """Drift is distance from production, which is a loss only if production is no coarser."""
-    if baseline and cache_bits(baseline) < max(map(cache_bits, arms)):
-        return _most_precise(arms)
-    drifts = {
-        arm.name: drift.kl_divergence
-        for arm in arms
-        if (drift := arm.probes.get("drift")) and drift.kl_divergence is not None
-    }
-    if len(drifts) < len(arms):
-        return _most_precise(arms)
-    least = min(drifts.values())
-    kept = [arm for arm in arms if alike(drifts[arm.name], least)]
-    alone = len(kept) == 1
-    return kept, "drifts least from production" if alone else "is among the closest to production"
+def _against_production(best: Arm, production: Arm | None, needs: Requirements) -> Iterator[str]:
+    if production is None:
+        return
+    if why := shortfall(production, needs, production):
+        flagged = why == MISSES_SLO and production.rate_flags
+        yield f"Production {why}" + (f", though its {doubt([production])}." if flagged else ".")
+    elif decided := deciding(best, production, needs):
+        yield f"Production meets the goal too, but {best.name} {decided.text}."
 
 
-def _most_precise(arms: list[Arm]) -> Kept:
-    widest = max(map(cache_bits, arms))
-    return [arm for arm in arms if cache_bits(arm) == widest], "has the most precise cache"
+def _serves(arm: Arm, needs: Requirements) -> str:
+    wanted = needs.goal.slots if needs.goal else None
+    slots = (wanted if arm.served.shared_pool else arm.served.slots) or 1
+    context = context_for(arm, slots)
+    parts = [f"serves {slots}×{format_tokens(context)}"] if context else []
+    if level := best_level(arm):
+        good = f"{format_rate(level.goodput_rps or 0)} requests/s"
+        few = any(o.percentile in level.percentiles(o.metric).too_few for o in needs.slo)
+        thin = f" (from only {level.requests} requests)" if few else ""
+        parts.append(f"meets the SLO with a goodput of {good} at {level.label}{thin}")
+    return " and ".join(parts) or "serves"
 
 
-def _fastest(phase: str, arms: list[Arm]) -> Kept:
-    """An arm is out when all its repeats were slower than all of another's, on a quiet host."""
-    rates: dict[str, Spread] = {
-        arm.name: rate
-        for arm in arms
-        if (rate := getattr(arm.probes.get("rate"), f"{phase}_tps", None))
-    }
-    floor = max((rate.low for rate in rates.values()), default=0)
-    kept = [
-        arm
-        for arm in arms
-        if arm.name in rates and (arm.rate_flags or rates[arm.name].high >= floor)
-    ]
-    alone = len(kept) == 1
-    return kept, f"has the fastest {phase}" if alone else f"is among the fastest in {phase}"
-
-
-def _none_qualifies(objections: dict[str, str | None]) -> str:
-    said = [f"{name} {why}" for name, why in objections.items()]
-    if len(said) > _OBJECTIONS_SHOWN:
-        said[_OBJECTIONS_SHOWN:] = [f"and {len(said) - _OBJECTIONS_SHOWN} more"]
-    return f"No arm qualifies: {'; '.join(said) or 'none was measured'}."
-
-
-def _listed(parts: Sequence[str]) -> str:
-    return " and ".join(filter(None, (", ".join(parts[:-1]), parts[-1])))
+def _each(out: Mapping[str, str]) -> str:
+    said = [f"{name} {why}" for name, why in out.items()]
+    if len(said) > _ARMS_NAMED:
+        said[_ARMS_NAMED:] = [f"and {len(said) - _ARMS_NAMED} more"]
+    return "; ".join(said) or "none was measured"

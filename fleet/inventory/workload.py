@@ -1,0 +1,170 @@
+"""A load test and its latency objectives, as `--load` and `--slo` write them."""
+
+import re
+from collections.abc import Callable
+from typing import Any, Literal, get_args
+
+from fleet.errors import BadInput
+from fleet.inventory.names import suggestion
+from fleet.quantities import parse_count, parse_duration, parse_tokens
+from fleet.values import Value
+
+MAX_STREAMS = 512
+"""Each stream is a process on the host."""
+MAX_LEVELS = 16
+MAX_REQUESTS = 10_000
+"""In one level."""
+MAX_RATE = 100
+MAX_INPUT_TOKENS = 1024**2
+MAX_OUTPUT_TOKENS = 32 * 1024
+MAX_DURATION_S = 3600
+_MAX_TEXT = 4096
+
+Latency = Literal["ttft", "itl", "stall", "latency"]
+Percentile = Literal["p50", "p95", "p99"]
+
+_WORD = re.compile(r"""\s*([^\s=]+)\s*=\s*("[^"]*"|'[^']*'|(?:,\s+(?=[\d.])|\S)+)\s*""")
+_OBJECTIVE = re.compile(r"[\s,;]*(\w+)\.(\w+)\s*(?:<=?|≤)\s*([\d.]+)\s*([a-z]*)(?![\w.])[\s,;]*")
+_EXAMPLE = "Write it as 'concurrency=1,4,16 input=512 output=128 requests=32'."
+
+
+class Load(Value):
+    """One level for each of `concurrency`, or else for each of `rate`."""
+
+    concurrency: tuple[int, ...] = ()
+    rate: tuple[float, ...] = ()
+    """Requests a second, sent whether or not earlier ones have ended."""
+    input: int | None = 512
+    """Tokens of a synthetic prompt; None with a file."""
+    prefix: int = 0
+    """How many of those all prompts share."""
+    output: int = 128
+    requests: int | None = None
+    duration_s: float | None = None
+    file: str | None = None
+
+
+class Objective(Value):
+    metric: Latency
+    percentile: Percentile
+    limit_ms: float
+
+    @property
+    def name(self) -> str:
+        return f"{self.metric}.{self.percentile}"
+
+    def __str__(self) -> str:
+        whole = self.limit_ms >= 1000
+        return f"{self.name}<" + (f"{self.limit_ms / 1000:g}s" if whole else f"{self.limit_ms:g}ms")
+
+
+def parse_load(text: str, what: str = "--load") -> Load:
+    given: dict[str, Any] = {}
+    for key, value in _terms(_WORD, text, what, "KEY=VALUE", _EXAMPLE):
+        key = key.lower()
+        if key not in _KEYS:
+            raise BadInput(f"{what}: there is no key {key[:60]!r}.", suggestion(key, list(_KEYS)))
+        if key in given:
+            raise BadInput(f"{what}: {key} is given twice.", _EXAMPLE)
+        unquoted = value[1:-1] if value[0] in "'\"" and value[-1] == value[0] else value
+        given[key] = _KEYS[key](unquoted, f"{what}: {key}")
+    for one, other in (("concurrency", "rate"), ("file", "input"), ("file", "prefix")):
+        if one in given and other in given:
+            raise BadInput(f"{what}: {one} and {other} do not go together.", "Give one of them.")
+    if "rate" not in given:
+        given.setdefault("concurrency", (1, 4, 16))
+    if "file" in given:
+        given["input"] = None
+    load = Load(duration_s=given.pop("duration", None), **given)
+    if load.input and load.prefix >= load.input:
+        raise BadInput(f"{what}: prefix is a part of input.", f"Make it less than {load.input}.")
+    if load.requests and load.requests < (most := max(load.concurrency, default=0)):
+        raise BadInput(
+            f"{what}: {load.requests} requests cannot keep {most} streams busy.",
+            f"Give requests={most} or more.",
+        )
+    return load
+
+
+def parse_slo(text: str, what: str = "--slo") -> tuple[Objective, ...]:
+    example = "Write it as 'ttft.p95<2s itl.p95<50ms'."
+    found: dict[str, Objective] = {}
+    for metric, percentile, number, unit in _terms(
+        _OBJECTIVE, text.lower(), what, "an objective", example
+    ):
+        for word, kind, known in (
+            (metric, "latency", get_args(Latency)),
+            (percentile, "percentile", get_args(Percentile)),
+        ):
+            if word not in known:
+                raise BadInput(
+                    f"{what}: there is no {kind} {word[:60]!r}.", f"Use {', '.join(known)}."
+                )
+        if not unit:
+            raise BadInput(f"{what}: {number} has no unit.", f"Write {number}ms or {number}s.")
+        limit_ms = round(parse_duration(number + unit, what) * 1000, 6)
+        one = Objective.model_validate(
+            {"metric": metric, "percentile": percentile, "limit_ms": limit_ms}
+        )
+        if found.setdefault(one.name, one) is not one:
+            raise BadInput(f"{what}: {one.name} is given twice.", example)
+    if not found:
+        raise BadInput(f"{what}: there is no objective.", example)
+    return tuple(found.values())
+
+
+def _terms(
+    pattern: re.Pattern[str], text: str, what: str, kind: str, fix: str
+) -> list[tuple[str, ...]]:
+    if len(text) > _MAX_TEXT:
+        raise BadInput(f"{what}: it is longer than the limit of {_MAX_TEXT:,} characters.", fix)
+    terms, rest = [], text.strip()
+    while rest:
+        if not (match := pattern.match(rest)):
+            raise BadInput(f"{what}: {rest[:60]!r} is not {kind}.", fix)
+        terms.append(match.groups())
+        rest = rest[match.end() :]
+    return terms
+
+
+Reader = Callable[[str, str], Any]
+
+
+def _at_most(limit: int, unit: str, parse: Reader) -> Reader:
+    def read(text: str, what: str) -> Any:
+        if (number := parse(text, what)) > limit:
+            raise BadInput(
+                f"{what}: {text[:60]} is over the limit of {limit:,} {unit}.", "Ask for less."
+            )
+        return number
+
+    return read
+
+
+def _levels(parse: Reader) -> Reader:
+    def read(text: str, what: str) -> Any:
+        levels = sorted({parse(word.strip(), what) for word in text.split(",")})
+        if len(levels) > MAX_LEVELS:
+            raise BadInput(f"{what}: the limit is {MAX_LEVELS} levels.", "Give fewer.")
+        return tuple(levels)
+
+    return read
+
+
+def _rate(text: str, what: str) -> float:
+    number = text.removesuffix("/s")
+    if not re.fullmatch(r"[0-9]*\.?[0-9]{1,3}", number) or not float(number):
+        raise BadInput(f"{what}: {text[:60]!r} is not requests a second.", "Write it as 2 or 0.5.")
+    return float(number)
+
+
+_KEYS: dict[str, Reader] = {
+    "concurrency": _levels(_at_most(MAX_STREAMS, "streams", parse_count)),
+    "rate": _levels(_at_most(MAX_RATE, "requests a second", _rate)),
+    "input": _at_most(MAX_INPUT_TOKENS, "tokens", parse_tokens),
+    "prefix": _at_most(MAX_INPUT_TOKENS, "tokens", parse_tokens),
+    "output": _at_most(MAX_OUTPUT_TOKENS, "tokens", parse_tokens),
+    "requests": _at_most(MAX_REQUESTS, "requests", parse_count),
+    "duration": _at_most(MAX_DURATION_S, "seconds", parse_duration),
+    "file": lambda text, what: text,
+}

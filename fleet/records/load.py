@@ -1,0 +1,51 @@
+"""What a load test found. Times are milliseconds."""
+
+from fleet.inventory.workload import Objective, Percentile
+from fleet.values import Value
+
+
+class Percentiles(Value):
+    """Over the requests that were answered."""
+
+    p50: float | None = None
+    p95: float | None = None
+    p99: float | None = None
+    too_few: tuple[Percentile, ...] = ()
+    """Those that rest on too few requests to be trusted."""
+
+
+class LoadLevel(Value):
+    concurrency: int | None = None
+    """None in an open loop, which has `rate` instead."""
+    rate: float | None = None
+    requests: int
+    failed: int = 0
+    error: str | None = None
+    """The commonest reason for a failure."""
+    seconds: float | None = None
+    input_tokens: float | None = None
+    """A request's mean, as the server counted; `output_tokens` likewise."""
+    output_tokens: float | None = None
+    ttft_ms: Percentiles = Percentiles()
+    itl_ms: Percentiles = Percentiles()
+    """Each request's mean time between tokens."""
+    stall_ms: Percentiles = Percentiles()
+    """Each request's longest wait between two pieces of its answer."""
+    latency_ms: Percentiles = Percentiles()
+    output_tps: float | None = None
+    requests_per_s: float | None = None
+    goodput_rps: float | None = None
+    """Requests a second that were each within every limit of the SLO. None without one."""
+    meets_slo: bool | None = None
+
+    @property
+    def label(self) -> str:
+        return f"{self.concurrency} at once" if self.concurrency else f"{self.rate:g} a second"
+
+    def percentiles(self, metric: str) -> Percentiles:
+        found: Percentiles = getattr(self, f"{metric}_ms")
+        return found
+
+    def measured(self, objective: Objective) -> float | None:
+        found: float | None = getattr(self.percentiles(objective.metric), objective.percentile)
+        return found
