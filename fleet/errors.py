@@ -46,3 +46,7 @@ class NotRestored(FleetError):
     """Production may have been stopped, and nothing proves that it is back."""
 
     exit_code = ExitCode.NOT_RESTORED
+
+
+class RecordSkipped(UserWarning):
+    """A stored record is damaged, and the work went on without it."""

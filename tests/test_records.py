@@ -27,7 +27,7 @@ def test_a_run_is_found_by_id_by_prefix_or_as_the_newest():
         save(run_id, run_id[-1])
     found = [store.load_run("note", name, Note).text for name in ("20260101-a", "20260102", None)]
     assert found == ["a", "b", "c"]
-    with pytest.raises(BadInput, match="2 runs start with"):
+    with pytest.raises(BadInput, match="2 runs have '202601' in"):
         store.load_run("note", "202601", Note)
     with pytest.raises(BadInput, match="The newest is 20260201-c"):
         store.load_run("note", "../note/20260101-a", Note)

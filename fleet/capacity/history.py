@@ -23,9 +23,7 @@ def corrections_for(
     """From the newest runs with this host, engine, model and kind of card."""
     names = {device.name for device in devices if device.is_gpu}
     runs: list[tuple[Census, list[Arm]]] = []
-    for run_id in store.run_ids(KIND)[:_MOST_READ]:
-        if isinstance(run := store.read_run(KIND, run_id, Census), store.Damaged):
-            continue
+    for run in store.readable_runs(KIND, Census, _MOST_READ):
         cards = run.hardware.gpus
         if (run.host, run.engine, bool(cards)) != (host, engine.name, bool(names)):
             continue

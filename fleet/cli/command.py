@@ -5,6 +5,7 @@ import functools
 import gc
 import inspect
 import os
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -52,7 +53,9 @@ def command(
             atexit.register(gc.freeze)
             try:
                 _check(given, formats, dashed)
-                code = body(context, **given)
+                with warnings.catch_warnings():
+                    warnings.showwarning = _warner()
+                    code = body(context, **given)
             except (Exception, KeyboardInterrupt) as caught:
                 from fleet.cli.output import show_error
 
@@ -82,6 +85,20 @@ def required(option: str, value: str | None) -> str:
     if not value:
         raise BadInput(f"--{option} is required.", "Put --help before the task to see its options.")
     return value
+
+
+def _warner() -> Callable[..., None]:
+    """Shows each of Python's warnings once, as fleet shows its own."""
+    shown: set[str] = set()
+
+    def show(message: Warning | str, *_: object) -> None:
+        from fleet.cli.progress import ConsoleProgress
+
+        if (text := str(message)) not in shown:
+            shown.add(text)
+            ConsoleProgress(ask=False).warn(text)
+
+    return show
 
 
 def _explained(error: BaseException) -> FleetError:

@@ -6,7 +6,8 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Mapping
+import warnings
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -16,7 +17,7 @@ from urllib.parse import quote
 import platformdirs
 from pydantic import ValidationError
 
-from fleet.errors import BadInput, Refused
+from fleet.errors import BadInput, RecordSkipped, Refused
 from fleet.paths import expanded, write_atomically
 from fleet.values import Document
 
@@ -36,6 +37,10 @@ class Damaged:
 
     def __str__(self) -> str:
         return f"{self.path} cannot be read: {self.reason}"
+
+    def warn(self) -> None:
+        """For a reader that goes on without it."""
+        warnings.warn(f"{self}. It was left out.", RecordSkipped, stacklevel=1)
 
 
 @dataclass(frozen=True)
@@ -85,7 +90,7 @@ def save_run(kind: str, run_id: str, document: Document, evidence: Mapping[str, 
 
 
 def load_run(kind: str, run_id: str | None, model: type[D]) -> D:
-    """The run with this id or unique prefix; without one, the newest."""
+    """The run with this id or unique part of one; without one, the newest."""
     found = read_run(kind, _find(kind, run_id), model)
     if isinstance(found, Damaged):
         raise BadInput(f"{found}.", "Choose another with --run; `fleet runs` lists them.")
@@ -98,6 +103,15 @@ def list_runs(kind: str, model: type[D]) -> Listing[D]:
         tuple(run for run in found if not isinstance(run, Damaged)),
         tuple(run for run in found if isinstance(run, Damaged)),
     )
+
+
+def readable_runs(kind: str, model: type[D], most: int | None = None) -> Iterator[D]:
+    """Newest first. Each damaged one that is passed over is named in a warning."""
+    for run_id in run_ids(kind)[:most]:
+        if isinstance(found := read_run(kind, run_id, model), Damaged):
+            found.warn()
+        else:
+            yield found
 
 
 def read_run(kind: str, run_id: str, model: type[D]) -> D | Damaged:
@@ -137,11 +151,12 @@ def _find(kind: str, wanted: str | None) -> str:
     if not wanted or wanted in known:
         return wanted or known[0]
     matches = [run_id for run_id in known if run_id.startswith(wanted)]
+    matches = matches or [run_id for run_id in known if wanted in run_id]
     if not matches:
         raise BadInput(f"No stored {kind} has the id {wanted!r}.", f"The newest is {known[0]}.")
     if len(matches) > 1:
         raise BadInput(
-            f"{len(matches)} runs start with {wanted!r}.",
+            f"{len(matches)} runs have {wanted!r} in their ids.",
             f"Give more of the id: {', '.join(matches[:5])}.",
         )
     return matches[0]

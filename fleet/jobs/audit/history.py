@@ -65,8 +65,7 @@ def remember(memory: AuditHistory, hosts: Mapping[str, HostHistory], now: dateti
 def last_censuses(hosts: Collection[str]) -> dict[tuple[str, str], LastCensus]:
     """By host and service."""
     found: dict[tuple[str, str], LastCensus] = {}
-    for run_id in store.run_ids("census")[:_CENSUSES_SEARCHED]:
-        census = store.read_run("census", run_id, LastCensus)
-        if isinstance(census, LastCensus) and census.host in hosts:
+    for census in store.readable_runs("census", LastCensus, _CENSUSES_SEARCHED):
+        if census.host in hosts:
             found.setdefault((census.host, census.service), census)
     return found

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import median
 
 from fleet.records.census import KIND, Arm, Census
-from fleet.records.store import list_runs
+from fleet.records.store import readable_runs
 
 _RECENT = 10
 _GUESSED_BOOT_S = 3
@@ -24,7 +24,7 @@ class Forecast:
 
 def earlier_runs(host: str, service: str) -> list[Census]:
     """Newest first."""
-    runs = list_runs(KIND, Census).runs
+    runs = readable_runs(KIND, Census)
     return [run for run in runs if (run.host, run.service) == (host, service)][:_RECENT]
 
 

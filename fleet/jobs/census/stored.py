@@ -53,11 +53,11 @@ def list_runs(host: str | None, limit: int) -> Runs:
 
 
 def find_run(run_id: str | None, host: str | None = None) -> Census:
-    """The run with this id or unique prefix; without one, the newest."""
+    """The run with this id or unique part of one; without one, the newest."""
     if run_id or host is None:
         census: Census | None = store.load_run(KIND, run_id, Census)
     else:
-        census = next((census for census in _readable([]) if census.host == host), None)
+        census = next((run for run in store.readable_runs(KIND, Census) if run.host == host), None)
     if census is None or host not in (None, census.host):
         which = f" with the id {run_id!r}" if run_id else ""
         raise BadInput(f"No census of {host!r}{which} is stored.", "`fleet runs` lists them.")
@@ -68,16 +68,23 @@ def find_arm(
     name: str, run_id: str | None, hosts: Sequence[str], service: str | None = None
 ) -> tuple[Census, Arm]:
     """In that run; without one, in the newest of these hosts' in which the arm got its turn."""
-    runs = [find_run(run_id)] if run_id else _readable([])
+    damaged: list[store.Damaged] = []
+    runs = [find_run(run_id)] if run_id else _readable(damaged)
     own = [run for run in runs if run.host in hosts and service in ("", None, run.service)]
+    tried = (
+        run for run in own for arm in run.arms if arm.name == name and arm.verdict != "skipped"
+    )
+    census = next(tried, None)
+    if damaged and (census is None or damaged[0].path.parent.name > census.run_id):
+        raise BadInput(
+            f"{damaged[0]}. It may be the newest run of {name}.",
+            "Choose a run with --run; `fleet runs` lists them.",
+        )
     if not own:
         which = f" with the id {run_id!r}" if run_id else ""
         where = " or ".join(map(repr, hosts[:3]))
         raise BadInput(f"No census of {where}{which} is stored.", "`fleet runs` lists them.")
-    tried = (
-        run for run in own for arm in run.arms if arm.name == name and arm.verdict != "skipped"
-    )
-    census = next(tried, own[0])
+    census = census or own[0]
     return census, arm_named(census, name)
 
 
@@ -93,7 +100,7 @@ def choose(text: str | None, host: str | None) -> ChosenRun:
 
 
 def run_before(census: Census) -> Census:
-    for other in _readable([]):
+    for other in store.readable_runs(KIND, Census):
         same_service = (other.host, other.service) == (census.host, census.service)
         if same_service and other.run_id < census.run_id:
             return other

@@ -1,6 +1,7 @@
 """The promotions that a host could undo."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from posixpath import basename
 
 from pydantic import ValidationError
@@ -8,6 +9,7 @@ from pydantic import ValidationError
 from fleet.host.files import FileChange
 from fleet.host.scripts import Section
 from fleet.records.promotion import Receipt
+from fleet.records.store import Damaged
 from fleet.service.target import Target
 
 
@@ -31,10 +33,11 @@ def last_promotion(target: Target) -> Kept | None:
 
 
 def _kept(folder: str, section: Section) -> Kept | None:
-    head, *rows = filter(None, section.text.split("\n"))
+    head, *rows = [*filter(None, section.text.split("\n"))] or [""]
     try:
         receipt = Receipt.model_validate_json(head)
     except ValidationError:
+        Damaged(Path(folder, "receipt.json"), "it is no promotion's receipt").warn()
         return None
     undo, edited = [], []
     for number, (path, row) in enumerate(zip(receipt.paths, rows, strict=False)):
