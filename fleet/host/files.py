@@ -1,6 +1,7 @@
 """What identifies a file on a host, without reading all of it."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from fleet.host.scripts import Section
 from fleet.records.files import FileIdentity
@@ -22,6 +23,8 @@ class FileChange:
     """A file on the host that gives the content instead."""
     is_unit: bool = False
     """systemd reads it, so secrets are escaped for a unit, and the manager must reload."""
+    when: Literal["trial", "passed"] | None = None
+    """It holds only while the new server is verified, or only once that has passed."""
 
 
 def read_identity(path: str, section: Section | None) -> FileIdentity | None:

@@ -138,6 +138,7 @@ def _settings(change: Change, *, asks: bool) -> dict[str, Setting]:
         "ENDPOINT_0": change.old_endpoint,
         "ENDPOINT_1": change.new_endpoint,
         "RELOAD": change.reload,
+        "HAS_TRIAL": any(file.when for file in change.files),
         "UNSERVING": change.broken,
         "NEW_LOG": change.new_log,
         "FATAL": change.fatal,

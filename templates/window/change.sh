@@ -18,7 +18,7 @@ keep_originals() {
 job_during() {
     # One that crashes over and over is not running, and must still be stopped.
     [[ -e $DIR/was-running ]] || in_background runtime stop 90
-    mv -T -- "$DIR"/change.{ready,applied} && sync -- "$DIR" && each_file apply_file && reload || cut_short unwritable
+    mv -T -- "$DIR"/change.{ready,applied} && sync -- "$DIR" && each_file apply_for_trial && reload || cut_short unwritable
     event applied
     if start_anew && await_service && verify; then
         keep
@@ -129,6 +129,7 @@ keep_boot_log() (
 )
 
 keep() {
+    each_file apply_for_good && { [[ -z $HAS_TRIAL ]] || reload; } || cut_short unwritable
     mv -T -- "$DIR"/change.{applied,kept} || cut_short disk-full
     sync -- "$DIR"
 }

@@ -54,6 +54,19 @@ apply_file() { # N
     if [[ -n ${entry[remove]} ]]; then rm -f -- "$TARGET"; else mv -fT -- "$DRAFT" "$TARGET"; fi
 }
 
+apply_for_trial() { # N
+    local -n change=FILE_$1
+    [[ ${change[when]} == passed ]] || apply_file "$1"
+}
+
+apply_for_good() { # N
+    local -n change=FILE_$1
+    case ${change[when]} in
+    passed) apply_file "$1" ;;
+    trial) put_back "$1" ;;
+    esac
+}
+
 put_back() { # N
     local TARGET DRAFT BACKUP
     locate "$1"
