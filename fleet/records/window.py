@@ -21,7 +21,7 @@ class Restore(Value):
     """The command to run next, where the restore was not verified."""
 
 
-Job = Literal["census", "promote", "rollback", "serve"]
+Job = Literal["census", "promote", "rollback", "serve", "restart"]
 
 
 class WindowSummary(Document):
@@ -39,6 +39,10 @@ class WindowSummary(Document):
     lifetime_s: float
     """The longest that it can last, restore included."""
     arms: tuple[str, ...] = ()
+    port: int | None = None
+    """Production's, by which an inventory that has another name for it knows it."""
+    dependents: tuple[str, ...] = ()
+    """The units that stop with it."""
 
     def __str__(self) -> str:
         since = f"{self.opened_at:%Y-%m-%d %H:%M:%S %Z}"

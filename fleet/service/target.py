@@ -35,6 +35,7 @@ class Target:
     """Production's log file, once the service has been inspected."""
     sources: tuple[str, ...] = ()
     """Its scripts and env files, in which the host finds the secrets that it puts back."""
+    dependents: tuple[str, ...] = ()
 
     @property
     def runtime(self) -> Runtime:

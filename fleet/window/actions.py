@@ -7,7 +7,7 @@ from fleet.host.base import Host
 from fleet.host.scripts import Sections, Setting, script
 from fleet.window.handle import Window, read_window
 
-Action = Literal["abort", "repair", "accept", "reject", "collected"]
+Action = Literal["abort", "repair", "accept", "reject", "collected", "dismissed"]
 
 MAX_EVIDENCE_BYTES = 1024**3
 

@@ -2,11 +2,13 @@
 
 import re
 from dataclasses import dataclass
+from pathlib import Path
 
 from pydantic import ValidationError
 
 from fleet.errors import Refused
 from fleet.host.scripts import Section, Sections
+from fleet.records.store import Damaged
 from fleet.records.window import WindowSummary
 
 _EVENT = re.compile(r"^(\d+)[.,](\d+) (\S+) ?(.*)\n", re.MULTILINE)
@@ -30,16 +32,19 @@ class Window:
     collected: bool
     now: float
     events: tuple[Event, ...]
+    dismissed: bool = False
+    """Its service has been removed or served anew since, so nothing is left to restore."""
 
     @property
     def unrestored(self) -> bool:
         """It is over, and nothing showed that production is back."""
-        return not self.running and self.state not in ("restored", "untouched", "new")
+        over = not (self.running or self.dismissed)
+        return over and self.state not in ("restored", "untouched", "new")
 
     @property
     def abandoned(self) -> bool:
         """It died with its guard, so no restore was even tried."""
-        return not self.running and self.state in ("new", "down")
+        return not (self.running or self.dismissed) and self.state in ("new", "down")
 
     def first(self, kind: str) -> Event | None:
         return next((event for event in self.events if event.kind == kind), None)
@@ -82,9 +87,12 @@ class Windows:
                 f"Nothing was changed. Watch it with `fleet status --host {host}`.",
             )
         for window in (w for w in self.unrestored if w.abandoned or not repairing):
+            stop = f"`fleet stop --host {host} --name {window.summary.service}`"
+            or_else = f" If it cannot return, serve it again or remove it with {stop}."
             raise Refused(
                 f"Window {window.summary.run_id} on {host} ended without a verified restore.",
-                f"Run `fleet restore --host {host}` first.",
+                f"Run `fleet restore --host {host}` first."
+                + or_else * (window.summary.job == "serve"),
             )
 
 
@@ -105,6 +113,8 @@ def read_window(section: Section) -> Window | None:
     fields = Section(0, head.encode()).fields
     summary = _summary(fields.get("summary", ""))
     if summary is None:
+        if section.ok and "folder" in fields:
+            Damaged(Path(fields["folder"], "summary"), "it is no window's summary").warn()
         return None
     return Window(
         summary=summary,
@@ -112,6 +122,7 @@ def read_window(section: Section) -> Window | None:
         state=fields["state"],
         running=bool(fields["running"]),
         collected="collected" in fields,
+        dismissed="dismissed" in fields,
         now=float(fields["now"]),
         events=tuple(
             Event(float(f"{whole}.{fraction}"), kind, detail)

@@ -87,6 +87,8 @@ def summarise(
         guard=target.guard,
         lifetime_s=budget.lifetime_s,
         arms=tuple(arms),
+        port=target.service.port,
+        dependents=target.dependents,
     )
 
 

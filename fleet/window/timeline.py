@@ -109,7 +109,7 @@ def restore_of(window: Window, host: str, journal: str = "") -> Restore:
         proof=proofs.get(kind, "the window ended with no word on production"),
         attempts=len(starts) or None,
         journal=tuple(line for line in journal.splitlines() if line.strip()),
-        repair=f"fleet restore --host {host}",
+        repair=None if window.dismissed else f"fleet restore --host {host}",
     )
 
 

@@ -26,7 +26,7 @@ main() {
     abort) section action abort ;;
     repair) section action repair ;;
     accept | reject) section action answer "$ACTION" ;;
-    collected) section action touch -- "$DIR/collected" ;;
+    collected | dismissed) section action touch -- "$DIR/"{collected,"$ACTION"} ;;
     collect) "$BASH" -- "$DIR/window.sh" evidence "$MARK" ;;
     esac
 }

@@ -7,7 +7,7 @@
 prune() { # keeps the newest KEEP of the windows that are over and collected, and all others
     local folder over=()
     for folder in "$WINDOWS"/*; do
-        [[ -e $folder/collected && (-e $folder/state.restored || -e $folder/state.untouched) ]] && over+=("$folder")
+        [[ -e $folder/collected && (-e $folder/state.restored || -e $folder/state.untouched || -e $folder/dismissed) ]] && over+=("$folder")
     done
     ((${#over[@]} <= KEEP)) || rm -rf -- "${over[@]:0:${#over[@]}-KEEP}"
     for folder in "$WINDOWS"/.upload.*; do
