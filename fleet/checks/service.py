@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from fleet.records.audit import Finding
 from fleet.service.findings import found
+from fleet.service.keyless import PROXY, open_paths
 from fleet.service.state import ServiceState
 
 
@@ -37,3 +38,6 @@ def _port(state: ServiceState) -> Iterator[Finding]:
     keyless = not state.has_key and not state.settings.has_api_key
     if exposed and keyless and 200 in statuses and not statuses & {401, 403}:
         yield found("open-port", f"Port {port} is open on {exposed[0]}, and asks for no key.")
+    elif exposed and (paths := " and ".join(open_paths(state.keyless))):
+        message = f"Port {port} is open on {exposed[0]}, and answers {paths} without its key."
+        yield found("open-port", message, paths, PROXY)

@@ -72,6 +72,8 @@ class Api(ABC):
     takes_images = True
     default_model: str | None = None
     """For an engine that has one model and yet requires a name."""
+    other_generating_paths: tuple[str, ...] = ()
+    """Those that take a completion's body too, and that the API key may not guard."""
 
     def liveness(self) -> Liveness:
         return Liveness(

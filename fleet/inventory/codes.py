@@ -14,6 +14,7 @@ FindingCode = Literal[
     "unit-not-enabled",
     "unit-not-reloaded",
     "restarts",
+    "crash-loop",
     "oom-kill",
     "server-unreachable",
     "server-loading",

@@ -12,20 +12,22 @@ BLOCKERS = frozenset(
 ) | {"cannot-start", "binary-missing", "model-missing", "driver-mismatch"}
 """With any of these, a service that is stopped would stay down."""
 
-_PREFLIGHT = "Fix it before the next restart; `fleet preflight --host {host}` checks again."
+_PREFLIGHT = "Fix it before the next restart; `fleet preflight {service}` checks again."
+_CENSUS = "`fleet census {service} --want max-context`"
 
 CATALOG: Mapping[FindingCode, tuple[Severity, str]] = {
     "unreachable": ("critical", "Check the host and the network, or raise --timeout."),
     "ssh-refused": ("critical", "Make `ssh` log in to this host without a question."),
     "audit-failed": ("critical", "Check that the account can run bash, coreutils and curl."),
     "incomplete": ("warning", "Look for a hung mount or a high load, or raise --timeout."),
-    "unchecked": ("info", "`fleet preflight --host {host}` looks further."),
+    "unchecked": ("info", "`fleet preflight {service}` looks further."),
     "no-services": ("info", "`fleet adopt --host {host}` lists what runs there."),
     "unit-missing": ("critical", "Correct `unit` and `scope` in the inventory, or {status}."),
     "unit-down": ("critical", "Read {log}, then {start}."),
     "unit-not-enabled": ("warning", "On the host: `{systemctl} enable {unit}`."),
     "unit-not-reloaded": ("warning", "On the host: `{systemctl} daemon-reload`."),
     "restarts": ("warning", "Read {log} to see why it died."),
+    "crash-loop": ("critical", "Read {log} to see why it dies."),
     "oom-kill": ("critical", "Give it more RAM, or a smaller context or prompt cache."),
     "server-unreachable": ("critical", "Check `port` in the inventory, and read {log}."),
     "server-loading": ("warning", "Audit again once it has loaded."),
@@ -57,11 +59,11 @@ CATALOG: Mapping[FindingCode, tuple[Severity, str]] = {
     "model-drift": ("warning", "Serve the right model, or correct `model` in the inventory."),
     "slow": ("warning", "Look for other work on its GPU or CPU, and for throttling."),
     "changed": ("warning", "Nothing, if that was meant. The next audit takes it as usual."),
-    "unmeasured": ("info", "`fleet census --host {host}` measures what it serves now."),
+    "unmeasured": ("info", f"{_CENSUS} measures what it serves now, and more."),
     "cpu-fallback": ("critical", "Check the driver and the build, free the GPU, and restart it."),
     "gpu-failed": ("critical", "Read `sudo dmesg` on the host. It may need a reboot."),
     "gpu-missing": ("critical", "Read `sudo dmesg` on the host, or correct `gpus`."),
-    "gpu-headroom": ("warning", "Find a smaller shape with `fleet census --host {host}`."),
+    "gpu-headroom": ("warning", f"{_CENSUS} finds a shape that keeps the margin."),
     "gpu-foreign": ("warning", "Move it, or silence gpu-foreign if the card is shared."),
     "gpu-hot": ("warning", "Check its fans and airflow."),
     "gpu-errors": ("critical", "Move the work off this card, and have it checked."),
@@ -94,7 +96,12 @@ def caution(code: str, message: str) -> Finding:
 def addressed(
     finding: Finding, host: str, service: str | None = None, hints: Mapping[str, str] | None = None
 ) -> Finding:
-    """With the catalog's fix for this host. `hints` are those of the service's runtime."""
+    """With the catalog's fix, in which {service} is the options that name it.
+
+    `hints` are those of the service's runtime.
+    """
     fixes: Mapping[str, str] = {code: fix for code, (_, fix) in CATALOG.items()}
-    fix = finding.fix or fixes[finding.code].format(host=shlex.quote(host), **hints or {})
+    options = shlex.join(["--host", host, *(["--service", service] if service else [])])
+    names = {"host": shlex.quote(host), "service": options, **(hints or {})}
+    fix = finding.fix or fixes[finding.code].format(**names)
     return finding.model_copy(update={"service": service, "fix": fix})

@@ -64,11 +64,12 @@ def request_words(requests: Iterable[Request]) -> list[str]:
 
 
 def ask(
-    target: Target, url: str, requests: Sequence[Request], *, seconds: int = 60
+    target: Target, url: str, requests: Sequence[Request], *, seconds: int = 60, key: bool = True
 ) -> dict[str, Reply]:
     """Has the host send requests to its service, with the service's own API key."""
     words = request_words(requests)
     settings: dict[str, Setting] = {"URL": url, "REQUESTS": words, "REQUEST_S": seconds}
+    settings["WITH_KEY"] = key
     sections = target.run("service/ask.sh", settings, timeout=60 + seconds * len(requests))
     return {name: reply for name, said in sections.items() if (reply := read_reply(said.text))}
 

@@ -11,6 +11,7 @@ from fleet.host.scripts import Script, Sections, Setting, assignments, script
 from fleet.inventory.schema import Service
 from fleet.service.host_facts import read_host
 from fleet.service.http import request_words
+from fleet.service.keyless import keyless_requests
 from fleet.service.report import read_state
 from fleet.service.runtimes import runtime_of
 from fleet.service.state import ServiceState
@@ -35,6 +36,8 @@ class Depth:
     """A service that root would see more of is looked at as root, where sudo allows that."""
     room: bool = False
     """What only a window needs: space for its logs, idle CPUs, the processes to pause."""
+    without_key: bool = False
+    """A server that has a key is also asked without it."""
 
 
 def inspect(target: Target, depth: Depth) -> ServiceState:
@@ -90,6 +93,9 @@ def _block(service: Service, depth: Depth, known_boot: str) -> str:
             "KNOWN_BOOT": known_boot,
             "HEALTH_PATH": None if depth.ask == "nothing" else liveness.health_path,
             "ASLEEP_PATTERN": None if depth.ask == "token" else liveness.asleep_pattern,
+            "KEYLESS": request_words(
+                keyless_requests(api, generate=depth.ask in generate) if depth.without_key else ()
+            ),
             "DESCRIBE": request_words(api.describe()),
             "GENERATE": request_words(generate.get(depth.ask, ())),
         }
@@ -109,4 +115,5 @@ def _only(
 
 def with_target(target: Target, state: ServiceState) -> Target:
     """With what later scripts need to know of the inspection."""
-    return replace(target, log=state.log, sources=tuple(state.definition.files))
+    sources = tuple(state.definition.files)
+    return replace(target, log=state.log, sources=sources, dependents=state.dependents)

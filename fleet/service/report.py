@@ -75,6 +75,11 @@ def read_state(
         url=own["url"].text.strip() or None,
         has_key=bool(about["has_key"]),
         replies={name: read_reply(text) or Reply(0, "") for name, (_, text) in asked.items()},
+        keyless={
+            name.removeprefix("keyless reply "): read_reply(said.words[1]) or Reply(0, "")
+            for name, said in given.items()
+            if name.startswith("keyless reply ")
+        },
         patience={name: float(seconds) for name, (seconds, _) in asked.items()},
         complete="end" in given,
     )

@@ -91,6 +91,8 @@ class ServiceState:
     has_key: bool = False
     replies: Mapping[str, Reply] = field(default_factory=dict)
     """A reply that passed the limit on size has status 0."""
+    keyless: Mapping[str, Reply] = field(default_factory=dict)
+    """By path, the replies to requests that were sent without the key."""
     patience: Mapping[str, float] = field(default_factory=dict)
     """The seconds that each request was given."""
     complete: bool = True

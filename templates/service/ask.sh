@@ -8,7 +8,7 @@ ask() { # PATH BODY
 main() {
     local i pids
     mapfile -t pids < <(runtime pids)
-    find_api_key "${pids[@]}" || guess_api_key
+    [[ -z $WITH_KEY ]] || find_api_key "${pids[@]}" || guess_api_key
     for ((i = 0; i < ${#REQUESTS[@]}; i += 3)); do
         section "${REQUESTS[i]}" ask "${REQUESTS[@]:i+1:2}"
     done

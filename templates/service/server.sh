@@ -32,7 +32,14 @@ ask() { # PERCENT NAME PATH BODY: sets REPLY; fails unless it is a whole reply w
     [[ $ALLOWED == 0.* ]] && ALLOWED=1
     REPLY=$(exchange "$ALLOWED" "$3" ${4:+--data-binary "$4"} | head -c 1M | tr -d '\0')
     section "${PREFIX}reply $2" print_redacted "$ALLOWED" "$REPLY"$'\n'
+    [[ $REPLY == *$'\n'40[13]\ * ]] && WANTS_KEY=1
     [[ $REPLY =~ $good ]]
+}
+
+ask_without_key() { # where it has a key, or has asked for one
+    [[ -n $API_KEY${WANTS_KEY:-} ]] || return 0
+    local i REPLY API_KEY='' PREFIX="${PREFIX}keyless "
+    for ((i = 0; i < ${#KEYLESS[@]}; i += 3)); do ask 10 "${KEYLESS[@]:i:3}"; done
 }
 
 ask_server() {
@@ -44,6 +51,7 @@ ask_server() {
         ask 30 "${DESCRIBE[@]:i:3}"
         [[ -n $ASLEEP_PATTERN && $REPLY =~ $ASLEEP_PATTERN ]] && return 0
     done
+    ask_without_key
     ((${#GENERATE[@]})) || return 0
     # Services that share a GPU take turns, or each would slow the other down.
     exec {turn}<"/proc/$$" && flock --wait $((BUDGET / 1000)) "$turn"

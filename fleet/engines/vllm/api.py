@@ -10,6 +10,8 @@ _TOP_TOKENS = 20
 
 
 class VllmApi(Api):
+    other_generating_paths = ("/invocations",)
+
     def describe(self) -> tuple[Request, ...]:
         return Request("models", "/v1/models"), Request("metrics", "/metrics")
 

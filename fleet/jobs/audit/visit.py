@@ -48,7 +48,9 @@ class _TimedRunner:
 
 
 def audit_script(entry: HostEntry, memory: HostHistory, seconds: float, *, quick: bool) -> Script:
-    depth = Depth("describe" if quick else "completion", try_start=True, escalate=True)
+    depth = Depth(
+        "describe" if quick else "completion", try_start=True, escalate=True, without_key=True
+    )
     boots = [memory.services.get(name, Usual()).boot for name in entry.services]
     return inspect_script(list(entry.services.values()), depth, seconds, known_boots=boots)
 
