@@ -52,12 +52,15 @@ def lint(context: Context) -> int:
         # A library holds functions that not every script calls, or calls only by name.
         # `a && b || bail` is meant: bail when either fails.
         shellcheck = ("shellcheck", "--exclude=SC2317,SC2329,SC2153,SC2015,SC2119")
+        standalone = (TEMPLATES / "engines").glob("*.sh")
         return max(
             _run(BIN / "ruff", "check"),
             _run(BIN / "ruff", "format", "--check"),
             _run(BIN / "mypy"),
             _run(BIN / "lint-imports"),
-            _run(*shellcheck, "inv", ".ci/run", ".ci/installs", *Path(folder).iterdir()),
+            _run(
+                *shellcheck, "inv", ".ci/run", ".ci/installs", *standalone, *Path(folder).iterdir()
+            ),
         )
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from fleet.engines.commandline import Gate
 from fleet.host.command import Command, masked
+from fleet.host.gpus.room import no_room
 from fleet.records.audit import Finding
 from fleet.records.census import Identity
 from fleet.records.shape import Settings
@@ -27,6 +28,8 @@ class CheckedLaunch:
     """Files that it needs and that the service's user cannot read."""
     no_program: bool = False
     timed_out: bool = False
+    no_room: str | None = None
+    """Why the engine was not asked which GPUs it sees."""
 
     @property
     def command(self) -> Command | None:
@@ -52,20 +55,21 @@ def check_launches(
     launches: Sequence[NextLaunch],
     *,
     gate: bool = True,
+    devices: bool = True,
     seconds: int = 120,
 ) -> list[CheckedLaunch]:
-    """Without `gate`, only their files are looked for."""
+    """Without `gate`, only their files are looked for. Without `devices`, no GPU is opened."""
     known = [_for_checks(state, one.launch) for one in launches if one.launch]
     if not known:
         return [CheckedLaunch(one) for one in launches]
     checked = run_checks(
         runner,
-        (check for launch in known if gate for check in launch.checks().values()),
+        (check for launch in known if gate for check in _checks(state, launch, devices).values()),
         ((launch.command, path) for launch in known for path in launch.settings.files),
         ((launch.render(), launch.argv[0]) for launch in known if gate),
         seconds=seconds,
     )
-    return [_judged(state, one, checked, gate=gate) for one in launches]
+    return [_judged(state, one, checked, gate=gate, devices=devices) for one in launches]
 
 
 def launch_findings(checked: CheckedLaunch) -> Iterator[Finding]:
@@ -79,6 +83,13 @@ def launch_findings(checked: CheckedLaunch) -> Iterator[Finding]:
         yield found(
             "flags-rejected", f"It would not start with these flags: {'; '.join(problems)}."
         )
+
+
+def not_checked(checked: CheckedLaunch) -> Iterator[str]:
+    if why := checked.gate.unchecked:
+        yield f"Its flags were not checked: {why}."
+    elif why := checked.no_room:
+        yield f"Whether {checked.argv[0]} sees its GPUs was not checked: {why}."
 
 
 def unseen_launch(state: ServiceState, launch: NextLaunch) -> Iterator[Finding]:
@@ -107,7 +118,20 @@ def _for_checks(state: ServiceState, launch: Launch) -> Launch:
     return replace(launch, command=replace(launch.command, env=env))
 
 
-def _judged(state: ServiceState, one: NextLaunch, checked: Checked, *, gate: bool) -> CheckedLaunch:
+def _no_room(state: ServiceState, launch: Launch) -> str | None:
+    opens = launch.engine.commandline.gpu_checks
+    return no_room(state.host.gpus, launch.command.env) if opens else None
+
+
+def _checks(state: ServiceState, launch: Launch, devices: bool) -> dict[str, Command]:
+    may_open = devices and not _no_room(state, launch)
+    left_out = () if may_open else launch.engine.commandline.gpu_checks
+    return {name: check for name, check in launch.checks().items() if name not in left_out}
+
+
+def _judged(
+    state: ServiceState, one: NextLaunch, checked: Checked, *, gate: bool, devices: bool
+) -> CheckedLaunch:
     if one.launch is None:
         return CheckedLaunch(one)
     launch = _for_checks(state, one.launch)
@@ -115,7 +139,7 @@ def _judged(state: ServiceState, one: NextLaunch, checked: Checked, *, gate: boo
     missing = tuple(path for path, file in files.items() if file is None)
     if not gate:
         return CheckedLaunch(one, missing=missing)
-    outcomes = checked.outcomes(launch.checks())
+    outcomes = checked.outcomes(_checks(state, launch, devices))
     said, model = launch.gate(outcomes), files.get(launch.settings.model or "")
     identity = Identity(
         binary=checked.program(launch.render(), launch.argv[0]),
@@ -125,4 +149,5 @@ def _judged(state: ServiceState, one: NextLaunch, checked: Checked, *, gate: boo
     )
     late = any(outcome.status in _TIMED_OUT for outcome in outcomes.values())
     no_program = identity.binary is None and bool(said.problems)
-    return CheckedLaunch(one, said, identity, missing, no_program, late)
+    full = _no_room(state, launch) if devices else None
+    return CheckedLaunch(one, said, identity, missing, no_program, late, full)

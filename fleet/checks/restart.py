@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from typing import Literal
 
 from fleet.checks.drift import differences
-from fleet.checks.gate import CheckedLaunch, launch_findings
+from fleet.checks.gate import CheckedLaunch, launch_findings, not_checked
 from fleet.engines.replies import excerpt
+from fleet.host.gpus.masks import apply_masks
 from fleet.records.audit import Finding
 from fleet.service.findings import BLOCKERS, found
 from fleet.service.state import ServiceState
@@ -28,11 +29,27 @@ def needed_check(state: ServiceState) -> Literal["gate", "files"] | None:
     return "files" if any(not files.seen(p) or files.touched(p) for p in paths) else None
 
 
+def may_lose_gpu(state: ServiceState) -> bool:
+    """Whether it uses a GPU, and its binary, its libraries or the driver's have changed."""
+    now, then, files = state.running, state.next.launch, state.files
+    if not (now and then and state.pid is not None and files.maps_a_gpu):
+        return False
+    loader = ("LD_LIBRARY_PATH", "LD_PRELOAD")
+    return (
+        not state.processes[state.pid].same_program
+        or now.argv[0] != then.argv[0]
+        or any(map(files.rewritten, _programs(state)))
+        or any(".so" in posixpath.basename(path) for path in files.deleted)
+        or any(now.command.env.get(name) != then.command.env.get(name) for name in loader)
+    )
+
+
 def restart_findings(state: ServiceState, checked: CheckedLaunch | None) -> list[Finding]:
     """`checked` is None where no check was needed, or there was no time for it."""
     findings = [found("config-unreadable", problem) for problem in state.file_problems]
     if checked and not checked.timed_out:
         findings += (*launch_findings(checked), *_lost_gpu(state, checked))
+        findings += (found("unchecked", why) for why in not_checked(checked))
     elif checked or needed_check(state):
         message = "Its next start differs from its last, and was not checked in time."
         findings.append(found("incomplete", message))
@@ -64,7 +81,10 @@ def _programs(state: ServiceState) -> list[str]:
 
 
 def _lost_gpu(state: ServiceState, checked: CheckedLaunch) -> Iterator[Finding]:
-    if checked.gate.devices == () and state.files.maps_a_gpu and not checked.gate.problems:
+    cards = apply_masks(state.host.gpus.gpus, checked.command.env) if checked.command else ()
+    hidden = bool(cards) and all(gpu.visible is False for gpu in cards)
+    sees_none = hidden if checked.gate.devices is None else not checked.gate.devices
+    if sees_none and state.files.maps_a_gpu and not checked.gate.problems:
         message = f"{checked.argv[0]} now sees no GPU, so its next start would not use one."
         yield found("cpu-fallback", message)
 

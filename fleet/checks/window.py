@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from fleet.checks.answer import no_token
-from fleet.checks.gate import CheckedLaunch, check_launches, unseen_launch
+from fleet.checks.gate import CheckedLaunch, check_launches, not_checked, unseen_launch
 from fleet.checks.restart import restart_findings
 from fleet.checks.service import service_findings
 from fleet.errors import Refused
@@ -90,6 +90,7 @@ def production_findings(state: ServiceState, checked: CheckedLaunch) -> Iterator
         [*unseen, *late, *(each for each in shared if each.code != "script-fails")]
     )
     yield from (each for each in shared if each.code in _WORTH_A_WARNING)
+    yield from (caution("unchecked", why) for why in not_checked(checked))
     yield from _changes(state, checked)
     if why := no_token(state):
         yield refusal(

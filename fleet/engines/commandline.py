@@ -66,6 +66,8 @@ class Gate:
     """Variables that make this build print its memory ledger, and change nothing else."""
     borrowed: str | None = None
     """Why it would not run on the libraries in its own folder."""
+    unchecked: str | None = None
+    """Why the engine was not asked at all."""
 
 
 class CommandLine(ABC):
@@ -80,6 +82,8 @@ class CommandLine(ABC):
     """The value of the `kv_type` role that loses nothing."""
     variable_prefixes: tuple[str, ...] = ()
     """How the names of the engine's own environment variables begin."""
+    gpu_checks: frozenset[str] = frozenset()
+    """The checks that take memory on every GPU in sight. `gate` can do without them."""
 
     def reads_variable(self, name: str) -> bool:
         """Whether the engine or a library under it reads this variable, with no script's help."""
@@ -114,6 +118,10 @@ class CommandLine(ABC):
     @abstractmethod
     def checks(self, command: Command) -> Mapping[str, Command]:
         """Commands, free of side effects, whose outcomes `gate` judges."""
+
+    def shielded(self, check: Command) -> Command:
+        """A check that runs outside a container, kept from acting on the host's configuration."""
+        return check
 
     @abstractmethod
     def gate(self, command: Command, outcomes: Mapping[str, Outcome]) -> Gate: ...

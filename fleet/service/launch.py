@@ -87,7 +87,7 @@ class Launch:
         line, container = self.engine.commandline, self.container
         checks = line.checks(self.command)
         if container is None:
-            return checks
+            return {name: line.shielded(check) for name, check in checks.items()}
         asked = line.read(self.command)
         reads = [path for path in asked.files if path != asked.model]
         return {name: container.beside(check, reads) for name, check in checks.items()}

@@ -1,13 +1,15 @@
 """Rules whose conditions no test host can be put in, on sections written out here."""
 
 import json
+from collections import defaultdict
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
 from fleet.checks.drift import differences
-from fleet.checks.gate import CheckedLaunch
-from fleet.checks.restart import needed_check, restart_findings
+from fleet.checks.gate import CheckedLaunch, check_launches
+from fleet.checks.restart import may_lose_gpu, needed_check, restart_findings
 from fleet.checks.service import service_findings
 from fleet.host.gpus import Gpu, GpuProcess, GpuSurvey
 from fleet.host.scripts import Section
@@ -229,3 +231,62 @@ def test_only_evidence_says_that_systemd_could_not_start_it(obstacles, said):
     assert [(each.code, said in each.message) for each in findings] == [
         ("cannot-start", True)
     ] * bool(said)
+
+
+ON_A_GPU = "/dev/nvidiactl\n"
+NEW_DRIVER = {"maps": f"{ON_A_GPU}/usr/lib/libcuda.so.1 (deleted)\n"}
+
+
+def audited(sections, **card):
+    """The codes found, and whether a build that sees no GPU was asked to list its devices."""
+    state = seen(
+        sections, survey=GpuSurvey(gpus=[CARD.model_copy(update={"runtime_index": 0, **card})])
+    )
+    asked = []
+
+    def run(_, settings, **__):
+        answers = defaultdict(lambda: Section(1, b""))
+        for number in range(settings["CHECKS"]):
+            asked.extend(check := settings[f"CHECK_{number}"])
+            said = b"Available devices:\n" if "--list-devices" in check else b"version: 1 (a)\n"
+            answers[f"check {number}"] = Section(int("--fleet-no-such-flag" in check), said)
+        return answers
+
+    runner = SimpleNamespace(run=run)
+    [checked] = check_launches(runner, state, [state.next], devices=may_lose_gpu(state))
+    codes = found(restart_findings(state, replace(checked, missing=())))
+    return codes, "--list-devices" in asked
+
+
+@pytest.mark.parametrize(
+    ("sections", "opens"),
+    [
+        ({"maps": ON_A_GPU, "launch": command(*ARGV, "-np", "2")}, False),
+        ({"maps": "/usr/lib/libc.so.6 (deleted)\n"}, False),
+        (NEW_DRIVER, True),
+        ({"maps": ON_A_GPU, "program 7": "other"}, True),
+        ({"maps": ON_A_GPU, "launch": command("/new/llama-server", *ARGV[1:])}, True),
+        ({"maps": ON_A_GPU, "launch": command(*ARGV) + words("LD_LIBRARY_PATH=/new")}, True),
+    ],
+    ids=["flags", "on the CPU", "driver", "rebuilt", "another binary", "libraries"],
+)
+def test_an_audit_opens_a_gpu_only_for_another_binary_library_or_driver(sections, opens):
+    codes, opened = audited(sections)
+    assert (opened, "cpu-fallback" in codes, "unchecked" in codes) == (opens, opens, False)
+
+
+@pytest.mark.parametrize(
+    "card",
+    [
+        {"free_mib": 350},
+        {"free_mib": None},
+        {"compute_mode": "Exclusive_Process", "processes": (GpuProcess(pid=7),)},
+    ],
+)
+def test_a_card_with_no_room_to_spare_is_left_alone_and_unchecked(card):
+    assert audited(NEW_DRIVER, **card) == (["unchecked", "library-replaced"], False)
+
+
+def test_a_mask_that_hides_every_card_is_found_without_opening_one():
+    launch = command(*ARGV) + words("CUDA_VISIBLE_DEVICES=4")
+    assert audited({"maps": ON_A_GPU, "launch": launch}) == (["cpu-fallback"], False)

@@ -33,9 +33,11 @@ class LlamaCommandLine(CommandLine):
         *("LLAMA_CHAT_TEMPLATE_KWARGS", "LLAMA_SERVER_SLOTS_DEBUG", "LLAMA_SET_ROWS"),
         *("LLAMA_GRAPH_", "LLAMA_ATTN_", "GGML_", "MTMD_"),
     )
+    gpu_checks = frozenset({"devices"})
 
     def recognises(self, argv: Sequence[str]) -> bool:
-        return bool(argv) and _PROGRAM.fullmatch(PurePosixPath(argv[0]).name) is not None
+        named = bool(argv) and _PROGRAM.fullmatch(PurePosixPath(argv[0]).name) is not None
+        return named or len(gate.program_words(argv)) > 1
 
     def read(self, command: Command) -> Settings:
         given = Arguments.of(command)
@@ -71,6 +73,9 @@ class LlamaCommandLine(CommandLine):
 
     def checks(self, command: Command) -> Mapping[str, Command]:
         return gate.checks(command)
+
+    def shielded(self, check: Command) -> Command:
+        return gate.shielded(check)
 
     def gate(self, command: Command, outcomes: Mapping[str, Outcome]) -> Gate:
         said = gate.judge(command, outcomes)

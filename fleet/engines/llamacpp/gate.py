@@ -5,7 +5,9 @@ checks everything before it and loads no model.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import PurePosixPath
 
 from fleet.engines import flags
 from fleet.engines.commandline import Gate, ListedDevice
@@ -13,13 +15,19 @@ from fleet.engines.llamacpp import options
 from fleet.engines.logtext import lines_of
 from fleet.engines.replies import excerpt
 from fleet.host.command import Command, Outcome
+from fleet.host.scripts import TEMPLATES
 
+SYSTEM_CONFIG = "/etc/llama.cpp/config.ini"
+
+_ONE_PROGRAM = re.compile(r"llama([-_.](?!(sh|bash|py)$)[\w.-]+)?")
 _NO_SUCH_FLAG = "--fleet-no-such-flag"
 _NOWHERE = "/dev/null/fleet"
 # Neither path can exist, so this prints the first lines of a boot and exits.
 _CANNOT_BOOT = ("--model", f"{_NOWHERE}.gguf", "--host", f"{_NOWHERE}.sock", "--port", "0")
 # The log has a thread of its own, and a process that exits so soon may lose all of it.
+# A boot asks each GPU for its free memory, which opens a context there, so it is shown none.
 _UNTIL_LOGGED = (
+    "export CUDA_VISIBLE_DEVICES= ROCR_VISIBLE_DEVICES= GGML_VK_VISIBLE_DEVICES=; "
     'for _ in {1..12}; do said=$("$@" 2>&1); '
     '[[ $said =~ system.info|verbosity|error: ]] && break; done; printf %s "$said"'
 )
@@ -35,13 +43,28 @@ done"""
 _VERBOSITY = ("LLAMA_LOG_VERBOSITY", "LLAMA_ARG_LOG_VERBOSITY")
 _ACTS_WHEN_PARSED = ("LLAMA_ARG_LOG_FILE", "LLAMA_LOG_FILE", "LLAMA_ARG_RPC")
 # The log has a thread of its own, so a warning may share the line.
-_VERSION = re.compile(r"(?:^|(?=version: \d+ \(\w+\)))version: (.+)", re.MULTILINE)
+_VERSION = re.compile(
+    r"(?:^|(?=version: \d[\w.+-]* \((?:build \d+, commit )?\w+\)))version: (.+)", re.MULTILINE
+)
 _DEVICE = re.compile(r"(\S+): (.*) \((\d+) MiB, \d+ MiB free\)")
 _REJECTION = re.compile(r"error: (invalid|unknown)|error while handling")
 
 
+def program_words(argv: Sequence[str]) -> tuple[str, ...]:
+    """What comes before the flags: `llama-server`, or `llama serve`."""
+    has_verb = len(argv) > 1 and argv[1] in ("serve", "server")
+    return tuple(
+        argv[: 2 if has_verb and _ONE_PROGRAM.fullmatch(PurePosixPath(argv[0]).name) else 1]
+    )
+
+
+def shielded(check: Command) -> Command:
+    shield = (TEMPLATES / "engines" / "llamacpp_shield.sh").read_text()
+    return replace(check, argv=("/bin/sh", "-c", shield, "sh", SYSTEM_CONFIG, *check.argv))
+
+
 def checks(command: Command) -> dict[str, Command]:
-    program, args = command.argv[0], _harmless(command)
+    program, args = program_words(command.argv), _harmless(command)
     env = {name: value for name, value in command.env.items() if name not in _ACTS_WHEN_PARSED}
     plain = {
         name: value
@@ -50,10 +73,10 @@ def checks(command: Command) -> dict[str, Command]:
     }
 
     def alone(*words: str) -> Command:
-        return Command((program, *words), plain, command.cwd)
+        return Command((*program, *words), plain, command.cwd)
 
     def whole(*words: str) -> Command:
-        return Command((program, *args, *words), env, command.cwd)
+        return Command((*program, *args, *words), env, command.cwd)
 
     found = {
         # Twice, because a last flag that lacks its value swallows one and the server would start.
@@ -62,9 +85,9 @@ def checks(command: Command) -> dict[str, Command]:
         "control": alone(_NO_SUCH_FLAG, "--version"),
         "help": alone("--help"),
         "devices": alone("--list-devices"),
-        "libraries": Command(("bash", "-c", _BORROWED, "-", program), plain, command.cwd),
+        "libraries": Command(("bash", "-c", _BORROWED, "-", program[0]), plain, command.cwd),
         "banner": Command(
-            ("bash", "-c", _UNTIL_LOGGED, "-", program, *_CANNOT_BOOT), plain, command.cwd
+            ("bash", "-c", _UNTIL_LOGGED, "-", *program, *_CANNOT_BOOT), plain, command.cwd
         ),
     }
     if args and flags.is_flag(args[-1]):
@@ -76,6 +99,8 @@ def judge(command: Command, outcomes: Mapping[str, Outcome]) -> Gate:
     program = command.argv[0]
     if problem := flags.cannot_run(program, outcomes.get("version")):
         return Gate("none", (problem,))
+    if held := re.search(r"^fleet: unchecked: (.+)", outcomes["version"].output, re.MULTILINE):
+        return Gate("none", unchecked=held[1])
     version = _version(outcomes["version"])
     help_text = _output(outcomes, "help")
     devices = _devices(outcomes.get("devices"))
@@ -101,8 +126,8 @@ def borrowed_libraries(outcomes: Mapping[str, Outcome]) -> str | None:
 
 def _harmless(command: Command) -> tuple[str, ...]:
     """Parsing `--log-file` truncates production's log, and parsing `--rpc` dials out."""
-    args = command.argv[1:]
-    dropped = options.LOG.spellings + options.RPC.spellings
+    args = command.argv[len(program_words(command.argv)) :]
+    dropped = options.LOG.spellings + options.PROMPT_LOG.spellings + options.RPC.spellings
     if flags.Arguments(args, command.env).has(options.RPC):
         # These may name the remote devices, which the check will not have.
         dropped += options.DEVICE.spellings + options.TENSOR_OVERRIDE.spellings

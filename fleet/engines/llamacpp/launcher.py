@@ -55,7 +55,7 @@ class LlamaLauncher(Launcher):
         return {"help": (program, "--help"), "devices": (program, "--list-devices")}
 
     def read_build(self, outcomes: Mapping[str, Outcome]) -> Build:
-        listing = outcomes["devices"].output.partition("Available devices:")
+        listing = outcomes.get("devices", Outcome(0, "")).output.partition("Available devices:")
         kinds = re.findall(r"(?m)^ +([A-Za-z]+)\d+: ", listing[2])
         vendors = {vendor for kind in kinds for vendor in _VENDORS.get(kind, ())}
         text = outcomes["help"].output

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from fleet.checks.gate import check_launches
-from fleet.checks.restart import needed_check, restart_findings, unseen_findings
+from fleet.checks.restart import may_lose_gpu, needed_check, restart_findings, unseen_findings
 from fleet.errors import BadInput, FleetError, Refused, Unreachable
 from fleet.host.base import Host
 from fleet.host.openssh.hostkeys import HostKeyRefused
@@ -107,5 +107,7 @@ def _next_start(runner: _TimedRunner, state: ServiceState) -> list[Finding]:
         state = with_next_launch(runner, state)
         if needed := needed_check(state):
             gate, seconds = needed == "gate", max(1, int(runner.left))
-            [checked] = check_launches(runner, state, [state.next], gate=gate, seconds=seconds)
+            [checked] = check_launches(
+                runner, state, [state.next], gate=gate, devices=may_lose_gpu(state), seconds=seconds
+            )
     return restart_findings(state, checked)

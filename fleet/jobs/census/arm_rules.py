@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterator
 
-from fleet.checks.gate import CheckedLaunch, launch_findings, unseen_launch
+from fleet.checks.gate import CheckedLaunch, launch_findings, not_checked, unseen_launch
 from fleet.engines.flags import dashed, uses
 from fleet.host.gpus import Gpu
 from fleet.host.gpus.masks import MASKS, apply_masks
@@ -47,6 +47,8 @@ def arm_findings(
     if arm.settings.log and arm.settings.log == production.settings.log:
         kept = ", of which a copy is kept" * bool(state.log)
         yield caution("arm-log", f"it will write to production's log file{kept}")
+    for why in set(not_checked(arm)) - set(not_checked(production)):
+        yield caution("unchecked", why)
     if arm.gate.method == "help":
         message = "this binary cannot check a command, so only its flags' names were checked"
         yield caution("unchecked", message)

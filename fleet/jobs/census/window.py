@@ -140,7 +140,10 @@ def _subject(ready: Ready, each: PreparedArm) -> Subject:
         drift_depth=_drift_depth(ready),
         baseline=each is ready.production,
     )
-    return Subject(setup=setup, gpus=each.gpus, on_gpu=bool(ready.production.checked.gate.devices))
+    checked, state = ready.production.checked, ready.state
+    in_use = bool(state.gpus_held) or state.files.maps_a_gpu
+    on_gpu = in_use if checked.no_room else bool(checked.gate.devices)
+    return Subject(setup=setup, gpus=each.gpus, on_gpu=on_gpu)
 
 
 def _drift_depth(ready: Ready) -> int:

@@ -10,6 +10,7 @@ from fleet.engines.launcher import Build
 from fleet.errors import Refused
 from fleet.host.command import Command, Outcome
 from fleet.host.gpus import Gpu, GpuSurvey
+from fleet.host.gpus.room import no_room
 from fleet.jobs.serve.installed import InstalledEngine
 from fleet.jobs.serve.options import ServeOptions
 from fleet.jobs.serve.selection import Selection
@@ -72,9 +73,13 @@ class EngineChecker:
     ) -> dict[str, Outcome]:
         account, vendor = self.operator.account, gpus[0].vendor if gpus else None
         login = {"PATH": account.path, "HOME": account.home}
-        placed = {}
+        line, placed = installed.engine.commandline, {}
         for name, inner in commands.items():
-            outer = installed.launch(inner, vendor=vendor, reads=reads).render()
+            # A model that is being replaced still holds its cards.
+            if gpus and name in line.gpu_checks and no_room(self.survey, inner.env):
+                continue
+            check = inner if installed.image else line.shielded(inner)
+            outer = installed.launch(check, vendor=vendor, reads=reads).render()
             placed[name] = replace(outer, env={**login, **outer.env}, cwd=account.home)
         # An engine in Python takes many seconds to import, once for each check.
         checks = list(placed.values())

@@ -1,0 +1,71 @@
+"""The flag gate beside a config.ini, on a stand-in for `llama serve` around a real build."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from fleet.engines import engine_named
+from fleet.engines.llamacpp import gate
+from fleet.host.command import Command
+from fleet.service.launch import parse_launch
+from tests.support.engines import llama_binary, run
+
+pytestmark = pytest.mark.slow
+
+LLAMA = str(Path(__file__).parents[1] / "standins" / "llama")
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    for folder in (".config/llama.cpp", "xdg/llama.cpp", "tmp"):
+        (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / "server.log").write_text("production\n")
+    monkeypatch.setattr(gate, "SYSTEM_CONFIG", str(tmp_path / "system.ini"))
+    return tmp_path
+
+
+def launch_in(home, *args, **env):
+    env |= {"HOME": str(home), "TMPDIR": str(home / "tmp"), "LLAMA_REAL": llama_binary(9222)}
+    command = Command((LLAMA, "serve", *args), {"LLAMA_SYSTEM_CONFIG": gate.SYSTEM_CONFIG, **env})
+    return parse_launch(engine_named("llamacpp"), command)
+
+
+def judged(launch):
+    return launch.gate({name: run(check) for name, check in launch.checks().items()})
+
+
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        (".config/llama.cpp/config.ini", "[*]\nlog-file = {}\n"),
+        ("xdg/llama.cpp/config.ini", "ctx-size=8\r\nLLAMA_ARG_LOG_FILE={}\r\n"),
+        ("system.ini", "; mine\nlog-file = {}"),
+    ],
+)
+def test_the_log_that_a_config_names_is_left_alone(home, file, text):
+    log = home / "server.log"
+    (home / file).write_text(text.format(log))
+    launch = launch_in(home, "-c", "8", XDG_CONFIG_HOME=str(home / "xdg") * ("xdg" in file))
+    said = judged(launch)
+    assert (said.method, said.problems, said.devices) == ("parsed", (), ())
+    assert (log.read_text(), list((home / "tmp").iterdir())) == ("production\n", [])
+    run(gate.checks(launch.command)["version"])
+    assert "production" not in log.read_text()
+
+
+def test_the_rest_of_a_config_is_still_checked(home):
+    (home / "system.ini").write_text(f"log-file = {home}/server.log\ncache-type-k = q3_k\n")
+    assert judged(launch_in(home)).problems
+
+
+def test_a_config_that_cannot_be_hidden_leaves_the_flags_unchecked(home):
+    (home / "system.ini").write_text(f"log-file = {home}/server.log\n")
+    (home / "unshare").symlink_to("/bin/false")
+    said = judged(launch_in(home, PATH=f"{home}:{os.environ['PATH']}"))
+    assert (said.problems, "system.ini" in said.unchecked) == ((), True)
+    assert (home / "server.log").read_text() == "production\n"
+
+
+def test_the_flags_after_the_verb_are_judged(home):
+    assert "--bogus" in judged(launch_in(home, "--bogus")).problems[0]
