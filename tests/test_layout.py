@@ -21,6 +21,7 @@ def test_no_two_classes_share_a_name():
 @pytest.mark.parametrize("runtime", RUNTIMES, ids=lambda runtime: runtime.name)
 def test_every_runtime_has_every_function_that_the_scripts_call(runtime):
     bash = "\n".join(re.sub(r"# .*", "", path.read_text()) for path in TEMPLATES.rglob("*.sh"))
+    bash = re.sub(r"(section|local|for) runtime", "", bash)
     called = set(re.findall(r"(?<![\w/-])runtime ([a-z_]+)", bash))
     assert {"stop", "start", "run_arm"} <= called
     assert called <= set(re.findall(rf"(?m)^{runtime.name}_(\w+)\(\)", bash))

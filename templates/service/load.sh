@@ -10,7 +10,7 @@ load_service() { # [enter]: after which the caller must `leave_service`
     runtime load
     [[ -z ${1:-} ]] || runtime enter
     AS_SERVICE=("${VIEW[@]}" "${AS_USER[@]}")
-    if [[ -n $SCRIPT && " ${EXEC_START[*]} " != *"${SCRIPT##*/}"* ]]; then
+    if [[ -n $SCRIPT ]] && ! runs_script; then
         EXEC_START=("${SCRIPT//\$/\$\$}")
         "${AS_SERVICE[@]}" test -x "$SCRIPT" || EXEC_START=(bash "${EXEC_START[0]}")
     fi
@@ -19,6 +19,14 @@ load_service() { # [enter]: after which the caller must `leave_service`
     load_values
     for file in "${SOURCES[@]}"; do read_source "$file"; done
     return 0
+}
+
+runs_script() { # whether EXEC_START leads to SCRIPT
+    local word
+    for word in "${EXEC_START[@]}"; do
+        [[ " $word " == *" $SCRIPT "* || $word == \$*"/${SCRIPT##*/}" || $FOLDER/$word -ef $SCRIPT ]] && return
+    done
+    return 1
 }
 
 leave_service() {

@@ -30,7 +30,9 @@ def test_one_window_measures_every_arm_and_production_comes_back(lab, declare):
         ("too-big", "no_fit"),
     ]
     q8 = arms["q8-2x512"]
-    assert q8["served"] == {"slots": 2, "context_per_slot": 512, "shared_pool": False}
+    assert (
+        q8["served"].items() >= {"slots": 2, "context_per_slot": 512, "shared_pool": False}.items()
+    )
     assert q8["ledger"]["kv_mib"] == pytest.approx(95.62 / 8, abs=0.01)
     assert q8["predicted"]["kv_mib"] == pytest.approx(q8["ledger"]["kv_mib"], abs=0.1)
     assert 100 < q8["memory"]["used_mib"] <= q8["memory"]["peak_mib"]

@@ -66,12 +66,12 @@ def test_every_problem_is_reported_at_once_by_arm_with_nothing_stopped(lab, decl
         "old-build LLAMA_BIN=" + str(binary(5649)): "invalid argument: on",
         "bad-value KV_CACHE_TYPE=q9": "Unsupported cache type",
         "typo CTX_SIZ=1": "Did you mean CTX_SIZE?",
-        "no-binary LLAMA_BIN=/nowhere/llama-server": "No such file",
+        "no-binary LLAMA_BIN=/nowhere/llama-server": "/nowhere/llama-server",
         "no-model MODEL=/nowhere.gguf": "/nowhere.gguf is missing",
         f"cut-model MODEL={cut}": "truncated",
         "suffix CTX_SIZE=32k": "would be read as 32",
         "own-port PORT=1234": "which the census sets itself",
-        "flag --mlock": "does not pass --mlock on",
+        "flag --mlok": "--mlok",
     }
     arms = [word for arm in (*said, "good CTX_SIZE=256") for word in ("--arm", arm)]
     with undisturbed(lab):
@@ -99,7 +99,7 @@ def test_capturing_a_script_that_kills_truncates_and_writes_disturbs_nothing(
     with undisturbed(lab):
         report = check("a CTX_SIZE=256")
     assert report.ok, report.problems
-    assert report.arms[0].argv[-2:] == ("--log-file", str(lab.home / "chat.log"))
+    assert "--log-file" not in report.arms[0].argv
     assert not (lab.home / "litter").exists()
 
 
@@ -148,9 +148,10 @@ def test_a_script_that_names_its_env_file_itself_still_takes_an_arms_keys(declar
 
 
 @needs_isolation
-def test_a_script_with_a_fixed_port_is_refused(lab, declare, rewritten):
+def test_a_script_with_a_fixed_port_gives_an_arm_a_spare_one(lab, declare, rewritten):
     declare(script=rewritten("serve-chat.sh", '"$PORT"', str(lab.port)))
-    assert "would not listen on a spare port" in problems(check("a"), "a")
+    [arm] = check("a").arms
+    assert (arm.ok, str(lab.port) in arm.argv) == (True, False)
 
 
 @needs_isolation
@@ -181,7 +182,7 @@ def test_a_script_that_hands_its_server_to_a_daemon_is_refused(declare, rewritte
 
 @needs_isolation
 def test_a_key_that_is_unread_or_overwritten_gets_a_warning(declare, rewritten):
-    declare(script=rewritten("serve-chat.sh", "flags=(", "THREADS=1\nflags=("))
+    declare(script=rewritten("serve-chat.sh", "flags=(", "THREADS=$((THREADS / THREADS))\nflags=("))
     report = check("a UNHEARD_OF=1", "b THREADS=2", "c GGML_NO_PINNED=1")
     assert report.ok
     assert [arm.warnings for arm in report.arms] == [

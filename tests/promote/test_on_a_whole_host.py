@@ -35,7 +35,8 @@ def state_of(host, path=ENV):
 
 def only_in_production(host, command):
     """A fault of the unit with PARALLEL=2, which no arm has and so no census could see."""
-    fault = f"if [[ $PARALLEL == 2 && -e /run/fault && -v INVOCATION_ID ]]; then {command}; fi"
+    real = "-v INVOCATION_ID && ! -v FLEET_RUN"
+    fault = f"if [[ $PARALLEL == 2 && -e /run/fault && {real} ]]; then {command}; fi"
     text = host.path(SCRIPT).read_text()
     host.write(
         SCRIPT,

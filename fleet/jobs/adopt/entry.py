@@ -34,7 +34,8 @@ class Invocation:
 def start_of(state: ServiceState) -> Invocation:
     definition = state.definition
     words = list(definition.command.argv)
-    if not words or (parse_launch(state.engine, definition.command) and not definition.files):
+    scripts = definition.files.keys() - set(state.environment_files)
+    if not words or (parse_launch(state.engine, definition.command) and not scripts):
         return Invocation(direct=True)
     shells = (n for n, word in enumerate(words) if _SHELL.fullmatch(posixpath.basename(word)))
     if (shell := next(shells, None)) is not None:
