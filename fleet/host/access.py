@@ -55,13 +55,16 @@ def open_site(
     """Nothing is dialled until the first script runs. The lab is started if it is down."""
     name, entry = _find(loaded, name) if any_destination else (name, loaded.host(name))
     if not entry.builtin:
-        with SshHost(name, entry.ssh, loaded.ssh_config, resolver) as host:
+        with SshHost(name, entry.ssh, loaded.ssh_config, resolver, entry.transport) as host:
             yield Site(name, entry, host, loaded.path)
         return
 
     from fleet.lab import running
 
-    with running(progress) as lab, SshHost(name, lab.destination, lab.ssh_config) as host:
+    with (
+        running(progress) as lab,
+        SshHost(name, lab.destination, lab.ssh_config, transport=entry.transport) as host,
+    ):
         yield Site(name, _lab_entry(lab.entry, entry), host, lab.inventory_path, lab.keep)
 
 

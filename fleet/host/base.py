@@ -4,6 +4,7 @@ import math
 import shlex
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from types import TracebackType
 from typing import Self
 
@@ -63,6 +64,10 @@ class Capture:
                 f"{self._host} printed more than the limit of {format_mib(self._limit / 1024**2)}.",
                 "Look for a login script or a command on it that prints without end.",
             )
+
+
+Session = Callable[[str, Script, Capture], int | None]
+"""Sends a script to a command, feeds the capture, and gives the exit status where that is known."""
 
 
 class Host(ABC):

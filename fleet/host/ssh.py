@@ -3,28 +3,32 @@
 import socket
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
-from paramiko import Channel
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_random_exponential
 
 from fleet.errors import FleetError, Unreachable
-from fleet.host.base import POLL_S, Capture, Host, as_input, interpreter
+from fleet.host.base import Capture, Host, Session, interpreter
+from fleet.host.openssh.client import OpensshLink, has_open_master
 from fleet.host.openssh.deadline import Deadline
-from fleet.host.openssh.link import NETWORK_ERRORS, Link, open_link
+from fleet.host.openssh.link import NETWORK_ERRORS, FabricLink
+from fleet.host.openssh.login import LoginRefused
 from fleet.host.openssh.resolver import Resolver
-from fleet.host.openssh.target import SshTarget, resolve
+from fleet.host.openssh.target import NeedsOpenssh, SshTarget, resolve
 from fleet.host.scripts import Script
+from fleet.inventory.schema import TransportName
 
 __all__ = ["Host", "SshHost"]
 
 _ATTEMPTS = 4
-_CHUNK = 1 << 18
 
 
 class SshHost(Host):
-    """`destination` is whatever ssh takes, and `config` is its -F."""
+    """`destination` is whatever ssh takes, and `config` is its -F.
+
+    With no `transport`, Fabric logs in where it can, and the system's ssh where it cannot.
+    """
 
     def __init__(
         self,
@@ -32,13 +36,15 @@ class SshHost(Host):
         destination: str | None = None,
         config: Path | None = None,
         resolver: Resolver | None = None,
+        transport: TransportName | None = None,
     ):
         self.name = name
         self._destination = destination or name
         self._config = config
         self._resolve = resolver.resolve if resolver else resolve
         self._target: SshTarget | None = None
-        self._link: Link | None = None
+        self._transport = transport
+        self._link: FabricLink | OpensshLink | None = None
         self._connecting = threading.Lock()
 
     def close(self) -> None:
@@ -54,10 +60,10 @@ class SshHost(Host):
         self, script: Script, capture: Capture, timeout: float, *, root: bool
     ) -> int | None:
         with self._within(timeout) as (target, deadline):
-            channel = self._retrying(deadline)(self._open_channel, target, deadline)
+            session = self._retrying(deadline)(self._open_session, target, deadline)
             argv = interpreter(deadline.left, sudo=root and target.user != "root")
             try:
-                return _converse(channel, " ".join(argv), script, capture)
+                return session(" ".join(argv), script, capture)
             except NETWORK_ERRORS as error:
                 if not capture.finished:
                     lost = f"The connection to {self.name} was lost: {_cause(error)}."
@@ -92,18 +98,31 @@ class SshHost(Host):
             reraise=True,
         )
 
-    def _live_link(self, target: SshTarget, deadline: Deadline) -> Link:
+    def _live_link(self, target: SshTarget, deadline: Deadline) -> FabricLink | OpensshLink:
         with self._connecting:
-            if not (self._link and self._link.transport.is_active()):
+            if not (self._link and self._link.is_up):
                 self.close()
-                self._link = open_link(target, deadline)
+                self._link = self._log_in(target, deadline)
             return self._link
 
-    def _open_channel(self, target: SshTarget, deadline: Deadline) -> Channel:
+    def _log_in(self, target: SshTarget, deadline: Deadline) -> FabricLink | OpensshLink:
+        if self._transport is None and has_open_master(target, deadline):
+            self._transport = "openssh"
+        if self._transport != "openssh":
+            try:
+                return FabricLink(target, deadline)
+            except NeedsOpenssh as why:
+                if self._transport:
+                    raise LoginRefused(
+                        f"The paramiko transport cannot log in to {self.name}: {why}.",
+                        "Take `transport` out of its entry in the inventory, so that ssh may try.",
+                    ) from why
+                self._transport = "openssh"
+        return OpensshLink(target, deadline)
+
+    def _open_session(self, target: SshTarget, deadline: Deadline) -> Session:
         try:
-            link = self._live_link(target, deadline)
-            deadline.watch(link.route.socket)
-            return link.transport.open_session(timeout=deadline.left)
+            return self._live_link(target, deadline).open_session(deadline)
         except NETWORK_ERRORS:
             self.close()
             raise
@@ -116,40 +135,6 @@ class SshHost(Host):
             f"Cannot reach {self.name} at {target.hostname}:{target.port}: {_cause(error)}.",
             f"Check that `{target.ssh_command} true` works.",
         )
-
-
-def _converse(channel: Channel, command: str, script: Script, capture: Capture) -> int | None:
-    """Over a raw channel: Fabric's `run` sends input slowly and decodes output piece by piece."""
-    channel.exec_command(command)
-    # A shell that has ended takes no input, and its output says why it ended.
-    with suppress(OSError):
-        channel.sendall(as_input(script))
-        channel.shutdown_write()
-    channel.settimeout(POLL_S)
-    while _receive(channel, capture) and not capture.lingering:
-        pass
-    status = None if capture.finished else channel.recv_exit_status()
-    _receive_errors(channel, capture)
-    if status == -1 and not channel.get_transport().is_active():
-        raise EOFError
-    channel.close()
-    return status
-
-
-def _receive(channel: Channel, capture: Capture) -> bool:
-    """Whether more may come."""
-    _receive_errors(channel, capture)
-    try:
-        data = channel.recv(_CHUNK)
-    except TimeoutError:
-        return True
-    capture.add(data)
-    return bool(data)
-
-
-def _receive_errors(channel: Channel, capture: Capture) -> None:
-    while channel.recv_stderr_ready():
-        capture.add_error(channel.recv_stderr(_CHUNK))
 
 
 def _may_pass(error: BaseException) -> bool:

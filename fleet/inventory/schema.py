@@ -33,6 +33,7 @@ from fleet.inventory.names import MAX_ARMS
 from fleet.inventory.tree import Blank
 from fleet.values import Value
 
+TransportName = Literal["paramiko", "openssh"]
 EngineName = Literal["llamacpp", "vllm", "atom", "apr"]
 ProbeName = Literal["chat", "tools", "vision", "rate", "fill", "drift", "load"]
 DEFAULT_PROBES: tuple[ProbeName, ...] = ("chat", "tools", "vision", "rate", "fill", "drift")
@@ -164,6 +165,8 @@ class Install(Entry):
 class HostEntry(Entry):
     ssh: Destination | None = None
     """The SSH destination. Default: the host's name, resolved as ssh would."""
+    transport: Keyword[TransportName] | None = None
+    """How fleet logs in. Default: paramiko where it can, and else the system's ssh."""
     builtin: bool = False
     """The lab: fleet makes this host itself, on loopback."""
     groups: Many[Label] = ()

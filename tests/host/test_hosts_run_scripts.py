@@ -18,13 +18,13 @@ from tests.support.programs import require
 from tests.support.sshd import Sshd, wait_until
 
 
-@pytest.fixture(scope="module", params=["ssh", "local"])
+@pytest.fixture(scope="module", params=["paramiko", "openssh", "local"])
 def host(request, tmp_path_factory):
     if request.param == "local":
         yield LocalHost("box")
         return
     sshd = Sshd(tmp_path_factory.mktemp("sshd"))
-    with sshd, SshHost("box", config=sshd.client_config()) as host:
+    with sshd, SshHost("box", config=sshd.client_config(), transport=request.param) as host:
         yield host
 
 

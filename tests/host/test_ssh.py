@@ -31,9 +31,14 @@ def sshd(tmp_path):
         yield server
 
 
-def reached(config, destination="box", timeout=60):
+@pytest.fixture(params=["paramiko", "openssh"])
+def transport(request):
+    return request.param
+
+
+def reached(config, destination="box", timeout=60, transport=None):
     """The port of the sshd that ran the script."""
-    with SshHost("box", destination, config) as host:
+    with SshHost("box", destination, config, transport=transport) as host:
         return int(host.run(WHERE, timeout=timeout)["port"].text)
 
 
@@ -146,7 +151,7 @@ class TestHostKeys:
 
     @pytest.mark.parametrize("hashed", ["yes", "no"])
     def test_accept_new_records_a_key_that_ssh_then_trusts(self, sshd, hashed):
-        sshd.known_hosts.write_text("# no newline")
+        sshd.known_hosts.write_text("# mine\n")
         reached(sshd.client_config(StrictHostKeyChecking="accept-new", HashKnownHosts=hashed))
         strict = sshd.client_config(StrictHostKeyChecking="yes")
         subprocess.run(["ssh", "-F", strict, "box", "true"], check=True)
@@ -179,12 +184,12 @@ class TestHostKeys:
 
     def test_names_that_ssh_keygen_hashed_are_found(self, sshd):
         subprocess.run(["ssh-keygen", "-Hf", sshd.known_hosts], check=True, capture_output=True)
-        assert reached(sshd.client_config()) == sshd.port
+        assert reached(sshd.client_config(), transport="paramiko") == sshd.port
 
     @pytest.mark.parametrize("kind", ["rsa", "ecdsa"])
     def test_the_kind_of_key_on_file_is_asked_for(self, tmp_path, kind):
         with Sshd(tmp_path, host_keys=(kind, "ed25519")) as sshd:
-            assert reached(sshd.client_config()) == sshd.port
+            assert reached(sshd.client_config(), transport="paramiko") == sshd.port
 
     @pytest.mark.parametrize("as_krl", [True, False])
     def test_a_revocation_list_is_enforced(self, sshd, tmp_path, as_krl):
@@ -226,16 +231,17 @@ class TestLogin:
         config = sshd.client_config(IdentityFile="/no/such")
         more = f"  IdentityFile {sshd.key}\n  IdentityFile {tmp_path}/right\n"
         config.write_text(config.read_text() + more)
-        assert reached(config) == sshd.port
+        assert reached(config, transport="paramiko") == sshd.port
 
-    def test_a_refused_login_names_the_keys_and_is_not_retried(self, sshd):
+    def test_a_refused_login_names_the_keys_and_is_tried_once_by_each_transport(self, sshd):
         sshd.authorized.write_text("")
         with Relay(sshd) as relay, pytest.raises(LoginRefused, match=f"Offered: {sshd.key}"):
             reached(relay.config)
-        assert relay.calls == 1
+        assert relay.calls == 2  # Fabric's, then ssh's.
 
     def test_a_key_with_a_passphrase_is_sent_to_ssh_add(self, sshd, tmp_path):
         locked = keygen(tmp_path / "locked", passphrase="open sesame")
+        sshd.authorized.write_text(public(locked))
         with pytest.raises(LoginRefused, match=r"locked needs a passphrase.*ssh-add"):
             reached(sshd.client_config(IdentityFile=locked))
 
@@ -245,12 +251,12 @@ class TestLogin:
         with agent(tmp_path, *others, sshd.key) as address:
             sshd.key.unlink()
             config = sshd.client_config(IdentityAgent=address, IdentityFile=f"{sshd.key}{suffix}")
-            assert reached(config) == sshd.port
+            assert reached(config, transport="paramiko") == sshd.port
 
     def test_too_many_keys_are_a_refused_login_and_no_network_error(self, sshd, tmp_path):
         with agent(tmp_path, *(keygen(tmp_path / f"other{n}") for n in range(8))) as address:
             config = sshd.client_config(IdentityAgent=address, IdentityFile="/no/such")
-            with pytest.raises(LoginRefused, match="the agent's other0"):
+            with pytest.raises(LoginRefused, match="Offered: other0"):
                 reached(config)
 
     def test_identities_only_keeps_the_agents_other_keys_back(self, sshd, tmp_path, monkeypatch):
@@ -340,9 +346,98 @@ class TestJumps:
         assert (bastion.logins(), sshd.logins()) == (1, 1)
 
 
+FDPASS = """\
+import socket, sys
+with socket.create_connection(("127.0.0.1", int(sys.argv[1]))) as far:
+    socket.send_fds(socket.socket(fileno=1), [b"x"], [far.fileno()])
+"""
+
+
+class TestWhatOnlySshCanDo:
+    def only_by_ssh(self, sshd, config):
+        assert reached(config) == sshd.port
+        with pytest.raises(LoginRefused, match="paramiko transport cannot"):
+            reached(config, transport="paramiko")
+
+    def test_a_pkcs8_key(self, sshd, tmp_path):
+        key = tmp_path / "pkcs8"
+        subprocess.run(
+            ["ssh-keygen", "-qt", "ecdsa", "-m", "PKCS8", "-N", "", "-f", key], check=True
+        )
+        sshd.authorized.write_text(public(key))
+        self.only_by_ssh(sshd, sshd.client_config(IdentityFile=key))
+
+    def test_a_proxy_that_passes_its_socket(self, sshd, tmp_path):
+        (tmp_path / "pass.py").write_text(FDPASS)
+        proxy = f"{sys.executable} {tmp_path}/pass.py %p"
+        self.only_by_ssh(sshd, sshd.client_config(ProxyCommand=proxy, ProxyUseFdpass="yes"))
+
+    @pytest.mark.parametrize(
+        ("keyword", "value"),
+        [("KnownHostsCommand", "/bin/cat {}"), ("NoHostAuthenticationForLocalhost", "yes")],
+    )
+    def test_a_host_key_that_is_in_no_file(self, sshd, keyword, value):
+        options = {"UserKnownHostsFile": "/dev/null", keyword: value.format(sshd.known_hosts)}
+        self.only_by_ssh(sshd, sshd.client_config(StrictHostKeyChecking="yes", **options))
+
+    @pytest.mark.parametrize("side", ["server", "client"])
+    @pytest.mark.parametrize(
+        "setting",
+        [
+            "KexAlgorithms sntrup761x25519-sha512@openssh.com",
+            "Ciphers chacha20-poly1305@openssh.com",
+        ],
+    )
+    def test_an_algorithm_that_paramiko_lacks(self, tmp_path, side, setting):
+        with Sshd(tmp_path, *[setting] * (side == "server")) as sshd:
+            self.only_by_ssh(
+                sshd, sshd.client_config(**dict([setting.split()] * (side == "client")))
+            )
+
+    def test_the_operators_open_master_is_used_and_left_open(self, sshd, tmp_path_factory):
+        folder = tmp_path_factory.mktemp("m")
+        config = sshd.client_config(ControlMaster="auto", ControlPath=folder / "%p")
+        assert reached(config) == sshd.port and not list(folder.iterdir())
+        with subprocess.Popen(["ssh", "-F", config, "-N", "box"]) as master:
+            try:
+                wait_until((folder / str(sshd.port)).exists, "the master")
+                sshd.authorized.write_text("")
+                assert reached(config) == reached(config) == sshd.port
+                assert (master.poll(), sshd.logins()) == (None, 2)
+            finally:
+                master.terminate()
+
+    def test_an_entry_made_for_a_terminal_runs_only_the_script(self, sshd, tmp_path):
+        config = sshd.client_config(
+            RequestTTY="force",
+            RemoteCommand="exit 3",
+            PermitLocalCommand="yes",
+            LocalCommand=f"touch {tmp_path}/ran",
+            LocalForward=f"{sshd.port} 127.0.0.1:{sshd.port}",
+            ExitOnForwardFailure="yes",
+            ControlPersist="1h",
+            LogLevel="QUIET",
+        )
+        assert reached(config, transport="openssh") == sshd.port
+        assert not (tmp_path / "ran").exists()
+
+    def test_a_controller_that_is_killed_leaves_no_login_behind(self, sshd):
+        program = (
+            "import os, sys, pathlib\n"
+            "from fleet.host.ssh import SshHost\n"
+            "host = SshHost('box', config=pathlib.Path(sys.argv[1]), transport='openssh')\n"
+            "host.connect(60)\n"
+            "os.kill(os.getpid(), 9)\n"
+        )
+        subprocess.run([sys.executable, "-c", program, sshd.client_config()], cwd=ROOT)
+        sessions = Path(f"/proc/{sshd.process.pid}/task/{sshd.process.pid}/children")
+        wait_until(lambda: not sessions.read_text(), "the login to end")
+        assert sshd.logins() == 1
+
+
 class TestNetwork:
-    def test_scripts_share_one_connection(self, sshd):
-        with SshHost("box", config=sshd.client_config()) as host:
+    def test_scripts_share_one_connection(self, sshd, transport):
+        with SshHost("box", config=sshd.client_config(), transport=transport) as host:
             for _ in range(15):
                 host.run(WHERE, timeout=60)
         assert sshd.logins() == 1
@@ -352,23 +447,23 @@ class TestNetwork:
         monkeypatch.delattr("invoke.config.Config.merge")
         assert reached(sshd.client_config()) == sshd.port
 
-    def test_a_closed_port_is_unreachable(self, sshd):
+    def test_a_closed_port_is_unreachable(self, sshd, transport):
         port = free_port()
         with pytest.raises(Unreachable, match=f"127.0.0.1:{port}: Connection refused"):
-            reached(sshd.client_config(Port=port))
+            reached(sshd.client_config(Port=port, HostKeyAlias=sshd.name), transport=transport)
 
-    def test_dropped_connections_are_tried_again_quietly(self, sshd, capfd):
+    def test_dropped_connections_are_tried_again_quietly(self, sshd, capfd, transport):
         with Relay(sshd, drop_first=2) as relay:
-            assert reached(relay.config) == sshd.port
+            assert reached(relay.config, transport=transport) == sshd.port
         assert (relay.calls, capfd.readouterr().err) == (3, "")
 
-    def test_a_peer_that_never_speaks_costs_only_the_deadline(self, sshd):
+    def test_a_peer_that_never_speaks_costs_only_the_deadline(self, sshd, transport):
         with Relay(sshd) as relay, pytest.raises(Unreachable, match="within 1s"):
             relay.silent = True
-            reached(relay.config, timeout=1)
+            reached(relay.config, timeout=1, transport=transport)
 
-    def test_a_peer_that_goes_silent_is_dropped_and_dialled_again(self, sshd):
-        with Relay(sshd) as relay, SshHost("box", config=relay.config) as host:
+    def test_a_peer_that_goes_silent_is_dropped_and_dialled_again(self, sshd, transport):
+        with Relay(sshd) as relay, SshHost("box", config=relay.config, transport=transport) as host:
             host.run(WHERE, timeout=60)
             relay.silent = True
             with pytest.raises(Unreachable, match="within 1s"):
@@ -376,18 +471,18 @@ class TestNetwork:
             relay.silent = False
             assert host.run(WHERE, timeout=60)["port"].ok
 
-    def test_a_drop_between_scripts_goes_unnoticed(self, sshd):
-        with Relay(sshd) as relay, SshHost("box", config=relay.config) as host:
+    def test_a_drop_between_scripts_goes_unnoticed(self, sshd, transport):
+        with Relay(sshd) as relay, SshHost("box", config=relay.config, transport=transport) as host:
             host.run(WHERE, timeout=60)
             relay.cut()
             assert host.run(WHERE, timeout=60)["port"].ok
 
-    def test_a_script_cut_off_is_never_run_again(self, sshd, tmp_path):
+    def test_a_script_cut_off_is_never_run_again(self, sshd, tmp_path, transport):
         runs = tmp_path / "runs"
         script = bash('echo ran >>"$FILE"; while echo; do sleep 0.1; done', FILE=str(runs))
         with (
             Relay(sshd) as relay,
-            SshHost("box", config=relay.config) as host,
+            SshHost("box", config=relay.config, transport=transport) as host,
             ThreadPoolExecutor() as pool,
         ):
             call = pool.submit(host.run, script, timeout=60)
@@ -397,7 +492,7 @@ class TestNetwork:
                 call.result()
         assert runs.read_text() == "ran\n"
 
-    def test_an_account_without_a_shell_is_refused_in_its_own_words(self, tmp_path):
+    def test_an_account_without_a_shell_is_refused_in_its_own_words(self, tmp_path, transport):
         sshd = Sshd(tmp_path, "ForceCommand echo This account is closed; exit 1")
         with sshd, pytest.raises(Refused, match="This account is closed"):
-            reached(sshd.client_config())
+            reached(sshd.client_config(), transport=transport)

@@ -1,1 +1,1 @@
-"""What makes a Fabric connection behave as the operator's own ssh does."""
+"""Logging in as the operator's own ssh does: with Fabric where that is plain, else with ssh."""

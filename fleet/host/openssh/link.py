@@ -1,24 +1,31 @@
-"""One checked, logged-in Fabric connection."""
+"""The `paramiko` transport: one checked, logged-in Fabric connection."""
 
 import logging
-import re
 import socket
-from dataclasses import dataclass
-from functools import cache
+from contextlib import suppress
+from functools import cache, partial
 from typing import Any
 
 import fabric
-from paramiko import SSHConfig, SSHException, Transport
-from paramiko.ssh_exception import IncompatiblePeer
+from paramiko import Channel, SSHConfig, SSHException, Transport
 
-from fleet.errors import Refused
+from fleet.host.base import POLL_S, Capture, Session, as_input
 from fleet.host.openssh.deadline import Deadline
-from fleet.host.openssh.hostkeys import HostKeyRefused, KnownHosts
-from fleet.host.openssh.login import Login, LoginRefused
-from fleet.host.openssh.route import Route, open_route
-from fleet.host.openssh.target import SshTarget
+from fleet.host.openssh.hostkeys import KnownHosts
+from fleet.host.openssh.login import Login
+from fleet.host.openssh.route import dial
+from fleet.host.openssh.target import NeedsOpenssh, SshTarget
+from fleet.host.scripts import Script
 
 NETWORK_ERRORS = (OSError, EOFError, SSHException)
+
+_CHUNK = 1 << 18
+_ALGORITHMS = {
+    "kex": "kexalgorithms",
+    "ciphers": "ciphers",
+    "digests": "macs",
+    "key_types": "hostkeyalgorithms",
+}
 
 # Without a handler, Paramiko's threads print tracebacks on standard error.
 logging.getLogger("paramiko").addHandler(logging.NullHandler())
@@ -30,47 +37,51 @@ class _Connection(fabric.Connection):  # type: ignore[misc]
     __setattr__ = object.__setattr__
 
 
-@dataclass(frozen=True)
-class Link:
-    connection: fabric.Connection
-    route: Route
+class FabricLink:
+    def __init__(self, target: SshTarget, deadline: Deadline) -> None:
+        """Raises one of NETWORK_ERRORS where another try may help, and else NeedsOpenssh."""
+        target.require_plain()
+        known = KnownHosts(target)
+        self._socket = dial(target, deadline)
+        deadline.watch(self._socket)
+        self._connection = _connection(target, self._socket, known, deadline)
+        try:
+            self._connection.open()
+        except BaseException as error:
+            self.close()
+            hung_up = "protocol banner" in str(error) or "No existing session" in str(error)
+            if isinstance(error, SSHException) and not (hung_up or deadline.passed):
+                raise NeedsOpenssh(f"Paramiko failed: {error}") from error
+            raise
+        self._transport: Transport = self._connection.transport
+        self._transport.set_keepalive(int(target.option("serveraliveinterval") or 0))
 
     @property
-    def transport(self) -> Transport:
-        transport: Transport = self.connection.transport
-        return transport
+    def is_up(self) -> bool:
+        return self._transport.is_active()
+
+    def open_session(self, deadline: Deadline) -> Session:
+        deadline.watch(self._socket)
+        return partial(_converse, self._transport.open_session(timeout=deadline.left))
 
     def close(self) -> None:
         # The socket goes first, so that nothing waits on a silent peer.
-        self.route.close()
-        self.connection.client.close()
-
-
-def open_link(target: SshTarget, deadline: Deadline) -> Link:
-    """Raises one of NETWORK_ERRORS where another try may help, and Refused where it cannot."""
-    known = KnownHosts(target)
-    route = open_route(target, deadline)
-    deadline.watch(route.socket)
-    link = Link(_connection(target, route, known, deadline), route)
-    try:
-        link.connection.open()
-    except BaseException as error:
-        complaint = route.complaint() if isinstance(error, NETWORK_ERRORS) else ""
-        link.close()
-        if explained := _explain(target, error, complaint):
-            raise explained from error
-        raise
-    link.transport.set_keepalive(int(target.option("serveraliveinterval") or 0))
-    return link
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+        self._socket.close()
+        self._connection.client.close()
 
 
 def _connection(
-    target: SshTarget, route: Route, known: KnownHosts, deadline: Deadline
+    target: SshTarget, route: socket.socket, known: KnownHosts, deadline: Deadline
 ) -> fabric.Connection:
     def transport(connection: socket.socket, **options: Any) -> Transport:
         made = Transport(connection, **options)
         security = made.get_security_options()
-        security.key_types = known.prefer(tuple(security.key_types))
+        for kind, keyword in _ALGORITHMS.items():
+            allowed = (target.option(keyword) or "").split(",")
+            setattr(security, kind, [name for name in getattr(security, kind) if name in allowed])
+        security.key_types = tuple(filter(known.can_check, security.key_types))
         # With GCM no packet needs a MAC, which Paramiko compares byte by byte in Python.
         security.ciphers = tuple(sorted(security.ciphers, key=lambda name: "gcm" not in name))
         # Only the deadline decides how long a slow host may take.
@@ -80,7 +91,7 @@ def _connection(
         return made
 
     options = {
-        "sock": route.socket,
+        "sock": route,
         "transport_factory": transport,
         "auth_strategy": Login(target, deadline),
     }
@@ -96,12 +107,35 @@ def _blank() -> fabric.Config:
     return fabric.Config(ssh_config=SSHConfig(), lazy=True)
 
 
-def _explain(target: SshTarget, error: BaseException, complaint: str) -> Exception | None:
-    if isinstance(error, IncompatiblePeer):
-        return Refused(f"{target.hostname} shares no SSH algorithm with Paramiko: {error}.")
-    fix = f"Run `{target.ssh_command}` and settle what it asks."
-    if "Host key verification failed" in complaint:
-        return HostKeyRefused(f"ssh refused the jump host to {target.hostname}: {complaint}", fix)
-    if re.search(r"Permission denied \(|Too many authentication failures", complaint):
-        return LoginRefused(f"The jump host to {target.hostname} refused: {complaint}", fix)
-    return ConnectionError(complaint) if complaint else None
+def _converse(channel: Channel, command: str, script: Script, capture: Capture) -> int | None:
+    """Over a raw channel: Fabric's `run` sends input slowly and decodes output piece by piece."""
+    channel.exec_command(command)
+    # A shell that has ended takes no input, and its output says why it ended.
+    with suppress(OSError):
+        channel.sendall(as_input(script))
+        channel.shutdown_write()
+    channel.settimeout(POLL_S)
+    while _receive(channel, capture) and not capture.lingering:
+        pass
+    status = None if capture.finished else channel.recv_exit_status()
+    _receive_errors(channel, capture)
+    if status == -1 and not channel.get_transport().is_active():
+        raise EOFError
+    channel.close()
+    return status
+
+
+def _receive(channel: Channel, capture: Capture) -> bool:
+    """Whether more may come."""
+    _receive_errors(channel, capture)
+    try:
+        data = channel.recv(_CHUNK)
+    except TimeoutError:
+        return True
+    capture.add(data)
+    return bool(data)
+
+
+def _receive_errors(channel: Channel, capture: Capture) -> None:
+    while channel.recv_stderr_ready():
+        capture.add_error(channel.recv_stderr(_CHUNK))

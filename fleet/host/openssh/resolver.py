@@ -62,7 +62,8 @@ def _search(files: list[Path] | None) -> _Distinctions | None:
         keyword = spelt.lower()
         if not keyword.isalnum() or keyword in ("match", "canonicalizehostname"):
             return None
-        if "%" in value and keyword != "controlpath":
+        # Of a ControlPath, only the folder is ever looked at.
+        if "%" in (value.rpartition("/")[0] if keyword == "controlpath" else value):
             return None
         if keyword in ("host", "hostname"):
             if re.search(r"""["'\\\[]""", value):

@@ -1,11 +1,9 @@
 """Where and how to log in, as `ssh -G` resolves it. OpenSSH alone parses its configuration."""
 
-import hashlib
 import os
 import pwd
 import re
 import shlex
-import socket
 import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,6 +12,15 @@ from pathlib import Path
 from fleet.errors import BadInput, Refused, Unreachable
 from fleet.inventory.names import destination_problem
 from fleet.paths import expanded
+
+_BEYOND_FABRIC = (
+    *("ProxyJump", "ProxyCommand", "BindAddress", "BindInterface"),
+    *("KnownHostsCommand", "RevokedHostKeys", "CertificateFile", "PKCS11Provider"),
+)
+
+
+class NeedsOpenssh(Exception):
+    """Why Fabric cannot make this login. Whether it can be made at all is for ssh to say."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,12 @@ class SshTarget:
         return self.options["user"][0]
 
     @property
+    def known_as(self) -> str:
+        """Its name in known_hosts."""
+        plain = self.hostname if self.port == 22 else f"[{self.hostname}]:{self.port}"
+        return (self.option("hostkeyalias") or plain).lower()
+
+    @property
     def ssh_command(self) -> str:
         """What the operator types to reach the same host."""
         return shlex.join([*ssh(self.config), self.destination])
@@ -49,38 +62,17 @@ class SshTarget:
         if keyword.endswith("knownhostsfile"):
             # These are printed on one line and unquoted, though a path may hold a space.
             values = [path for value in values for path in re.split(r" (?=[/~%])", value)]
-        return [_at_home(self.expand(value)) for value in values if value != "none"]
+        if any("%" in value or "$" in value for value in values):
+            raise NeedsOpenssh(f"its {keyword} has a token or a variable")
+        return [_at_home(value) for value in values if value != "none"]
 
-    def expand(self, text: str) -> str:
-        """Fill in the %-tokens and ${VARIABLES} of ssh_config(5)."""
-        if "%" not in text and "${" not in text:
-            return text
-        tokens = self._tokens()
-        return re.sub(
-            r"%(.)|\$\{(\w+)\}",
-            lambda m: tokens.get(m[1], m[0]) if m[1] else os.environ.get(m[2], m[0]),
-            text,
-        )
-
-    def _tokens(self) -> dict[str, str]:
-        account = pwd.getpwuid(os.getuid())
-        here = socket.gethostname()
-        typed = self.option("host") or self.destination.rpartition("@")[2]
-        connection = f"{here}{self.hostname}{self.port}{self.user}".encode()
-        return {
-            "%": "%",
-            "C": hashlib.sha1(connection, usedforsecurity=False).hexdigest(),
-            "d": account.pw_dir,
-            "h": self.hostname,
-            "i": str(account.pw_uid),
-            "k": self.option("hostkeyalias") or typed,
-            "L": here.partition(".")[0],
-            "l": here,
-            "n": typed,
-            "p": str(self.port),
-            "r": self.user,
-            "u": account.pw_name,
-        }
+    def require_plain(self) -> None:
+        """Raises NeedsOpenssh where the entry has more than an address, keys and known hosts."""
+        for keyword in _BEYOND_FABRIC:
+            if self.option(keyword.lower()):
+                raise NeedsOpenssh(f"its entry has {keyword}")
+        if any(Path(f"{key}-cert.pub").exists() for key in self.paths("identityfile")):
+            raise NeedsOpenssh("its key has a certificate")
 
 
 def ssh(config: Path | None) -> list[str]:
