@@ -54,4 +54,5 @@ FindingCode = Literal[
     "window-open",
     "window-overdue",
     "window-unrestored",
+    "left-drained",
 ]

@@ -118,6 +118,12 @@ class Service(Entry):
     """Shell command run on the host against each arm, with its address in FLEET_URL."""
     pause: Many[Text] = ()
     """Names of processes that are held still during the window, with their children."""
+    drain: Text | None = None
+    """Shell command that takes the service out of its balancer. The host runs it before a stop."""
+    undrain: Text | None = None
+    """Shell command that puts it back, once it has generated a token."""
+    drain_timeout_s: Seconds = Field(default=300, alias="drain_timeout")
+    """The longest wait for requests in flight, after `drain`."""
     margin_mib: Mib = Field(default=512, alias="margin")
     """An arm with less free memory than this at its peak is tight."""
     boot_timeout_s: Seconds = Field(default=300, alias="boot_timeout")
@@ -138,6 +144,12 @@ class Service(Entry):
                 "Give `unit`, or all of `start`, `stop` and `is_active` "
                 f"(missing: {', '.join(missing)})."
             )
+        return self
+
+    @model_validator(mode="after")
+    def _undoes_its_drain(self) -> Self:
+        if bool(self.drain) != bool(self.undrain):
+            raise ValueError("Give both `drain` and `undrain`, or neither.")
         return self
 
     @model_validator(mode="after")

@@ -52,14 +52,14 @@ def restore(site: Site, progress: Progress) -> Status:
         act(site.host, window, "abort")
         _follow(site, window, progress, strict=False)
         return status(site)
-    broken = [
-        w for w in windows.all if w in windows.unrestored or (w.abandoned and w.state == "new")
-    ]
+    unfinished = (*windows.unrestored, *windows.drained)
+    broken = [w for w in windows.all if w in unfinished or (w.abandoned and w.state == "new")]
     if not broken:
         progress.note(f"No window on {site.name} needs a restore.")
     journals = {}
     for window in broken:
-        act(site.host, window, "repair")
+        service = site.entry.services.get(window.summary.service)
+        act(site.host, window, "repair", undrain=service.undrain if service else None)
         result = _follow(site, look_again(site.host, window), progress, strict=False)
         restored = result.restore if isinstance(result, Census) else result.windows[0].restore
         journals[window.summary.run_id] = "\n".join(restored.journal if restored else ())

@@ -146,6 +146,6 @@ class Census(Document):
 
     @property
     def exit_code(self) -> ExitCode:
-        if self.restore.state != "restored":
+        if not self.restore.complete:
             return ExitCode.NOT_RESTORED
         return ExitCode.NO if self.cut_short else ExitCode.DONE

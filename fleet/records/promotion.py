@@ -31,7 +31,7 @@ class Promotion(Document):
 
     @property
     def exit_code(self) -> ExitCode:
-        if self.restore and self.restore.state != "restored":
+        if self.restore and not self.restore.complete:
             return ExitCode.NOT_RESTORED
         codes = {"reverted": ExitCode.NO, "refused": ExitCode.REFUSED}
         return codes.get(self.state, ExitCode.DONE)

@@ -110,7 +110,7 @@ class Serving(Document):
 
     @property
     def exit_code(self) -> ExitCode:
-        if self.restore and self.restore.state != "restored":
+        if self.restore and not self.restore.complete:
             return ExitCode.NOT_RESTORED
         return ExitCode.NO if self.failure else ExitCode.DONE
 

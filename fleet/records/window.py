@@ -19,6 +19,12 @@ class Restore(Value):
     """The unit's last lines, where the restore was not verified."""
     repair: str | None = None
     """The command to run next, where the restore was not verified."""
+    drained: bool = False
+    """The service was taken out of its balancer, and has not been put back."""
+
+    @property
+    def complete(self) -> bool:
+        return self.state == "restored" and not self.drained
 
 
 Job = Literal["census", "promote", "rollback", "serve", "restart"]

@@ -72,6 +72,7 @@ CATALOG: Mapping[FindingCode, tuple[Severity, str]] = {
     "open-port": ("warning", "Give it an API key, or bind it to 127.0.0.1."),
     "window-open": ("warning", "`fleet attach --host {host}` follows it."),
     "window-overdue": ("critical", "`fleet abort --host {host}` ends it and restores production."),
+    "left-drained": ("critical", "Run `fleet restore --host {host}`."),
     "window-unrestored": ("critical", "Run `fleet restore --host {host}`."),
 }
 

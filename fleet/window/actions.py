@@ -24,8 +24,9 @@ def look_again(host: Host, window: Window, *, wait: bool = False) -> Window:
     return found
 
 
-def act(host: Host, window: Window, action: Action) -> None:
-    said = _run(host, window, action, timeout=90)["action"]
+def act(host: Host, window: Window, action: Action, *, undrain: str | None = None) -> None:
+    """A repair runs `undrain` in place of the command that the window was opened with."""
+    said = _run(host, window, action, {"UNDRAIN": undrain}, timeout=90)["action"]
     if not said.ok:
         raise Refused(
             f"The request ({action}) failed on {host.name}: {said.text.strip()}",
@@ -35,7 +36,7 @@ def act(host: Host, window: Window, action: Action) -> None:
 
 def collect(host: Host, window: Window) -> dict[str, str]:
     """The manifest and everything that the window gathered, by file name, without secrets."""
-    sections = _run(host, window, "collect", timeout=900)
+    sections = _run(host, window, "collect", {}, timeout=900)
     if "manifest.json" not in sections or not sections["manifest.json"].ok:
         raise Refused(
             f"The results in {window.folder} on {host.name} cannot be read.",
@@ -44,11 +45,14 @@ def collect(host: Host, window: Window) -> dict[str, str]:
     return {name: said.text for name, said in sections.items()}
 
 
-def _run(host: Host, window: Window, action: str, *, timeout: float) -> Sections:
+def _run(
+    host: Host, window: Window, action: str, more: dict[str, Setting], *, timeout: float
+) -> Sections:
     guard = window.summary.guard
     settings: dict[str, Setting] = {
         "DIR": window.folder,
         "ACTION": action,
+        **more,
         "GUARD": guard,
         "UNIT_PROPERTIES": [f"TimeoutStopSec={round(window.summary.lifetime_s)}"],
     }

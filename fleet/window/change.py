@@ -17,7 +17,7 @@ from fleet.window.actions import act, collect
 from fleet.window.handle import Window
 from fleet.window.interrupts import held_back
 from fleet.window.opening import Budget, bundle, open_window, restore_budget, summarise
-from fleet.window.timeline import cut_reason, downtime
+from fleet.window.timeline import cut_reason, downtime, drain_warnings
 from fleet.window.watch import Ended, Watch, mark_collected, raise_if_refused
 
 _STOP_S = 100
@@ -116,6 +116,8 @@ def apply_change(
         ended = Watch(site, window, progress, interrupts, answer).to_the_end()
         raise_if_refused(site, ended)
         mark_collected(site, ended)
+    for warning in drain_warnings(ended.window):
+        progress.warn(warning)
     kept = ended.window.first("kept") is not None
     return Changed(
         run_id=summary.run_id,

@@ -34,6 +34,8 @@ class Window:
     events: tuple[Event, ...]
     dismissed: bool = False
     """Its service has been removed or served anew since, so nothing is left to restore."""
+    drained: bool = False
+    """It has begun a drain that no undrain has undone."""
 
     @property
     def unrestored(self) -> bool:
@@ -79,6 +81,12 @@ class Windows:
         latest = {w.summary.service: w for w in self.all if w.state not in ("new", "untouched")}
         return tuple(window for window in latest.values() if window.unrestored)
 
+    @property
+    def drained(self) -> tuple[Window, ...]:
+        """Those that are over, and after which no window put the service back in its balancer."""
+        latest = {w.summary.service: w for w in self.all if w.drained or w.first("undrained")}
+        return tuple(window for window in latest.values() if window.drained and not window.running)
+
     def refuse_if_taken(self, host: str, *, repairing: bool = False) -> None:
         """`repairing`: the work may be what makes a failed restore possible."""
         if self.open:
@@ -93,6 +101,11 @@ class Windows:
                 f"Window {window.summary.run_id} on {host} ended without a verified restore.",
                 f"Run `fleet restore --host {host}` first."
                 + or_else * (window.summary.job == "serve"),
+            )
+        for window in () if repairing else self.drained:
+            raise Refused(
+                f"Window {window.summary.run_id} left {window.summary.service} on {host} drained.",
+                f"Run `fleet restore --host {host}` first.",
             )
 
 
@@ -123,6 +136,7 @@ def read_window(section: Section) -> Window | None:
         running=bool(fields["running"]),
         collected="collected" in fields,
         dismissed="dismissed" in fields,
+        drained="drained" in fields and "dismissed" not in fields,
         now=float(fields["now"]),
         events=tuple(
             Event(float(f"{whole}.{fraction}"), kind, detail)

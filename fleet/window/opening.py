@@ -27,6 +27,8 @@ _SLACK_S = 240
 """More than the watchdog allows itself, so that systemd's limits are the last to act."""
 _FIND_S = 60
 _LEAST_RESTORE_S = 20
+_LEAST_DRAIN_S = 30
+"""What the drain command has, however short `drain_timeout` is."""
 
 
 @dataclass(frozen=True)
@@ -42,10 +44,13 @@ class Budget:
     """For the job's work while production is still up."""
     wait_idle_s: float = 0
 
-    @property
-    def lifetime_s(self) -> float:
-        work = self.before_s + self.wait_idle_s + self.max_downtime_s
-        return work + self.restore_s + 2 * _SLACK_S
+    def up_s(self, service: Service) -> float:
+        """The longest that the window lasts before it stops production."""
+        draining = service.drain_timeout_s + _LEAST_DRAIN_S if service.drain else 0
+        return self.before_s + draining + self.wait_idle_s
+
+    def lifetime_s(self, service: Service) -> float:
+        return self.up_s(service) + self.max_downtime_s + self.restore_s + 2 * _SLACK_S
 
 
 @dataclass(frozen=True)
@@ -69,6 +74,8 @@ def ask_first(
     progress.note(
         f"Downtime of {target.name} on {target.host.name}: expected {expected}, "
         f"at worst {format_duration(worst_s)}. Guard: {target.guard}."
+        + " It is drained first."
+        * bool(target.service.drain)
     )
     if not progress.confirm("Stop production?"):
         raise Refused("Not confirmed.", "Nothing was stopped.")
@@ -85,7 +92,7 @@ def summarise(
         account=target.account.user,
         opened_at=datetime.now(UTC).replace(microsecond=0),
         guard=target.guard,
-        lifetime_s=budget.lifetime_s,
+        lifetime_s=budget.lifetime_s(target.service),
         arms=tuple(arms),
         port=target.service.port,
         dependents=target.dependents,
@@ -107,7 +114,7 @@ def bundle(
     """
     text = program(template, {**_settings(target, budget), **settings})
     properties = (
-        f"RuntimeMaxSec={math.ceil(budget.lifetime_s)}",
+        f"RuntimeMaxSec={math.ceil(summary.lifetime_s)}",
         f"TimeoutStopSec={math.ceil(budget.restore_s) + _SLACK_S}",
         *limits,
     )
@@ -172,6 +179,12 @@ def _settings(target: Target, budget: Budget) -> dict[str, Setting]:
         "PAUSE": (),
         "UNSERVING": False,
         "BEFORE_S": math.ceil(budget.before_s),
+        "UP_S": math.ceil(budget.up_s(target.service)),
+        "HOST_NAME": target.host.name,
+        "SERVICE_NAME": target.name,
+        "DRAIN": target.service.drain,
+        "UNDRAIN": target.service.undrain,
+        "DRAIN_S": math.ceil(target.service.drain_timeout_s),
         "WAIT_IDLE_S": math.ceil(budget.wait_idle_s),
         "MAX_DOWNTIME_S": max(1, int(budget.max_downtime_s)),
         "RESERVE_CS": round(budget.reserve_s * 100),

@@ -1,6 +1,7 @@
 """The windows of a host, as `status` reports them."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import datetime
 
 from fleet.errors import ExitCode
@@ -35,25 +36,29 @@ class Status(Document):
     """A window holds the host."""
     unrestored: tuple[str, ...] = ()
     """The runs after which production is not known to be back."""
+    drained: tuple[str, ...] = ()
+    """The runs that left their service out of its balancer."""
     windows: tuple[WindowStatus, ...] = ()
     """Newest first."""
 
     @property
     def exit_code(self) -> ExitCode:
-        return ExitCode.NOT_RESTORED if self.unrestored else ExitCode.DONE
+        return ExitCode.NOT_RESTORED if self.unrestored or self.drained else ExitCode.DONE
 
 
 def status_of(host: str, windows: Windows, journals: Mapping[str, str] | None = None) -> Status:
-    seen = [
-        _window_status(w, restore_of(w, host, (journals or {}).get(w.summary.run_id, "")))
-        for w in windows.all
-    ]
+    seen = []
+    for window in windows.all:
+        said = (journals or {}).get(window.summary.run_id, "")
+        now = replace(window, drained=window in windows.drained)
+        seen.append(_window_status(window, restore_of(now, host, said, said)))
     if windows.holder and windows.holder.run_id not in {window.run_id for window in seen}:
         seen.append(_from_summary(windows.holder, running=True))
     return Status(
         host=host,
         open=windows.open,
         unrestored=tuple(window.summary.run_id for window in windows.unrestored),
+        drained=tuple(window.summary.run_id for window in windows.drained),
         windows=tuple(reversed(seen)),
     )
 
@@ -65,6 +70,7 @@ def status_of_one(host: str, window: Window, restore: Restore | None = None) -> 
         host=host,
         open=window.running,
         unrestored=(window.summary.run_id,) if unverified or window.unrestored else (),
+        drained=(window.summary.run_id,) if window.drained and not window.running else (),
         windows=(_window_status(window, restore or restore_of(window, host)),),
     )
 

@@ -18,16 +18,28 @@ _CUTS = {
     "not-stopped": "production did not stop in time",
     "locked": "another window holds the host",
     "busy": "production was never idle within --wait-idle",
+    "drain-failed": "the drain command failed",
     "unsteady": "production was starting or stopping",
     "unprepared": "production did not name its model, or the host's disk is full",
     "no-rights": "sudo does not work from inside the guard",
     "changed": "a file changed after it was read",
     "unwritable": "a file cannot be replaced with its owner and mode kept",
 }
-_REFUSALS = ("locked", "busy", "unsteady", "unprepared", "no-rights", "changed", "unwritable")
+_REFUSALS = (
+    "drain-failed",
+    "locked",
+    "busy",
+    "unsteady",
+    "unprepared",
+    "no-rights",
+    "changed",
+    "unwritable",
+)
 _STEPS = {
     "opened": "The window is open",
     "waiting": "Waiting for production to be idle",
+    "draining": "Draining production",
+    "undraining": "Putting production back in its balancer",
     "stopping": "Stopping production",
     "applied": "Starting the new configuration",
     "serving": "Verifying the new configuration",
@@ -80,7 +92,32 @@ def between(first: Event | None, second: Event | None) -> float | None:
     return round(second.at - first.at, 2) if first and second else None
 
 
-def restore_of(window: Window, host: str, journal: str = "") -> Restore:
+def drain_warnings(window: Window) -> tuple[str, ...]:
+    drained = window.first("drained")
+    if drained and drained.detail == "busy" and window.first("stopping"):
+        return ("Requests were still in flight after `drain_timeout`, when production stopped.",)
+    return ()
+
+
+def restore_of(window: Window, host: str, journal: str = "", undrain_log: str = "") -> Restore:
+    restore = _restore_of(window, host, journal)
+    if window.running or not window.drained:
+        return restore
+    tried = [e.kind for e in window.events if e.kind in ("undrain-failed", "undrain-withheld")]
+    whys = {"undrain-failed": "`undrain` failed", "undrain-withheld": "it now gives no token"}
+    why = f": {whys[tried[-1]]}" if tried else ""
+    said = tuple(undrain_log.splitlines()[-10:]) if tried[-1:] == ["undrain-failed"] else ()
+    return restore.model_copy(
+        update={
+            "drained": True,
+            "proof": f"{restore.proof}. It is still drained{why}",
+            "journal": restore.journal or said,
+            "repair": f"fleet restore --host {host}",
+        }
+    )
+
+
+def _restore_of(window: Window, host: str, journal: str) -> Restore:
     if window.state in ("new", "untouched") and not window.running:
         return Restore(state="restored", proof="production was never stopped")
     if window.state == "restored" and _as_found(window):

@@ -124,7 +124,8 @@ class Watch:
     def _ended(self, lost: str | None) -> Ended:
         self._progress.outage(None)
         evidence = self._evidence or {}
-        restore = restore_of(self._window, self._site.name, evidence.get("journal", ""))
+        logs = (evidence.get(name, "") for name in ("journal", "undrain.log"))
+        restore = restore_of(self._window, self._site.name, *logs)
         if lost and restore.state == "unknown":
             restore = restore.model_copy(update={"proof": f"contact was lost: {lost}"})
         return Ended(self._window, restore, evidence, lost)
@@ -142,5 +143,14 @@ def raise_if_refused(site: Site, ended: Ended) -> None:
     if not was_refused(ended.window):
         return
     mark_collected(site, ended)
-    survey(site.host)[1].refuse_if_taken(site.name)
-    raise Refused(f"The window did not begin: {cut_reason(ended.window)}.", "Nothing was stopped.")
+    message = f"The window did not begin: {cut_reason(ended.window)}."
+    if ended.window.first("draining") and not ended.window.first("drained"):
+        message = "\n".join((message, *ended.evidence.get("drain.log", "").splitlines()[-5:]))
+    if ended.restore.drained:
+        raise Refused(
+            message,
+            "Nothing was stopped, but `undrain` did not succeed, so it may be out of its balancer. "
+            f"Run `{ended.restore.repair}`.",
+        )
+    survey(site.host)[1].refuse_if_taken(site.name, repairing=True)
+    raise Refused(message, "Nothing was stopped.")

@@ -69,6 +69,7 @@ describe_window() { # FOLDER: as fleet.host.window.handle reads it
     printf 'now=%s\nsummary=%s\n' "$(date +%s.%N)" "$(head -n 1 -- "$1/summary")"
     [[ -e $1/collected ]] && echo collected=1
     [[ -e $1/dismissed ]] && echo dismissed=1
+    [[ -e $1/drained ]] && echo drained=1
     echo events=
     head -c 1048576 -- "$1/events"
 }

@@ -13,6 +13,7 @@ abort() {
 }
 
 repair() {
+    [[ -z $UNDRAIN ]] || (umask 077 && printf %s "$UNDRAIN" >"$DIR/undrain")
     # The manager that guarded the window may be what was lost.
     launch repair || GUARD=process launch repair
 }

@@ -7,6 +7,7 @@
 prune() { # keeps the newest KEEP of the windows that are over and collected, and all others
     local folder over=()
     for folder in "$WINDOWS"/*; do
+        [[ -e $folder/drained && ! -e $folder/dismissed ]] && continue
         [[ -e $folder/collected && (-e $folder/state.restored || -e $folder/state.untouched || -e $folder/dismissed) ]] && over+=("$folder")
     done
     ((${#over[@]} <= KEEP)) || rm -rf -- "${over[@]:0:${#over[@]}-KEEP}"
@@ -24,7 +25,7 @@ unpack() { # into the current folder
     done
     printf %s "$CHECKSUMS" | sha256sum --check --quiet || return
     [[ -z $KEEP_LOGIN ]] || if [[ -v LOGIN ]]; then printf '%s\0' "${LOGIN[@]}"; else env -0; fi >login.env || return
-    touch state.new "guard.$GUARD" events control runner.log || return
+    touch state.new "guard.$GUARD" events control {drain,undrain,runner}.log || return
     # These are rewritten in place, which a full disk allows.
     printf '%100s\n' '' | tee runner.pid watchdog.pid >arm.pid || return
     fallocate --keep-size --length 256KiB events 2>/dev/null

@@ -17,6 +17,7 @@ restore() {
     else
         resume_processes
         [[ -z $CUT ]] || event cut "$CUT"
+        undrain_if_serving
         change_state new untouched || { event restored as-found && change_state down restored; }
     fi
     runtime clear_arms
@@ -73,6 +74,7 @@ bring_back() {
     start_dependents
     [[ $OUTCOME == restored ]] || last_words >"$DIR/journal"
     [[ $OUTCOME == restored ]] && job_after
+    [[ $OUTCOME == restored ]] && undrain
     event "$OUTCOME" "$PROOF"
     change_state down "$OUTCOME"
 }

@@ -3,6 +3,7 @@
 #% include "service/all.sh"
 #% include "lib/windows.sh"
 #% include "window/pause.sh"
+#% include "window/drain.sh"
 #% include "window/restore.sh"
 #% include "window/watchdog.sh"
 
@@ -153,6 +154,7 @@ run_window() {
     job_before "$state"
     if [[ $state == active ]]; then
         note_production
+        drain
         wait_until_idle
         [[ $(runtime state) == active ]] || cut_short unsteady stopped
     fi
@@ -178,6 +180,11 @@ repair() {
     recorded_pid "$DIR/runner.pid" && is_alive "$PID" "$STARTED" || end_runner_session
     take_lock 1 || { event repair-refused && exit 0; }
     announce runner $$
+    if in_state restored || in_state untouched; then
+        event checking
+        undrain_if_serving
+        exit 0
+    fi
     change_state failed down || change_state unknown down
     event repairing
     start_watchdog
@@ -194,7 +201,7 @@ evidence() { # MARK
     {
         # Production's log may hold several boots, and only the last is its own.
         [[ -f production.log ]] && section production.log tail -c 4M production.log
-        for file in journal runner.log evidence/*/*; do
+        for file in journal {drain,undrain,runner}.log evidence/*/*; do
             [[ -f $file && ! -L $file ]] || continue
             if [[ $file == *.log ]]; then section "$file" both_ends "$file"; else section "$file" whole "$file"; fi
         done

@@ -16,7 +16,7 @@ watchdog() { # RUNNER REPAIRING
     read_stat "$1"
     started=${STAT[19]:-gone}
     clock
-    deadline=$((NOW + (BEFORE_S + WAIT_IDLE_S + 180) * 100))
+    deadline=$((NOW + (UP_S + 180) * 100))
     [[ -z $2 ]] || phase=restoring deadline=$((NOW + (RESTORE_S + 180) * 100))
     while is_alive "$1" "$started"; do
         if [[ ${STAT[0]} == [Tt] ]]; then ((++frozen)); else frozen=0; fi

@@ -67,7 +67,11 @@ def promote(
     return promotion.exit_code
 
 
-@command(_WINDOW, formats=REPORT_FORMATS)
+@command(
+    {"group": "Undo this group's last rollout, one host at a time. May be repeated.", **_WINDOW},
+    repeated=["group"],
+    formats=REPORT_FORMATS,
+)
 def rollback(
     context: Context,
     host: str = "",
@@ -78,14 +82,25 @@ def rollback(
     yes: bool = False,
     inventory: str = "",
     format: str = "text",
+    group: list[str] | None = None,
 ) -> int:
     """Undo the last promotion, byte for byte."""
+    from fleet.cli.progress import reporting
     from fleet.cli.sites import visiting
     from fleet.cli.views.pages import show_page
-    from fleet.cli.views.promotion import promotion_page
+    from fleet.cli.views.promotion import promotion_page, rollout_page
+    from fleet.inventory import load
     from fleet.jobs.promote import rollback as job
+    from fleet.jobs.promote.group_rollback import roll_back_group
 
     options = _options(context, guard, wait_idle, boot_timeout)
+    if group:
+        loaded = load(inventory)
+        names = loaded.select([host] if host else [], group)
+        with reporting(yes=yes) as progress:
+            rollout = roll_back_group(loaded, names, service or None, options, progress)
+        show_page(rollout, format, rollout_page)
+        return rollout.exit_code
     with visiting(required("host", host), inventory, yes=yes) as (site, progress):
         undone = job.rollback(site, service, options, progress)
     show_page(undone, format, promotion_page)

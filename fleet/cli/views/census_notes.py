@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from fleet.cli.views.census_tables import STATUSES, VERDICTS
 from fleet.cli.views.page import Block, Cell, Note, Notes
-from fleet.cli.views.restore import RESTORE_STATES, restore_blocks
+from fleet.cli.views.restore import restore_blocks, restore_state
 from fleet.quantities import format_duration, format_tokens
 from fleet.records.census import Arm, Census, Goal
 
@@ -50,7 +50,7 @@ def window(census: Census) -> list[Block]:
     proof = restore.proof or "no proof was recorded"
     if (restore.attempts or 0) > 1:
         proof += f" ({restore.attempts} attempts)"
-    rows = [Note(RESTORE_STATES[restore.state], proof)]
+    rows = [Note(restore_state(restore), proof)]
     if census.cut_short:
         rows.append(Note(Cell("cut short", "warn"), census.cut_short))
     rows.append(Note(Cell("downtime"), _downtime(census)))

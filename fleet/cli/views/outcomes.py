@@ -16,12 +16,12 @@ def show_outcome(outcome: Census | Status, format: str, progress: ConsoleProgres
         restores = [outcome.restore]
     else:
         show_page(outcome, format, status_page)
-        restores = [
-            w.restore for w in outcome.windows if w.restore and w.run_id in outcome.unrestored
-        ]
+        unfinished = (*outcome.unrestored, *outcome.drained)
+        restores = [w.restore for w in outcome.windows if w.restore and w.run_id in unfinished]
     # A document may go to a file, where nobody would read it in time.
     for restore in restores:
-        if restore.state != "restored" and format != "text":
-            progress.warn(f"Production is not verified as restored: {restore.proof}.")
+        if not restore.complete and format != "text":
+            what = "in its balancer" if restore.state == "restored" else "verified as restored"
+            progress.warn(f"Production is not {what}: {restore.proof}.")
             progress.note("\n".join((*restore.journal, f"Run `{restore.repair}`.")))
     return outcome.exit_code

@@ -76,9 +76,11 @@ def _problems(report: Preflight, title: str) -> Iterator[Block]:
 
 
 def _commands(report: Preflight) -> Iterator[str]:
+    yield from filter(None, [report.drain])
     yield from report.commands[:1]
     yield from (shlex.join(arm.argv) for arm in report.arms if arm.ok)
     yield from report.commands[1:]
+    yield from filter(None, [report.undrain])
 
 
 def _result(report: Preflight) -> Iterator[Note]:

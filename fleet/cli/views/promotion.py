@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from fleet.cli.views.page import NOTHING, Block, Cell, Grid, Note, Notes, Page, Verbatim
-from fleet.cli.views.restore import RESTORE_STATES, restore_blocks
+from fleet.cli.views.restore import restore_blocks, restore_state
 from fleet.quantities import format_duration
 from fleet.records.promotion import Promotion, Rollout
 
@@ -43,8 +43,9 @@ def rollout_page(rollout: Rollout) -> Page:
         for host in rollout.hosts
         if host.state in ("reverted", "refused", "skipped") or host.exit_code
     )
+    undone = any(host.action == "rollback" for host in rollout.hosts)
     return Page(
-        f"Rollout of {rollout.arm}",
+        f"{'Rollback' if undone else 'Rollout'} of {rollout.arm}",
         (f"Measured in run {rollout.measured_in}",),
         (
             Verbatim("Change", diff),
@@ -61,7 +62,7 @@ def _outcome(promotion: Promotion, title: str) -> Iterator[Block]:
     rows = [Note(Cell("warning", "warn"), warning) for warning in promotion.warnings]
     rows.append(Note(_STATES[state], reason))
     if restore:
-        rows.append(Note(RESTORE_STATES[restore.state], restore.proof or ""))
+        rows.append(Note(restore_state(restore), restore.proof or ""))
         rows.append(Note(Cell("downtime"), format_duration(promotion.downtime_s)))
     yield Verbatim("The new server's last log lines", promotion.log)
     yield Notes(title, rows)

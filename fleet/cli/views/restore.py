@@ -12,6 +12,11 @@ RESTORE_STATES = {
 }
 
 
+def restore_state(restore: Restore) -> Cell:
+    drained = restore.drained and restore.state == "restored"
+    return Cell("DRAINED", "bad") if drained else RESTORE_STATES[restore.state]
+
+
 def restore_blocks(restore: Restore) -> Iterator[Block]:
     yield Verbatim("Its last log lines", restore.journal)
     yield Verbatim("Run this next", [restore.repair] if restore.repair else [])

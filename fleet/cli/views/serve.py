@@ -113,7 +113,7 @@ def _failure(result: Serving) -> Iterator[RenderableType]:
             yield plain(f"  {sample.prompt!r} -> {sample.text!r}")
     if result.log_tail:
         yield from _block("The end of its log", "\n".join(result.log_tail))
-    if (restore := result.restore) and restore.state != "restored":
+    if (restore := result.restore) and not restore.complete:
         lines = (restore.proof, *restore.journal, restore.repair and f"Run: {restore.repair}")
         yield from _block("Restore", "\n".join(filter(None, lines)))
 

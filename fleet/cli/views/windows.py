@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from fleet.cli.views.census import moment
 from fleet.cli.views.page import Block, Cell, Grid, Note, Notes, Page, Verbatim
-from fleet.cli.views.restore import RESTORE_STATES, restore_blocks
+from fleet.cli.views.restore import restore_blocks, restore_state
 from fleet.quantities import format_duration
 from fleet.window.status import Status, WindowStatus
 
@@ -24,7 +24,7 @@ def status_page(status: Status) -> Page:
 
 
 def _row(window: WindowStatus) -> tuple[Cell, ...]:
-    state = RESTORE_STATES[window.restore.state] if window.restore else Cell("window open", "warn")
+    state = restore_state(window.restore) if window.restore else Cell("window open", "warn")
     down = Cell(format_duration(window.downtime_s))
     return Cell(window.run_id), Cell(window.job), Cell(window.service), state, down
 
@@ -33,7 +33,7 @@ def _details(status: Status, window: WindowStatus) -> Iterator[Block]:
     if (
         window is not status.windows[0]
         and not window.running
-        and window.run_id not in status.unrestored
+        and window.run_id not in (*status.unrestored, *status.drained)
     ):
         return
     opened = f"by {window.operator} as {window.account}, {moment(window.opened_at)}"
@@ -43,7 +43,7 @@ def _details(status: Status, window: WindowStatus) -> Iterator[Block]:
     if window.cut_short:
         rows.append(Note(Cell("cut short", "warn"), window.cut_short))
     if window.restore:
-        rows.append(Note(RESTORE_STATES[window.restore.state], window.restore.proof or ""))
+        rows.append(Note(restore_state(window.restore), window.restore.proof or ""))
     yield Notes(f"Window {window.run_id}", rows)
     if window.restore:
         yield from restore_blocks(window.restore)

@@ -85,6 +85,9 @@ def window_findings(windows: Windows, now: float) -> Iterator[Finding]:
         run_id = window.summary.run_id
         message = f"Window {run_id} of {window.summary.service} ended without a verified restore."
         yield found("window-unrestored", message, run_id)
+    for summary in (window.summary for window in windows.drained):
+        message = f"Window {summary.run_id} left {summary.service} out of its balancer."
+        yield found("left-drained", message, summary.run_id)
 
 
 def _in_container(state: ServiceState) -> bool:

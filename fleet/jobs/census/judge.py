@@ -20,7 +20,7 @@ from fleet.records.manifest import CensusManifest, Subject
 from fleet.records.probes import ProbeResult
 from fleet.records.shape import Shape
 from fleet.window.handle import Event
-from fleet.window.timeline import between, cut_reason, downtime
+from fleet.window.timeline import between, cut_reason, downtime, drain_warnings
 from fleet.window.watch import Ended
 
 _NOTHING = ArmEvidence({}, {})
@@ -56,7 +56,11 @@ def judge(manifest: CensusManifest, ended: Ended) -> Census:
             "baseline": baseline,
             "arms": arms,
             "recommendation": recommend(arms, census.goal, baseline, census.slo, census.margin_mib),
-            "warnings": (*census.warnings, *_changed_shape(baseline, after)),
+            "warnings": (
+                *census.warnings,
+                *drain_warnings(window),
+                *_changed_shape(baseline, after),
+            ),
         }
     )
 

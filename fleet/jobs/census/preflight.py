@@ -191,6 +191,8 @@ def _report(
             "earlier_runs": expected.runs,
             "max_downtime_s": request.max_downtime_s,
             "commands": target.runtime.control_commands(target.account, target.guard),
+            "drain": target.service.drain,
+            "undrain": target.service.undrain,
         }
     )
 

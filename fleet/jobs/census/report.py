@@ -39,6 +39,8 @@ class Preflight(Document):
     max_downtime_s: float | None = None
     commands: tuple[str, ...] = ()
     """How production is stopped, and then started."""
+    drain: str | None = None
+    undrain: str | None = None
 
     @property
     def exit_code(self) -> ExitCode:

@@ -45,13 +45,15 @@ def _one(
             if census.service not in site.entry.services:
                 raise Unlike(f"It has no service {census.service}.")
             return promote(site, census, arm, options, progress)
+    except Unlike as error:
+        update = {"state": "skipped", "reason": error.message}
+        return blank(name, census, arm).model_copy(update=update)
     except FleetError as error:
-        unseen = Restore(state="unknown", proof=error.message, repair=f"fleet attach --host {name}")
-        skipped = isinstance(error, Unlike)
-        return blank(name, census, arm).model_copy(
-            update={
-                "state": "skipped" if skipped else "refused",
-                "reason": error.message if skipped else str(error),
-                "restore": unseen if isinstance(error, NotRestored) else None,
-            }
-        )
+        return refused(blank(name, census, arm), error)
+
+
+def refused(planned: Promotion, error: FleetError) -> Promotion:
+    repair = f"fleet attach --host {planned.host}"
+    unseen = Restore(state="unknown", proof=error.message, repair=repair)
+    restore = unseen if isinstance(error, NotRestored) else None
+    return planned.model_copy(update={"state": "refused", "reason": str(error), "restore": restore})
