@@ -124,6 +124,23 @@ class Api(ABC):
         """A completion of fixed length to measure speed by, past the prompt cache if it can be."""
         return self.completion(name, prompt, max_tokens=max_tokens, model=model, exact=True)
 
+    def streamed(
+        self, prompt: str | list[object], tokens: int, model: str | None, *, exact: bool = False
+    ) -> Request:
+        """A greedy completion of a text, or a chat turn after messages, as a stream of events."""
+        chat = isinstance(prompt, list)
+        return post(
+            "load",
+            "/v1/chat/completions" if chat else "/v1/completions",
+            model=model or self.default_model,
+            **{"messages" if chat else "prompt": prompt},
+            max_tokens=tokens,
+            temperature=0,
+            ignore_eos=(exact and self.exact_length) or None,
+            stream=True,
+            stream_options={"include_usage": True},
+        )
+
     def read_completion(self, reply: Reply | None) -> Completion | None:
         """Reads a reply to `completion` or `timed`. For None, `replies.trouble` says why."""
         body = payload(reply)

@@ -50,7 +50,38 @@ class Fill:
     shared_pool: bool = False
 
 
-Step = Request | Fill
+@dataclass(frozen=True)
+class Streams:
+    """A load: many timed requests, whose bodies the host writes itself.
+
+    With `input`, it sends `count`, whose text is `sample` of `words`, and sizes each prompt by the
+    reply. Without, it cycles through `bodies` with a tag that differs for each pass. Patterns are
+    POSIX extended regular expressions over one line of a reply.
+    """
+
+    path: str
+    bodies: tuple[tuple[str, str], ...]
+    """Each as the JSON before and after the host's text."""
+    levels: tuple[tuple[int, int, int], ...]
+    """Streams at once, or else microseconds between requests; and how many requests."""
+    duration_cs: int | None
+    max_streams: int
+    seed: int
+    input: int | None
+    prefix: int
+    words: str
+    """Each takes `width` characters; `digits` likewise, which are 128 different ones."""
+    digits: str
+    width: int
+    sample: int
+    count: Request | None
+    token_pattern: str
+    blank_pattern: str
+    end_pattern: str
+    error_pattern: str
+
+
+Step = Request | Fill | Streams
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ MAX_RATE = 100
 MAX_INPUT_TOKENS = 1024**2
 MAX_OUTPUT_TOKENS = 32 * 1024
 MAX_DURATION_S = 3600
+_OWN_TOKENS = 8
 _MAX_TEXT = 4096
 
 Latency = Literal["ttft", "itl", "stall", "latency"]
@@ -42,6 +43,11 @@ class Load(Value):
     requests: int | None = None
     duration_s: float | None = None
     file: str | None = None
+
+    @property
+    def levels(self) -> list[tuple[int | None, float | None]]:
+        """Each one's streams, or else its rate."""
+        return [(n, None) for n in self.concurrency] or [(None, rate) for rate in self.rate]
 
 
 class Objective(Value):
@@ -76,8 +82,11 @@ def parse_load(text: str, what: str = "--load") -> Load:
     if "file" in given:
         given["input"] = None
     load = Load(duration_s=given.pop("duration", None), **given)
-    if load.input and load.prefix >= load.input:
-        raise BadInput(f"{what}: prefix is a part of input.", f"Make it less than {load.input}.")
+    if load.input and load.input < load.prefix + _OWN_TOKENS:
+        raise BadInput(
+            f"{what}: input includes any prefix, and {_OWN_TOKENS} tokens or more of its own.",
+            f"Give input={load.prefix + _OWN_TOKENS} or more.",
+        )
     if load.requests and load.requests < (most := max(load.concurrency, default=0)):
         raise BadInput(
             f"{what}: {load.requests} requests cannot keep {most} streams busy.",

@@ -1,7 +1,24 @@
-"""What a load test found. Times are milliseconds."""
+"""A load test as it is sent, and what it found. Times are milliseconds."""
 
-from fleet.inventory.workload import Objective, Percentile
+from typing import Any
+
+from pydantic import Field
+
+from fleet.inventory.workload import Load, Objective, Percentile
 from fleet.values import Value
+
+
+class LoadPlan(Value):
+    """What production and every arm are sent."""
+
+    load: Load
+    slo: tuple[Objective, ...] = ()
+    counts: tuple[int, ...]
+    """The requests of each level, or the most that its duration may take."""
+    seed: int
+    """Makes this run's prompts differ from those that production may have cached."""
+    lines: tuple[dict[str, Any], ...] = Field(default=(), exclude=True)
+    """The operator's own requests, which no record keeps."""
 
 
 class Percentiles(Value):
@@ -22,9 +39,12 @@ class LoadLevel(Value):
     failed: int = 0
     error: str | None = None
     """The commonest reason for a failure."""
+    cut_short: bool = False
+    """The window ran out of time."""
     seconds: float | None = None
     input_tokens: float | None = None
-    """A request's mean, as the server counted; `output_tokens` likewise."""
+    """A request's mean, as the server counted; the next two likewise."""
+    cached_tokens: float | None = None
     output_tokens: float | None = None
     ttft_ms: Percentiles = Percentiles()
     itl_ms: Percentiles = Percentiles()

@@ -6,7 +6,7 @@ from secrets import token_hex
 from typing import Literal
 
 from fleet.inventory.schema import ProbeName, Prompt
-from fleet.records.load import LoadLevel
+from fleet.records.load import LoadLevel, LoadPlan
 from fleet.records.shape import Settings
 from fleet.values import Value
 
@@ -26,6 +26,7 @@ class ProbeSetup:
     baseline: bool = False
     nonce: str = field(default_factory=lambda: token_hex(4))
     """Begins timed prompts on an engine whose prompt cache a request cannot turn off."""
+    load: LoadPlan | None = None
 
     @property
     def model_name(self) -> str | None:
@@ -62,5 +63,5 @@ class ProbeResult(Value):
     missed: tuple[str, ...] = ()
     """The names of the operator's prompts that did not pass."""
     levels: tuple[LoadLevel, ...] = ()
-    metrics: dict[str, float] = {}
+    metrics: dict[str, int | float] = {}
     """The numbers in the JSON object that the operator's command printed last."""

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
-from fleet.host.exchange import Liveness, Reply, Request, Step
+from fleet.host.exchange import Liveness, Reply, Request, Step, Streams
 from fleet.host.scripts import Setting
 from fleet.service.target import Target
 
@@ -101,6 +101,15 @@ class StepTable:
     def _fields(self, step: Step) -> dict[str, str | int | None]:
         if isinstance(step, Request):
             return {**vars(step), "kind": "request", "body": step.body and self._file(step.body)}
+        if isinstance(step, Streams):
+            return {
+                **vars(step),
+                "kind": "streams",
+                "count": step.count and self._number(step.count),
+                "bodies": self._file("".join(f"{one}\n{other}\n" for one, other in step.bodies)),
+                "levels": "\n".join(" ".join(map(str, level)) for level in step.levels),
+                "words": self._file(step.words),
+            }
         return {
             **vars(step),
             "kind": "fill",

@@ -16,6 +16,7 @@ _CUTS = {
     "port-taken": "something else took the arms' port",
     "unkillable": "an arm's process would not die",
     "not-stopped": "production did not stop in time",
+    "overloaded": "production died under the load, so no arm was run",
     "locked": "another window holds the host",
     "busy": "production was never idle within --wait-idle",
     "drain-failed": "the drain command failed",
@@ -47,7 +48,12 @@ _STEPS = {
     "repairing": "Repairing the window",
     "starting": "Restoring production",
 }
-_ARM_STEPS = {"boot": "booting", "ready": "probing", "fill": "filling its context"}
+_ARM_STEPS = {
+    "boot": "booting",
+    "ready": "probing",
+    "load": "under load",
+    "fill": "filling its context",
+}
 
 
 def cut_reason(window: Window) -> str | None:
@@ -166,7 +172,11 @@ def narrate(window: Window, event: Event) -> str | None:
     if phase not in _ARM_STEPS:
         return None
     if number == "0":
-        return "Measuring production as it runs"
+        return (
+            "Putting the load on production"
+            if phase == "load"
+            else "Measuring production as it runs"
+        )
     return f"Arm {number} of {len(names)}, {names[int(number) - 1]}: {_ARM_STEPS[phase]}"
 
 

@@ -28,7 +28,7 @@ note_traffic() {
 run_step() { # STEP [ARM]
     local -n step=STEP_$1
     [[ ${step[kind]} == fill ]] && event arm "$2" fill
-    "step_${step[kind]}"
+    "step_${step[kind]}" "${2:-}"
 }
 
 # A census sends hundreds of requests, so each costs one process and no more.

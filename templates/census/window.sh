@@ -3,6 +3,7 @@
 #% include "lib/gpus.sh"
 #% include "census/arm.sh"
 #% include "census/steps.sh"
+#% include "census/load.sh"
 #% include "census/memory.sh"
 
 job_before() { # STATE
@@ -42,6 +43,7 @@ watch_for_production() {
 
 job_undo() {
     end_arm 100
+    rm -rf -- "$DIR/load"
 }
 
 # Lets the controller see whether production came back in the same shape.

@@ -1,20 +1,21 @@
 """Questions put to a running server, and what its answers show.
 
 A probe is a module with two pure functions: `steps` lists its requests, and `judge` reads the
-replies. The host sends the requests in between.
+replies. The host sends the requests in between. The load and the operator's command leave other
+evidence than replies, so each has a judge of its own.
 """
 
 from collections.abc import Iterator
 from typing import Protocol
 
-from fleet.checks.probes import chat, drift, fill, prompts, rate, tools, vision
+from fleet.checks.probes import chat, drift, fill, load, prompts, rate, tools, vision
 from fleet.checks.probes.command import judge_command
 from fleet.engines import Engine
 from fleet.engines.api import Api
 from fleet.host.exchange import Replies, Step
 from fleet.records.probes import ProbeResult, ProbeSetup
 
-__all__ = ["ProbeSetup", "judge", "judge_command", "steps"]
+__all__ = ["ProbeSetup", "judge", "judge_command", "load", "steps"]
 
 
 class Probe(Protocol):
@@ -38,8 +39,9 @@ _IN_ORDER: dict[str, Probe] = {
 
 
 def steps(engine: Engine, setup: ProbeSetup) -> tuple[Step, ...]:
-    asked = (step for _, probe in _chosen(setup) for step in probe.steps(engine.api, setup))
-    return (*engine.api.describe(), *asked)
+    asked = {name: probe.steps(engine.api, setup) for name, probe in _chosen(setup)}
+    last = (*load.steps(engine.api, setup), *asked.pop("fill", ()))
+    return (*engine.api.describe(), *(step for own in asked.values() for step in own), *last)
 
 
 def judge(

@@ -1,14 +1,47 @@
 """The operator's own command, which the host runs against each arm."""
 
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+
 from fleet.checks.probes.result import failed, inconclusive, passed, skipped
 from fleet.engines.logtext import lines_of
 from fleet.engines.replies import excerpt
 from fleet.records.probes import ProbeResult
+from fleet.values import updated
+
+MAX_METRICS = 64
+_TAIL = 65536
 
 
 def judge_command(status: int | None, output: str) -> ProbeResult:
-    """Its last line is kept either way, so that a command can report a score."""
-    last = excerpt("".join(lines_of(output)[-1:]), 200)
+    """Its last line is kept either way, unless that only ends the object of its metrics."""
+    metrics, rest = _last_object(output[-_TAIL:])
+    last = excerpt("".join(lines_of(rest if metrics and not status else output)[-1:]), 200)
+    return updated(_outcome(status, last), metrics=metrics)
+
+
+def _last_object(output: str) -> tuple[dict[str, float], str]:
+    """Its numbers, and what was printed after it. It begins a line, and may take several."""
+    for opening in reversed(list(re.finditer(r"(?m)^\{", output))):
+        with suppress(ValueError, RecursionError):
+            found, end = json.JSONDecoder().raw_decode(output, opening.start())
+            return dict(islice(_numbers(found, ""), MAX_METRICS)), output[end:]
+    return {}, output
+
+
+def _numbers(found: dict[str, object], within: str) -> Iterator[tuple[str, float]]:
+    for key, value in found.items():
+        name = within + key.encode(errors="replace").decode()
+        if isinstance(value, dict):
+            yield from _numbers(value, f"{name}.")
+        elif isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e300:
+            yield excerpt(name), value
+
+
+def _outcome(status: int | None, last: str) -> ProbeResult:
     if status is None:
         return skipped("not reached")
     if status == 0:

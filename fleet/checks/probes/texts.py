@@ -31,6 +31,19 @@ DEEP_ENDING = (
 
 TOKENIZER_SAMPLE = " ".join(PASSAGES) + " Größe, 東京, привет, 3.14159 🙂"
 
+SHORT_WORDS = tuple(
+    """
+    able also area away back ball bank base bear best bill blue boat body book both call card care
+    case city club cold come cost dark data date deal deep door down draw drop each east easy edge
+    even face fact fall farm fast feel file film find fine fire fish five food foot form four free
+    full game girl give gold good grow hair half hand hard head hear heat help high hill hold home
+    hope hour idea iron join keep kind king lake land last late lead left life line list long look
+    main make mind moon move name near news next note open page park part path plan play rain read
+    rest road rock room salt ship side snow song star time tree wall wind
+    """.split()  # noqa: SIM905
+)
+"""128 words of four letters, each one token in the common tokenizers."""
+
 _WHEN = ("At dawn", "Before noon", "After the rain", "Late in the day", "That night", "In spring")
 _WHO = ("the baker", "a young teacher", "the old farmer", "a visitor", "the nurse", "two children")
 _DID = ("carried", "found", "repaired", "painted", "counted", "sold", "borrowed", "cleaned")

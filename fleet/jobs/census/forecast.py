@@ -29,15 +29,22 @@ def earlier_runs(host: str, service: str) -> list[Census]:
 
 
 def forecast(
-    history: Sequence[Census], production: Arm | None, arms: Sequence[Arm], probes: Sequence[str]
+    history: Sequence[Census],
+    production: Arm | None,
+    arms: Sequence[Arm],
+    probes: Sequence[str],
+    least_s: float = 0,
 ) -> Forecast:
-    """`production` is None where it is not running, and so will not be started."""
+    """`production` is None where it is not running, and so will not be started.
+
+    `least_s` is the time that a paced load takes on each arm.
+    """
     history = [run for run in history if run.restore.seconds is not None]
     restarts = [run.restore.seconds for run in history if run.restore.seconds is not None]
     stops = [run.stop_s for run in history if run.stop_s is not None]
     restart = 0.0 if production is None else median(restarts or [_guessed_boot(production)])
     past = [arm for run in history for arm in run.arms]
-    work = sum(_arm_seconds(arm, past, probes) for arm in arms)
+    work = sum(max(_arm_seconds(arm, past, probes), least_s) for arm in arms)
     return Forecast(round(median(stops or [1]) + work + restart, 1), restart, len(history))
 
 

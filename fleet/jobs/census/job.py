@@ -8,6 +8,7 @@ from fleet.host.access import Site, open_site
 from fleet.inventory import load as load_inventory
 from fleet.jobs.census.arms import written_arms
 from fleet.jobs.census.judge import judge
+from fleet.jobs.census.load import production_notice
 from fleet.jobs.census.options import CensusOptions, Time, read_request
 from fleet.jobs.census.preflight import Ready, preflight
 from fleet.jobs.census.report import PreflightFailed
@@ -129,6 +130,8 @@ def _cleared(
         progress.warn(f"Leaving out {problem.arm}: {problem.message}")
     for dropped in report.dropped:
         progress.note(f"Leaving out {dropped.name}: {dropped.reason}")
+    if ready.state.active and ready.load:
+        progress.warn(production_notice(ready.load))
     if ready.state.active:
         guess = not report.earlier_runs
         ask_first(

@@ -92,6 +92,7 @@ class _Judge:
             was_ready="ready" in events,
             no_token=why_no_token(self.engine.api.liveness(), evidence.replies),
             last_line=excerpt(lines[-1], 300) if lines else None,
+            died_under_load="load.died" in evidence.files,
             may_spill=subject.setup.settings.host_offload or not subject.on_gpu,
         )
         manifest = self.manifest
@@ -120,6 +121,9 @@ class _Judge:
         results = probes.judge(
             self.engine, setup, replies, None if setup.baseline else self.reference
         )
+        if setup.load and "ready" in evidence.events:
+            results["load"] = probes.load.judge(setup, evidence.files)
+        timed = "rate" in results or "load" in results
         return arm.model_copy(
             update={
                 "served": served,
@@ -127,7 +131,7 @@ class _Judge:
                 "capacity_tokens": boot.capacity_tokens,
                 "memory": read_memory(evidence.files, subject.gpus),
                 "probes": {**results, **_command(evidence)},
-                "rate_flags": tuple(self._rate_flags(evidence)) if "rate" in results else (),
+                "rate_flags": tuple(self._rate_flags(evidence)) if timed else (),
                 "warnings": (*arm.warnings, *boot.warnings, *_survived(boot)),
             }
         )
@@ -142,7 +146,11 @@ class _Judge:
                 after - before for before, after in zip(ticks[:3], ticks[3:], strict=True)
             )
             # A server that died no longer accounts for its own time.
-            cores = (busy - own) / every * cpus if every > 0 and own >= 0 else 0
+            share = cpus / every if every > 0 and own >= 0 else 0
+            client = probes.load.client_ticks(evidence.files)
+            cores = (busy - own - client) * share
+            if client * share > cpus / 2:
+                yield f"a busy client: the load kept {client * share:.1f} of {cpus} CPUs busy"
             if is_contention(cores, cpus):
                 yield f"CPU contention: others kept {cores:.1f} of {cpus} CPUs busy"
 

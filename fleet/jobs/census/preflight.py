@@ -3,6 +3,7 @@
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from fleet.checks import window as rules
 from fleet.checks.gate import CheckedLaunch, check_launches
@@ -12,6 +13,7 @@ from fleet.jobs.census.arms import BASELINE, Candidate, written_arms
 from fleet.jobs.census.forecast import Forecast, earlier_runs, forecast
 from fleet.jobs.census.goal import arms_for_goal
 from fleet.jobs.census.host_rules import measuring_findings
+from fleet.jobs.census.load import fitted, least_seconds, load_findings, plan_load
 from fleet.jobs.census.options import CensusOptions
 from fleet.jobs.census.report import CheckedArm, Preflight, PreflightFailed
 from fleet.jobs.census.sizing import Sizer
@@ -19,6 +21,7 @@ from fleet.progress import Progress
 from fleet.quantities import format_duration
 from fleet.records.audit import Finding
 from fleet.records.census import Arm, Dropped
+from fleet.records.load import LoadPlan
 from fleet.service.capture import SANDBOX_FOLDER, follow
 from fleet.service.editing import CannotEdit
 from fleet.service.findings import caution, refusal
@@ -54,12 +57,16 @@ class Ready:
     arms: tuple[PreparedArm, ...]
     """Those that passed."""
     forecast: Forecast
+    load: LoadPlan | None = None
 
 
 def preflight(site: Site, request: CensusOptions, progress: Progress) -> Ready:
     """Raises PreflightFailed only where the host is in no state to be checked further."""
     name, service = site.service(request.service)
     written = written_arms(service, request.arms, default=request.goal is None)
+    load = plan_load(
+        request.applied_to(service), Path() if request.load else site.inventory_path.parent
+    )
     progress.step(f"Looking at {name} on {site.name}")
     target, state = rules.look_at(site, name, request.applied_to(service), request.guard)
     report = Preflight(host=site.name, service=name, ok=False, guard=target.guard)
@@ -75,17 +82,21 @@ def preflight(site: Site, request: CensusOptions, progress: Progress) -> Ready:
     port = random.choice([port for port in _SPARE_PORTS if port not in taken])
     arms = list(_check_arms(target, sizer, [*written, *generated], port))
     passed, production = tuple(arm for arm in arms if not arm.problems), _production(sizer)
+    servers = [each.arm for each in (production, *passed)]
+    load = fitted(load, servers)
     expected = forecast(
         earlier_runs(site.name, name),
         production.arm if state.active else None,
         [each.arm for each in passed],
         target.service.probes,
+        least_seconds(load),
     )
     findings = [
         *_host_findings(target, sizer),
+        *load_findings(load, servers),
         *_plan_findings(request, expected, dropped, none_left=not arms and bool(dropped)),
     ]
-    ready = Ready(request, report, target, state, port, production, passed, expected)
+    ready = Ready(request, report, target, state, port, production, passed, expected, load)
     return replace(ready, report=_report(ready, findings, arms, dropped))
 
 

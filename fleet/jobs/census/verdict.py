@@ -20,6 +20,7 @@ class ArmOutcome:
     last_line: str | None
     may_spill: bool
     """It asked for host memory, or production itself uses no GPU."""
+    died_under_load: bool = False
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ def verdict_of(arm: Arm, outcome: ArmOutcome, limits: Limits) -> tuple[Verdict, 
     if reason := _out_of_memory(outcome):
         return "no_fit", reason
     if reason := _failure(outcome, limits):
-        return "failed", reason
+        return "no_fit" if outcome.died_under_load else "failed", reason
     if reason := _spill(outcome):
         return "no_fit", reason
     if reason := _shortfall(arm):
@@ -50,7 +51,7 @@ def verdict_of(arm: Arm, outcome: ArmOutcome, limits: Limits) -> tuple[Verdict, 
 
 def _out_of_memory(outcome: ArmOutcome) -> str | None:
     boot, ending = outcome.boot, outcome.ending
-    when = "under a probe" if outcome.was_ready else "at boot"
+    when = _when(outcome)
     # A server may recover from a failed allocation as it boots, and then that is not its error.
     if boot.out_of_memory and boot.error == boot.out_of_memory:
         return f"an allocation failed {when}: {boot.out_of_memory}"
@@ -64,8 +65,7 @@ def _failure(outcome: ArmOutcome, limits: Limits) -> str | None:
     quote = f": {said}" if said else ""
     match outcome.ending.kind:
         case "died":
-            when = "under a probe" if outcome.was_ready else "at boot"
-            return f"it died {when}{_status(outcome.ending.status)}{quote}"
+            return f"it died {_when(outcome)}{_status(outcome.ending.status)}{quote}"
         case "boot-timeout":
             return f"it was not healthy within {format_duration(limits.boot_s)}{quote}"
         case "hung":
@@ -73,6 +73,12 @@ def _failure(outcome: ArmOutcome, limits: Limits) -> str | None:
         case "flood":
             return f"it wrote a log without end{quote}"
     return outcome.no_token and f"it was healthy, but generated no token: {outcome.no_token}"
+
+
+def _when(outcome: ArmOutcome) -> str:
+    if outcome.died_under_load:
+        return "under load"
+    return "under a probe" if outcome.was_ready else "at boot"
 
 
 def _status(status: int | None) -> str:

@@ -63,7 +63,7 @@ def _budget(ready: Ready) -> Budget:
         max_downtime_s=request.max_downtime_s,
         restore_s=restore_budget(service, ready.forecast.restart_s),
         reserve_s=_reserve(ready),
-        before_s=max(120, service.probe_timeout_s),
+        before_s=max(120, service.probe_timeout_s) + request.max_downtime_s * bool(ready.load),
         wait_idle_s=request.wait_idle_s,
     )
 
@@ -119,6 +119,8 @@ def _manifest(ready: Ready, summary: WindowSummary) -> CensusManifest:
         arms=tuple(each.arm for each in ready.arms),
         dropped=(*report.dropped, *failing),
         goal=request.goal,
+        load=ready.load.load if ready.load else None,
+        slo=ready.load.slo if ready.load else (),
         warnings=report.warnings,
     )
     return CensusManifest(
@@ -139,6 +141,7 @@ def _subject(ready: Ready, each: PreparedArm) -> Subject:
         model=ready.state.served.model if each is ready.production else None,
         drift_depth=_drift_depth(ready),
         baseline=each is ready.production,
+        load=ready.load,
     )
     checked, state = ready.production.checked, ready.state
     in_use = bool(state.gpus_held) or state.files.maps_a_gpu

@@ -1,0 +1,129 @@
+"""How does it serve many requests at once? The host streams them, and marks each token's time."""
+
+import json
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+
+from fleet.checks.probes.levels import judge_level
+from fleet.checks.probes.result import failed, inconclusive, passed, skipped
+from fleet.checks.probes.streams import TimedRequest, read_marks
+from fleet.checks.probes.texts import SHORT_WORDS
+from fleet.engines.api import Api
+from fleet.host.exchange import FILL, Request, Step, Streams
+from fleet.inventory.workload import MAX_STREAMS
+from fleet.records.load import LoadLevel, LoadPlan
+from fleet.records.probes import ProbeResult, ProbeSetup
+from fleet.values import updated
+
+_EVENTS = {
+    "token_pattern": r'"(text|content|reasoning_content|reasoning)": ?"[^"]|"tool_calls": ?\[\{',
+    "blank_pattern": '"(text|content)": ?"".*"finish_reason": ?null',
+    "end_pattern": r'^data: ?\[DONE]|"finish_reason": ?"|"usage": ?\{',
+    "error_pattern": r'^error:|"(error|detail)": ?[{"]|"object": ?"error"',
+}
+_WIDTH = 5
+_POOL_WORDS = 4093
+"""A prime, so that prompts start at as many different places."""
+_SAMPLE_WORDS = 256
+
+
+def steps(api: Api, setup: ProbeSetup) -> tuple[Step, ...]:
+    plan, model = setup.load, setup.model_name
+    if plan is None:
+        return ()
+    load, requests = plan.load, list(_requests(api, plan, model))
+    sample = min(_SAMPLE_WORDS, load.input or 1)
+    step = Streams(
+        path=requests[0].path,
+        bodies=tuple(_halves(request) for request in requests),
+        levels=tuple(
+            (streams or 0, round(1e6 / rate) if rate else 0, count)
+            for (streams, rate), count in zip(load.levels, plan.counts, strict=True)
+        ),
+        duration_cs=round(load.duration_s * 100) if load.duration_s else None,
+        max_streams=MAX_STREAMS,
+        seed=plan.seed,
+        input=load.input,
+        prefix=load.prefix,
+        words=_pool(),
+        digits="".join(f" {word}" for word in SHORT_WORDS),
+        width=_WIDTH,
+        **_EVENTS,
+        sample=sample,
+        count=api.tokenize("load-count", _pool()[: sample * _WIDTH], model) if load.input else None,
+    )
+    return (step,)
+
+
+def judge(setup: ProbeSetup, files: Mapping[str, str]) -> ProbeResult:
+    """`files` are the evidence of one server."""
+    plan = setup.load
+    if plan is None:
+        return skipped("no load was given")
+    levels = []
+    timed = plan.load.duration_s and plan.load.concurrency
+    for number, (streams, rate) in enumerate(plan.load.levels):
+        if text := files.get(f"load-{number}.marks"):
+            marks = read_marks(text)
+            if marks.whole and not timed and not any(one.timed_out for one in marks.requests):
+                lost = TimedRequest(0, 0, unsent="the host could not send it")
+                marks.requests += [lost] * (plan.counts[number] - len(marks.requests))
+            levels.append(judge_level(marks, streams, rate, plan.slo, streamed=True))
+    return updated(_outcome(plan, levels, died="load.died" in files), levels=tuple(levels))
+
+
+def client_ticks(files: Mapping[str, str]) -> int:
+    """The CPU time that the load's own streams took."""
+    marks = (text for name, text in files.items() if name.endswith(".marks"))
+    return sum(read_marks(text.partition("\n")[0]).client_ticks for text in marks)
+
+
+def _requests(api: Api, plan: LoadPlan, model: str | None) -> Iterator[Request]:
+    """The host puts a prompt, or a tag that defeats the prompt cache, in place of FILL."""
+    if not plan.lines:
+        yield api.streamed(FILL, plan.load.output, model, exact=True)
+    chat = any("messages" in line for line in plan.lines)
+    for line in plan.lines:
+        tokens = line.get("max_tokens", plan.load.output)
+        if chat:
+            first, *rest = line.get("messages") or [{"role": "user", "content": line["prompt"]}]
+            content = first["content"]
+            tagged = (
+                FILL + content
+                if isinstance(content, str)
+                else [{"type": "text", "text": FILL}, *content]
+            )
+            others = {key: value for key, value in first.items() if key != "content"}
+            yield api.streamed([{"content": tagged, **others}, *rest], tokens, model)
+        else:
+            yield api.streamed(FILL + line["prompt"], tokens, model)
+
+
+def _halves(request: Request) -> tuple[str, str]:
+    before, _, after = (request.body or "").partition(json.dumps(FILL)[:-1])
+    return f'{before}"', after
+
+
+@cache
+def _pool() -> str:
+    chance = random.Random(0)
+    picks = (int(chance.random() * len(SHORT_WORDS)) for _ in range(_POOL_WORDS))
+    return "".join(f" {SHORT_WORDS[pick]}" for pick in picks)
+
+
+def _outcome(plan: LoadPlan, levels: Sequence[LoadLevel], *, died: bool) -> ProbeResult:
+    if not levels:
+        return skipped("not reached")
+    if died:
+        return failed("died", f"the server died at {levels[-1].label}")
+    if bad := next((level for level in levels if level.failed), None):
+        detail = f"{bad.failed} of {bad.requests} requests at {bad.label}: {bad.error}"
+        refused = (bad.error or "").startswith(("HTTP 401", "HTTP 403"))
+        return inconclusive("unauthorized", detail) if refused else failed("requests", detail)
+    if len(levels) < len(plan.counts) or levels[-1].cut_short or not levels[-1].requests:
+        return inconclusive("cut_short", f"it was ended at {levels[-1].label}")
+    shortest = min(level.output_tokens or plan.load.output for level in levels)
+    if plan.load.input and shortest < 0.9 * plan.load.output:
+        return passed(f"answers ended early, at {shortest:.0f} of {plan.load.output} tokens")
+    return passed()

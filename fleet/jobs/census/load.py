@@ -1,0 +1,104 @@
+"""From `--load` and `--slo` to the requests that production and every arm will get."""
+
+import math
+import secrets
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from fleet.errors import BadInput
+from fleet.inventory.schema import Service
+from fleet.inventory.workload import MAX_REQUESTS, Load, parse_load, parse_slo
+from fleet.jobs.census.load_file import read_requests
+from fleet.quantities import format_duration, format_list, format_tokens
+from fleet.records.audit import Finding
+from fleet.records.census import Arm
+from fleet.records.load import LoadPlan
+from fleet.service.findings import caution
+from fleet.values import updated
+
+MAX_OUTPUT_IN_ALL = 2 * 1024**2
+"""The host keeps a line for each token that a server writes."""
+MAX_INPUT_IN_A_LEVEL = 16 * 1024**2
+"""The host writes a level's requests to its disk first."""
+_USUAL_REQUESTS = 32
+_FASTEST_STREAM = 500
+"""Requests a second."""
+_BYTES_PER_TOKEN = 5
+
+
+def plan_load(service: Service, folder: Path) -> LoadPlan | None:
+    """`service` has the options applied. A relative `file` is in `folder`."""
+    if "load" not in service.probes:
+        return None
+    load = parse_load(service.load or "")
+    lines = read_requests(folder / Path(load.file).expanduser()) if load.file else ()
+    inputs = [len(str(line)) // _BYTES_PER_TOKEN for line in lines] or [load.input or 1]
+    outputs = [line.get("max_tokens", load.output) for line in lines] or [load.output]
+    most = min(
+        MAX_REQUESTS,
+        MAX_INPUT_IN_A_LEVEL * len(inputs) // sum(inputs),
+        MAX_OUTPUT_IN_ALL * len(outputs) // sum(outputs) // len(load.levels),
+    )
+    counts = tuple(_count(load, streams, rate, len(lines), most) for streams, rate in load.levels)
+    if max(counts) > most:
+        raise BadInput(
+            f"--load: a level of {max(counts):,} requests is over the limit, "
+            f"which is {most:,} for requests of this size.",
+            "Ask for fewer requests, levels or tokens.",
+        )
+    slo = parse_slo(service.slo) if service.slo else ()
+    return LoadPlan(load=load, slo=slo, counts=counts, seed=secrets.randbits(27), lines=lines)
+
+
+def _count(load: Load, streams: int | None, rate: float | None, lines: int, most: int) -> int:
+    if load.duration_s and rate:
+        return min(math.ceil(load.duration_s * rate), load.requests or 2**63)
+    if load.duration_s:
+        enough = math.ceil(load.duration_s * _FASTEST_STREAM) * (streams or 1)
+        return load.requests or max(min(most, enough), streams or 1)
+    return load.requests or max(lines or _USUAL_REQUESTS, 2 * (streams or 0))
+
+
+def fitted(plan: LoadPlan | None, servers: Sequence[Arm]) -> LoadPlan | None:
+    """Sizes that the operator left out shrink to fit the smallest slot."""
+    slots = [size for arm in servers if (size := arm.requested.context_per_slot)]
+    if plan is None or not slots or not plan.load.input:
+        return plan
+    load, slot = plan.load, min(slots)
+    sizes = {
+        "input": min(plan.load.input, load.prefix + max(8, (slot - load.prefix) // 2)),
+        "output": min(load.output, max(1, slot // 4)),
+    }
+    left_out = {key: size for key, size in sizes.items() if key not in load.model_fields_set}
+    return updated(plan, load=updated(load, **left_out))
+
+
+def load_findings(plan: LoadPlan | None, servers: Sequence[Arm]) -> Iterator[Finding]:
+    if plan is None or not plan.load.input:
+        return
+    need = plan.load.input + plan.load.output
+    if small := [arm.name for arm in servers if (arm.requested.context_per_slot or need) < need]:
+        yield caution(
+            "context",
+            f"A request of the load takes {format_tokens(need)} tokens, "
+            f"more than a slot of {format_list(small)}.",
+        )
+
+
+def production_notice(plan: LoadPlan) -> str:
+    load = plan.load
+    peak = f"{max(load.rate):g} a second" if load.rate else f"{max(load.concurrency)} at once"
+    amount = f"{sum(plan.counts):,} requests"
+    if load.duration_s:
+        amount = f"requests for {format_duration(load.duration_s * len(load.levels))}"
+    return f"Production takes the load first, which slows its users: {amount}, up to {peak}."
+
+
+def least_seconds(plan: LoadPlan | None) -> float:
+    """How long the load takes on a server of any speed."""
+    if plan is None:
+        return 0
+    load = plan.load
+    if load.rate:
+        return sum(count / rate for count, rate in zip(plan.counts, load.rate, strict=True))
+    return 0 if load.requests else (load.duration_s or 0) * len(load.levels)

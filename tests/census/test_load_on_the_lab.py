@@ -1,0 +1,62 @@
+import json
+import shlex
+import sys
+
+from tests.standins import stream_server
+from tests.support.cli import inv, inv_json
+from tests.support.engines import llama_binary
+
+STAND_IN = """#!/bin/bash
+[[ " $* " == *" --jinja "* && " $* " != *" --version "* ]] || exec {real} "$@"
+exec {python} {server} "$@" --alias {script}
+"""
+
+
+def stand_in(folder, script):
+    """The real binary answers the flag gate."""
+    folder.mkdir()
+    paths = {"real": llama_binary(9222), "python": sys.executable, "server": stream_server.__file__}
+    quoted = {name: shlex.quote(path) for name, path in paths.items()}
+    (folder / "llama-server").write_text(STAND_IN.format(script=script, **quoted))
+    (folder / "llama-server").chmod(0o755)
+    return str(folder / "llama-server")
+
+
+def inventory(folder, lab, **keys):
+    service = lab.service.model_dump(mode="json", exclude_defaults=True) | keys
+    path = folder / "inventory.yaml"
+    path.write_text(
+        json.dumps({"hosts": {"lab": {"builtin": True, "services": {"chat": service}}}})
+    )
+    return path
+
+
+def test_production_and_every_arm_take_the_load(lab, tmp_path):
+    arms = {
+        "two": {"PARALLEL": "2"},
+        "brittle": {"LLAMA_BIN": stand_in(tmp_path / "brittle", "ttft=0.2,dies_at=2")},
+    }
+    command = """echo '{"score": 0.5, "name": "x"}'"""
+    path = inventory(tmp_path, lab, arms=arms, probes=[], command=command, slo="ttft.p95<1ms")
+    text = "concurrency=1,2 input=24 output=4 requests=2"
+
+    done = inv("census", "--host", "lab", "--inventory", path, "--load", text)
+
+    assert "Production takes the load first, which slows its users" in done.stderr
+    record = inv_json("report")
+    two, brittle = record["arms"]
+    for server in (record["baseline"], two):
+        levels = server["probes"]["load"]["levels"]
+        assert [(one["concurrency"], one["failed"]) for one in levels] == [(1, 0), (2, 0)]
+        for one in levels:
+            assert (one["input_tokens"], one["output_tokens"]) == (24, 4)
+            assert one["cached_tokens"] < 2 and one["meets_slo"] is False
+            assert 0 < one["ttft_ms"]["p50"] < one["latency_ms"]["p50"]
+    assert "live traffic" not in record["baseline"]["rate_flags"]
+    assert two["probes"]["command"]["metrics"] == {"score": 0.5}
+    assert brittle["verdict"] == "no_fit" and "died under load" in brittle["reason"]
+    assert (record["recommendation"]["arm"], record["recommendation"]["nearest_miss"]) == (
+        None,
+        "two",
+    )
+    assert record["restore"]["state"] == "restored" and lab.generates()
