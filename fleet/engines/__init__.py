@@ -22,6 +22,8 @@ class Engine:
 
     name: str
     title: str
+    launches: bool = True
+    """False for an engine that fleet operates, but that `serve` does not start."""
 
     @property
     def commandline(self) -> CommandLine:
@@ -41,6 +43,11 @@ class Engine:
 
     @property
     def launcher(self) -> Launcher:
+        if not self.launches:
+            raise BadInput(
+                f"fleet does not start {self.title} servers.",
+                "Install it as its makers say, and then `fleet adopt` it.",
+            )
         return cast("Launcher", self._part("launcher"))
 
     def _part(self, part: str) -> Any:
@@ -53,12 +60,14 @@ ENGINES = (
     Engine("atom", "ATOM"),
     Engine("apr", "apr"),
 )
+"""Those among which `plan` and `serve` choose."""
+ALL_ENGINES = (*ENGINES, Engine("ollama", "Ollama", launches=False))
 
 
 def engine_named(name: str) -> Engine:
-    for engine in ENGINES:
+    for engine in ALL_ENGINES:
         if name.lower() in (engine.name, engine.title.lower()):
             return engine
     raise BadInput(
-        f"There is no engine {name!r}.", f"Choose from {', '.join(e.name for e in ENGINES)}."
+        f"There is no engine {name!r}.", f"Choose from {', '.join(e.name for e in ALL_ENGINES)}."
     )

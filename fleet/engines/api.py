@@ -1,13 +1,16 @@
 """An engine's HTTP interface: the requests to send, and what their replies mean."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from math import exp
-from typing import Self
+from typing import Literal, Self
 
+from fleet.engines import encoding
+from fleet.engines.encoding import Encoded
 from fleet.engines.replies import BUSY_METRIC, count_at, payload, post, text_at
-from fleet.host.exchange import Liveness, Replies, Reply, Request
+from fleet.host.exchange import Liveness, Loadable, Replies, Reply, Request
+from fleet.inventory.schema import Task
 from fleet.records.shape import Settings, Shape
 
 
@@ -22,6 +25,27 @@ class Served:
     busy_slots: int | None = None
     asleep: bool = False
     on_cpu: bool | None = None
+
+
+@dataclass(frozen=True)
+class ServedModel:
+    """One of the models that a server lists."""
+
+    name: str
+    status: Literal["loaded", "loading", "asleep", "unloaded"] = "loaded"
+    task: Task | None = None
+    """None where the server has not said."""
+    path: str | None = None
+    context: int | None = None
+    """What a request must ask for, or the server would load the model anew."""
+    fragile: bool = False
+    """It is loaded, but any request might load it anew."""
+    pinned: bool = False
+    """A client has asked that it never be unloaded."""
+
+    @property
+    def resident(self) -> bool:
+        return self.status != "unloaded"
 
 
 @dataclass(frozen=True)
@@ -60,7 +84,10 @@ class SlotSize:
 
 
 class Api(ABC):
-    """The defaults are OpenAI's dialect. A method that returns None means the engine cannot."""
+    """The defaults are OpenAI's dialect. A method that returns None means the engine cannot.
+
+    An engine's own instance speaks to one model that generates. `about` gives one for any server.
+    """
 
     times_itself = False
     """Replies to `timed` carry prefill and decode rates."""
@@ -74,12 +101,70 @@ class Api(ABC):
     """For an engine that has one model and yet requires a name."""
     other_generating_paths: tuple[str, ...] = ()
     """Those that take a completion's body too, and that the API key may not guard."""
+    token_pattern = '"(completion_tokens|tokens_generated)": ?[1-9]'
+    many_models = False
+    unusual_pattern: str | None = None
+    """Matches an argument or a variable of a server to which the usual questions do not apply."""
+
+    def __init__(self, task: Task = "generate", model: ServedModel | None = None) -> None:
+        self.task = task
+        self.model = model
+        """On a server of many models, the one that is spoken to."""
+
+    def about(self, settings: Settings, model: ServedModel | None = None) -> "Api":
+        """For the server that has these settings."""
+        if model is None and settings.many_models and settings.served_name:
+            model = ServedModel(settings.served_name)
+        return type(self)(settings.task, model)
+
+    def named(self, model: str | None = None) -> str | None:
+        """The `model` of a request."""
+        return model or (self.model.name if self.model else self.default_model)
+
+    def has_many_models(self, settings: Settings, replies: Replies) -> bool:
+        return self.many_models or settings.many_models
+
+    def models(self, replies: Replies, now: float) -> tuple[ServedModel, ...] | None:
+        """On a server of many, from the replies to `describe`. None where it did not list them."""
+        return None
+
+    def detailed(self, model: ServedModel, replies: Replies, settings: Settings) -> ServedModel:
+        """With what the replies to that model's own `describe` add."""
+        return model
+
+    def loadable(self) -> Loadable | None:
+        """How a host loads and proves `model`."""
+        return None
+
+    def own_log(self, text: str) -> str:
+        """The part of a server's log that is about `model`."""
+        return text
+
+    def tasks(self, hinted: Task) -> tuple[Task, ...]:
+        """What a server may be for, the likeliest first, where its command hints at this."""
+        return (hinted,)
+
+    def lacks_task(self, reply: Reply | None) -> bool:
+        """Whether a reply to the proof says that this is not what the server is for."""
+        return False
+
+    def one_token(self, name: str) -> Request:
+        return self.completion(name, "Hello", max_tokens=1, exact=True)
+
+    def proof(self) -> tuple[Request, str]:
+        """The least work that shows it serving, and the pattern of a good reply."""
+        if self.task == "embed":
+            return self.embed("token", ["Hello"]), encoding.FINITE_VECTOR
+        if self.task == "rerank":
+            return self.rerank("token", encoding.QUERY, encoding.DOCUMENTS), encoding.SANE_ORDER
+        return self.one_token("token"), self.token_pattern
 
     def liveness(self) -> Liveness:
+        token, pattern = self.proof()
         return Liveness(
             health_path="/health",
-            token=self.completion("token", "Hello", max_tokens=1, exact=True),
-            token_pattern='"(completion_tokens|tokens_generated)": ?[1-9]',
+            token=token,
+            token_pattern=pattern,
             identity_path="/v1/models",
             identity_pattern='"id": ?"([^"]*)"',
             busy_path="/metrics",
@@ -88,7 +173,7 @@ class Api(ABC):
 
     @abstractmethod
     def describe(self) -> tuple[Request, ...]:
-        """The GET requests whose replies `served` reads."""
+        """The requests, none of which does any work, whose replies `served` reads."""
 
     @abstractmethod
     def served(self, replies: Replies) -> Served: ...
@@ -113,7 +198,7 @@ class Api(ABC):
         return post(
             name,
             "/v1/completions",
-            model=model or self.default_model,
+            model=self.named(model),
             prompt=prompt,
             max_tokens=max_tokens,
             temperature=0,
@@ -147,6 +232,21 @@ class Api(ABC):
         text = text_at(body, "choices", 0, "text")
         counts = (count_at(body, "usage", key) for key in ("completion_tokens", "prompt_tokens"))
         return None if text is None else Completion(text, *counts)
+
+    def embed(self, name: str, texts: Sequence[str], model: str | None = None) -> Request:
+        return post(name, "/v1/embeddings", model=self.named(model), input=list(texts))
+
+    def read_vectors(self, reply: Reply | None) -> Encoded | None:
+        return encoding.read_vectors(payload(reply))
+
+    def rerank(
+        self, name: str, query: str, documents: Sequence[str], model: str | None = None
+    ) -> Request:
+        body = {"model": self.named(model), "query": query, "documents": list(documents)}
+        return post(name, "/v1/rerank", **body)
+
+    def read_scores(self, reply: Reply | None) -> Encoded | None:
+        return encoding.read_scores(payload(reply))
 
     def tokenize(self, name: str, text: str, model: str | None) -> Request:
         """A request whose reply counts the text's tokens, and lists them if the engine can."""

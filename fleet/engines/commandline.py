@@ -111,6 +111,10 @@ class CommandLine(ABC):
         """
         return (self.set_flag(self.roles[role].spellings[0], value),) if role in self.roles else ()
 
+    def role_variables(self, role: Role, value: str) -> Mapping[str, str]:
+        """The variables that carry a setting for which the engine has no flag."""
+        return {}
+
     def total_context(self, slots: int, context_per_slot: int) -> int:
         """The value of the `context` role that gives each slot this much."""
         return context_per_slot

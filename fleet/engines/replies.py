@@ -19,6 +19,11 @@ def post(name: str, path: str, **fields: object) -> Request:
     return Request(name, path, json.dumps(body, separators=(",", ":")))
 
 
+def json_pattern(text: str) -> str:
+    """A POSIX extended pattern for this text as a JSON string."""
+    return re.sub(r"[][.*+?^$(){}|\\]", r"\\\g<0>", json.dumps(text, ensure_ascii=False))
+
+
 def payload(reply: Reply | None) -> Any:
     """The JSON of a successful reply, else None."""
     return reply.json if reply is not None and reply.status == 200 else None

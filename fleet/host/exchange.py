@@ -106,6 +106,18 @@ Replies = Mapping[str, Reply]
 
 
 @dataclass(frozen=True)
+class Loadable:
+    """One of a server's many models, as a host needs it to bring that model back."""
+
+    name: str
+    loaded_pattern: str
+    """Matches the list of models while this one is in memory."""
+    load: Request
+    proof: Request
+    proof_pattern: str
+
+
+@dataclass(frozen=True)
 class Liveness:
     """What a host needs to tell, alone, that a server is ready, idle, alive and the same model.
 
@@ -115,7 +127,7 @@ class Liveness:
     health_path: str
     """Answers 200 once the model is loaded."""
     token: Request
-    """Generates one token, and needs no model name."""
+    """The least work that proves it: one token, one vector or one ranking."""
     token_pattern: str
     identity_path: str
     identity_pattern: str
@@ -125,3 +137,5 @@ class Liveness:
     """Matches while a request is in flight."""
     asleep_pattern: str | None = None
     """Matches a reply to `describe` while the model is unloaded. A later request would wake it."""
+    loading_pattern: str | None = None
+    """On a server of many models, matches the list at `identity_path` while one is loading."""

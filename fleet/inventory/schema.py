@@ -34,7 +34,8 @@ from fleet.inventory.tree import Blank
 from fleet.values import Value
 
 TransportName = Literal["paramiko", "openssh"]
-EngineName = Literal["llamacpp", "vllm", "atom", "apr"]
+EngineName = Literal["llamacpp", "vllm", "atom", "apr", "ollama"]
+Task = Literal["generate", "embed", "rerank"]
 ProbeName = Literal["chat", "tools", "vision", "rate", "fill", "drift", "load"]
 DEFAULT_PROBES: tuple[ProbeName, ...] = ("chat", "tools", "vision", "rate", "fill", "drift")
 
@@ -96,6 +97,8 @@ class Service(Entry):
     """Production's log file, where the log key does not name it."""
     model: Text | None = None
     """The model that production should be serving."""
+    task: Keyword[Task] | None = None
+    """What its clients ask of it. Default: what its flags and its replies show."""
     context_per_slot: Tokens | None = None
     """The context that each slot of production should have."""
     min_tps: Positive | None = None

@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import Field, computed_field, model_validator
 
+from fleet.inventory.schema import Task
 from fleet.values import Value
 
 _STORED_IF_SET: Any = Field(default=None, exclude_if=lambda value: value is None)
@@ -51,6 +52,12 @@ class Settings:
     has_api_key: bool = False
     problems: tuple[str, ...] = ()
     """Mistakes that the engine's own parser lets through, such as `-c 32k`."""
+    task: Task = "generate"
+    api_prefix: str = ""
+    """What every path begins with."""
+    tls: bool = False
+    many_models: bool = False
+    """It loads models on demand, and each request names one: llama.cpp's router, or Ollama."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property

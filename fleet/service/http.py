@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from urllib.parse import quote, urlsplit
 
 from fleet.host.exchange import Liveness, Reply, Request, Step, Streams
 from fleet.host.scripts import Setting
+from fleet.records.shape import Settings
 from fleet.service.target import Target
 
 _ENDING = re.compile(r"(?:\n\d{3} [\d.,]+)?\n(\d{3}) ([\d.,]+) (\d+)\n\Z")
@@ -16,6 +18,12 @@ def local_url(bind: str | None, port: int) -> str:
     """Where the host itself reaches a server that listens on `bind`."""
     address = _LOCAL.get(bind) or str(bind).strip("[]")
     return f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
+
+
+def api_url(url: str, settings: Settings) -> str:
+    """What stands before every path, for the server at this address and port."""
+    scheme = "https" if settings.tls else "http"
+    return f"{scheme}://{urlsplit(url).netloc}{quote(settings.api_prefix)}"
 
 
 def is_loopback(bind: str | None) -> bool:

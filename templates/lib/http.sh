@@ -13,10 +13,11 @@ key_option() {
     printf 'header = "Authorization: Bearer %s"\n' "${key//\"/\\\"}"
 }
 
+# The host asks its own port, by an address that no certificate names.
 become_curl() { # SECONDS PATH CURL_ARGUMENT...
     local key=()
     [[ -z $API_KEY ]] || { exec 7< <(key_option) && key=(--config /dev/fd/7); }
-    exec curl -q --silent --globoff --noproxy '*' --max-time "$1" "${key[@]}" \
+    exec curl -q --silent --globoff --insecure --noproxy '*' --max-time "$1" "${key[@]}" \
         --header 'Content-Type: application/json' --header 'Expect:' "${@:3}" "$URL$2" 9>&-
 }
 

@@ -39,18 +39,18 @@ _IN_ORDER: dict[str, Probe] = {
 
 
 def steps(engine: Engine, setup: ProbeSetup) -> tuple[Step, ...]:
-    asked = {name: probe.steps(engine.api, setup) for name, probe in _chosen(setup)}
-    last = (*load.steps(engine.api, setup), *asked.pop("fill", ()))
-    return (*engine.api.describe(), *(step for own in asked.values() for step in own), *last)
+    api = engine.api.about(setup.settings)
+    asked = {name: probe.steps(api, setup) for name, probe in _chosen(setup)}
+    last = (*load.steps(api, setup), *asked.pop("fill", ()))
+    return (*api.describe(), *(step for own in asked.values() for step in own), *last)
 
 
 def judge(
     engine: Engine, setup: ProbeSetup, replies: Replies, reference: Replies | None
 ) -> dict[str, ProbeResult]:
     """`reference` holds production's replies to the same steps."""
-    return {
-        name: probe.judge(engine.api, setup, replies, reference) for name, probe in _chosen(setup)
-    }
+    api = engine.api.about(setup.settings)
+    return {name: probe.judge(api, setup, replies, reference) for name, probe in _chosen(setup)}
 
 
 def _chosen(setup: ProbeSetup) -> Iterator[tuple[str, Probe]]:

@@ -1,8 +1,9 @@
 """llama-server's HTTP interface."""
 
+import re
 from dataclasses import replace
 
-from fleet.engines.api import Api, Completion, NextToken, Served, SlotSize
+from fleet.engines.api import Api, Completion, NextToken, Served, ServedModel, SlotSize
 from fleet.engines.replies import (
     count_at,
     flag_at,
@@ -14,20 +15,46 @@ from fleet.engines.replies import (
     text_at,
 )
 from fleet.host.exchange import Liveness, Replies, Reply, Request
+from fleet.inventory.schema import Task
 from fleet.records.shape import Settings, Shape
 
 _TOP_TOKENS = 40
+_NO_POOLING = re.compile(r"Pooling type .none.")
 
 
 class LlamaApi(Api):
     times_itself = True
     always_caches = False
+    token_pattern = '"tokens_predicted": ?[1-9]'
+    unusual_pattern = (
+        "^--(embed|rerank|api.prefix|ssl.key|models.(dir|preset))"
+        "|^LLAMA_ARG_(EMBED|RERANK|API_PREFIX|SSL_KEY|MODELS_(DIR|PRESET))"
+    )
+
+    def about(self, settings: Settings, model: ServedModel | None = None) -> Api:
+        if settings.many_models and not self.many_models:
+            from fleet.engines.llamacpp.router import RouterApi
+
+            return RouterApi().about(settings, model)
+        return super().about(settings, model)
+
+    def has_many_models(self, settings: Settings, replies: Replies) -> bool:
+        return settings.many_models or text_at(payload(replies.get("props")), "role") == "router"
+
+    def tasks(self, hinted: Task) -> tuple[Task, ...]:
+        # Chat servers are often given --embeddings too.
+        return ("embed", "generate") if hinted == "embed" else (hinted,)
+
+    def lacks_task(self, reply: Reply | None) -> bool:
+        return bool(reply and reply.status == 400 and _NO_POOLING.search(reply.body))
+
+    def one_token(self, name: str) -> Request:
+        body = {"model": self.named(), "prompt": "Hello", "n_predict": 1, "ignore_eos": True}
+        return post(name, "/completion", **body)
 
     def liveness(self) -> Liveness:
         return replace(
             super().liveness(),
-            token=post("token", "/completion", prompt="Hello", n_predict=1, ignore_eos=True),
-            token_pattern='"tokens_predicted": ?[1-9]',
             asleep_pattern='"is_sleeping": ?true',
             busy_path="/slots",
             busy_pattern='"is_processing": ?true|"state": ?1',
@@ -65,9 +92,12 @@ class LlamaApi(Api):
     def accepts_images(self, settings: Settings) -> bool:
         downloaded = settings.model is not None and not settings.model.endswith(".gguf")
         # A model from the hub brings its projector along.
-        return settings.projector is not None or (downloaded and not settings.files)
+        return settings.projector is not None or (
+            downloaded and settings.model not in settings.files
+        )
 
     def timed(self, name: str, prompt: str, *, max_tokens: int, model: str | None) -> Request:
+        model = self.named(model)
         return _greedy(name, prompt, max_tokens, model, ignore_eos=True, cache_prompt=False)
 
     def read_completion(self, reply: Reply | None) -> Completion | None:

@@ -9,6 +9,7 @@ from fleet.engines.commandline import CommandLine, FlagEdit, Gate, Option, Role
 from fleet.engines.flags import Arguments, replacement
 from fleet.engines.llamacpp import gate, options
 from fleet.host.command import Command, Outcome
+from fleet.inventory.schema import Task
 from fleet.models.shards import shard_names
 from fleet.records.shape import Settings, Shape
 
@@ -54,6 +55,11 @@ class LlamaCommandLine(CommandLine):
             host_offload=_host_offload(given),
             has_api_key=bool(given.text(options.API_KEY) or given.text(options.API_KEY_FILE)),
             problems=(*_misread_numbers(given), *_bad_combinations(given, v_type)),
+            task=_task(given),
+            api_prefix=given.text(options.API_PREFIX) or "",
+            tls=bool(given.text(options.TLS_KEY) and given.text(options.TLS_CERTIFICATE)),
+            many_models=(given.has(options.MODELS_DIR) or given.has(options.PRESETS))
+            and not (given.text(options.MODEL) or remote),
         )
 
     def set_flag(self, flag: str, value: str) -> FlagEdit:
@@ -91,6 +97,15 @@ def _switch(given: Arguments, on: Option, off: Option) -> bool | None:
     return (given.text(on) or "").lower() in options.ON if given.has(on) else None
 
 
+def _task(given: Arguments) -> Task:
+    def is_on(option: Option) -> bool:
+        return given.has(option) and (given.text(option) or "on").lower() in options.ON
+
+    if is_on(options.RERANKING) or given.text(options.POOLING) == "rank":
+        return "rerank"
+    return "embed" if is_on(options.EMBEDDING) else "generate"
+
+
 def _shape(given: Arguments, kv_type: str) -> Shape:
     context, slots = given.positive(options.CONTEXT), given.positive(options.SLOTS)
     shared: bool | None = _switch(given, options.UNIFIED, options.NOT_UNIFIED) or None
@@ -107,7 +122,7 @@ def _files(given: Arguments, *, downloads: bool) -> Iterator[str]:
     for path in filter(None, map(given.text, models)):
         yield from shard_names(path)
     others = (options.PROJECTOR, options.TEMPLATE_FILE, options.API_KEY_FILE)
-    yield from filter(None, map(given.text, others))
+    yield from filter(None, map(given.text, (*others, options.TLS_KEY, options.TLS_CERTIFICATE)))
     for adapter in (*given.every(options.LORA), *given.every(options.CONTROL_VECTOR)):
         yield from filter(None, (adapter or "").split(","))
 

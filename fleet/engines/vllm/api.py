@@ -1,15 +1,31 @@
 """vLLM's HTTP interface."""
 
+import re
+
 from fleet.engines.api import Api, NextToken, Served
 from fleet.engines.replies import at, count_at, number_at, payload, post, requests_running, text_at
 from fleet.host.exchange import Replies, Reply, Request
+from fleet.inventory.schema import Task
 from fleet.records.shape import Shape
 
 _TOP_TOKENS = 20
 """The most that a server allows by default."""
+_UNSUPPORTED = re.compile(r"does not support \w+( \(\w+\))? API|API is not supported")
 
 
 class VllmApi(Api):
+    unusual_pattern = "^--ssl.certfile"
+
+    def tasks(self, hinted: Task) -> tuple[Task, ...]:
+        """It takes the task from the model, so only its replies tell."""
+        return tuple(dict.fromkeys((hinted, "embed", "rerank")))
+
+    def lacks_task(self, reply: Reply | None) -> bool:
+        """Older versions refuse the request, and newer ones have no such route."""
+        if reply is None or reply.status is None:
+            return False
+        return reply.status == 404 or _UNSUPPORTED.search(reply.body) is not None
+
     other_generating_paths = ("/invocations",)
 
     def describe(self) -> tuple[Request, ...]:

@@ -21,6 +21,8 @@ PORT = Option(("--port",))
 KV_TYPE = Option(("--kv-cache-dtype",))
 OFFLOAD = Option(("--cpu-offload-gb",))
 API_KEY = Option(("--api-key",), "VLLM_API_KEY")
+TLS_CERTIFICATE = Option(("--ssl-certfile",))
+TASK = Option(("--task", "--convert", "--runner"))
 
 _SYNONYMS = (
     ("--tensor-parallel-size", "-tp"),
@@ -86,6 +88,10 @@ class VllmCommandLine(CommandLine):
             files=flags.paths(server.model, given.text(CONFIG)),
             host_offload=(given.text(OFFLOAD) or "0").strip("0.") != "",
             has_api_key=given.text(API_KEY) is not None,
+            task="embed"
+            if {"embed", "embedding", "pooling"} & {*given.every(TASK)}
+            else "generate",
+            tls=given.text(TLS_CERTIFICATE) is not None,
         )
 
     def set_flag(self, flag: str, value: str) -> FlagEdit:

@@ -1,0 +1,1 @@
+"""Ollama, which is set by variables alone and loads its models on demand."""

@@ -1,0 +1,171 @@
+"""Ollama's HTTP interface. Its own routes are used, since they alone carry options and timings."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+from fleet.engines.api import Api, Completion, NextToken, Served, ServedModel, SlotSize
+from fleet.engines.replies import (
+    at,
+    count_at,
+    json_pattern,
+    list_at,
+    number_at,
+    payload,
+    positive_at,
+    post,
+    text_at,
+)
+from fleet.host.exchange import Liveness, Loadable, Replies, Reply, Request
+from fleet.inventory.schema import Task
+from fleet.records.shape import Settings, Shape
+
+_TOP_TOKENS = 20
+_LEAST_DEFAULT_CONTEXT = 4096
+_ABOUT_TO_EXPIRE_S = 20
+_FOR_EVER_S = 10 * 365 * 86400
+_LOADED = r'"embeddings": ?\[]'
+
+
+class OllamaApi(Api):
+    times_itself = True
+    exact_length = False
+    many_models = True
+    token_pattern = '"eval_count": ?[1-9]'
+    unusual_pattern = "."
+
+    def liveness(self) -> Liveness:
+        return replace(
+            super().liveness(), health_path="/api/version", identity_path="/api/ps", busy_path=None
+        )
+
+    def describe(self) -> tuple[Request, ...]:
+        listing = Request("running", "/api/ps"), Request("models", "/api/tags")
+        return (*listing, post("show", "/api/show", model=self.named())) if self.model else listing
+
+    def served(self, replies: Replies) -> Served:
+        if self.model is None:
+            return Served()
+        running = _running(replies).get(self.model.name)
+        return Served(
+            model=self.model.name,
+            model_path=_path(payload(replies.get("show"))),
+            shape=Shape(context_per_slot=count_at(running, "context_length") or None),
+            on_cpu=count_at(running, "size_vram") == 0 if running else None,
+        )
+
+    def models(self, replies: Replies, now: float) -> tuple[ServedModel, ...] | None:
+        stored = payload(replies.get("models"))
+        if stored is None or payload(replies.get("running")) is None:
+            return None
+        running = _running(replies)
+        # A cloud model runs on somebody else's machine, and is paid for.
+        local = (entry for entry in list_at(stored, "models") if not at(entry, "remote_host"))
+        names = dict.fromkeys((*running, *filter(None, (text_at(e, "name") for e in local))))
+        return tuple(_model(name, running.get(name), now) for name in names)
+
+    def detailed(self, model: ServedModel, replies: Replies, settings: Settings) -> ServedModel:
+        shown = payload(replies.get("show"))
+        able = list_at(shown, "capabilities")
+        task: Task = "embed" if "embedding" in able and "completion" not in able else "generate"
+        model = replace(model, task=task, path=_path(shown))
+        family = text_at(shown, "model_info", "general.architecture")
+        trained = count_at(shown, "model_info", f"{family}.context_length")
+        if not (model.context and trained) or model.context < trained:
+            return model
+        # It compares the context that was asked for, and lists only what it cut that down to.
+        own = re.search(r"(?m)^num_ctx +(\d{1,9})$", text_at(shown, "parameters") or "")
+        usual = int(own[1]) if own else settings.shape.context_per_slot or _LEAST_DEFAULT_CONTEXT
+        return replace(model, context=None) if usual >= trained else replace(model, fragile=True)
+
+    def loadable(self) -> Loadable | None:
+        if (model := self.model) is None:
+            return None
+        # Without an input this loads a model of any kind, and does no more.
+        keep_alive = -1 if model.pinned else None
+        body = {"model": model.name, "keep_alive": keep_alive, "options": self._options()}
+        load = post("load", "/api/embed", **body)
+        proof = self.proof() if model.task else (load, _LOADED)
+        return Loadable(model.name, f'"name": ?{json_pattern(model.name)}', load, *proof)
+
+    def slot_size(self) -> SlotSize:
+        name = json_pattern(self.named() or "")
+        context = f'"name": ?{name}[^}}]*}}[^}}]*"context_length": ?([0-9]+)'
+        return SlotSize("running", context, '"num_parallel": ?([0-9]+)')
+
+    def completion(
+        self,
+        name: str,
+        prompt: str,
+        *,
+        max_tokens: int,
+        model: str | None = None,
+        exact: bool = False,
+    ) -> Request:
+        return self._generate(name, prompt, max_tokens, model)
+
+    def read_completion(self, reply: Reply | None) -> Completion | None:
+        body = payload(reply)
+        if (text := text_at(body, "response")) is None:
+            return None
+        tokens, read = count_at(body, "eval_count"), count_at(body, "prompt_eval_count")
+        decode_tps = _rate(body, "eval") if (tokens or 0) > 1 else None
+        return Completion(text, tokens, read, _rate(body, "prompt_eval"), decode_tps)
+
+    def embed(self, name: str, texts: Sequence[str], model: str | None = None) -> Request:
+        body = {"model": self.named(model), "input": list(texts), "options": self._options()}
+        return post(name, "/api/embed", **body)
+
+    def next_token(self, name: str, prompt: str, model: str | None) -> Request:
+        return self._generate(name, prompt, 1, model, logprobs=True, top_logprobs=_TOP_TOKENS)
+
+    def read_next_token(self, reply: Reply | None) -> NextToken | None:
+        body = payload(reply)
+        entries = list_at(body, "logprobs", 0, "top_logprobs")
+        top = {str(at(entry, "bytes")): number_at(entry, "logprob") for entry in entries}
+        return NextToken.of(top, count_at(body, "prompt_eval_count"))
+
+    def _generate(
+        self, name: str, prompt: str, tokens: int, model: str | None, **more: object
+    ) -> Request:
+        options = {**(self._options() or {}), "num_predict": tokens, "temperature": 0}
+        body = {"model": self.named(model), "prompt": prompt, "raw": True, "stream": False}
+        return post(name, "/api/generate", **body, **more, options=options)
+
+    def _options(self) -> dict[str, int] | None:
+        return {"num_ctx": self.model.context} if self.model and self.model.context else None
+
+
+def _running(replies: Replies) -> dict[str, Any]:
+    entries = list_at(payload(replies.get("running")), "models")
+    return {name: entry for entry in entries if (name := text_at(entry, "name"))}
+
+
+def _model(name: str, running: Any, now: float) -> ServedModel:
+    if running is None:
+        return ServedModel(name, "unloaded")
+    try:
+        left = datetime.fromisoformat(text_at(running, "expires_at") or "").timestamp() - now
+    except (ValueError, OverflowError):
+        left = -1
+    return ServedModel(
+        name,
+        context=count_at(running, "context_length") or None,
+        fragile=0 <= left < _ABOUT_TO_EXPIRE_S,
+        pinned=left > _FOR_EVER_S,
+    )
+
+
+def _path(shown: Any) -> str | None:
+    found = re.search(r"(?m)^FROM (/.*)$", text_at(shown, "modelfile") or "")
+    return found[1] if found else None
+
+
+def _rate(body: Any, phase: str) -> float | None:
+    tokens, ns = count_at(body, f"{phase}_count"), positive_at(body, f"{phase}_duration")
+    return tokens / ns * 1e9 if tokens and ns else None
+
+
+API = OllamaApi()

@@ -1,0 +1,88 @@
+"""Ollama's log, of which only the last load of a model is read."""
+
+import re
+from collections.abc import Sequence
+
+from fleet.engines.bootlog import BootLog
+from fleet.engines.llamacpp import bootlog as llamacpp
+from fleet.engines.logtext import CANNOT_START, first_line, last_match, lines_of, total
+from fleet.records.ledger import DeviceLedger, Ledger
+from fleet.records.shape import Shape
+
+_STARTED = r'msg="server config"'
+_LOADING = r'msg="starting runner".* --model '
+_READY = r"runner started in"
+_REQUEST = r"Parallel:(\d{1,9}) .*KvSize:(\d{1,18}) KvCacheType:(\w*)"
+_BUFFER = re.compile(
+    r'msg="(model weights|kv cache|compute graph)" device=(\S+) size="(\d+(?:\.\d+)?) (\w+)"'
+)
+_MIB = {"B": 2**-20, "KiB": 2**-10, "MiB": 1, "GiB": 2**10}
+_OUT_OF_MEMORY = (r"requires more (system|gpu) memory|cudaMalloc failed|out of memory",)
+_ERRORS = (r"^Error: ", r'msg="(Load failed|error loading)', r"level=ERROR", CANNOT_START)
+_WARNINGS = (r"context size too large", r"not currently support parallel", r"(?i)kv.cache.type")
+
+
+def read(text: str) -> BootLog:
+    lines = _from_last(_from_last(lines_of(text), _STARTED), _LOADING)
+    # Older models run on llama.cpp, whose own figures are those that were really allocated.
+    inner = llamacpp.read("\n".join(lines))
+    ready = first_line(lines, [_READY]) is not None
+    out_of_memory = inner.out_of_memory or first_line(lines, _OUT_OF_MEMORY)
+    error = None if ready else out_of_memory or inner.error or first_line(lines, _ERRORS)
+    warned = [line for line in _from_last(lines_of(text), _STARTED) if "level=WARN" in line]
+    warnings = filter(None, (first_line(warned, [sign]) for sign in _WARNINGS))
+    return BootLog(
+        ledger=inner.ledger if inner.ledger.model_mib else _ledger(lines),
+        shape=_shape(lines),
+        ready=ready,
+        out_of_memory=out_of_memory and _message(out_of_memory),
+        error=error and _message(error),
+        spill=inner.spill or _spill(lines),
+        warnings=tuple(map(_message, warnings)),
+    )
+
+
+def _from_last(lines: Sequence[str], pattern: str) -> Sequence[str]:
+    return lines[max((n for n, line in enumerate(lines) if re.search(pattern, line)), default=0) :]
+
+
+def _message(line: str) -> str:
+    return re.sub(r'^time=.*? msg="([^"]*)"', r"\1", line)
+
+
+def _shape(lines: Sequence[str]) -> Shape:
+    if not (asked := last_match(lines, _REQUEST)) or not int(asked[1]):
+        return Shape()
+    slots, cells = int(asked[1]), int(asked[2])
+    return Shape(
+        slots=slots, context_per_slot=cells // slots, shared_pool=False, kv_type=asked[3] or "f16"
+    )
+
+
+def _ledger(lines: Sequence[str]) -> Ledger:
+    found = (match.groups() for match in map(_BUFFER.search, lines) if match)
+    sizes = {(d, kind): float(n) * _MIB[unit] for kind, d, n, unit in found if unit in _MIB}
+    devices = tuple(
+        DeviceLedger(
+            device=name,
+            on_host=name == "CPU",
+            model_mib=sizes.get((name, "model weights")),
+            kv_mib=sizes.get((name, "kv cache")),
+            compute_mib=sizes.get((name, "compute graph")),
+        )
+        for name in dict.fromkeys(name for name, _ in sizes)
+    )
+    counted = [device for device in devices if not device.on_host] or devices
+    return Ledger(
+        model_mib=total(device.model_mib for device in counted),
+        kv_mib=total(device.kv_mib for device in counted),
+        compute_mib=total(device.compute_mib for device in counted),
+        devices=devices,
+    )
+
+
+def _spill(lines: Sequence[str]) -> str | None:
+    layers = last_match(lines, r"offloaded (\d+)/(\d+) layers")
+    if layers and 0 < int(layers[1]) < int(layers[2]):
+        return f"only {layers[1]} of {layers[2]} layers are on the GPU"
+    return None
