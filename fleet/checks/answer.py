@@ -1,15 +1,23 @@
 """Does it answer? What a server's replies say about it."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fleet.checks.probes.garbage import find_garbage, find_loop
+from fleet.engines.api import Api
+from fleet.engines.encoding import DOCUMENTS, order_fault, vector_fault
 from fleet.engines.replies import excerpt, trouble
 from fleet.host.exchange import Liveness, Replies, Reply
 from fleet.quantities import format_duration
 from fleet.records.audit import Answer
-from fleet.service.inspect import TOKENS
+from fleet.service.questions import TOKENS
 from fleet.service.state import ServiceState
+
+_AT_WORK_CPUS = 0.1
+_WORST_FIRST: tuple[Answer, ...] = (
+    *("wedged", "garbled", "error", "unreachable", "unauthorized"),
+    *("loading", "busy", "ok", "ready", "asleep"),
+)
 
 
 @dataclass(frozen=True)
@@ -21,6 +29,8 @@ class Response:
     """It generates, but did not finish the completion in time."""
     cut_short: bool = False
     """It was not asked to generate, or there was no time left for that."""
+    unheard: bool = False
+    """It counts as busy by its use of the CPU, and not by its own word."""
 
 
 def why_no_token(liveness: Liveness, replies: Replies) -> str | None:
@@ -33,11 +43,69 @@ def why_no_token(liveness: Liveness, replies: Replies) -> str | None:
 
 def no_token(state: ServiceState) -> str | None:
     """Why an active service that was asked for a token gave none."""
-    why = why_no_token(state.engine.api.liveness(), state.replies) if state.active else None
-    return why if "token" in state.replies else why and (response_of(state).message or why)
+    if not state.active:
+        return None
+    if not state.many_models:
+        return _no_proof(state)
+    if (listing := _listing(state)).answer != "ready":
+        return listing.message or "it was not asked in time"
+    asked = (state.about(m) for m in state.models if m.status == "loaded" and not m.fragile)
+    whys = (f"{own.api.named()}: {why}" for own in asked if (why := _no_proof(own)))
+    return next(whys, None)
+
+
+def _no_proof(state: ServiceState) -> str | None:
+    why = why_no_token(state.api.liveness(), state.replies)
+    return why if "token" in state.replies else why and (_of_one(state).message or why)
 
 
 def response_of(state: ServiceState) -> Response:
+    """Of a server of many models, the worst among those that are loaded."""
+    if not state.many_models:
+        return _of_one(state)
+    if (listing := _listing(state)).answer != "ready":
+        return listing
+    each = responses_by_model(state)
+    name = min(each, key=lambda n: _WORST_FIRST.index(each[n].answer or "ready"), default=None)
+    if name is None:
+        return listing
+    own = each.get(state.model.name) if state.model else None
+    slow = (f"{n}: {response.too_slow}" for n, response in each.items() if response.too_slow)
+    return replace(
+        each[name],
+        message=f"{name}: {each[name].message}",
+        decode_tps=own.decode_tps if own else None,
+        too_slow=next(slow, None),
+        cut_short=any(response.cut_short for response in each.values()),
+    )
+
+
+def responses_by_model(state: ServiceState) -> dict[str, Response]:
+    """A model that loads or sleeps on demand is not asked, and is no finding."""
+    found = {}
+    for model in state.models if state.many_models else ():
+        if model.status == "loaded":
+            own = state.about(model)
+            gone = any(r.status == 400 and "is not loaded" in r.body for r in own.replies.values())
+            found[model.name] = Response("ready") if gone or model.fragile else _of_one(own)
+    return found
+
+
+def _listing(state: ServiceState) -> Response:
+    health = state.replies.get("health")
+    if health is None or health.status != 200:
+        return _of_one(state)
+    if state.api.models(state.replies, state.clock[0]) is not None:
+        return Response("ready")
+    for name, reply in state.replies.items():
+        if reply.status != 200:
+            return _silent(state, name) if reply.timed_out else _refusal(reply)
+    if len(state.replies) == 1:
+        return Response(None, cut_short=True)
+    return Response("error", "It gave no list of its models.")
+
+
+def _of_one(state: ServiceState) -> Response:
     health = state.replies.get("health")
     if health is None:
         return Response(None, cut_short=state.url is not None)
@@ -53,7 +121,9 @@ def response_of(state: ServiceState) -> Response:
         return _silent(state, name)
     if reply.status != 200:
         return _refusal(reply)
-    return _generated(state, reply) if name == "completion" else Response("ready", cut_short=True)
+    if name == "token":
+        return Response("ready", cut_short=True)
+    return _generated(state, reply) if state.task == "generate" else _encoded(state.api, reply)
 
 
 def _unhealthy(state: ServiceState, health: Reply) -> Response:
@@ -93,7 +163,14 @@ def _silent(state: ServiceState, request: str) -> Response:
             "busy", f"With {busy} in flight, another request got no answer in {waited}."
         )
     if request == "completion":
-        return Response("ready", too_slow=f"It gave one token, but not {TOKENS} within {waited}.")
+        done = (
+            f"one token, but not {TOKENS}" if state.task == "generate" else "one reply, but no more"
+        )
+        return Response("ready", too_slow=f"It gave {done} within {waited}.")
+    effort = state.effort.get(request)
+    if busy is None and effort and effort.clients and effort.cpus >= _AT_WORK_CPUS:
+        work = f"it kept {effort.cpus:.1f} CPUs busy with {effort.clients} connected"
+        return Response("busy", f"It gave no answer in {waited}, but {work}.", unheard=True)
     what = "no token" if request == "token" else f"no reply to its {request} request"
     idle = "with no other request in flight" if busy == 0 else "and does not say that it is busy"
     return Response("wedged", f"It gave {what} in {waited}, {idle}.")
@@ -108,8 +185,20 @@ def _refusal(reply: Reply) -> Response:
     return Response("error", f"A request failed: {said}.")
 
 
+def _encoded(api: Api, reply: Reply) -> Response:
+    if api.task == "embed":
+        what, found = "vectors", api.read_vectors(reply)
+        fault = found and vector_fault(found, len(DOCUMENTS))
+    else:
+        what, found = "scores", api.read_scores(reply)
+        fault = found and order_fault(found)
+    if found is None:
+        return Response("garbled", f"It sent no {what}: {trouble(reply)}.")
+    return Response("garbled", f"Its {what} are unsound: {fault}.") if fault else Response("ok")
+
+
 def _generated(state: ServiceState, reply: Reply) -> Response:
-    completion = state.engine.api.read_completion(reply)
+    completion = state.api.read_completion(reply)
     if completion is None:
         return Response("garbled", f"It sent no completion: {trouble(reply)}.")
     if fault := find_garbage(completion.text) or find_loop(completion.text):

@@ -28,7 +28,7 @@ class Served:
 
 
 @dataclass(frozen=True)
-class ServedModel:
+class ListedModel:
     """One of the models that a server lists."""
 
     name: str
@@ -46,6 +46,10 @@ class ServedModel:
     @property
     def resident(self) -> bool:
         return self.status != "unloaded"
+
+    def is_named(self, name: str | None) -> bool:
+        """Ollama adds the tag that a name leaves out."""
+        return name is not None and self.name in (name, f"{name}:latest")
 
 
 @dataclass(frozen=True)
@@ -106,15 +110,15 @@ class Api(ABC):
     unusual_pattern: str | None = None
     """Matches an argument or a variable of a server to which the usual questions do not apply."""
 
-    def __init__(self, task: Task = "generate", model: ServedModel | None = None) -> None:
+    def __init__(self, task: Task = "generate", model: ListedModel | None = None) -> None:
         self.task = task
         self.model = model
         """On a server of many models, the one that is spoken to."""
 
-    def about(self, settings: Settings, model: ServedModel | None = None) -> "Api":
+    def about(self, settings: Settings, model: ListedModel | None = None) -> "Api":
         """For the server that has these settings."""
         if model is None and settings.many_models and settings.served_name:
-            model = ServedModel(settings.served_name)
+            model = ListedModel(settings.served_name)
         return type(self)(settings.task, model)
 
     def named(self, model: str | None = None) -> str | None:
@@ -124,11 +128,11 @@ class Api(ABC):
     def has_many_models(self, settings: Settings, replies: Replies) -> bool:
         return self.many_models or settings.many_models
 
-    def models(self, replies: Replies, now: float) -> tuple[ServedModel, ...] | None:
+    def models(self, replies: Replies, now: float) -> tuple[ListedModel, ...] | None:
         """On a server of many, from the replies to `describe`. None where it did not list them."""
         return None
 
-    def detailed(self, model: ServedModel, replies: Replies, settings: Settings) -> ServedModel:
+    def detailed(self, model: ListedModel, replies: Replies, settings: Settings) -> ListedModel:
         """With what the replies to that model's own `describe` add."""
         return model
 

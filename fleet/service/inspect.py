@@ -1,8 +1,8 @@
 """One look at a host and its services, which every job begins with."""
 
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
 
 from fleet.engines import engine_named
 from fleet.errors import Refused
@@ -10,16 +10,12 @@ from fleet.host.base import Host, interpreter
 from fleet.host.scripts import Script, Sections, Setting, assignments, script
 from fleet.inventory.schema import Service
 from fleet.service.host_facts import read_host
-from fleet.service.http import request_words
 from fleet.service.keyless import keyless_requests
+from fleet.service.questions import Ask, Questioner, question_settings
 from fleet.service.report import read_state
 from fleet.service.runtimes import runtime_of
 from fleet.service.state import ServiceState
 from fleet.service.target import Target
-
-PROMPT = "The capital of France is"
-TOKENS = 24
-"""Enough to see corrupt output, and too few for a healthy small model to fall into a loop."""
 
 _SECONDS = 180
 
@@ -28,7 +24,7 @@ _SECONDS = 180
 class Depth:
     """How far an inspection goes."""
 
-    ask: Literal["nothing", "describe", "token", "completion"] = "nothing"
+    ask: Ask = "nothing"
     """The last thing that the server is asked. Only for a token is a sleeping one woken."""
     try_start: bool = False
     """The runtime goes through all of a start but the server."""
@@ -46,7 +42,12 @@ def inspect(target: Target, depth: Depth) -> ServiceState:
         settings |= {"STATE": target.state, "PAUSE": target.service.pause}
     text = inspect_script([target.service], depth, _SECONDS, shared=settings)
     pause = target.service.pause if depth.room else ()
-    return _only(target.host, target.service, target.send(text, _SECONDS + 30), pause)
+    state = _only(target.host, target.service, target.send(text, _SECONDS + 30), pause)
+    return questioner(target, depth).follow_up(state)
+
+
+def questioner(target: Target, depth: Depth) -> Questioner:
+    return Questioner(target, depth.ask, time.monotonic() + _SECONDS, depth.without_key)
 
 
 def inspect_as_login(host: Host, service: Service) -> ServiceState:
@@ -82,22 +83,18 @@ def inspect_script(
 
 def _block(service: Service, depth: Depth, known_boot: str) -> str:
     api = engine_named(service.engine).api
-    liveness = api.liveness()
-    # One token goes first, so that a slow server is not taken for a wedged one.
-    completion = api.timed("completion", PROMPT, max_tokens=TOKENS, model=None)
-    generate = {"token": [liveness.token], "completion": [liveness.token, completion]}
+    works = depth.ask in ("token", "completion")
+    keyless = keyless_requests(api, generate=works) if depth.without_key else ()
+    questions = question_settings(api, depth.ask, keyless=keyless)
+    if api.many_models or service.task not in (None, "generate"):
+        questions["GENERATE"] = ()
     return assignments(
         {
             **runtime_of(service).settings(),
             "LOG_KEY": service.keys.log,
             "KNOWN_BOOT": known_boot,
-            "HEALTH_PATH": None if depth.ask == "nothing" else liveness.health_path,
-            "ASLEEP_PATTERN": None if depth.ask == "token" else liveness.asleep_pattern,
-            "KEYLESS": request_words(
-                keyless_requests(api, generate=depth.ask in generate) if depth.without_key else ()
-            ),
-            "DESCRIBE": request_words(api.describe()),
-            "GENERATE": request_words(generate.get(depth.ask, ())),
+            "UNUSUAL_PATTERN": api.unusual_pattern,
+            **questions,
         }
     )
 

@@ -17,7 +17,7 @@ from fleet.service.definition import Definition
 from fleet.service.file_times import read_file_times
 from fleet.service.host_facts import HostFacts, read_free_space
 from fleet.service.http import read_reply
-from fleet.service.state import Activity, Address, ServiceProcess, ServiceState
+from fleet.service.state import Activity, Address, Effort, ServiceProcess, ServiceState
 
 _FAULTS = {
     "utf-16": "the file is UTF-16, which bash cannot read",
@@ -41,7 +41,6 @@ def read_state(
         return None
     own = defaultdict(lambda: Section(1, b""), given)
     about, (now, ticks) = own["about"].fields, own["ages"].text.split()[:2]
-    asked = {n.removeprefix("reply "): s.words for n, s in given.items() if n.startswith("reply ")}
     addresses = re.findall(r"(?m)^(?:[0-9A-F]{8}|[0-9A-F]{32})$", own["listening"].text)
     state = ServiceState(
         service=service,
@@ -74,17 +73,35 @@ def read_state(
         addresses=tuple(map(_address, addresses)),
         url=own["url"].text.strip() or None,
         has_key=bool(about["has_key"]),
-        replies={name: read_reply(text) or Reply(0, "") for name, (_, text) in asked.items()},
-        keyless={
-            name.removeprefix("keyless reply "): read_reply(said.words[1]) or Reply(0, "")
-            for name, said in given.items()
-            if name.startswith("keyless reply ")
-        },
-        patience={name: float(seconds) for name, (seconds, _) in asked.items()},
         complete="end" in given,
     )
+    state = with_replies(state, given)
     started = None if state.uptime is None else state.clock[0] - state.uptime
     return replace(state, files=read_file_times(started, own["times"], own["maps"]))
+
+
+def with_replies(state: ServiceState, sections: Sections) -> ServiceState:
+    """With what templates/service/server.sh printed, beside what the state has already."""
+
+    def named(prefix: str) -> dict[str, Section]:
+        return {n.removeprefix(prefix): s for n, s in sections.items() if n.startswith(prefix)}
+
+    def replies(prefix: str) -> dict[str, Reply]:
+        return {n: read_reply(s.words[1]) or Reply(0, "") for n, s in named(prefix).items()}
+
+    patience = {name: float(said.words[0]) for name, said in named("reply ").items()}
+    effort = {
+        name: Effort(said.numbers[0] / 100 / patience[name], said.numbers[1])
+        for name, said in named("effort ").items()
+        if len(said.numbers) == 2
+    }
+    return replace(
+        state,
+        replies={**state.replies, **replies("reply ")},
+        keyless={**state.keyless, **replies("keyless reply ")},
+        patience={**state.patience, **patience},
+        effort={**state.effort, **effort},
+    )
 
 
 def _processes(own: Sections) -> Iterator[tuple[int, ServiceProcess]]:

@@ -3,22 +3,22 @@
 import ipaddress
 import posixpath
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
 from fleet.engines import Engine, engine_named
-from fleet.engines.api import Served
+from fleet.engines.api import Api, ListedModel, Served
 from fleet.host.command import Command
 from fleet.host.exchange import Reply
 from fleet.host.gpus import Gpu
 from fleet.host.gpus.masks import apply_masks
-from fleet.inventory.schema import Service
+from fleet.inventory.schema import Service, Task
 from fleet.records.shape import Settings
 from fleet.service.definition import Definition
 from fleet.service.file_times import FileTimes
 from fleet.service.host_facts import HostFacts
-from fleet.service.http import local_url
+from fleet.service.http import api_url, local_url
 from fleet.service.launch import Launch, parse_launch
 from fleet.service.runtimes import runtime_of
 from fleet.service.runtimes.base import Runtime
@@ -47,6 +47,25 @@ class NextLaunch:
     why_not: str = ""
     isolated: bool = False
     """The script was run in the sandbox. If it gave no launch there, it starts no server."""
+
+
+@dataclass(frozen=True)
+class Effort:
+    """What the service did while a request of fleet's went unanswered."""
+
+    cpus: float
+    clients: int
+    """Other connections to its port."""
+
+
+@dataclass(frozen=True)
+class ModelReplies:
+    """What one of a server's many models was asked."""
+
+    model: ListedModel
+    replies: Mapping[str, Reply]
+    patience: Mapping[str, float]
+    effort: Mapping[str, Effort]
 
 
 @dataclass(frozen=True)
@@ -95,6 +114,13 @@ class ServiceState:
     """By path, the replies to requests that were sent without the key."""
     patience: Mapping[str, float] = field(default_factory=dict)
     """The seconds that each request was given."""
+    effort: Mapping[str, Effort] = field(default_factory=dict)
+    """For each request that got no reply in time."""
+    shown_task: Task | None = None
+    """Where its replies showed another than its command suggests."""
+    model: ListedModel | None = None
+    """On a server of many models, the one that `replies`, `served` and `api` are about."""
+    by_model: Mapping[str, ModelReplies] = field(default_factory=dict)
     complete: bool = True
     """False where the time ran out."""
     next: NextLaunch = field(default_factory=NextLaunch)
@@ -131,8 +157,60 @@ class ServiceState:
         return self.running.settings if self.running else Settings()
 
     @cached_property
+    def known_settings(self) -> Settings:
+        """Of the server as it runs, or failing that as it would start."""
+        launch = self.running or self.next.launch
+        launch = launch or parse_launch(self.engine, self.definition.command)
+        return launch.settings if launch else Settings()
+
+    @property
+    def many_models(self) -> bool:
+        known = self.model is not None or bool(self.by_model)
+        return known or self.engine.api.has_many_models(self.known_settings, self.replies)
+
+    @property
+    def task(self) -> Task:
+        if self.model and not self.model.is_named(self.service.model):
+            return self.shown_task or self.model.task or "generate"
+        hinted = (self.model and self.model.task) or self.known_settings.task
+        return self.service.task or self.shown_task or hinted
+
+    def of_its_kind(self, settings: Settings) -> Settings:
+        """An arm's settings, or its own, with what only the server's replies have shown."""
+        name = self.model.name if self.model else settings.served_name
+        return replace(settings, task=self.task, many_models=self.many_models, served_name=name)
+
+    @cached_property
+    def api(self) -> Api:
+        return self.engine.api.about(self.of_its_kind(self.known_settings), self.model)
+
+    @cached_property
     def served(self) -> Served:
-        return self.engine.api.served(self.replies)
+        return self.api.served(self.replies)
+
+    @cached_property
+    def models(self) -> tuple[ListedModel, ...]:
+        """Every model that it offers, in memory or not."""
+        if self.many_models:
+            listed = self.api.models(self.replies, self.clock[0]) or ()
+            return tuple(
+                self.by_model[m.name].model if m.name in self.by_model else m for m in listed
+            )
+        name, path = self.served.model, self.served.model_path
+        status: Literal["asleep", "loaded"] = "asleep" if self.served.asleep else "loaded"
+        return (ListedModel(name, status, self.task, path),) if name else ()
+
+    def about(self, model: ListedModel) -> "ServiceState":
+        """This state, as far as it concerns one of many models."""
+        if own := self.by_model.get(model.name):
+            return replace(self, shown_task=None, **vars(own))
+        listing = {"health", *(request.name for request in self._listing.describe())}
+        replies = {name: reply for name, reply in self.replies.items() if name in listing}
+        return replace(self, shown_task=None, model=model, replies=replies)
+
+    @property
+    def _listing(self) -> Api:
+        return self.engine.api.about(Settings(many_models=True))
 
     @property
     def uptime(self) -> float | None:
@@ -150,7 +228,7 @@ class ServiceState:
         """The URL at which the host reaches the server, or would once it has started."""
         launch = self.running or self.next.launch
         told = local_url(launch.settings.bind if launch else None, self.service.port)
-        return self.url if self.url and self.addresses else told
+        return api_url(self.url if self.url and self.addresses else told, self.known_settings)
 
     @property
     def log(self) -> str | None:

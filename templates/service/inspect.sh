@@ -8,14 +8,6 @@
 #% include "service/file_times.sh"
 #% include "service/server.sh"
 
-allow() { # PERCENT of the budget: sets ALLOWED to those seconds, or to what is left of them
-    clock
-    local share=$((BUDGET * $1 / 100)) left=$((DEADLINE - NOW))
-    ((left < share)) && share=$left
-    ((share > 0)) || share=1
-    printf -v ALLOWED '%d.%02d' $((share / 100)) $((share % 100))
-}
-
 # The command may be stuck in a driver or on a dead mount, so only its output is waited for.
 within() { # PERCENT COMMAND...
     local ALLOWED

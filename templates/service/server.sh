@@ -1,5 +1,13 @@
 # What the server itself answers. DESCRIBE and GENERATE hold NAME PATH BODY, repeated.
 
+allow() { # PERCENT of the budget: sets ALLOWED to those seconds, or to what is left of them
+    clock
+    local share=$((BUDGET * $1 / 100)) left=$((DEADLINE - NOW))
+    ((left < share)) && share=$left
+    ((share > 0)) || share=1
+    printf -v ALLOWED '%d.%02d' $((share / 100)) $((share % 100))
+}
+
 print_listeners() { # the addresses on which PORT listens, in hexadecimal
     local address port
     while read -r address port _; do
@@ -24,14 +32,34 @@ find_url() { # sets URL; /proc/net prints each four bytes of an address backward
     fi
 }
 
+count_ticks() { # sets ticks to the CPU time of ASKED_PIDS
+    local pid
+    ticks=0
+    for pid in "${ASKED_PIDS[@]}"; do read_stat "$pid" && ticks=$((ticks + STAT[11] + STAT[12])); done
+    return 0
+}
+
+count_clients() { # open connections to PORT; a container's are in its own network, at another port
+    local pid port owner=self
+    printf -v port %04X "$PORT"
+    for pid in "${ASKED_PIDS[@]}"; do
+        [[ -e /proc/$pid/ns/net && ! /proc/$pid/ns/net -ef /proc/self/ns/net ]] && owner=$pid port='[0-9A-F]+'
+    done
+    cat "/proc/$owner"/net/tcp{,6} | grep -cE "^ *[0-9]+: [0-9A-F]+:$port \S+ 01 "
+} 2>/dev/null
+
 ask() { # PERCENT NAME PATH BODY: sets REPLY; fails unless it is a whole reply with status 200
     local ALLOWED DEADLINE=$((DEADLINE - 30)) good=$'\n200 [0-9.,]+ 0$'
     # Silence for less than a second says nothing about the server.
     before $((DEADLINE - 100)) || return
     allow "$1"
     [[ $ALLOWED == 0.* ]] && ALLOWED=1
+    local ticks
+    count_ticks
+    local began=$ticks
     REPLY=$(exchange "$ALLOWED" "$3" ${4:+--data-binary "$4"} | head -c 1M | tr -d '\0')
     section "${PREFIX}reply $2" print_redacted "$ALLOWED" "$REPLY"$'\n'
+    [[ $REPLY != *' 28' ]] || { count_ticks && section "${PREFIX}effort $2" echo "$((ticks - began)) $(count_clients)"; }
     [[ $REPLY == *$'\n'40[13]\ * ]] && WANTS_KEY=1
     [[ $REPLY =~ $good ]]
 }
@@ -42,10 +70,18 @@ ask_without_key() { # where it has a key, or has asked for one
     for ((i = 0; i < ${#KEYLESS[@]}; i += 3)); do ask 10 "${KEYLESS[@]:i:3}"; done
 }
 
-ask_server() {
-    local i turn
+ask_server() { # PID...
+    local pid files=()
     find_url
     section "${PREFIX}url" echo "$URL"
+    # The controller knows what to ask a server of another kind.
+    for pid; do files+=("/proc/$pid"/{cmdline,environ}); done
+    [[ -n $UNUSUAL_PATTERN ]] && timeout -k 1 5 grep -qszE -e "$UNUSUAL_PATTERN" /dev/null "${files[@]}" && return
+    put_questions "$@"
+}
+
+put_questions() { # PID...
+    local i turn ASKED_PIDS=("$@")
     ask 30 health "$HEALTH_PATH" '' || return 0
     for ((i = 0; i < ${#DESCRIBE[@]}; i += 3)); do
         ask 30 "${DESCRIBE[@]:i:3}"

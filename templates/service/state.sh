@@ -22,7 +22,7 @@ report_service() { # N
     within 20 report_files "${pids[@]}"
     leave_service
     # The server of a detached container, or of another account, has no process that is ours.
-    [[ -z $IN_WINDOW && -n $HEALTH_PATH && ($state == active || ${#pids[@]} -gt 0) ]] && ask_server
+    [[ -z $IN_WINDOW && -n $HEALTH_PATH && ($state == active || ${#pids[@]} -gt 0) ]] && ask_server "${pids[@]}"
     section "${PREFIX}end" true
 }
 

@@ -52,7 +52,7 @@ def test_a_command_belongs_to_one_engine_or_to_none(line, name):
 def test_an_unknown_engine_is_refused_with_the_choices():
     assert engine_named("llama.cpp").name == "llamacpp"
     with pytest.raises(BadInput, match="llamacpp, vllm, atom, apr"):
-        engine_named("ollama")
+        engine_named("tgi")
 
 
 @pytest.mark.parametrize(

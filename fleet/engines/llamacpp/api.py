@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from fleet.engines.api import Api, Completion, NextToken, Served, ServedModel, SlotSize
+from fleet.engines.api import Api, Completion, ListedModel, NextToken, Served, SlotSize
 from fleet.engines.replies import (
     count_at,
     flag_at,
@@ -31,7 +31,7 @@ class LlamaApi(Api):
         "|^LLAMA_ARG_(EMBED|RERANK|API_PREFIX|SSL_KEY|MODELS_(DIR|PRESET))"
     )
 
-    def about(self, settings: Settings, model: ServedModel | None = None) -> Api:
+    def about(self, settings: Settings, model: ListedModel | None = None) -> Api:
         if settings.many_models and not self.many_models:
             from fleet.engines.llamacpp.router import RouterApi
 
@@ -39,7 +39,10 @@ class LlamaApi(Api):
         return super().about(settings, model)
 
     def has_many_models(self, settings: Settings, replies: Replies) -> bool:
-        return settings.many_models or text_at(payload(replies.get("props")), "role") == "router"
+        """A router may be given no flag at all, and then only its replies show what it is."""
+        status = text_at(payload(replies.get("models")), "data", 0, "status", "value")
+        role = text_at(payload(replies.get("props")), "role")
+        return settings.many_models or role == "router" or status is not None
 
     def tasks(self, hinted: Task) -> tuple[Task, ...]:
         # Chat servers are often given --embeddings too.

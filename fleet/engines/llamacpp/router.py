@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, Literal
 from urllib.parse import quote
 
-from fleet.engines.api import Served, ServedModel
+from fleet.engines.api import ListedModel, Served
 from fleet.engines.llamacpp.api import LlamaApi
 from fleet.engines.llamacpp.commandline import COMMANDLINE
 from fleet.engines.replies import at, json_pattern, list_at, payload, post, text_at
@@ -35,7 +35,7 @@ class RouterApi(LlamaApi):
     def served(self, replies: Replies) -> Served:
         return replace(super().served(replies), model=self.model.name) if self.model else Served()
 
-    def models(self, replies: Replies, now: float) -> tuple[ServedModel, ...] | None:
+    def models(self, replies: Replies, now: float) -> tuple[ListedModel, ...] | None:
         listed = at(payload(replies.get("models")), "data")
         return tuple(filter(None, map(_model, listed))) if isinstance(listed, list) else None
 
@@ -86,10 +86,10 @@ def _never_loading(request: Request) -> Request:
     return replace(request, path=f"{request.path.partition('?')[0]}?{_NEVER_LOAD}")
 
 
-def _model(entry: Any) -> ServedModel | None:
+def _model(entry: Any) -> ListedModel | None:
     if not (name := text_at(entry, "id")):
         return None
     argv = tuple(word for word in list_at(entry, "status", "args") if isinstance(word, str))
     settings = COMMANDLINE.read(Command(argv or ("llama-server",)))
     status = _STATUS.get(text_at(entry, "status", "value"))
-    return ServedModel(name, status or "unloaded", settings.task, settings.model)
+    return ListedModel(name, status or "unloaded", settings.task, settings.model)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from fleet.engines.api import Api, Completion, NextToken, Served, ServedModel, SlotSize
+from fleet.engines.api import Api, Completion, ListedModel, NextToken, Served, SlotSize
 from fleet.engines.replies import (
     at,
     count_at,
@@ -34,7 +34,6 @@ class OllamaApi(Api):
     exact_length = False
     many_models = True
     token_pattern = '"eval_count": ?[1-9]'
-    unusual_pattern = "."
 
     def liveness(self) -> Liveness:
         return replace(
@@ -56,7 +55,7 @@ class OllamaApi(Api):
             on_cpu=count_at(running, "size_vram") == 0 if running else None,
         )
 
-    def models(self, replies: Replies, now: float) -> tuple[ServedModel, ...] | None:
+    def models(self, replies: Replies, now: float) -> tuple[ListedModel, ...] | None:
         stored = payload(replies.get("models"))
         if stored is None or payload(replies.get("running")) is None:
             return None
@@ -66,7 +65,7 @@ class OllamaApi(Api):
         names = dict.fromkeys((*running, *filter(None, (text_at(e, "name") for e in local))))
         return tuple(_model(name, running.get(name), now) for name in names)
 
-    def detailed(self, model: ServedModel, replies: Replies, settings: Settings) -> ServedModel:
+    def detailed(self, model: ListedModel, replies: Replies, settings: Settings) -> ListedModel:
         shown = payload(replies.get("show"))
         able = list_at(shown, "capabilities")
         task: Task = "embed" if "embedding" in able and "completion" not in able else "generate"
@@ -143,14 +142,14 @@ def _running(replies: Replies) -> dict[str, Any]:
     return {name: entry for entry in entries if (name := text_at(entry, "name"))}
 
 
-def _model(name: str, running: Any, now: float) -> ServedModel:
+def _model(name: str, running: Any, now: float) -> ListedModel:
     if running is None:
-        return ServedModel(name, "unloaded")
+        return ListedModel(name, "unloaded")
     try:
         left = datetime.fromisoformat(text_at(running, "expires_at") or "").timestamp() - now
     except (ValueError, OverflowError):
         left = -1
-    return ServedModel(
+    return ListedModel(
         name,
         context=count_at(running, "context_length") or None,
         fragile=0 <= left < _ABOUT_TO_EXPIRE_S,

@@ -22,6 +22,7 @@ from fleet.service.capture import with_next_launch
 from fleet.service.findings import addressed, found
 from fleet.service.host_facts import read_host
 from fleet.service.inspect import Depth, inspect_script
+from fleet.service.questions import Questioner
 from fleet.service.report import read_state
 from fleet.service.state import NextLaunch, ServiceState
 from fleet.window.handle import read_windows
@@ -93,9 +94,25 @@ def _observe(
     services, restart = {}, {}
     for number, (name, service) in enumerate(expected.entry.services.items()):
         services[name] = state = read_state(service, facts, sections, number)
+        if state and state.complete:
+            services[name] = state = _asked_further(host, state, deadline, quick=quick)
         if state and state.complete and not (state.runtime.missing(state) or windows.locked):
             restart[name] = _next_start(_TimedRunner(host, state, deadline), state)
     return Observed(services, restart, facts, windows, float(sections["clock"].text), quick)
+
+
+def _asked_further(
+    host: Host, state: ServiceState, deadline: float, *, quick: bool
+) -> ServiceState:
+    runner = _TimedRunner(host, state, deadline)
+    until = deadline - min(runner.left / 4, 4)
+    with suppress(Refused):
+        state = Questioner(runner, "describe" if quick else "completion", until, True).follow_up(
+            state
+        )
+    named = (model for model in state.models if model.is_named(state.service.model))
+    model = next(named, None) if state.many_models else None
+    return state.about(model) if model and model.name in state.by_model else state
 
 
 def _next_start(runner: _TimedRunner, state: ServiceState) -> list[Finding]:

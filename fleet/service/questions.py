@@ -1,0 +1,127 @@
+"""What a server is asked, which follows from its kind.
+
+An inspection puts the usual questions in its one script. A server that turns out to have a prefix,
+TLS, another task or many models is asked again from here.
+"""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from fleet.engines.api import Api, ListedModel
+from fleet.engines.encoding import DOCUMENTS, QUERY
+from fleet.host.exchange import Reply, Request
+from fleet.host.scripts import Setting
+from fleet.service.http import api_url, request_words
+from fleet.service.keyless import keyless_requests
+from fleet.service.report import with_replies
+from fleet.service.state import ModelReplies, ServiceState
+from fleet.service.target import ScriptRunner
+
+Ask = Literal["nothing", "describe", "token", "completion"]
+
+PROMPT = "The capital of France is"
+TOKENS = 24
+"""Enough to see corrupt output, and too few for a healthy small model to fall into a loop."""
+
+_LEAST_S = 2
+
+
+def work_for(api: Api, ask: Ask) -> list[Request]:
+    """The least work goes first, so that a slow server is not taken for a wedged one."""
+    if ask not in ("token", "completion"):
+        return []
+    return [api.liveness().token, *([_sample(api)] if ask == "completion" else [])]
+
+
+def _sample(api: Api) -> Request:
+    if api.task == "embed":
+        return api.embed("completion", DOCUMENTS)
+    if api.task == "rerank":
+        return api.rerank("completion", QUERY, DOCUMENTS)
+    return api.timed("completion", PROMPT, max_tokens=TOKENS, model=None)
+
+
+def question_settings(
+    api: Api, ask: Ask, *, describe: bool = True, keyless: Sequence[Request] = ()
+) -> dict[str, Setting]:
+    """For templates/service/server.sh."""
+    liveness = api.liveness()
+    return {
+        "HEALTH_PATH": None if ask == "nothing" else liveness.health_path,
+        "ASLEEP_PATTERN": None if ask == "token" else liveness.asleep_pattern,
+        "KEYLESS": request_words(keyless),
+        "DESCRIBE": request_words(api.describe() if describe else ()),
+        "GENERATE": request_words(work_for(api, ask)),
+    }
+
+
+@dataclass(frozen=True)
+class Questioner:
+    runner: ScriptRunner
+    ask: Ask
+    deadline: float
+    """By `time.monotonic`. What there is no time left for is not asked."""
+    without_key: bool = False
+
+    def follow_up(self, state: ServiceState) -> ServiceState:
+        """A server of the usual kind has been asked everything, and costs nothing here."""
+        if state.url is None or self.ask == "nothing":
+            return state
+        url = api_url(state.url, state.known_settings)
+        if url != state.url or "health" not in state.replies or state.task != "generate":
+            state = self._described(replace(state, url=url, replies={}, keyless={}))
+            state = state if state.many_models else self._put_to_work(state)
+        if not state.many_models:
+            return self._as_another_task(state)
+        listing = {"health", *(request.name for request in state.api.describe()), "props"}
+        state = replace(state, replies={n: r for n, r in state.replies.items() if n in listing})
+        for model in state.models:
+            if model.status == "loaded":
+                state = self.of_model(state, model)
+        return state
+
+    def of_model(self, state: ServiceState, model: ListedModel) -> ServiceState:
+        """It gets work only if it is in memory, and sure to stay as it is."""
+        own = state.about(model)
+        own = self._send(own, question_settings(own.api, "describe"))
+        model = own.api.detailed(model, own.replies, own.known_settings)
+        own = replace(own, model=model)
+        if model.status == "loaded" and not model.fragile:
+            own = self._as_another_task(self._put_to_work(own))
+        found = ModelReplies(replace(model, task=own.task), own.replies, own.patience, own.effort)
+        return replace(state, by_model={**state.by_model, model.name: found})
+
+    def _described(self, state: ServiceState) -> ServiceState:
+        keyless = keyless_requests(state.api, generate=False) if self.without_key else ()
+        return self._send(state, question_settings(state.api, "describe", keyless=keyless))
+
+    def _put_to_work(self, state: ServiceState) -> ServiceState:
+        health = state.replies.get("health")
+        left_asleep = state.served.asleep and self.ask != "token"
+        if not work_for(state.api, self.ask) or left_asleep or not health or health.status != 200:
+            return state
+        return self._send(state, question_settings(state.api, self.ask, describe=False))
+
+    def _as_another_task(self, state: ServiceState) -> ServiceState:
+        """Where the server will do none of them, its first refusal stands."""
+        tried = state
+        for task in () if state.service.task else state.api.tasks(state.task)[1:]:
+            if tried.api.lacks_task(tried.replies.get("token")):
+                fresh = replace(state, shown_task=task, replies=_without_work(state))
+                tried = self._put_to_work(fresh)
+        return state if tried.api.lacks_task(tried.replies.get("token")) else tried
+
+    def _send(self, state: ServiceState, questions: dict[str, Setting]) -> ServiceState:
+        left = self.deadline - time.monotonic()
+        if left < _LEAST_S:
+            return state
+        settings = {**questions, "URL": state.url, "BUDGET": round(left * 100)}
+        return with_replies(
+            state, self.runner.run("service/follow_up.sh", settings, timeout=left + 30)
+        )
+
+
+def _without_work(state: ServiceState) -> dict[str, Reply]:
+    return {n: reply for n, reply in state.replies.items() if n not in ("token", "completion")}
