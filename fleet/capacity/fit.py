@@ -74,7 +74,10 @@ class Fit:
 
     @cached_property
     def ceilings(self) -> tuple[float, ...]:
-        return tuple(self.memory.ceiling_mib(device, self.shape) for device in self.devices)
+        """What stays on the host comes out of the same pool as a unified GPU's memory."""
+        beside = [self.footprint.host.total if d.unified else 0 for d in self.devices]
+        tops = (self.memory.ceiling_mib(device, self.shape) for device in self.devices)
+        return tuple(max(top - taken, 0) for top, taken in zip(tops, beside, strict=True))
 
     @property
     def rooms(self) -> list[float]:

@@ -29,6 +29,8 @@ def devices_of(gpus: Iterable[Gpu], freeing: Collection[int] = ()) -> tuple[Devi
 
 
 def unusable(gpu: Gpu) -> str | None:
+    if gpu.fault:
+        return f"it reads `{gpu.fault}`"
     if gpu.free_mib is None or gpu.used_mib is None:
         return "its memory is unknown"
     if gpu.partitioned:
@@ -83,4 +85,6 @@ def _named(name: str) -> Device:
 def _device(gpu: Gpu, freeing: Collection[int]) -> Device:
     used, free = gpu.used_mib or 0, gpu.free_mib or 0
     free_then = free + min(held_mib(gpu, freeing), used)
-    return Device(gpu.name, used + free, free_then, gpu.vendor, gpu.architecture, gpu.index)
+    return Device(
+        gpu.name, used + free, free_then, gpu.vendor, gpu.architecture, gpu.index, gpu.unified
+    )

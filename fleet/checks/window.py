@@ -67,6 +67,11 @@ def host_findings(target: Target, state: ServiceState) -> Iterator[Finding]:
     elif not state.active:
         message = f"Production's state is {state.activity}."
         yield refusal("unsteady", message, "Wait until it has settled.")
+    launch = state.running or state.next.launch
+    for gpu in state.gpus(launch.command.env if launch else state.values):
+        if gpu.fault:
+            message = f"GPU {gpu.index} reads `{gpu.fault}`, so nothing could start on it."
+            yield refusal("gpu-failed", message, "Reset it, or reboot the host.")
     if (free := state.host.state_free_mib) is not None and free < MIN_DISK_MIB:
         yield refusal(
             "disk-low",

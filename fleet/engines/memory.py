@@ -25,6 +25,8 @@ class Device:
     architecture: str | None = None
     """A gfx name, or a compute capability such as 9.0."""
     index: int | None = None
+    unified: bool = False
+    """It shares the host's RAM, so whatever stays on the host comes out of the same pool."""
 
     @property
     def is_gpu(self) -> bool:

@@ -74,13 +74,16 @@ gpu_amd_list() {
     gpu_ask 15 list -e --json || gpu_ask 15 list --json
 }
 
-gpu_kfd_memory() { # NODE: sets GPU_USED and GPU_TOTAL in bytes; empty where unknown
-    GPU_USED='' GPU_TOTAL=''
-    [[ $(<"$1/properties") =~ drm_render_minor\ ([0-9]+) ]] || return 0
-    local device=${FLEET_SYSFS:-/sys}/class/drm/renderD${BASH_REMATCH[1]}/device
-    read -r GPU_USED <"$device/mem_info_vram_used"
-    read -r GPU_TOTAL <"$device/mem_info_vram_total"
-    return 0
+gpu_kfd_memory() { # NODE: sets GPU_BYTES to VRAM used and total, then GTT's; - where unknown
+    local file value device=''
+    GPU_BYTES=()
+    [[ $(<"$1/properties") =~ drm_render_minor\ ([0-9]+) ]] &&
+        device=${FLEET_SYSFS:-/sys}/class/drm/renderD${BASH_REMATCH[1]}/device
+    for file in {vram,gtt}_{used,total}; do
+        value=''
+        [[ -z $device ]] || read -r value <"$device/mem_info_$file"
+        GPU_BYTES+=("${value:--}")
+    done
 } 2>/dev/null
 
 gpu_kfd_topology() {
@@ -94,7 +97,8 @@ gpu_kfd_topology() {
         done
         [[ $GPU_SOURCE == kfd ]] || continue
         gpu_kfd_memory "$node"
-        printf 'nodes/%s/drm:vram_%s %s\n' "${node##*/}" used "$GPU_USED" "${node##*/}" total "$GPU_TOTAL"
+        printf "nodes/${node##*/}/drm:%s %s\n" vram_used "${GPU_BYTES[0]}" vram_total "${GPU_BYTES[1]}" \
+            gtt_used "${GPU_BYTES[2]}" gtt_total "${GPU_BYTES[3]}"
     done
 }
 
@@ -111,7 +115,7 @@ gpu_host_facts() {
 }
 
 report_gpus() {
-    local GPU_SOURCE GPU_TOOL GPU_NODES GPU_USED GPU_TOTAL GPU_HUNG=''
+    local GPU_SOURCE GPU_TOOL GPU_NODES GPU_BYTES GPU_HUNG=''
     gpu_find_tool
     section gpu-host gpu_host_facts
     ((${#GPU_NODES[@]})) && section gpu-kfd gpu_kfd_topology
@@ -129,53 +133,98 @@ report_gpus() {
         section gpu-processes gpu_ask 15 process --json
         ;;
     rocm-smi)
-        section gpu-cards gpu_ask 15 --showproductname --showmeminfo vram --showbus \
+        section gpu-cards gpu_ask 15 --showproductname --showmeminfo vram gtt --showbus \
             --showuniqueid --showtemp --showdriverversion --json
         ;;
     esac
     return 0
 }
 
+gpu_ram() { # sets GPU_RAM and GPU_AVAILABLE, in MiB
+    [[ $(</proc/meminfo) =~ MemTotal:\ *([0-9]+).*MemAvailable:\ *([0-9]+) ]]
+    GPU_RAM=$((BASH_REMATCH[1] / 1024)) GPU_AVAILABLE=$((BASH_REMATCH[2] / 1024))
+}
+
 gpu_sample_nvidia() {
-    local text index used free status=1
+    local text index used free status=1 GPU_RAM GPU_AVAILABLE
     text=$(gpu_ask 5 --query-gpu=index,memory.used,memory.free --format=csv,noheader,nounits) || return
     while IFS=, read -r index used free; do
         [[ $index =~ ^[0-9]+$ ]] || continue
         [[ $used =~ ^\ *([0-9]+) ]] && used=${BASH_REMATCH[1]} || used=-
         [[ $free =~ ^\ *([0-9]+) ]] && free=${BASH_REMATCH[1]} || free=-
+        if [[ $used == - && $(gpu_ask 5 --query-gpu=name --format=csv,noheader) == *GB10* ]]; then
+            gpu_ram
+            used=$((GPU_RAM - GPU_AVAILABLE)) free=$GPU_AVAILABLE
+        fi
         echo "$index $used $free"
         status=0
     done <<<"$text"
     return "$status"
 }
 
-gpu_sample_line() { # INDEX USED TOTAL UNITS_PER_MIB
-    local used=- free=-
-    [[ $2 =~ ^[0-9]+$ ]] && used=$(($2 / $4))
-    [[ $2 =~ ^[0-9]+$ && $3 =~ ^[0-9]+$ ]] && free=$((($3 - $2) / $4))
+gpu_is_unified() { # CARDS TEXT: by the architecture in a tool's text, or in a KFD node's
+    local gfx='gfx(115[0-9]|1103|103[3567]|90c)' kfd='gfx_target_version (1105..|110003|10030[3567]|90012)'
+    [[ $2 == *gfx1151* || $2 == *'gfx_target_version 110501'* ]] || [[ $1 == 1 && $2 =~ $gfx|$kfd ]]
+}
+
+gpu_sample_line() { # INDEX UNITS_PER_MIB USED TOTAL [GTT_USED GTT_TOTAL]: as fleet.host.gpus.unified
+    local used=$3 total=$4 free=- most='' GPU_RAM GPU_AVAILABLE
+    if [[ ${6:-} =~ ^[0-9]+$ && $total =~ ^[0-9]+$ ]] && (($6 > total)); then
+        used=$5 total=$6
+        gpu_ram
+        ((total / $2 < 2 * GPU_RAM)) && most=$GPU_AVAILABLE
+    fi
+    [[ $used =~ ^[0-9]+$ && $total =~ ^[0-9]+$ ]] && free=$(((total - used) / $2))
+    [[ $used =~ ^[0-9]+$ ]] && used=$((used / $2)) || used=-
+    [[ -n $most && $free != - ]] && ((most < free)) && free=$most
     echo "$1 $used $free"
 }
 
-gpu_sample_json() { # CARD_PREFIX USED_KEY TOTAL_KEY UNITS_PER_MIB ARGUMENT...
-    local text card index used total status=1 number=':([{]value:)?([0-9]+)'
-    text=$(gpu_ask 5 "${@:5}") || return
+gpu_json_cards() { # CARD_PREFIX ARGUMENT...: adds each card's JSON, without its spaces, to GPU_CARDS
+    local text card
+    text=$(gpu_ask 5 "${@:2}") || return
     text=$(tr -d ' \n\r\t"()' <<<"$text")
     while read -r card; do
-        [[ $card =~ ^[0-9]+ ]] || continue
-        index=${BASH_REMATCH[0]}
-        [[ $card =~ $2$number ]] && used=${BASH_REMATCH[2]} || used=''
-        [[ $card =~ $3$number ]] && total=${BASH_REMATCH[2]} || total=''
-        gpu_sample_line "$index" "$used" "$total" "$4"
-        status=0
+        [[ $card =~ ^[0-9]{1,4} ]] && GPU_CARDS[10#${BASH_REMATCH[0]}]+=$card
     done <<<"${text//"$1"/$'\n'}"
-    return "$status"
+    ((${#GPU_CARDS[@]}))
+}
+
+gpu_sample_cards() { # UNITS_PER_MIB, and the keys of VRAM used and total, then GTT's
+    local index key sizes
+    for index in "${!GPU_CARDS[@]}"; do
+        sizes=()
+        for key in "${@:2}"; do
+            [[ ${GPU_CARDS[index]} =~ $key:([{]value:)?([0-9]+) ]] && sizes+=("${BASH_REMATCH[2]}") || sizes+=(-)
+        done
+        gpu_is_unified "${#GPU_CARDS[@]}" "${GPU_CARDS[index]}" || sizes=("${sizes[@]:0:2}")
+        gpu_sample_line "$index" "$1" "${sizes[@]}"
+    done
+}
+
+gpu_sample_amd() {
+    local node GPU_CARDS=()
+    gpu_json_cards gpu: metric --mem-usage --json || return
+    # Each call of amd-smi is slow, so the architecture is asked for only where it matters.
+    for node in "${GPU_NODES[@]}"; do
+        gpu_is_unified "${#GPU_NODES[@]}" "$(<"$node/properties")" || continue
+        gpu_json_cards gpu: static --asic --json || return
+    done
+    gpu_sample_cards 1 {used,total}_vram {used,total}_gtt
+}
+
+gpu_sample_rocm() {
+    local GPU_CARDS=()
+    gpu_json_cards card --showproductname --showmeminfo vram gtt --json || return
+    gpu_sample_cards 1048576 {VRAM,GTT}Total{Used,}MemoryB
 }
 
 gpu_sample_kfd() {
-    local index GPU_USED GPU_TOTAL
+    local index GPU_BYTES
     for index in "${!GPU_NODES[@]}"; do
         gpu_kfd_memory "${GPU_NODES[index]}"
-        gpu_sample_line "$index" "$GPU_USED" "$GPU_TOTAL" 1048576
+        gpu_is_unified "${#GPU_NODES[@]}" "$(<"${GPU_NODES[index]}/properties")" || GPU_BYTES=("${GPU_BYTES[@]:0:2}")
+        gpu_sample_line "$index" 1048576 "${GPU_BYTES[@]}"
     done
 }
 
@@ -184,10 +233,8 @@ sample_gpus() { # lines of INDEX USED_MIB FREE_MIB, with - for unknown; 124 if t
     gpu_find_tool
     case $GPU_SOURCE in
     nvidia-smi) gpu_sample_nvidia ;;
-    amd-smi) gpu_sample_json gpu: used_vram total_vram 1 metric --mem-usage --json ;;
-    rocm-smi)
-        gpu_sample_json card VRAMTotalUsedMemoryB VRAMTotalMemoryB 1048576 --showmeminfo vram --json
-        ;;
+    amd-smi) gpu_sample_amd ;;
+    rocm-smi) gpu_sample_rocm ;;
     kfd) gpu_sample_kfd ;;
     esac
 }

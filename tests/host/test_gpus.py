@@ -11,7 +11,12 @@ from fleet.host.gpus.amd import read_amd_smi
 from fleet.host.gpus.kfd import read_kfd, with_topology
 from fleet.host.gpus.masks import apply_masks
 from fleet.host.gpus.nvidia import read_nvidia
+from fleet.host.gpus.room import no_room
 from fleet.host.scripts import TEMPLATES, Section, script
+from fleet.inventory.schema import AuditPolicy
+from fleet.jobs.audit.host_rules import card_findings
+from fleet.jobs.plan.machine import machine_of
+from fleet.jobs.serve.vacancies import HeldGpus, sort_cards
 from tests.standins.gpus import HIP_ORDER, StandinGpus
 from tests.support.recordings import recording
 
@@ -228,3 +233,91 @@ def test_any_output_gives_cards_or_a_problem(source, output):
     sections = {f"gpu-{name}": Section(0, output.encode()) for name in ("cards", "processes")}
     found = read_gpus({"gpu-host": Section(0, f"source={source}\n".encode()), **sections})
     assert found.gpus or found.problem
+
+
+def test_a_card_that_needs_a_reset_is_critical_and_is_never_chosen(host):
+    synthetic = [
+        f"{n}, RTX 5090, {heat}, 32607 MiB, 2 MiB, 32110 MiB"
+        for n, heat in enumerate(["[GPU requires reset]", 41])
+    ]
+    header = (
+        "index, name, temperature.gpu, memory.total [MiB], memory.used [MiB], memory.free [MiB]"
+    )
+    host.tool("nvidia-smi", "\n".join([header, *synthetic]))
+    found = host.survey()
+    [finding] = card_findings(found, AuditPolicy(), had=2)
+    assert (finding.severity, finding.message) == ("critical", "GPU 0 reads `GPU requires reset`.")
+    assert [device.index for device in machine_of(found, "box").devices] == [1]
+    assert [gpu.index for gpu in sort_cards(found, {}, HeldGpus()).free] == [1]
+    assert [no_room(found, {"CUDA_VISIBLE_DEVICES": n}) for n in "01"] == [
+        "GPU 0 reads `GPU requires reset`",
+        None,
+    ]
+
+
+RAM_MIB = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20
+POOL_MIB = 4 * RAM_MIB
+
+
+def amd_host(host, folder, tool, cards):
+    """Synthetic cards: a gfx name, and MiB of VRAM and of GTT, with 100 and 14 used."""
+    amd, rocm = [], {}
+    for index, (gfx, vram, gtt) in enumerate(cards):
+        sizes = {"vram_used": 100, "vram_total": vram, "gtt_used": 14, "gtt_total": gtt}
+        node = folder / f"class/kfd/kfd/topology/nodes/{index}"
+        drm = folder / f"class/drm/renderD{index}/device"
+        for each in (node, drm):
+            each.mkdir(parents=True)
+        version = int(gfx[3:-2]) * 10000 + int(gfx[-2], 16) * 100 + int(gfx[-1], 16)
+        (node / "properties").write_text(
+            f"simd_count 80\ngfx_target_version {version}\ndrm_render_minor {index}\n"
+        )
+        usage, rocm[f"card{index}"] = {}, {"GFX Version": gfx}
+        for name, mib in sizes.items():
+            kind, what = name.split("_")
+            (drm / f"mem_info_{name}").write_text(f"{mib << 20}\n")
+            usage[f"{what}_{kind}"] = {"value": mib, "unit": "MB"}
+            rocm[f"card{index}"][f"{kind.upper()} Total {'Used ' * (what == 'used')}Memory (B)"] = (
+                str(mib << 20)
+            )
+        amd.append({"gpu": index, "asic": {"target_graphics_version": gfx}, "mem_usage": usage})
+    if tool != "kfd":
+        host.tool(tool, json.dumps(amd if tool == "amd-smi" else rocm))
+
+
+@pytest.mark.parametrize("tool", ["amd-smi", "rocm-smi", "kfd"])
+@pytest.mark.parametrize(
+    ("cards", "levels"),
+    [
+        ([("gfx1151", 512, POOL_MIB)], [(14, POOL_MIB - 14)]),
+        ([("gfx1103", 512, POOL_MIB)], [(14, POOL_MIB - 14)]),
+        ([("gfx1151", 98304, 16000)], [(100, 98204)]),
+        ([("gfx1100", 24560, POOL_MIB), ("gfx1036", 512, POOL_MIB)], [(100, 24460), (100, 412)]),
+        (
+            [("gfx1100", 24560, POOL_MIB), ("gfx1151", 512, POOL_MIB)],
+            [(100, 24460), (14, POOL_MIB - 14)],
+        ),
+    ],
+    ids=["Strix Halo", "laptop", "large carve-out", "desktop", "with a card"],
+)
+def test_unified_memory_is_one_pool_in_survey_and_sample(host, tmp_path, tool, cards, levels):
+    amd_host(host, tmp_path, tool, cards)
+    for found in (host.survey().gpus, read_sample(host.sample()[1])):
+        assert [(gpu.used_mib, gpu.free_mib) for gpu in found] == levels
+
+
+def test_a_pool_has_no_more_than_the_hosts_ram(host, tmp_path):
+    amd_host(host, tmp_path, "rocm-smi", [("gfx1151", 512, RAM_MIB + 4096)])
+    found, [sample] = host.survey(), read_sample(host.sample()[1])
+    [gpu] = found.gpus
+    assert (gpu.total_mib, gpu.free_mib) == (found.ram_total_mib, found.ram_available_mib)
+    assert 0 < sample.free_mib < RAM_MIB
+
+
+def test_a_gb10_is_sampled_by_the_hosts_ram(host, tmp_path):
+    host.tool("nvidia-smi", "")
+    (tmp_path / "nvidia-smi").write_text(
+        '#!/bin/sh\ncase $1 in *name) echo NVIDIA GB10 ;; *) echo "0, [N/A], [N/A]" ;; esac\n'
+    )
+    [sample] = read_sample(host.sample()[1])
+    assert sample.used_mib + sample.free_mib == RAM_MIB

@@ -8,6 +8,7 @@ from fleet.host.gpus.amd import read_amd_smi, read_rocm_smi
 from fleet.host.gpus.kfd import read_kfd, with_topology
 from fleet.host.gpus.masks import MASKS, apply_masks
 from fleet.host.gpus.nvidia import read_nvidia
+from fleet.host.gpus.unified import with_pools
 from fleet.host.gpus.values import Gpu, GpuMemory, GpuProcess, GpuSurvey
 from fleet.host.scripts import Script, Sections, script
 
@@ -33,14 +34,8 @@ def read_gpus(sections: Sections) -> GpuSurvey:
     source = facts.get("source") or None
     total, available = (fields.mib(facts.get(key), "KB") for key in ("MemTotal", "MemAvailable"))
     gpus, driver = _cards(source, sections)
-    ram = {
-        "total_mib": total,
-        "free_mib": available,
-        "used_mib": fields.difference(total, available),
-    }
-    gpus = [gpu.model_copy(update=ram) if gpu.unified else gpu for gpu in gpus]
     return GpuSurvey(
-        gpus=apply_masks(gpus, facts),
+        gpus=apply_masks(with_pools(gpus, total, available), facts),
         source=source,
         problem=_problem(source, sections, found=bool(gpus)),
         driver=driver,

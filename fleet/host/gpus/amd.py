@@ -63,6 +63,8 @@ def _amd_gpu(index: int, card: Any, listed: Any, memory: Any, health: Any, runni
         total_mib=total,
         used_mib=used,
         free_mib=fields.difference(total, used),
+        gtt_total_mib=fields.mib(dig(memory, "mem_usage", "total_gtt")),
+        gtt_used_mib=fields.mib(dig(memory, "mem_usage", "used_gtt")),
         partitioned=bool(fields.whole(dig(listed, "partition_id"))),
         runtime_index=fields.whole(dig(listed, "hip_id")),
         runtime_uuid=fields.text(dig(listed, "hip_uuid")),
@@ -100,6 +102,8 @@ def _rocm_gpu(index: int, card: dict[str, Any]) -> Gpu:
         total_mib=total,
         used_mib=used,
         free_mib=fields.difference(total, used),
+        gtt_total_mib=fields.mib(card.get("gtt total memory (b)"), "B"),
+        gtt_used_mib=fields.mib(card.get("gtt total used memory (b)"), "B"),
         temperature_c=fields.number(card.get("temperature (sensor edge) (c)"))
         or fields.number(card.get("temperature (sensor junction) (c)")),
     )

@@ -48,7 +48,8 @@ def with_topology(gpus: list[Gpu], nodes: list[Gpu]) -> list[Gpu]:
 def _gpu(ordinal: int, node: dict[str, int], *, partitioned: bool) -> Gpu:
     version, place = node.get("gfx_target_version"), node.get("location_id")
     gfx = f"gfx{version // 10000}{version // 100 % 100:x}{version % 100:x}" if version else None
-    total = fields.mib(node.get("size_in_bytes") or node.get("vram_total"), "B")
+    # The topology gives an integrated GPU the size of its pool, and not of its carve-out.
+    total = fields.mib(node.get("vram_total") or node.get("size_in_bytes"), "B")
     used = fields.mib(node.get("vram_used"), "B")
     uuid = f"GPU-{node['unique_id']:016x}" if node.get("unique_id") else None
     return Gpu(
@@ -61,6 +62,8 @@ def _gpu(ordinal: int, node: dict[str, int], *, partitioned: bool) -> Gpu:
         total_mib=total,
         used_mib=used,
         free_mib=fields.difference(total, used),
+        gtt_total_mib=fields.mib(node.get("gtt_total"), "B"),
+        gtt_used_mib=fields.mib(node.get("gtt_used"), "B"),
         partitioned=partitioned,
         runtime_index=ordinal,
         runtime_uuid=uuid,

@@ -7,6 +7,8 @@ from fleet.host.gpus.values import Gpu, GpuProcess
 
 Row = dict[str, str]
 
+_FAULT = re.compile(r"\[(GPU requires (?:reset|restart)|GPU is lost|Unknown Error)\]|(ERR!)")
+
 
 def read_nvidia(cards: str, processes: str | None) -> tuple[list[Gpu], str | None]:
     """The cards and the driver's version. `processes` is None where that query failed."""
@@ -37,6 +39,7 @@ def _gpu(position: int, row: Row, running: list[Row] | None) -> Gpu:
     given = fields.whole(row.get("index"))
     index = position if given is None else given
     uuid = fields.text(row.get("uuid"))
+    fault = next(filter(None, (_FAULT.fullmatch(cell.strip()) for cell in row.values())), None)
     return Gpu(
         index=index,
         vendor="nvidia",
@@ -48,6 +51,7 @@ def _gpu(position: int, row: Row, running: list[Row] | None) -> Gpu:
         used_mib=fields.number(row.get("memory.used")),
         free_mib=fields.number(row.get("memory.free")),
         unified=row.get("memory.total") == "[N/A]" and "GB10" in row["name"],
+        fault=fault and (fault[1] or fault[2]),
         partitioned=row.get("mig.mode.current") == "Enabled",
         compute_mode=fields.text(row.get("compute_mode")),
         runtime_index=index,

@@ -17,6 +17,8 @@ def no_room(survey: GpuSurvey, env: Mapping[str, str]) -> str | None:
     for gpu in apply_masks(survey.gpus, env):
         if gpu.visible is False:
             continue
+        if gpu.fault:
+            return f"GPU {gpu.index} reads `{gpu.fault}`"
         if gpu.free_mib is None:
             return f"the free memory of GPU {gpu.index} is unknown"
         if gpu.free_mib < SPARE_MIB:

@@ -35,7 +35,12 @@ class Gpu(Value):
     used_mib: float | None = None
     free_mib: float | None = None
     unified: bool = False
-    """It has no memory of its own, and the sizes are the host's RAM."""
+    """The sizes are of the host's RAM, or of the part of it that the driver may use."""
+    gtt_total_mib: float | None = None
+    """The host's RAM that an AMD GPU may map."""
+    gtt_used_mib: float | None = None
+    fault: str | None = None
+    """What its driver says in place of a reading, such as `GPU requires reset`."""
     partitioned: bool = False
     """MIG is on, or it is one partition of an AMD card. The sizes may be the whole card's."""
     compute_mode: str | None = None

@@ -24,6 +24,9 @@ def card_findings(survey: GpuSurvey, policy: AuditPolicy, had: int) -> Iterator[
         yield found("gpu-missing", f"It has {len(survey.gpus)} of the {had} GPUs that it had.")
     for gpu in survey.gpus:
         name = f"GPU {gpu.index}"
+        if gpu.fault:
+            fix = f"Stop its work, then `sudo nvidia-smi --gpu-reset -i {gpu.index}`, or reboot."
+            yield found("gpu-failed", f"{name} reads `{gpu.fault}`.", name, fix)
         if gpu.temperature_c is not None and gpu.temperature_c >= policy.max_temperature:
             yield found("gpu-hot", f"{name} is at {gpu.temperature_c:.0f} °C.", name)
         if gpu.errors:

@@ -129,10 +129,10 @@ def _other_gpus(
     differs = confined or ours != theirs or _masks(arm) != _masks(production)
     for gpu in _visible(state, arm) if differs else ():
         free = gpu.processes == () and gpu.used_mib is not None and gpu.used_mib < IDLE_MIB
-        if gpu.index not in own and not free:
+        if gpu.index not in own and (gpu.fault or not free):
             yield refusal(
                 "arm-gpu",
-                f"it could use GPU {gpu.index}, which is not production's and not idle",
+                f"it could use GPU {gpu.index}, which is not production's, and is busy or faulty",
                 "Keep it off that card with CUDA_VISIBLE_DEVICES or HIP_VISIBLE_DEVICES.",
             )
 

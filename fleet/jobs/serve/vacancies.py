@@ -113,7 +113,9 @@ def _occupied(gpu: Gpu, claims: Mapping[int, str], own: HeldGpus) -> str | None:
         small = process.used_mib is not None and process.used_mib < WORKLOAD_MIB
         if not small and process.pid not in own.pids:
             return f"in use by {process.name or 'a process'} (pid {process.pid})"
-    if not gpu.unified and gpu.index not in own.free_before and (gpu.used_mib or 0) > IDLE_MIB:
+    # Of a GB10, only the whole host's use is known.
+    whole_host = gpu.unified and gpu.gtt_used_mib is None
+    if not whole_host and gpu.index not in own.free_before and (gpu.used_mib or 0) > IDLE_MIB:
         return f"{format_mib(gpu.used_mib)} of it is in use"
     return None
 
