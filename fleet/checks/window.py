@@ -1,6 +1,7 @@
 """Whether production may be stopped: the audit's rules, and those that only a window needs."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from fleet.checks.answer import no_token
 from fleet.checks.gate import CheckedLaunch, check_launches, not_checked, unseen_launch
@@ -21,7 +22,7 @@ from fleet.window.survey import find_target
 
 MIN_DISK_MIB = 200
 
-_WORTH_A_WARNING = ("unit-not-enabled", "unit-not-reloaded", "argv-drift")
+_WORTH_A_WARNING = ("unit-not-enabled", "unit-not-reloaded")
 _FIX_FIRST = "Correct that first, or the restore would fail."
 
 
@@ -35,7 +36,8 @@ def look_at(
     if not any(unusable(state)):
         state = with_files(target, state)
         state = with_next_launch(with_target(target, state), state)
-    return with_target(target, state), state
+    target = with_target(target, state)
+    return replace(target, configuration=state.configuration, needs=_needs(state)), state
 
 
 def check_production(target: Target, state: ServiceState) -> CheckedLaunch:
@@ -47,7 +49,7 @@ def unusable(state: ServiceState) -> Iterator[Finding]:
     if missing := state.runtime.missing(state):
         yield missing.model_copy(update={"fix": "Check `unit` and `scope` in the inventory."})
     elif not state.definition.words:
-        yield from _blocking(state.runtime.findings(state))
+        yield from blocking(state.runtime.findings(state))
         yield refusal(
             "no-command",
             "Nothing says how the server is launched.",
@@ -82,7 +84,9 @@ def host_findings(target: Target, state: ServiceState) -> Iterator[Finding]:
         yield caution("dependents", f"{names} will stop with production, and be started again.")
 
 
-def production_findings(state: ServiceState, checked: CheckedLaunch) -> Iterator[Finding]:
+def production_findings(
+    state: ServiceState, checked: CheckedLaunch, *, accept_drift: bool = False
+) -> Iterator[Finding]:
     """Whether production, once stopped, would come back as it is, and could prove that."""
     if not state.active:
         return
@@ -91,12 +95,19 @@ def production_findings(state: ServiceState, checked: CheckedLaunch) -> Iterator
         [refusal("flags-rejected", "; ".join(checked.gate.problems))] if checked.timed_out else []
     )
     unseen = unseen_launch(state, state.next)
-    yield from _blocking(
-        [*unseen, *late, *(each for each in shared if each.code != "script-fails")]
-    )
+    yield from blocking([*unseen, *late, *(each for each in shared if each.code != "script-fails")])
     yield from (each for each in shared if each.code in _WORTH_A_WARNING)
     yield from (caution("unchecked", why) for why in not_checked(checked))
     yield from _changes(state, checked)
+    for drift in (each for each in shared if each.code == "argv-drift"):
+        if accept_drift or not state.next.exact:
+            yield drift
+        else:
+            yield refusal(
+                drift.code,
+                f"Production would not come back as it runs now. {drift.message}",
+                "Undo the edit, restart it yourself, or give --accept-drift.",
+            )
     if why := no_token(state):
         yield refusal(
             "no-token",
@@ -121,11 +132,18 @@ def refuse(findings: Iterable[Finding]) -> None:
         raise Refused(messages, "\n".join(fixes) or "Nothing was changed.")
 
 
-def _blocking(findings: Iterable[Finding]) -> Iterator[Finding]:
+def blocking(findings: Iterable[Finding]) -> Iterator[Finding]:
     for each in findings:
         if each.code in BLOCKERS:
             message = f"Production could not start again: {each.message}"
             yield each.model_copy(update={"message": message, "fix": each.fix or _FIX_FIRST})
+
+
+def _needs(state: ServiceState) -> tuple[str, ...]:
+    """The files of a running production's next start that the host has now, by its own paths."""
+    launch = state.next.launch if state.active else None
+    paths = (launch.argv[0], *launch.settings.files) if launch else ()
+    return tuple(path for path in map(state.located, paths) if state.files.seen(path))
 
 
 def _changes(state: ServiceState, checked: CheckedLaunch) -> Iterator[Finding]:

@@ -51,6 +51,8 @@ class Account:
     lingers: bool
     logout_kills: bool
     sudo_rules: tuple[SudoRule, ...] = ()
+    others: tuple[str, ...] = ()
+    """Other accounts that keep windows or promotions in their homes. Only root can tell."""
 
     def may_systemctl(self, verb: str, unit: str) -> str | None:
         """The spelling of the unit that sudo accepts without a password, if there is one."""
@@ -85,6 +87,9 @@ def read_account(sections: Sections) -> Account:
         user_manager="user_manager" in said,
         lingers="linger" in said,
         logout_kills="logout_kills" in said,
+        others=tuple(
+            u for u in said.get("others", "").split() if u not in (said["user"], "UNKNOWN")
+        ),
         sudo_rules=tuple(read_sudo_rules(sudo.text)) if sudo and sudo.ok else (),
     )
 

@@ -54,7 +54,7 @@ CATALOG: Mapping[FindingCode, tuple[Severity, str]] = {
     "model-replaced": ("warning", "Restart it while you watch: the next start loads another file."),
     "port-taken": ("critical", "Find the listener with `sudo ss -ltnp`, and move one of the two."),
     "driver-mismatch": ("critical", "Reboot when you can. Until then no GPU process can start."),
-    "argv-drift": ("warning", "Undo the edit, or measure it with `fleet census --host {host}`."),
+    "argv-drift": ("warning", "Undo the edit, or restart the service if it is meant."),
     "context-drift": ("warning", "Look for a cap in {log}, or correct the inventory."),
     "model-drift": ("warning", "Serve the right model, or correct `model` in the inventory."),
     "slow": ("warning", "Look for other work on its GPU or CPU, and for throttling."),

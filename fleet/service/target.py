@@ -35,6 +35,9 @@ class Target:
     """Production's log file, once the service has been inspected."""
     sources: tuple[str, ...] = ()
     """Its scripts and env files, in which the host finds the secrets that it puts back."""
+    configuration: str | None = None
+    needs: tuple[str, ...] = ()
+    """A window stops nothing once that digest has changed, or one of these files is gone."""
     dependents: tuple[str, ...] = ()
 
     @property

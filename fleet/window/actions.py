@@ -1,9 +1,11 @@
 """What a controller can do to a window that is already on a host."""
 
+from dataclasses import replace
 from typing import Literal
 
 from fleet.errors import Refused
 from fleet.host.base import Host
+from fleet.host.other_account import as_account
 from fleet.host.scripts import Sections, Setting, script
 from fleet.window.handle import Window, read_window
 
@@ -18,10 +20,11 @@ def look_again(host: Host, window: Window, *, wait: bool = False) -> Window:
         "DIR": window.folder,
         "SEEN": len(window.events) if wait else -1,
     }
+    host = as_account(host, window.owner)
     found = read_window(host.run(script("window/look.sh", settings), timeout=30)["window"])
     if found is None:
         raise Refused(f"The window's folder {window.folder} on {host.name} cannot be read.")
-    return found
+    return replace(found, owner=window.owner)
 
 
 def act(host: Host, window: Window, action: Action, *, undrain: str | None = None) -> None:
@@ -57,4 +60,7 @@ def _run(
         "UNIT_PROPERTIES": [f"TimeoutStopSec={round(window.summary.lifetime_s)}"],
     }
     text = script("window/act.sh", settings)
-    return host.run(text, timeout=timeout, root=guard == "system", limit=MAX_EVIDENCE_BYTES)
+    root = guard == "system" and window.owner is None
+    return as_account(host, window.owner).run(
+        text, timeout=timeout, root=root, limit=MAX_EVIDENCE_BYTES
+    )

@@ -54,6 +54,8 @@ class Change:
     expect: Sequence[Expectation] = ()
     expect_arguments: Sequence[str] = ()
     """Words that the new server's command line must hold."""
+    keep_closed: bool = False
+    """If the old server turns a request with no key away, the new one must too."""
     wait_idle_s: float = 0
     receipt: str | None = None
     """JSON. With it, the old files are kept under `promotions` beside it."""
@@ -118,6 +120,9 @@ def apply_change(
         mark_collected(site, ended)
     for warning in drain_warnings(ended.window):
         progress.warn(warning)
+    for event in ended.window.events:
+        if event.kind == "edit-kept":
+            progress.warn(f"A file was edited meanwhile. That edit is kept in {event.detail}.")
     kept = ended.window.first("kept") is not None
     return Changed(
         run_id=summary.run_id,
@@ -141,6 +146,7 @@ def _settings(change: Change, *, asks: bool) -> dict[str, Setting]:
         "ENDPOINT_1": change.new_endpoint,
         "RELOAD": change.reload,
         "HAS_TRIAL": any(file.when for file in change.files),
+        "KEEP_CLOSED": change.keep_closed,
         "UNSERVING": change.broken,
         "NEW_LOG": change.new_log,
         "FATAL": change.fatal,
@@ -176,6 +182,7 @@ def _reason(change: Change, ended: Ended, verdict: str | None) -> str:
         "boot-timeout": f"it was not healthy within {format_duration(change.boot_timeout_s)}",
         "no-token": "it was healthy, but generated no token",
         "argument": f"its command line lacks {detail}",
+        "opened": "it answered a request with no key, which the old one turned away",
         "no-answer": "the controller did not confirm it in time",
     }
     return reasons.get(kind) or verdict or "it was rejected"

@@ -36,6 +36,8 @@ class Window:
     """Its service has been removed or served anew since, so nothing is left to restore."""
     drained: bool = False
     """It has begun a drain that no undrain has undone."""
+    owner: str | None = None
+    """The account in whose home it is, where that is another's."""
 
     @property
     def unrestored(self) -> bool:

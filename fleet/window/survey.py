@@ -1,7 +1,12 @@
 """Who the operator is on a host, and which windows it has."""
 
+from contextlib import suppress
+from dataclasses import replace
+
+from fleet.errors import Refused
 from fleet.host.account import Account, read_account
 from fleet.host.base import Host
+from fleet.host.other_account import as_account
 from fleet.host.scripts import script
 from fleet.inventory.schema import Service
 from fleet.records.window import Guard
@@ -12,7 +17,16 @@ from fleet.window.handle import Windows, read_windows
 
 def survey(host: Host) -> tuple[Account, Windows]:
     sections = host.run(script("service/rights.sh"), timeout=90)
-    return read_account(sections), read_windows(sections)
+    account, windows = read_account(sections), read_windows(sections)
+    found = {window.folder: window for window in windows.all}
+    for user in account.others:
+        # An account that has been closed since must not stand in everybody's way.
+        with suppress(Refused):
+            theirs = as_account(host, user).run(script("window/list.sh"), timeout=60)
+            for window in read_windows(theirs).all:
+                found.setdefault(window.folder, replace(window, owner=user))
+    by_age = sorted(found.values(), key=lambda window: window.summary.run_id)
+    return account, replace(windows, all=tuple(by_age))
 
 
 def find_target(

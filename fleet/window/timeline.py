@@ -24,17 +24,12 @@ _CUTS = {
     "unprepared": "production did not name its model, or the host's disk is full",
     "no-rights": "sudo does not work from inside the guard",
     "changed": "a file changed after it was read",
+    "cannot-start": "production could not start again",
     "unwritable": "a file cannot be replaced with its owner and mode kept",
 }
 _REFUSALS = (
-    "drain-failed",
-    "locked",
-    "busy",
-    "unsteady",
-    "unprepared",
-    "no-rights",
-    "changed",
-    "unwritable",
+    *("locked", "busy", "unsteady", "unprepared", "no-rights"),
+    *("changed", "unwritable", "cannot-start", "drain-failed"),
 )
 _STEPS = {
     "opened": "The window is open",
@@ -133,10 +128,12 @@ def _restore_of(window: Window, host: str, journal: str) -> Restore:
     kind, _, detail = (last.detail if last else "").partition(" ")
     if window.state == "restored":
         repair = window.last("repairing")
+        down = dict.fromkeys(e.detail for e in window.events if e.kind == "left-down")
+        left_down = f"; {', '.join(down)} did not start" if down else ""
         first = next((e for e in starts if repair is None or e.at > repair.at), None)
         return Restore(
             state="restored",
-            proof=f"it is active, and {detail or 'its model'} generated a token",
+            proof=f"it is active, and {detail or 'its model'} generated a token{left_down}",
             seconds=between(first, window.last("verified")),
             attempts=len(starts) or None,
         )
@@ -144,6 +141,8 @@ def _restore_of(window: Window, host: str, journal: str) -> Restore:
         "not-running": "production does not stay running",
         "no-token": "production generated no token in time",
         "other-model": f"production came back with another model, {detail}",
+        "old-server": f"the old server, process {detail}, outlived its stop and answers in the "
+        "service's place; end it",
         "not-undone": "production runs, but the change could not be undone",
         "dependent": f"production is back, but {detail}, which depends on it, did not start",
     }

@@ -18,6 +18,7 @@ run_arm() { # N
         mapfile -t SERVER_PIDS < <(arm_pids)
         find_server "${SERVER_PIDS[@]}"
         find_api_key "${SERVER_PIDS[@]}" || API_KEY=$PRODUCTION_KEY
+        note_command >"$OUT/argv"
         measure "$1"
         # A server that has just dropped a request may need a moment to finish dying.
         [[ $ENDING == served ]] && ! is_healthy && await_exit 100 "${SERVER:-$ARM}"
@@ -108,6 +109,15 @@ find_server() { # PID...: sets SERVER to the newest of these that was given the 
         read_process "$pid" && [[ " ${ARGV[*]} " == *" --port"[\ =]"$ARM_PORT "* ]] && read_stat "$pid" || continue
         ((STAT[19] < newest)) || SERVER=$pid newest=${STAT[19]}
     done
+}
+
+note_command() { # of the server as it really runs, one word a line, with \n for a line break
+    local ARGV ENVIRONMENT word
+    [[ -n $SERVER ]] && read_process "$SERVER" || return 0
+    while IFS= read -r -d '' word; do
+        word=${word//\\/\\\\}
+        printf '%s\n' "${word//$'\n'/\\n}"
+    done < <(print_redacted "${ARGV[@]}")
 }
 
 look_for_server() {

@@ -1,5 +1,6 @@
-# The promotions that could be undone. STATES are the folders of both kinds of guard.
+# The promotions that could be undone. STATES are the folders to look in; by default, this account's.
 #% include "lib/files.sh"
+#% include "lib/windows.sh"
 
 describe_promotion() { # FOLDER: its receipt, then "AFTER NOW kept|new" for each file
     local after
@@ -11,7 +12,7 @@ describe_promotion() { # FOLDER: its receipt, then "AFTER NOW kept|new" for each
 
 main() {
     local state folder
-    for state in "${STATES[@]}"; do
+    for state in "${STATES[@]:-$USER_STATE}"; do
         for folder in "$state"/promotions/*; do
             [[ -r $folder/receipt.json && $folder != *.pending ]] && section "promotion $folder" describe_promotion "$folder"
         done

@@ -7,6 +7,19 @@ succeeds() { # NAME COMMAND...
     timeout -k 1 10 "${@:2}" >/dev/null 2>&1 && echo "$1=1"
 }
 
+accounts_with_state() { # needs root: who has opened a window under a weaker guard
+    local home
+    { printf '%s\n' /home/* && cut -d : -f 6 /etc/passwd; } | sort -u | while IFS= read -r home; do
+        [[ -d $home/.local/state/fleet-host ]] && stat -c %U -- "$home/.local/state/fleet-host"
+    done | sort -u | paste -s -d ' '
+}
+
+other_accounts() {
+    local root=(sudo -n -k systemd-run --pipe --wait --collect --quiet)
+    ((EUID != 0)) || root=()
+    { declare -f accounts_with_state && echo accounts_with_state; } | timeout -k 1 10 "${root[@]}" bash -s 2>/dev/null
+}
+
 account() {
     local tool
     printf '%s\n' "user=$(id -un)" "uid=$EUID" "gid=$(id -g)" "home=$HOME" "path=$PATH" "umask=$(umask)" \
@@ -19,7 +32,8 @@ account() {
     echo
     # A host whose state has been moved is a guest on its machine, and leaves the system alone.
     if [[ -z ${FLEET_HOST_DIR:-} ]] && succeeds systemd systemctl --system show --property Version; then
-        if ((EUID == 0)); then echo root=1; else succeeds root sudo -n -k systemd-run --version; fi
+        if ((EUID == 0)); then echo root=1; else succeeds root sudo -n -k systemd-run --version; fi &&
+            echo "others=$(other_accounts)"
     fi
     succeeds user_manager systemctl --user show --property Version
     [[ -e /var/lib/systemd/linger/$(id -un) || -n ${FLEET_HOST_DIR:-} ]] && echo linger=1

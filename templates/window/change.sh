@@ -3,11 +3,19 @@
 #% include "window/runner.sh"
 #% include "window/change_files.sh"
 
-job_before() {
+job_before() { # STATE
     OUT=$DIR/evidence/1
     mkdir -p -- "$OUT" && : >"$DIR/change.ready" && : >>"$DIR/dependents" || cut_short disk-full
     each_file prepare_file || cut_short unwritable
     [[ -z $RECEIPT ]] || keep_originals || cut_short disk-full
+    use_endpoint 0
+    WAS_CLOSED=''
+    [[ $1 == active && -n $KEEP_CLOSED ]] && refuses_strangers && WAS_CLOSED=1
+    return 0
+}
+
+refuses_strangers() { # whether a request with no key is turned away
+    [[ $(API_KEY='' http 30 "$TOKEN_PATH" --data-binary "$TOKEN_BODY" --output /dev/null --write-out '%{http_code}') == 40[13] ]]
 }
 
 keep_originals() {
@@ -18,6 +26,7 @@ keep_originals() {
 job_during() {
     # One that crashes over and over is not running, and must still be stopped.
     [[ -e $DIR/was-running ]] || in_background runtime stop 90
+    each_file is_as_prepared
     mv -T -- "$DIR"/change.{ready,applied} && sync -- "$DIR" && each_file apply_for_trial && reload || cut_short unwritable
     event applied
     if start_anew && await_service && verify; then
@@ -82,8 +91,10 @@ verify() { # sets WHY
         [[ $reply != *"${EXPECT[i + 1]}"* || $reply =~ ${EXPECT[i + 2]} ]] || return
     done
     has_arguments || return
+    WHY=opened
+    [[ -z $WAS_CLOSED ]] || refuses_strangers || return
     WHY=died
-    [[ $(runtime state) == active ]] && model_identity >"$DIR/identity.new" || return
+    [[ $(runtime state) == active ]] && ! old_server_answers && model_identity >"$DIR/identity.new" || return
     ((ANSWER_S == 0)) || await_answer
 }
 

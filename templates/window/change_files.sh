@@ -21,14 +21,16 @@ prepare_file() { # N
     local -n entry=FILE_$1
     local TARGET DRAFT BACKUP own=$DIR/content.$1
     locate "$1"
-    [[ -z ${entry[before]} || $(digest "$TARGET") == "${entry[before]}" ]] || cut_short changed "$TARGET"
+    digest "$TARGET" >"$DIR/before.$1" || return
+    [[ -z ${entry[before]} || $(<"$DIR/before.$1") == "${entry[before]}" ]] || cut_short changed "$TARGET"
     if [[ -e $TARGET ]]; then
         ln -- "$TARGET" "$BACKUP" 2>/dev/null || cp --preserve=all -- "$TARGET" "$BACKUP" || return
     else
         make_folder "${TARGET%/*}" && : >"$DIR/created.$1" || return
     fi
+    echo absent >"$DIR/after.$1" || return
     [[ -z ${entry[remove]} ]] || return 0
-    print_content >"$own" && take_attributes "$own" "${entry[mode]}" || return
+    print_content >"$own" && digest "$own" >"$DIR/after.$1" && take_attributes "$own" "${entry[mode]}" || return
     # Made in a private folder first: root must not follow a link that somebody plants here.
     cp --preserve=all --remove-destination -- "$own" "$DRAFT" && rm -- "$own" && sync -- "$DRAFT" "${TARGET%/*}"
 }
@@ -47,10 +49,24 @@ take_attributes() { # FILE MODE_IF_NEW
     fi
 }
 
+is_as_prepared() { # N
+    local TARGET DRAFT BACKUP
+    locate "$1"
+    [[ $(digest "$TARGET") == "$(<"$DIR/before.$1")" ]] || cut_short changed "$TARGET"
+}
+
+# Somebody may have edited the file since it was prepared or written. Their text stays beside it.
+keep_edit() { # N
+    local kept=$TARGET.edited-${DIR##*/}
+    [[ -e $TARGET && " $(<"$DIR/before.$1") $(<"$DIR/after.$1") " != *" $(digest "$TARGET") "* ]] || return 0
+    { ln -f -- "$TARGET" "$kept" || cp --preserve=all -- "$TARGET" "$kept"; } && event edit-kept "$kept"
+}
+
 apply_file() { # N
     local -n entry=FILE_$1
     local TARGET DRAFT BACKUP
     locate "$1"
+    keep_edit "$1" || return
     if [[ -n ${entry[remove]} ]]; then rm -f -- "$TARGET"; else mv -fT -- "$DRAFT" "$TARGET"; fi
 }
 
@@ -70,6 +86,7 @@ apply_for_good() { # N
 put_back() { # N
     local TARGET DRAFT BACKUP
     locate "$1"
+    [[ $BACKUP -ef $TARGET || ! -e $BACKUP && ! -e $DIR/created.$1 ]] || keep_edit "$1"
     if [[ -e $DIR/created.$1 ]]; then
         rm -f -- "$TARGET"
     elif [[ -e $BACKUP && ! $BACKUP -ef $TARGET ]]; then

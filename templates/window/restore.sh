@@ -116,10 +116,22 @@ answers() { # DEADLINE
     generates_token "$seconds" || { load_production; [[ $API_KEY != "$tried" ]] && generates_token "$seconds"; }
 }
 
+# A server that outlived its stop answers, while the service's new process cannot have the port.
+old_server_answers() { # sets PID
+    local started holders
+    [[ -s $DIR/listeners && $(runtime run_id) != "$(<"$DIR/run")" ]] || return
+    while read -r PID started _; do
+        is_alive "$PID" "$started" && holders=${holders:-$(listener_pids "$PORT")} &&
+            [[ $'\n'$holders$'\n' == *$'\n'$PID$'\n'* ]] && return
+    done <"$DIR/listeners"
+    return 1
+}
+
 judge_model() {
-    local now was
+    local now was PID
     now=$(model_identity) was=$(<"$DIR/$IDENTITY")
     OUTCOME=restored PROOF="token $now"
+    old_server_answers && OUTCOME=failed PROOF="old-server $PID" && return
     # An operator who repairs by hand may choose another model.
     [[ $now == "$was" || -n $REPAIRING ]] || OUTCOME=failed PROOF="other-model $now"
 }
@@ -127,7 +139,9 @@ judge_model() {
 start_dependents() {
     local name
     while read -r name; do
-        runtime start_dependent "$name" || [[ $OUTCOME != restored ]] || OUTCOME=failed PROOF="dependent $name"
+        runtime start_dependent "$name" || [[ $OUTCOME != restored ]] && continue
+        # Production serves. The operator has been told once, and the host is not held for ever.
+        if [[ -n $REPAIRING ]]; then event left-down "$name"; else OUTCOME=failed PROOF="dependent $name"; fi
     done <"$DIR/dependents"
 }
 

@@ -74,11 +74,14 @@ wait_until_idle() {
 
 # Whatever restore will need is on the disk before anything stops.
 note_production() {
+    local pid
     use_endpoint 0
     { model_identity >"$DIR/identity" && runtime dependents >"$DIR/dependents" && : >"$DIR/was-running"; } ||
         cut_short unprepared
     in_background runtime may_control || cut_short no-rights
     note_listeners
+    runtime run_id >"$DIR/run"
+    for pid in "${LISTENERS[@]}"; do record_pid "$pid"; done >"$DIR/listeners"
     keep_production_log
     timeout -k 1 20 sync -- "$DIR"/{identity,dependents,was-running,window.sh,manifest.json,summary}
 }
@@ -102,16 +105,30 @@ await_stop() { # DEADLINE
     return 1
 }
 
-keep_production_log() {
-    local pid
+keep_production_log() { # in at most a quarter of the space that is free
+    local pid free
+    free=$(stat -f -c '%a * %S / 4' -- "$DIR") && free=$((free < 1 << 28 ? free : 1 << 28))
     for pid in "${LISTENERS[@]}"; do
         [[ -z $PRODUCTION_LOG && -f /proc/$pid/fd/2 ]] && PRODUCTION_LOG=$(readlink "/proc/$pid/fd/2")
     done
     if [[ -n $PRODUCTION_LOG ]]; then
-        timeout -k 1 30 "${AS_SERVICE[@]}" tail -c 256M -- "$PRODUCTION_LOG"
+        timeout -k 1 30 "${AS_SERVICE[@]}" tail -c "${free:-4M}" -- "$PRODUCTION_LOG"
     else
         runtime log "$(runtime run_id)" | head -n 5000
     fi >"$DIR/production.log" 2>/dev/null
+}
+
+is_unchanged() {
+    [[ -z $CONFIGURATION || $(digest_configuration) == "$CONFIGURATION" ]]
+}
+
+# What was true at pre-flight may not be true after a baseline and a wait.
+check_again() {
+    local path obstacle
+    is_unchanged || cut_short changed
+    for path in "${MUST_EXIST[@]}"; do is_gone "$path" && cut_short cannot-start "$path is gone"; done
+    obstacle=$(runtime obstacles | sed -n 's/^gone //p; T; q')
+    [[ -z $obstacle ]] || cut_short cannot-start "$obstacle is gone"
 }
 
 go_down() {
@@ -140,7 +157,7 @@ run_window() {
     load_service enter
     leave_service
     ALIAS=()
-    [[ -z $CONFIGURATION || $(digest_configuration) == "$CONFIGURATION" ]] || cut_short changed
+    is_unchanged || cut_short changed
     local state
     state=$(runtime state)
     # A change may be what cures a service that runs but does not serve.
@@ -156,6 +173,7 @@ run_window() {
         note_production
         drain
         wait_until_idle
+        check_again
         [[ $(runtime state) == active ]] || cut_short unsteady stopped
     fi
     go_down

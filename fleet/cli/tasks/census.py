@@ -9,6 +9,7 @@ _ARMS = {
     "want": "A goal to make arms for: slots x context per slot, as 2x128k, or max-context.",
     "max_downtime": "The longest that production may be down. Default: 15m.",
     "skip_failing": "Leave out the arms that fail pre-flight, and go on with the rest.",
+    "accept_drift": "Go on although production would come back with other flags than it runs.",
     "guard": "system, user or process. Default: the strongest that the host allows.",
     "probes": "Which to run, as chat,rate; or none. Default: the inventory's.",
     "load": "A load test, as 'concurrency=1,4,16 input=512 output=128 requests=32'.",
@@ -46,6 +47,7 @@ def census(
     format: str = "text",
     load: str = "",
     slo: str = "",
+    accept_drift: bool = False,
 ) -> int:
     """Measure many candidate shapes in one outage window, and restore production."""
     from functools import partial
@@ -72,6 +74,7 @@ def census(
         margin=margin,
         load=load,
         slo=slo,
+        accept_drift=accept_drift,
         boot_timeout=boot_timeout,
         probe_timeout=probe_timeout,
     )
@@ -112,6 +115,7 @@ def preflight(
     format: str = "text",
     load: str = "",
     slo: str = "",
+    accept_drift: bool = False,
 ) -> int:
     """Check everything that a census checks, with nothing stopped."""
     from functools import partial
@@ -135,6 +139,7 @@ def preflight(
         margin=margin,
         load=load,
         slo=slo,
+        accept_drift=accept_drift,
     )
     hosts = host or []
     if group or len(hosts) > 1:

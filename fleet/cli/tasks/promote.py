@@ -22,6 +22,8 @@ _WINDOW = {
         "arm": "The name of an arm in a stored census.",
         "run": "The census's run id. Default: the newest that has this arm.",
         "group": "Roll out to this group's hosts, one at a time. May be repeated.",
+        "accept_drift": "Go on although production would come back with other flags than it runs.",
+        "allow_open": "Let the arm take away production's API key, TLS or loopback address.",
         **_WINDOW,
     },
     repeated=["group"],
@@ -41,8 +43,12 @@ def promote(
     yes: bool = False,
     inventory: str = "",
     format: str = "text",
+    accept_drift: bool = False,
+    allow_open: bool = False,
 ) -> int:
     """Apply a measured arm to production. If it fails, the old one returns."""
+    from dataclasses import replace
+
     from fleet.cli.progress import reporting
     from fleet.cli.sites import visiting
     from fleet.cli.views.pages import show_page
@@ -53,6 +59,7 @@ def promote(
     from fleet.jobs.promote.rollout import roll_out
 
     options = _options(context, guard, wait_idle, boot_timeout)
+    options = replace(options, accept_drift=accept_drift, allow_open=allow_open)
     loaded = load(inventory)
     names = loaded.select((), group) if group else loaded.select([required("host", host)])
     census, measured = find_arm(required("arm", arm), run, [host] if host else names, service)

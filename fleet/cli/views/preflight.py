@@ -91,5 +91,7 @@ def _result(report: Preflight) -> Iterator[Note]:
     if report.ok and report.arms:
         runs = report.earlier_runs
         basis = f"from {runs} earlier run{'s' * (runs > 1)}" if runs else "a guess"
-        expected, worst = map(format_duration, (report.expected_downtime_s, report.max_downtime_s))
+        expected, worst = map(
+            format_duration, (report.expected_downtime_s, report.worst_downtime_s)
+        )
         yield Note(Cell("downtime"), f"expected {expected} ({basis}), at worst {worst}")

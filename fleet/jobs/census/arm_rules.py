@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Iterator
 
 from fleet.checks.gate import CheckedLaunch, launch_findings, not_checked, unseen_launch
+from fleet.checks.losses import lost_flags, lost_protections
 from fleet.engines.flags import dashed, uses
 from fleet.host.gpus import Gpu
 from fleet.host.gpus.masks import MASKS, apply_masks
@@ -42,6 +43,7 @@ def arm_findings(
     yield from _devices(production, arm)
     yield from _other_gpus(target, state, production, arm)
     if arm.next.exact and production.command:
+        yield from _losses(production, arm, own)
         yield from _lost_keys(state, production, arm, own)
         yield from () if unread else _without_effect(state, production, arm, own)
     if arm.settings.log and arm.settings.log == production.settings.log:
@@ -61,6 +63,14 @@ def gpus_of(state: ServiceState, production: CheckedLaunch, arm: CheckedLaunch) 
     cpu_only = arm.gate.devices == () and production.gate.devices == ()
     env = production.command.env if production.command else state.values
     return state.gpus(None if cpu_only else env)
+
+
+def _losses(production: CheckedLaunch, arm: CheckedLaunch, own: Changes) -> Iterator[Finding]:
+    old, new = production.next.launch, arm.next.launch
+    if old and new and (flags := lost_flags(old, new, own)):
+        yield caution("arm-loses", f"it loses production's {', '.join(flags)}")
+    for what in lost_protections(old, new) if old and new else ():
+        yield caution("arm-loses", f"it goes without {what}, so `promote` needs --allow-open")
 
 
 def _unread(state: ServiceState, own: Changes) -> Iterator[Finding]:

@@ -1,12 +1,20 @@
 """The files and events that a window keeps for one arm. Arm 0 is production."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from fleet.engines import Engine
 from fleet.engines.bootlog import BootLog, LogReader
+from fleet.engines.flags import uses
+from fleet.host.command import Command
 from fleet.host.exchange import Reply
+from fleet.records.census import Arm
 from fleet.service.http import read_replies
+from fleet.service.launch import parse_launch, portable
 from fleet.window.handle import Event, Window
+
+_CREDENTIALS = re.compile(r"(?<=/credentials/)[^/]+")
 
 
 @dataclass(frozen=True)
@@ -39,6 +47,12 @@ class ArmEvidence:
         return read_replies(self.files)
 
     @property
+    def argv(self) -> tuple[str, ...]:
+        """The server's, as its process had it. Empty where it was not seen."""
+        lines = self.files.get("argv", "").split("\n")[:-1]
+        return tuple(re.sub(r"\\(.)", lambda m: "\n" if m[1] == "n" else m[1], w) for w in lines)
+
+    @property
     def logs(self) -> list[str]:
         return [self.files[name] for name in ("console.log", "server.log") if self.files.get(name)]
 
@@ -65,3 +79,18 @@ def evidence_by_arm(window: Window, files: Mapping[str, str]) -> dict[str, ArmEv
             arm, phase, *_ = event.detail.split()
             events.setdefault(arm, {})[phase] = event
     return {arm: ArmEvidence(own.get(arm, {}), events.get(arm, {})) for arm in own.keys() | events}
+
+
+def as_it_ran(engine: Engine, arm: Arm, argv: tuple[str, ...]) -> Arm:
+    """A script may choose its flags by what it finds once production has gone."""
+
+    def flags(words: tuple[str, ...]) -> list[tuple[str, str | None]]:
+        # An arm's credentials are in a folder of its own name, and an interpreter is no flag.
+        launch = parse_launch(engine, Command(tuple(_CREDENTIALS.sub("", w) for w in words)))
+        own = launch.argv[launch.argv.index(launch.program) :] if launch else ()
+        return list(uses(portable(engine, own)))
+
+    if not flags(argv) or not flags(arm.argv) or flags(argv) == flags(arm.argv):
+        return arm
+    warning = "it ran with other flags than pre-flight saw"
+    return arm.model_copy(update={"argv": argv, "warnings": (*arm.warnings, warning)})

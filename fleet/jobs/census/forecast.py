@@ -20,6 +20,8 @@ class Forecast:
     """Production's own boot, to its first token."""
     runs: int
     """The earlier runs that it rests on. With none it is a guess from the models' sizes."""
+    stop_s: float | None = None
+    """What production's stop has taken in them."""
 
 
 def earlier_runs(host: str, service: str) -> list[Census]:
@@ -45,7 +47,12 @@ def forecast(
     restart = 0.0 if production is None else median(restarts or [_guessed_boot(production)])
     past = [arm for run in history for arm in run.arms]
     work = sum(max(_arm_seconds(arm, past, probes), least_s) for arm in arms)
-    return Forecast(round(median(stops or [1]) + work + restart, 1), restart, len(history))
+    return Forecast(
+        round(median(stops or [1]) + work + restart, 1),
+        restart,
+        len(history),
+        stops[0] if stops else None,
+    )
 
 
 def _arm_seconds(arm: Arm, past: Sequence[Arm], probes: Sequence[str]) -> float:

@@ -33,6 +33,7 @@ def run_census(
     max_downtime: Time = "15m",
     wait_idle: Time | None = None,
     skip_failing: bool = False,
+    accept_drift: bool = False,
     fill_slots: bool = False,
     guard: str | None = None,
     probes: str | None = None,
@@ -56,6 +57,7 @@ def run_census(
         max_downtime=max_downtime,
         wait_idle=wait_idle,
         skip_failing=skip_failing,
+        accept_drift=accept_drift,
         fill_slots=fill_slots,
         guard=guard,
         probes=probes,
@@ -138,7 +140,7 @@ def _cleared(
             ready.target,
             progress,
             report.expected_downtime_s,
-            request.max_downtime_s,
+            report.worst_downtime_s or request.max_downtime_s,
             guess=guess,
         )
     return ready

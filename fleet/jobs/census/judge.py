@@ -10,7 +10,7 @@ from fleet.engines.bootlog import BootLog
 from fleet.engines.logtext import lines_of
 from fleet.engines.replies import excerpt
 from fleet.host.exchange import Replies
-from fleet.jobs.census.evidence import ArmEvidence, evidence_by_arm
+from fleet.jobs.census.evidence import ArmEvidence, as_it_ran, evidence_by_arm
 from fleet.jobs.census.host_rules import is_contention
 from fleet.jobs.census.memory import read_memory
 from fleet.jobs.census.recommend import recommend
@@ -84,7 +84,7 @@ class _Judge:
                 update={"verdict": "skipped", "reason": reason, "started_s": started}
             )
         boot = evidence.boot(self.engine.bootlog)
-        arm = self.measured(arm, subject, evidence, boot)
+        arm = as_it_ran(self.engine, self.measured(arm, subject, evidence, boot), evidence.argv)
         lines = lines_of("\n".join(reversed(evidence.logs)))
         outcome = ArmOutcome(
             ending,

@@ -27,6 +27,7 @@ class CensusOptions:
     max_downtime_s: float
     wait_idle_s: float
     skip_failing: bool
+    accept_drift: bool
     fill_slots: bool
     guard: Guard | None
     probes: tuple[ProbeName, ...] | None
@@ -55,6 +56,7 @@ def read_request(
     max_downtime: Time = "15m",
     wait_idle: Time | None = None,
     skip_failing: bool = False,
+    accept_drift: bool = False,
     fill_slots: bool = False,
     guard: str | None = None,
     probes: str | None = None,
@@ -71,6 +73,7 @@ def read_request(
         max_downtime_s=parse_duration(str(max_downtime), "--max-downtime"),
         wait_idle_s=seconds(wait_idle, "--wait-idle") or 0,
         skip_failing=skip_failing,
+        accept_drift=accept_drift,
         fill_slots=fill_slots,
         guard=parse_guard(guard),
         probes=_probes(probes) if probes else None,

@@ -17,6 +17,7 @@ from fleet.jobs.census.load import fitted, least_seconds, load_findings, plan_lo
 from fleet.jobs.census.options import CensusOptions
 from fleet.jobs.census.report import CheckedArm, Preflight, PreflightFailed
 from fleet.jobs.census.sizing import Sizer
+from fleet.jobs.census.stop_time import stop_findings, worst_downtime_s
 from fleet.progress import Progress
 from fleet.quantities import format_duration
 from fleet.records.audit import Finding
@@ -92,8 +93,9 @@ def preflight(site: Site, request: CensusOptions, progress: Progress) -> Ready:
         least_seconds(load),
     )
     findings = [
-        *_host_findings(target, sizer),
         *load_findings(load, servers),
+        *_host_findings(target, sizer, request),
+        *stop_findings(state, request.max_downtime_s, expected),
         *_plan_findings(request, expected, dropped, none_left=not arms and bool(dropped)),
     ]
     ready = Ready(request, report, target, state, port, production, passed, expected, load)
@@ -157,11 +159,11 @@ def _prepared(
     return PreparedArm(arm, found, tuple(gpu.index for gpu in gpus))
 
 
-def _host_findings(target: Target, sizer: Sizer) -> Iterator[Finding]:
+def _host_findings(target: Target, sizer: Sizer, request: CensusOptions) -> Iterator[Finding]:
     state = sizer.state
     yield from rules.host_findings(target, state)
     yield from measuring_findings(target, state)
-    yield from rules.production_findings(state, sizer.production)
+    yield from rules.production_findings(state, sizer.production, accept_drift=request.accept_drift)
     for damage in sizer.damage(sizer.production) if state.active else ():
         yield refusal("model-damaged", f"Production could not start again: {damage}")
 
@@ -201,6 +203,7 @@ def _report(
             "expected_downtime_s": downtime_s,
             "earlier_runs": expected.runs,
             "max_downtime_s": request.max_downtime_s,
+            "worst_downtime_s": worst_downtime_s(ready.state, request.max_downtime_s, expected),
             "commands": target.runtime.control_commands(target.account, target.guard),
             "drain": target.service.drain,
             "undrain": target.service.undrain,

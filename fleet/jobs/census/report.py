@@ -37,6 +37,8 @@ class Preflight(Document):
     earlier_runs: int = 0
     """How many the forecast rests on. With none, it is a guess from the models' sizes."""
     max_downtime_s: float | None = None
+    worst_downtime_s: float | None = None
+    """More than that where production may take longer to stop, which no limit can cut short."""
     commands: tuple[str, ...] = ()
     """How production is stopped, and then started."""
     drain: str | None = None

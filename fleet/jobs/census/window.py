@@ -41,10 +41,9 @@ def census_bundle(ready: Ready) -> Bundle:
         "BOOT_S": max(1, round(manifest.boot_timeout_s)),
         "PROBE_S": max(1, round(manifest.probe_timeout_s)),
         "PAGE_BYTES": target.account.page_bytes,
-        "MAX_LOG_BYTES": MAX_LOG_BYTES,
+        "MAX_LOG_BYTES": _log_limit(ready),
         "LIMIT_MARK": 10**12 + secrets.randbelow(10**12),
         "STEPS_AFTER": table.add(described),
-        "CONFIGURATION": state.configuration,
     }
     for number, subject in enumerate(manifest.subjects):
         steps = (step for step in probes.steps(engine, subject.setup) if step not in described)
@@ -55,6 +54,13 @@ def census_bundle(ready: Ready) -> Bundle:
     settings |= table.settings()
     limits = state.runtime.guard_properties(target, state)
     return bundle(target, summary, budget, "census/window.sh", settings, files, limits)
+
+
+def _log_limit(ready: Ready) -> int:
+    """Every arm's log together may take half of the space that is free."""
+    free_mib = ready.state.host.state_free_mib
+    share = MAX_LOG_BYTES if free_mib is None else free_mib * 1024**2 // (2 * len(ready.arms))
+    return min(MAX_LOG_BYTES, share)
 
 
 def _budget(ready: Ready) -> Budget:

@@ -6,12 +6,14 @@ from dataclasses import replace
 from fleet.checks import window as checks
 from fleet.checks.answer import no_token
 from fleet.checks.gate import CheckedLaunch, check_launches, launch_findings, unseen_launch
+from fleet.checks.losses import lost_flags, lost_protections
 from fleet.errors import Refused
 from fleet.host.access import Site
 from fleet.host.command import REDACTED
 from fleet.jobs.census.arm_rules import gpus_of
 from fleet.jobs.promote import rules
 from fleet.jobs.promote.edits import diff_of, files_for
+from fleet.jobs.promote.readers import other_readers
 from fleet.jobs.promote.receipts import last_promotion
 from fleet.jobs.promote.switch import PromoteOptions, change_of, switch, update_inventory
 from fleet.progress import Progress
@@ -19,7 +21,8 @@ from fleet.records.audit import Finding
 from fleet.records.census import Arm, Census
 from fleet.records.promotion import Promotion, Receipt
 from fleet.service.capture import SANDBOX_FOLDER, follow
-from fleet.service.findings import refusal
+from fleet.service.findings import caution, refusal
+from fleet.service.launch import Changes
 from fleet.service.overrides import changed, changes_for, in_place
 from fleet.service.state import ServiceState
 from fleet.service.target import Target
@@ -47,8 +50,10 @@ def promote(
     [coming] = follow(target, state, [(in_place(state, changes, SANDBOX_FOLDER), changes)])
     old, new = check_launches(target, state, [state.next, coming])
     warnings = _hold_to_measurement(state, census, arm, old, new)
-    checks.refuse(findings := _findings(target, state, old, new))
+    findings = [*_findings(target, state, old, new, options), *_losses(old, new, changes, options)]
+    checks.refuse(findings)
     files = files_for(target, state, changed(state, changes))
+    findings += other_readers(site, target, files)
     diff, warnings = diff_of(state.definition, files), (*warnings, *checks.warnings(findings))
     planned = planned.model_copy(update={"diff": diff, "warnings": warnings})
     if not files:
@@ -69,6 +74,7 @@ def promote(
     )
     change = replace(
         change_of("promote", state, files, arm.served, options),
+        keep_closed=not options.allow_open,
         expect_arguments=_new_arguments(old, new),
         receipt=receipt.model_dump_json(),
     )
@@ -91,7 +97,7 @@ def blank(host: str, census: Census, arm: Arm) -> Promotion:
 
 
 def _is_promoted(target: Target, census: Census, arm: Arm) -> bool:
-    last = last_promotion(target)
+    last = last_promotion(target.host, target.account, target.name)
     if last is None or last.edited:
         return False
     return (last.receipt.measured_in, last.receipt.arm) == (census.run_id, arm.name)
@@ -114,14 +120,33 @@ def _hold_to_measurement(
 
 
 def _findings(
-    target: Target, state: ServiceState, old: CheckedLaunch, new: CheckedLaunch
+    target: Target,
+    state: ServiceState,
+    old: CheckedLaunch,
+    new: CheckedLaunch,
+    options: PromoteOptions,
 ) -> list[Finding]:
+    production = checks.production_findings(state, old, accept_drift=options.accept_drift)
     return [
         *checks.host_findings(target, state),
         *unseen_launch(state, new.next),
         *launch_findings(new),
-        *(checks.production_findings(state, old) if state.active else _not_serving(state)),
+        *(production if state.active else _not_serving(state)),
     ]
+
+
+def _losses(
+    old: CheckedLaunch, new: CheckedLaunch, changes: Changes, options: PromoteOptions
+) -> Iterator[Finding]:
+    before, after = old.next.launch, new.next.launch
+    if before is None or after is None:
+        return
+    if flags := lost_flags(before, after, changes):
+        yield caution("arm-loses", f"Production loses {', '.join(flags)}.")
+    for what in lost_protections(before, after):
+        message = f"Production would go without {what}."
+        fix = "Measure an arm that keeps it, or give --allow-open."
+        yield caution("open", message) if options.allow_open else refusal("open", message, fix)
 
 
 def _not_serving(state: ServiceState) -> Iterator[Finding]:

@@ -1,16 +1,23 @@
 """The promotions that a host could undo."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from posixpath import basename
 
 from pydantic import ValidationError
 
+from fleet.errors import Refused
+from fleet.host.account import Account
+from fleet.host.base import Host
 from fleet.host.files import FileChange
-from fleet.host.scripts import Section
+from fleet.host.other_account import as_account
+from fleet.host.scripts import Section, Sections, script
 from fleet.records.promotion import Receipt
 from fleet.records.store import Damaged
-from fleet.service.target import Target
+
+_TEMPLATE = "promote/receipts.sh"
 
 
 @dataclass(frozen=True)
@@ -22,14 +29,25 @@ class Kept:
     undo: tuple[FileChange, ...]
     edited: tuple[str, ...]
     """Its files that somebody has changed since."""
+    owner: str | None = None
+    """The account in whose home it is kept, where that is another's."""
 
 
-def last_promotion(target: Target) -> Kept | None:
-    states = dict.fromkeys((target.account.system_state, target.account.user_state))
-    sections = target.run("promote/receipts.sh", {"STATES": list(states)}, timeout=90)
-    found = (_kept(name.removeprefix("promotion "), said) for name, said in sections.items())
-    own = [kept for kept in found if kept and kept.receipt.service == target.name]
+def last_promotion(host: Host, account: Account, service: str) -> Kept | None:
+    """Of any account that this one may act for."""
+    settings = {"STATES": [account.system_state, account.user_state]}
+    found = list(_listed(host.run(script(_TEMPLATE, settings), timeout=90, root=account.root)))
+    for user in account.others:
+        with suppress(Refused):
+            theirs = as_account(host, user).run(script(_TEMPLATE, {"STATES": ()}), timeout=90)
+            found += (replace(kept, owner=user) for kept in _listed(theirs))
+    own = [kept for kept in found if kept.receipt.service == service]
     return max(own, key=lambda kept: basename(kept.folder), default=None)
+
+
+def _listed(sections: Sections) -> Iterator[Kept]:
+    found = (_kept(name.removeprefix("promotion "), said) for name, said in sections.items())
+    return filter(None, found)
 
 
 def _kept(folder: str, section: Section) -> Kept | None:

@@ -5,13 +5,17 @@ from dataclasses import replace
 from itertools import groupby
 
 from fleet.checks import window as checks
+from fleet.checks.answer import no_token
 from fleet.errors import Refused
 from fleet.host.access import Site
+from fleet.host.other_account import as_account
+from fleet.jobs.promote.readers import other_readers
 from fleet.jobs.promote.receipts import last_promotion
 from fleet.jobs.promote.switch import PromoteOptions, change_of, switch, update_inventory
 from fleet.progress import Progress
 from fleet.records.promotion import Promotion
 from fleet.records.shape import Shape
+from fleet.window.survey import survey
 
 _SIGNS = {"+": "-", "-": "+"}
 
@@ -22,9 +26,9 @@ def rollback(
     """It works on a production that has died since, which is when it is most needed."""
     name, service = site.service(service_name)
     progress.step(f"Looking at {name} on {site.name}")
-    target, state = checks.look_at(site, name, service, options.guard, repairing=True)
-    checks.refuse(target.missing_rights(state.dependents))
-    last = last_promotion(target)
+    account, windows = survey(site.host)
+    windows.refuse_if_taken(site.name, repairing=True)
+    last = last_promotion(site.host, account, name)
     if last is None:
         raise Refused(f"{name} on {site.name} has no promotion to undo.", "Nothing was changed.")
     if last.edited:
@@ -32,7 +36,14 @@ def rollback(
             f"{last.edited[0]} has changed since the promotion, and a rollback would lose that.",
             f"Undo that edit first, or merge by hand from {last.folder} on the host.",
         )
-    receipt = last.receipt
+    if last.owner:
+        progress.note(f"{last.owner} made this promotion, so it is undone with their rights.")
+        site = replace(site, host=as_account(site.host, last.owner))
+    target, state = checks.look_at(site, name, service, options.guard, repairing=True)
+    checks.refuse(target.missing_rights(state.dependents))
+    if state.active and not no_token(state):
+        checks.refuse(checks.blocking(state.runtime.findings(state)))
+    receipt, around = last.receipt, checks.host_findings(target, state) if state.active else ()
     planned = Promotion(
         action="rollback",
         host=site.name,
@@ -42,7 +53,7 @@ def rollback(
         state="planned",
         diff=reversed_diff(receipt.diff),
         guard=target.guard,
-        warnings=checks.warnings(checks.host_findings(target, state)) if state.active else (),
+        warnings=checks.warnings((*around, *other_readers(site, target, last.undo))),
     )
     if options.dry:
         return planned

@@ -34,6 +34,8 @@ class PromoteOptions:
     wait_idle_s: float = 0
     boot_timeout_s: float | None = None
     dry: bool = False
+    accept_drift: bool = False
+    allow_open: bool = False
 
 
 def change_of(

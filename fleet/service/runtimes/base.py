@@ -78,6 +78,13 @@ class Runtime(ABC):
     def why_down(self, state: ServiceState) -> str:
         return ""
 
+    def longest_stop_s(self, state: ServiceState) -> float | None:
+        """How long it lets a stop take. None where the window's own limit ends a stop."""
+        return None
+
+    def why_slow_to_stop(self, state: ServiceState) -> str | None:
+        return None
+
     def restarts(self, state: ServiceState) -> int | None:
         return None
 

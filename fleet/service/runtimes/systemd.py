@@ -31,7 +31,6 @@ if TYPE_CHECKING:
 _HEAD = "# Written by `fleet promote`. `fleet rollback` removes it.\n[Service]\n"
 _PREFIXES = {"ignore-failure": "-", "privileged": "+", "no-setuid": "!", "ambient": "!!"}
 _LIMITS = ("MemoryMax", "MemoryHigh", "MemorySwapMax", "AllowedCPUs", "AllowedMemoryNodes")
-_UNIT_S = {"us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0}
 
 
 class Systemd(Runtime):
@@ -41,6 +40,8 @@ class Systemd(Runtime):
     findings = staticmethod(rules.findings)
     window_findings = staticmethod(rules.window_findings)
     restarts = staticmethod(rules.restarts)
+    longest_stop_s = staticmethod(rules.longest_stop_s)
+    why_slow_to_stop = staticmethod(rules.why_slow_to_stop)
 
     @property
     def unit(self) -> str:
@@ -128,8 +129,8 @@ class Systemd(Runtime):
         # The first cgroup hierarchy has only the older name.
         if unit.get("MemoryLimit", "").isdigit() and not unit.get("MemoryMax", "").isdigit():
             yield f"MemoryLimit={unit['MemoryLimit']}"
-        if parts := re.findall(r"([\d.]+)(us|ms|s|min)\b", unit.get("CPUQuotaPerSecUSec", "")):
-            yield f"CPUQuota={round(100 * sum(float(n) * _UNIT_S[per] for n, per in parts))}%"
+        if quota := rules.seconds(unit.get("CPUQuotaPerSecUSec", "")):
+            yield f"CPUQuota={round(100 * quota)}%"
 
     def persist(self, target: Target, state: ServiceState, wanted: Definition) -> FileChange:
         """A drop-in. They apply in the order of their names, so the newest promotion wins."""

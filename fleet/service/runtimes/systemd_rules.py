@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -14,7 +15,8 @@ if TYPE_CHECKING:
     from fleet.service.state import ServiceState
     from fleet.service.target import Target
 
-_RECENT_S = 86400
+_A_DAY_S = 86400
+_UNIT_S = {"us": 1e-6, "ms": 1e-3, "s": 1, "min": 60, "h": 3600, "d": _A_DAY_S}
 _NO_PROGRAM = 203
 _STEPS = {
     200: "enter its WorkingDirectory=",
@@ -55,6 +57,24 @@ def restarts(state: ServiceState) -> int | None:
     return int(count) if count.isdigit() else None
 
 
+def seconds(span: str) -> float:
+    """As `systemctl show` prints one. Zero for `infinity`."""
+    parts = re.findall(r"([\d.]+)(us|ms|s|min|h|d)\b", span)
+    return sum(float(number) * _UNIT_S[unit] for number, unit in parts)
+
+
+def longest_stop_s(state: ServiceState) -> float:
+    """Each stop command gets the whole timeout, and then the signal does."""
+    limit = seconds(state.details.get("TimeoutStopUSec", "")) or _A_DAY_S
+    return limit * (1 + int(state.details.get("stop_commands") or 0))
+
+
+def why_slow_to_stop(state: ServiceState) -> str | None:
+    if int(state.details.get("stop_commands") or 0):
+        return "its unit runs a command to stop it"
+    return "it ignores the signal that stops it" if state.details.get("ignores_stop") else None
+
+
 def findings(state: ServiceState) -> Iterator[Finding]:
     yield from _obstacles(state)
     yield from _at_boot(state)
@@ -68,6 +88,16 @@ def window_findings(state: ServiceState) -> Iterator[Finding]:
     unit = state.details
     if "yes" in (unit.get("RefuseManualStart"), unit.get("RefuseManualStop")):
         yield refusal("no-rights", f"{state.service.unit} refuses a manual start or stop.")
+    if state.active and _outlives_its_unit(state):
+        yield refusal(
+            "kill-mode",
+            f"With KillMode={unit['KillMode']}, a stop of the unit would leave the server running.",
+            "Start the server with `exec`, or take KillMode= out of the unit.",
+        )
+    if jobs := unit.get("interrupted"):
+        yield caution(
+            "dependents", f"Stopping production ends {jobs}, which will not be run again."
+        )
     if trigger := unit["TriggeredBy"]:
         yield caution("trigger", f"{trigger} may start production, which would end the window.")
 
@@ -91,6 +121,15 @@ def outside_the_unit(target: Target, state: ServiceState) -> Iterator[Finding]:
             f"Arms will run as {account.user}. To run as {state.user} they need the system guard."
         )
         yield caution("weak-guard", message)
+
+
+def _outlives_its_unit(state: ServiceState) -> bool:
+    """A stop command, or a script that catches the signal, may end it all the same."""
+    unit = state.details
+    if unit.get("KillMode") not in ("process", "none") or "ExecStop" in unit["settings"].split():
+        return False
+    signalled = unit["MainPID"] == str(state.pid) or unit.get("catches_stop")
+    return unit["KillMode"] == "none" or not (signalled or state.pid is None)
 
 
 def _obstacles(state: ServiceState) -> Iterator[Finding]:
@@ -143,7 +182,7 @@ def _at_boot(state: ServiceState) -> Iterator[Finding]:
 def _deaths(state: ServiceState) -> Iterator[Finding]:
     """The count is the subject, so that one more death is a change."""
     unit = state.details
-    if (count := restarts(state)) and (state.uptime or 0) < _RECENT_S:
+    if (count := restarts(state)) and (state.uptime or 0) < _A_DAY_S:
         last = "" if state.uptime is None else f", last {format_duration(state.uptime)} ago"
         yield found("restarts", f"systemd has restarted it {_times(count)}{last}.", str(count))
     if kills := int(unit.get("oom_kills") or 0) or int(unit["Result"] == "oom-kill"):

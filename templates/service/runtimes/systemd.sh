@@ -55,6 +55,12 @@ systemd_configuration() {
 }
 
 systemd_dependents() {
+    units_that_stop_too | sed -n 's/^back //p'
+}
+
+# "back UNIT" for one that can be started again, nearest first. "lost UNIT" for a job that is under
+# way, and for a transient unit, which is gone once it has stopped.
+units_that_stop_too() {
     local queue=("$(unit_property Id)") seen unit others
     seen=" ${queue[0]} "
     while ((${#queue[@]})); do
@@ -63,10 +69,14 @@ systemd_dependents() {
         )
         queue=("${queue[@]:1}")
         for unit in "${others[@]}"; do
-            [[ $seen != *" $unit "* && $(unit_property ActiveState "$unit") == active ]] || continue
+            [[ $seen != *" $unit "* ]] || continue
+            case " $(unit_properties ActiveState,Transient,Type "$unit" | sort | paste -s -d ' ')" in
+            *=inactive* | *=failed* | *=deactivating*) continue ;;
+            *' Transient=yes'* | *' ActiveState=activating'*' Type=oneshot') echo "lost $unit" ;;
+            *) echo "back $unit" ;;
+            esac
             seen+="$unit "
             queue+=("$unit")
-            printf '%s\n' "$unit"
         done
     done
 }

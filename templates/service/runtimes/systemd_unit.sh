@@ -91,11 +91,20 @@ systemd_details() {
         echo "$name=${PROPERTY[$name]:-}"
     done
     echo "settings=$(printf '%s\n' "$UNIT_TEXT" | sed -nE 's/^(\w+)=.+/\1/p' | sort -u | paste -s -d ' ')"
+    echo "stop_commands=$(unit_properties ExecStop,ExecStopPost | grep -F '{ path=' | grep -cvE 'path=\S*\b(kill|rm) ')"
+    echo "interrupted=$(units_that_stop_too | sed -n 's/^lost //p' | paste -s -d ' ')"
+    stop_signal_is SigIgn && echo ignores_stop=1
+    stop_signal_is SigCgt && echo catches_stop=1
     echo "oom_kills=$(count_oom_kills)"
     [[ $UNIT_TEXT =~ DeviceAllow=/dev/(nvidia[0-9]|dri/) ]] && echo confined=1
     [[ $SCOPE == user && -z ${FLEET_HOST_DIR:-} && ! -e /var/lib/systemd/linger/$SERVICE_USER ]] && echo no_linger=1
     return 0
 }
+
+stop_signal_is() { # SigIgn or SigCgt: in that mask of the main process
+    [[ $(<"/proc/${PROPERTY[MainPID]:-0}/status") =~ $1:.([0-9a-f]+) ]] &&
+        ((16#${BASH_REMATCH[1]} >> (${PROPERTY[KillSignal]:-15} - 1) & 1))
+} 2>/dev/null
 
 count_oom_kills() { # of the last day, by the journal, or of this run, by its cgroup
     local field=UNIT logged name count=0 events=/sys/fs/cgroup${PROPERTY[ControlGroup]:-/none}/memory.events

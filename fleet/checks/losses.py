@@ -1,0 +1,40 @@
+"""What a changed launch no longer has of production's: its flags, and what keeps strangers out."""
+
+import re
+from collections.abc import Iterator
+
+from fleet.engines.flags import dashed, uses
+from fleet.service.http import is_loopback
+from fleet.service.launch import Changes, Launch, portable
+
+_TLS = re.compile(r"(--|LLAMA_ARG_)ssl[-_]?(key|cert)[-_]?file", re.IGNORECASE)
+
+
+def lost_flags(old: Launch, new: Launch, asked: Changes) -> list[str]:
+    """Apart from those that were replaced by name, or that are one run's own."""
+    line = old.engine.commandline
+    kept = [flag for edit in asked.edits for flag in edit.spellings]
+    kept += [name for flag, _ in uses(new.argv) for name in line.set_flag(flag, "").spellings]
+    had = dict.fromkeys(flag for flag, _ in uses(portable(old.engine, old.argv)))
+    return [flag for flag in had if dashed(flag) not in map(dashed, kept)]
+
+
+def lost_protections(old: Launch, new: Launch) -> Iterator[str]:
+    if old.settings.has_api_key and not new.settings.has_api_key:
+        yield "its API key"
+    if _has_tls(old) and not _has_tls(new):
+        yield "TLS"
+    if _is_private(old) and not _is_private(new):
+        yield "its loopback address"
+
+
+def _has_tls(launch: Launch) -> bool:
+    given = (*uses(launch.command.argv), *launch.command.env.items())
+    return any(value and _TLS.fullmatch(name) for name, value in given)
+
+
+def _is_private(launch: Launch) -> bool:
+    published = launch.container.values("-p", "--publish") if launch.container else ()
+    if published:
+        return all(is_loopback(port.rsplit(":", 2)[0]) for port in published)
+    return is_loopback(launch.settings.bind)

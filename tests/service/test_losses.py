@@ -1,0 +1,70 @@
+"""What a changed launch no longer has, and how long a stop may take."""
+
+import pytest
+
+from fleet.checks.losses import lost_flags, lost_protections
+from fleet.engines import engine_named
+from fleet.host.command import Command
+from fleet.inventory.schema import Service
+from fleet.jobs.census.evidence import as_it_ran
+from fleet.jobs.census.forecast import Forecast
+from fleet.jobs.census.stop_time import stop_findings, worst_downtime_s
+from fleet.records.census import Arm
+from fleet.service.definition import Definition
+from fleet.service.launch import Changes, parse_launch
+from fleet.service.state import ServiceState
+
+ENGINE = engine_named("llamacpp")
+
+
+def launch(flags, **env):
+    return parse_launch(ENGINE, Command(("llama-server", *flags.split()), env))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "lost"),
+    [
+        (launch("--api-key k"), launch(""), ["its API key"]),
+        (launch("--api-key k"), launch("", LLAMA_API_KEY="k"), []),
+        (launch("--ssl-key-file k --ssl-cert-file c"), launch(""), ["TLS"]),
+        (launch("", LLAMA_ARG_SSL_KEY_FILE="k"), launch("", LLAMA_ARG_SSL_KEY_FILE=""), ["TLS"]),
+        (launch(""), launch("--host 0.0.0.0"), ["its loopback address"]),
+        (launch("--host 0.0.0.0"), launch("--host 10.0.0.1"), []),
+    ],
+)
+def test_a_key_tls_and_a_loopback_address_are_protections(old, new, lost):
+    assert list(lost_protections(old, new)) == lost
+
+
+def test_a_flag_is_lost_unless_it_is_respelt_or_replaced_by_name():
+    old, new = launch("-c 1 --alias a -kvu --port 1"), launch("--ctx-size 2 --no-kv-unified")
+    asked = Changes(edits=(ENGINE.commandline.set_flag("--no-kv-unified", ""),))
+    assert lost_flags(old, new, asked) == ["--alias"]
+
+
+def test_the_record_has_the_flags_that_really_ran():
+    arm = Arm(name="a", argv=("llama-server", "-c", "1", "--port", "2"))
+    assert as_it_ran(ENGINE, arm, ()) == as_it_ran(ENGINE, arm, arm.argv[:3]) == arm
+    ran = as_it_ran(ENGINE, arm, ("llama-server", "-c", "9"))
+    assert (ran.argv[-1], len(ran.warnings)) == ("9", 1)
+
+
+@pytest.mark.parametrize(
+    ("details", "limit", "stop_s", "worst", "severity"),
+    [
+        ({}, 900, None, 900, None),
+        ({}, 15, None, 95, "warning"),
+        ({}, 15, 12, 95, "critical"),
+        ({"stop_commands": "1"}, 15, None, 185, "critical"),
+        ({"stop_commands": "1"}, 15, 1, 185, "warning"),
+        ({"ignores_stop": "1"}, 60, None, 95, "critical"),
+    ],
+)
+def test_a_stop_counts_in_the_worst_case(details, limit, stop_s, worst, severity):
+    details = {"TimeoutStopUSec": "1min 30s", **details}
+    service, definition = Service(unit="u", port=1), Definition((), {}, "/")
+    state = ServiceState(service, "active", definition, details=details)
+    expected = Forecast(downtime_s=10, restart_s=5, runs=1, stop_s=stop_s)
+    assert worst_downtime_s(state, limit, expected) == worst
+    found = [each.severity for each in stop_findings(state, limit, expected)]
+    assert found == [severity] * bool(severity)
