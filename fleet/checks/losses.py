@@ -37,4 +37,5 @@ def _is_private(launch: Launch) -> bool:
     published = launch.container.values("-p", "--publish") if launch.container else ()
     if published:
         return all(is_loopback(port.rsplit(":", 2)[0]) for port in published)
-    return is_loopback(launch.settings.bind)
+    # An engine that listens everywhere by default says so.
+    return is_loopback(launch.settings.bind or "localhost")

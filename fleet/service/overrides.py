@@ -86,7 +86,7 @@ def _moved(state: ServiceState, changes: Changes, port: int, own: str) -> Change
         edits += _set_role(state, "bind", LOOPBACK) if exposed else ()
     if keys.log in read:
         variables[keys.log] = f"{own}/server.log"
-    elif settings.log:
+    if settings.log and not (keys.log in read and settings.log == state.values.get(keys.log)):
         edits += (replace(edit, add=()) for edit in _set_role(state, "log", "-"))
     return Changes(variables, tuple(edits), changes.binary)
 

@@ -21,7 +21,7 @@ digest() { # FILE: its SHA-256, or "absent"
 
 is_gone() { # PATH: it is missing, rather than out of this account's sight
     local path=$1
-    [[ ! -e $path ]] || return
+    [[ ! -e $path ]] || return 1
     until [[ -z $path || -e $path ]]; do path=${path%/*}; done
     [[ -x ${path:-/} ]]
 }

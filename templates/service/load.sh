@@ -24,7 +24,7 @@ load_service() { # [enter]: after which the caller must `leave_service`
 runs_script() { # whether EXEC_START leads to SCRIPT
     local word
     for word in "${EXEC_START[@]}"; do
-        [[ " $word " == *" $SCRIPT "* || $word == \$*"/${SCRIPT##*/}" || $FOLDER/$word -ef $SCRIPT ]] && return
+        [[ " $word " == *" $SCRIPT "* || $word == \$*"/${SCRIPT##*/}" || $FOLDER/$word -ef $SCRIPT ]] && return 0
     done
     return 1
 }

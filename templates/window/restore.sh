@@ -1,5 +1,6 @@
 # Bringing production back. It may run more than once, from the runner's EXIT trap, the unit's
 # ExecStopPost, the watchdog or an operator, and knows only what is in the window's folder.
+# Inside a trap, a bare `return` gives the status from before the trap: state it wherever it matters.
 
 REPAIRING='' OUTCOME=failed PROOF=''
 # The endpoint and the model that production should have. A job that changes them says so in job_undo.
@@ -119,10 +120,10 @@ answers() { # DEADLINE
 # A server that outlived its stop answers, while the service's new process cannot have the port.
 old_server_answers() { # sets PID
     local started holders
-    [[ -s $DIR/listeners && $(runtime run_id) != "$(<"$DIR/run")" ]] || return
+    [[ -s $DIR/listeners && $(runtime run_id) != "$(<"$DIR/run")" ]] || return 1
     while read -r PID started _; do
         is_alive "$PID" "$started" && holders=${holders:-$(listener_pids "$PORT")} &&
-            [[ $'\n'$holders$'\n' == *$'\n'$PID$'\n'* ]] && return
+            [[ $'\n'$holders$'\n' == *$'\n'$PID$'\n'* ]] && return 0
     done <"$DIR/listeners"
     return 1
 }

@@ -96,7 +96,7 @@ class _Editor:
         splices, settled = [], bool(found)
         for start in found:
             shell = start.call.shell
-            own = re.compile(rf"\$\{{?{name}\b")
+            own = re.compile(rf"(\$\{{?|\(\(.*\b){name}\b")
             made = [a for a in shell.assignments if a.name == name]
             made = [a for a in made if not own.search(a.value.written)]
             splices += [splice for a in made for splice in a.value.replaced(value)]

@@ -56,6 +56,8 @@ systemd_enter() {
     if [[ -n $pid ]] && take_view "$pid"; then
         PROPERTY[copied]=1
     else
+        # A command before the start may be the first to meet the fault.
+        [[ $(unit_property ExecCondition,ExecStartPre "$COPY") =~ status=(2[0-9][0-9]) ]] && said+=" ExecMainStatus=${BASH_REMATCH[1]}"
         COPY_FAILURE="copy ${said//$'\n'/ }"
         systemd_leave
         in_scope 10 systemctl reset-failed -- "${COPY_FILE##*/}"

@@ -31,7 +31,7 @@ bus_property() { # NAME: sets WORDS to the strings and numbers that make it up
     local name=${PROPERTY[Id]:-$UNIT} path=/org/freedesktop/systemd1/unit/ text word i
     local string='^ *"(([^"\]|\\.)*)"' bare='^ *([^ "]+)'
     for ((i = 0; i < ${#name}; i++)); do printf -v path '%s_%02x' "$path" "'${name:i:1}"; done
-    text=$(in_scope 10 busctl get-property org.freedesktop.systemd1 "$path" org.freedesktop.systemd1.Service "$1") || return
+    text=$(in_scope 10 busctl get-property org.freedesktop.systemd1 "$path" org.freedesktop.systemd1.Service "$1") || return 1
     WORDS=()
     while [[ $text =~ $string || $text =~ $bare ]]; do
         text=${text:${#BASH_REMATCH[0]}}
