@@ -86,8 +86,10 @@ def _moved(state: ServiceState, changes: Changes, port: int, own: str) -> Change
         edits += _set_role(state, "bind", LOOPBACK) if exposed else ()
     if keys.log in read:
         variables[keys.log] = f"{own}/server.log"
-    if settings.log and not (keys.log in read and settings.log == state.values.get(keys.log)):
-        edits += (replace(edit, add=()) for edit in _set_role(state, "log", "-"))
+    if settings.log:
+        logging = _set_role(state, "log", f"{own}/server.log")
+        # A script may throw the server's other output away.
+        edits += logging if state.next.isolated else (replace(e, add=()) for e in logging)
     return Changes(variables, tuple(edits), changes.binary)
 
 

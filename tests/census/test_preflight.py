@@ -99,7 +99,7 @@ def test_capturing_a_script_that_kills_truncates_and_writes_disturbs_nothing(
     with undisturbed(lab):
         report = check("a CTX_SIZE=256")
     assert report.ok, report.problems
-    assert "--log-file" not in report.arms[0].argv
+    assert str(lab.home / "chat.log") not in report.arms[0].argv
     assert not (lab.home / "litter").exists()
 
 

@@ -11,7 +11,8 @@ from fleet.service.target import Target
 
 def measuring_findings(target: Target, state: ServiceState) -> Iterator[Finding]:
     yield from (lacking := list(state.runtime.arm_findings(target, state)))
-    if state.unseen and not any(each.severity == "critical" for each in lacking):
+    explained = state.obstacles or any(each.severity == "critical" for each in lacking)
+    if state.unseen and not explained:
         yield refusal(
             "weak-guard",
             f"{target.account.user} cannot read {state.unseen}, which arms need.",

@@ -82,7 +82,7 @@ def _look(site: Site, service: str | None, options: PromoteOptions) -> HostPromo
     target, windows = find_target(site.host, name, entry, options.guard)
     own = [window.summary for window in windows.all if window.summary.service == name]
     undone = max((each.run_id for each in own if each.job == "rollback"), default="")
-    if last := last_promotion(target):
+    if last := last_promotion(target.host, target.account, target.name):
         return HostPromotion(last.receipt, basename(last.folder), undone)
     return HostPromotion(rolled_back_in=undone)
 

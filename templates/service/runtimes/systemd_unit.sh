@@ -126,7 +126,7 @@ systemd_obstacles() {
     [[ ${PROPERTY[WorkingDirectory]:-} != /* ]] || has_setting '(Runtime|State|Cache|Logs)Directory' || paths+=("WorkingDirectory=$FOLDER")
     for entry in "${paths[@]}"; do
         # Inside a sandbox of its own, a path may mean another file.
-        [[ $entry == @(Exec|Working)* && $UNSEEN == what* || $entry != *=/* ]] && continue
+        [[ $entry == @(Exec|Working)* && $UNSEEN == what\ @(Root|Bind|Temporary)* || $entry != *=/* ]] && continue
         if [[ $entry == @(Exec|Working)* && ${#VIEW[@]} -gt 0 ]]; then
             "${VIEW[@]}" test -e "${entry#*=}" || echo "gone $entry"
         else
