@@ -76,6 +76,13 @@ class Predictor:
             )
         )
 
+    def fit(
+        self, settings: Settings, cwd: str | None, *, gpus: Sequence[Gpu], command: Command
+    ) -> Fit | None:
+        """The whole plan, device by device."""
+        sized = self.predict(settings, cwd, gpus=gpus, command=command)
+        return self._fit(settings, cwd, gpus, command) if sized else None
+
     def damage(self, settings: Settings, cwd: str | None) -> str | None:
         """Why the model could not be loaded, where its header makes that certain."""
         try:

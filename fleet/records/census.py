@@ -27,6 +27,8 @@ class DeviceMemory(Value):
     free_mib: float | None = None
     peak_mib: float | None = None
     free_at_peak_mib: float | None = None
+    production_mib: float | None = None
+    """What production held here beside the arm. The other figures count it as free."""
 
 
 class MemoryUse(Value):
@@ -73,7 +75,7 @@ class Arm(Value):
     memory: MemoryUse = MemoryUse()
     probes: dict[str, ProbeResult] = {}
     rate_flags: tuple[str, ...] = ()
-    """Why its rates may be too low: CPU contention, live traffic."""
+    """Why its rates may be too low: CPU contention, live traffic, a shared device."""
     warnings: tuple[str, ...] = ()
     identity: Identity = Identity()
     started_s: float | None = None
@@ -131,6 +133,8 @@ class Census(Document):
     """From the stop command to production's first generated token."""
     stop_s: float | None = None
     """How long the stop took."""
+    no_outage: bool = False
+    """The arms ran beside production."""
     cut_short: str | None = None
     """Why the window ended before its last arm did."""
     restore: Restore

@@ -8,6 +8,15 @@ from fleet.records.probes import ProbeSetup
 from fleet.values import Document, Value
 
 
+class Sharing(Value):
+    """What production held of the host while an arm ran beside it."""
+
+    same_device: bool
+    others_mib: dict[str, float] = {}
+    """For each of production's cards, by name, what is not production's."""
+    production_ram_mib: float = 0
+
+
 class Subject(Value):
     """How one server is measured."""
 
@@ -16,6 +25,7 @@ class Subject(Value):
     """The GPUs whose memory is its own. With none, RAM is measured."""
     on_gpu: bool = False
     """Production's binary sees a GPU, so an arm that runs on the CPU has spilled."""
+    sharing: Sharing | None = None
 
 
 class CensusManifest(Document):

@@ -43,11 +43,13 @@ class Budget:
     before_s: float = 120
     """For the job's work while production is still up."""
     wait_idle_s: float = 0
+    beside_s: float = 0
+    """For work that is done in place of a stop."""
 
     def up_s(self, service: Service) -> float:
         """The longest that the window lasts before it stops production."""
         draining = service.drain_timeout_s + _LEAST_DRAIN_S if service.drain else 0
-        return self.before_s + draining + self.wait_idle_s
+        return self.before_s + draining + self.wait_idle_s + self.beside_s
 
     def lifetime_s(self, service: Service) -> float:
         return self.up_s(service) + self.max_downtime_s + self.restore_s + 2 * _SLACK_S
@@ -179,6 +181,7 @@ def _settings(target: Target, budget: Budget) -> dict[str, Setting]:
         "MUST_EXIST": target.needs,
         "PAUSE": (),
         "UNSERVING": False,
+        "BESIDE": False,
         "BEFORE_S": math.ceil(budget.before_s),
         "UP_S": math.ceil(budget.up_s(target.service)),
         "HOST_NAME": target.host.name,

@@ -17,6 +17,10 @@ _CUTS = {
     "unkillable": "an arm's process would not die",
     "not-stopped": "production did not stop in time",
     "overloaded": "production died under the load, so no arm was run",
+    "no-room": "there was no room beside production",
+    "crowded": "memory ran short beside production, so the arm was ended",
+    "production-ended": "production's process ended beside an arm",
+    "production-unwell": "production stopped answering beside an arm",
     "locked": "another window holds the host",
     "busy": "production was never idle within --wait-idle",
     "drain-failed": "the drain command failed",
@@ -30,6 +34,7 @@ _CUTS = {
 _REFUSALS = (
     *("locked", "busy", "unsteady", "unprepared", "no-rights"),
     *("changed", "unwritable", "cannot-start", "drain-failed"),
+    *("no-room", "too-slow"),
 )
 _STEPS = {
     "opened": "The window is open",
@@ -66,7 +71,8 @@ def was_refused(window: Window) -> bool:
     """It found that it could not safely begin, and stopped nothing."""
     cut = window.first("cut")
     kind = cut.detail.partition(" ")[0] if cut else ""
-    return window.state == "untouched" and kind in (*_REFUSALS, "disk-full")
+    began = window.state != "untouched" or window.first("beside")
+    return not began and kind in (*_REFUSALS, "disk-full")
 
 
 def outage(window: Window) -> float | None:

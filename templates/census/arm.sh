@@ -31,7 +31,7 @@ run_arm() { # N
     [[ $ENDING == budget ]] && cut_short budget
     # An arm whose evidence could not be written has no result.
     has_space && [[ $ENDING != disk-full ]] || cut_short disk-full
-    runtime is_started && cut_short intruder
+    [[ -z $BESIDE ]] && runtime is_started && cut_short intruder
     event arm "$1" end "$ENDING" "${status:--}" "$(($(oom_kills) - kills))"
     end_arm 500 || cut_short unkillable
     keep_shared_log "$1"
@@ -207,6 +207,6 @@ remove_containers() {
 
 # A script that cannot be told where to log has written the arm's boot into production's log.
 keep_shared_log() { # N
-    [[ -n $PRODUCTION_LOG && $PRODUCTION_LOG -nt ${OWN%/*}/began && ! -s $OWN/server.log ]] || return 0
+    [[ -z $BESIDE && -n $PRODUCTION_LOG && $PRODUCTION_LOG -nt ${OWN%/*}/began && ! -s $OWN/server.log ]] || return 0
     timeout -k 1 5 "${AS_SERVICE[@]}" tail -c 4M -- "$PRODUCTION_LOG" >"$OUT/server.log"
 }

@@ -5,6 +5,7 @@
 #% include "census/steps.sh"
 #% include "census/load.sh"
 #% include "census/memory.sh"
+#% include "census/beside.sh"
 
 job_before() { # STATE
     local arm
@@ -22,11 +23,16 @@ job_before() { # STATE
 }
 
 job_during() {
-    local arm
     sample_gpus >"$DIR/evidence/0/idle" || cut_short gpu-tool
     trap 'cut_short intruder' USR1
     watch_for_production &
+    run_arms
+}
+
+run_arms() {
+    local arm
     for ((arm = 1; arm <= ARMS; arm++)); do
+        [[ -z $BESIDE ]] || require_room "$arm"
         run_arm "$arm"
     done
 }
@@ -42,7 +48,7 @@ watch_for_production() {
 }
 
 job_undo() {
-    end_arm 100
+    if [[ -z $BESIDE ]]; then end_arm 100; else end_arm 0; hand_to_restore; fi
     rm -rf -- "$DIR/load"
 }
 

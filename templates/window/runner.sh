@@ -169,6 +169,11 @@ run_window() {
     clock
     DEADLINE=$((NOW + BEFORE_S * 100))
     job_before "$state"
+    if [[ -n $BESIDE ]]; then
+        job_beside "$state"
+        event finished
+        return
+    fi
     if [[ $state == active ]]; then
         note_production
         drain

@@ -14,11 +14,13 @@ _ARMS = {
     "probes": "Which to run, as chat,rate; or none. Default: the inventory's.",
     "load": "A load test, as 'concurrency=1,4,16 input=512 output=128 requests=32'.",
     "slo": "What an arm must meet under load, as 'ttft.p95<2s itl.p95<50ms'.",
+    "no_outage": "Run the arms beside production, which never stops, where there is room.",
     "margin": "An arm with less free memory at its peak is tight. Default: the inventory's.",
 }
 _WINDOW = {
     "detach": "Return once the window is open. `attach` collects the results.",
     "wait_idle": "Wait up to this long, as 5m, until production has no request in flight.",
+    "first_fit": "End the window once no later arm could be recommended.",
     "fill_slots": "Fill every slot at once in the fill probe, not just one.",
     "boot_timeout": "The longest that an arm may take to boot. Default: the inventory's.",
     "probe_timeout": "The longest that one request may take. Default: the inventory's.",
@@ -48,6 +50,8 @@ def census(
     load: str = "",
     slo: str = "",
     accept_drift: bool = False,
+    no_outage: bool = False,
+    first_fit: bool = False,
 ) -> int:
     """Measure many candidate shapes in one outage window, and restore production."""
     from functools import partial
@@ -75,6 +79,8 @@ def census(
         load=load,
         slo=slo,
         accept_drift=accept_drift,
+        no_outage=no_outage,
+        first_fit=first_fit,
         boot_timeout=boot_timeout,
         probe_timeout=probe_timeout,
     )
@@ -116,6 +122,7 @@ def preflight(
     load: str = "",
     slo: str = "",
     accept_drift: bool = False,
+    no_outage: bool = False,
 ) -> int:
     """Check everything that a census checks, with nothing stopped."""
     from functools import partial
@@ -140,6 +147,7 @@ def preflight(
         load=load,
         slo=slo,
         accept_drift=accept_drift,
+        no_outage=no_outage,
     )
     hosts = host or []
     if group or len(hosts) > 1:

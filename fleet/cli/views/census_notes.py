@@ -78,6 +78,9 @@ def _goal(goal: Goal | None) -> str:
 
 
 def _downtime(census: Census) -> str:
+    if census.no_outage:
+        beside = f"the arms ran beside production, {census.guard} guard"
+        return f"{format_duration(census.downtime_s)} ({beside})"
     asides = [f"limit {format_duration(census.max_downtime_s)}", f"{census.guard} guard"]
     if census.expected_downtime_s is not None:
         asides.insert(0, f"forecast {format_duration(census.expected_downtime_s)}")

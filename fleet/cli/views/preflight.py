@@ -88,10 +88,14 @@ def _result(report: Preflight) -> Iterator[Note]:
     yield Note(_OK[report.ok], f"{text}; nothing was stopped")
     if report.guard:
         yield Note(Cell("guard"), report.guard)
-    if report.ok and report.arms:
+    if report.ok and report.no_outage:
+        yield Note(Cell("downtime"), "none: the arms run beside production")
+    elif report.ok and report.arms:
         runs = report.earlier_runs
         basis = f"from {runs} earlier run{'s' * (runs > 1)}" if runs else "a guess"
         expected, worst = map(
             format_duration, (report.expected_downtime_s, report.worst_downtime_s)
         )
         yield Note(Cell("downtime"), f"expected {expected} ({basis}), at worst {worst}")
+        if report.could_run_beside:
+            yield Note(Cell("room"), "these arms fit beside production: try --no-outage")

@@ -42,6 +42,8 @@ def run_census(
     probe_timeout: Time | None = None,
     load: str | None = None,
     slo: str | None = None,
+    no_outage: bool = False,
+    first_fit: bool = False,
     inventory: str | Path | None = None,
     progress: Progress = SILENT,
 ) -> Census:
@@ -66,6 +68,8 @@ def run_census(
         probe_timeout=probe_timeout,
         load=load,
         slo=slo,
+        no_outage=no_outage,
+        first_fit=first_fit,
     )
     with open_site(load_inventory(inventory), host, progress) as site:
         return census(site, request, progress)
@@ -134,7 +138,9 @@ def _cleared(
         progress.note(f"Leaving out {dropped.name}: {dropped.reason}")
     if ready.state.active and ready.load:
         progress.warn(production_notice(ready.load))
-    if ready.state.active:
+    if report.could_run_beside and not request.no_outage:
+        progress.note("These arms have room beside production: --no-outage would stop nothing.")
+    if ready.state.active and not request.no_outage:
         guess = not report.earlier_runs
         ask_first(
             ready.target,

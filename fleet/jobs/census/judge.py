@@ -11,6 +11,7 @@ from fleet.engines.logtext import lines_of
 from fleet.engines.replies import excerpt
 from fleet.host.exchange import Replies
 from fleet.jobs.census.evidence import ArmEvidence, as_it_ran, evidence_by_arm
+from fleet.jobs.census import sharing
 from fleet.jobs.census.host_rules import is_contention
 from fleet.jobs.census.memory import read_memory
 from fleet.jobs.census.recommend import recommend
@@ -85,6 +86,9 @@ class _Judge:
             )
         boot = evidence.boot(self.engine.bootlog)
         arm = as_it_ran(self.engine, self.measured(arm, subject, evidence, boot), evidence.argv)
+        if subject.sharing:
+            memory = sharing.without_production(arm.memory, subject.sharing)
+            arm = arm.model_copy(update={"memory": memory})
         lines = lines_of("\n".join(reversed(evidence.logs)))
         outcome = ArmOutcome(
             ending,
@@ -100,7 +104,7 @@ class _Judge:
             manifest.census.margin_mib, manifest.boot_timeout_s, manifest.probe_timeout_s
         )
         verdict, reason = verdict_of(arm, outcome, limits)
-        return arm.model_copy(
+        arm = arm.model_copy(
             update={
                 "verdict": verdict,
                 "reason": reason,
@@ -109,6 +113,7 @@ class _Judge:
                 "ended_s": between(self.began, events["end"]),
             }
         )
+        return sharing.explained(arm, subject.sharing) if subject.sharing else arm
 
     def measured(
         self, arm: Arm, subject: Subject, evidence: ArmEvidence, boot: BootLog | None = None
@@ -131,12 +136,13 @@ class _Judge:
                 "capacity_tokens": boot.capacity_tokens,
                 "memory": read_memory(evidence.files, subject.gpus),
                 "probes": {**results, **_command(evidence)},
-                "rate_flags": tuple(self._rate_flags(evidence)) if timed else (),
+                "rate_flags": tuple(self._rate_flags(subject, evidence)) if timed else (),
                 "warnings": (*arm.warnings, *boot.warnings, *_survived(boot)),
             }
         )
 
-    def _rate_flags(self, evidence: ArmEvidence) -> Iterator[str]:
+    def _rate_flags(self, subject: Subject, evidence: ArmEvidence) -> Iterator[str]:
+        yield from sharing.rate_flags(subject.sharing, subject.gpus)
         if "traffic" in evidence.files:
             yield "live traffic"
         ticks = [int(word) for word in evidence.files.get("cpu", "").split() if word.isdigit()]

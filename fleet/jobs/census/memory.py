@@ -25,9 +25,9 @@ def read_memory(files: Mapping[str, str], gpus: Collection[int]) -> MemoryUse:
     }
     own = [card for index, card in cards.items() if index in gpus or _rose(card)]
     if own:
-        return _total("gpu", own) if first or rest else MemoryUse()
+        return total_of("gpu", own) if first or rest else MemoryUse()
     settled, sampled = ([(float(u), float(f)) for u, f in _RAM.findall(t)] for t in (settle, later))
-    return _total("ram", [_device("RAM", [], settled, sampled)]) if settled else MemoryUse()
+    return total_of("ram", [_device("RAM", [], settled, sampled)]) if settled else MemoryUse()
 
 
 def tightest(memory: MemoryUse) -> DeviceMemory | None:
@@ -65,7 +65,7 @@ def _rose(card: DeviceMemory) -> bool:
     )
 
 
-def _total(kind: str, devices: Sequence[DeviceMemory]) -> MemoryUse:
+def total_of(kind: str, devices: Sequence[DeviceMemory]) -> MemoryUse:
     figures = ("used_mib", "free_mib", "peak_mib", "free_at_peak_mib")
     sums = {name: _sum(getattr(device, name) for device in devices) for name in figures}
     return MemoryUse.model_validate({"kind": kind, "devices": devices, **sums})

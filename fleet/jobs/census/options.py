@@ -36,6 +36,8 @@ class CensusOptions:
     probe_timeout_s: float | None
     load: str | None
     slo: str | None
+    no_outage: bool = False
+    first_fit: bool = False
 
     def applied_to(self, service: Service) -> Service:
         """The boot timeout is left out: a short one for the arms must not hurry the restore."""
@@ -65,6 +67,8 @@ def read_request(
     probe_timeout: Time | None = None,
     load: str | None = None,
     slo: str | None = None,
+    no_outage: bool = False,
+    first_fit: bool = False,
 ) -> CensusOptions:
     return CensusOptions(
         service=service or None,
@@ -82,6 +86,8 @@ def read_request(
         probe_timeout_s=seconds(probe_timeout, "--probe-timeout"),
         load=load if load and parse_load(load) else None,
         slo=slo if slo and parse_slo(slo) else None,
+        no_outage=no_outage,
+        first_fit=first_fit,
     )
 
 

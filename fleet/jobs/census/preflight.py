@@ -1,5 +1,6 @@
 """Everything that can be checked with nothing stopped."""
 
+import math
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,12 +11,14 @@ from fleet.checks.gate import CheckedLaunch, check_launches
 from fleet.host.access import Site
 from fleet.jobs.census.arm_rules import arm_findings, gpus_of
 from fleet.jobs.census.arms import BASELINE, Candidate, written_arms
+from fleet.jobs.census.beside import Beside, beside_findings, free_cards
 from fleet.jobs.census.forecast import Forecast, earlier_runs, forecast
 from fleet.jobs.census.goal import arms_for_goal
 from fleet.jobs.census.host_rules import measuring_findings
 from fleet.jobs.census.load import fitted, least_seconds, load_findings, plan_load
 from fleet.jobs.census.options import CensusOptions
 from fleet.jobs.census.report import CheckedArm, Preflight, PreflightFailed
+from fleet.jobs.census.room import Claim, Room
 from fleet.jobs.census.sizing import Sizer
 from fleet.jobs.census.stop_time import stop_findings, worst_downtime_s
 from fleet.progress import Progress
@@ -44,6 +47,8 @@ class PreparedArm:
     gpus: tuple[int, ...]
     changes: Changes = field(default_factory=Changes)
     problems: tuple[Finding, ...] = ()
+    claims: tuple[Claim, ...] = ()
+    could_run_beside: bool = False
 
 
 @dataclass(frozen=True)
@@ -58,6 +63,7 @@ class Ready:
     arms: tuple[PreparedArm, ...]
     """Those that passed."""
     forecast: Forecast
+    room: Room
     load: LoadPlan | None = None
 
 
@@ -81,7 +87,9 @@ def preflight(site: Site, request: CensusOptions, progress: Progress) -> Ready:
     progress.step("Checking the arms")
     taken = {*state.host.ports, *(service.port for service in site.entry.services.values())}
     port = random.choice([port for port in _SPARE_PORTS if port not in taken])
-    arms = list(_check_arms(target, sizer, [*written, *generated], port))
+    room = Room(sizer)
+    beside_it = Beside(sizer, room, free_cards(sizer, site.entry.services), request.no_outage)
+    arms = list(_check_arms(target, beside_it, [*written, *generated], port))
     passed, production = tuple(arm for arm in arms if not arm.problems), _production(sizer)
     servers = [each.arm for each in (production, *passed)]
     load = fitted(load, servers)
@@ -95,18 +103,23 @@ def preflight(site: Site, request: CensusOptions, progress: Progress) -> Ready:
     findings = [
         *load_findings(load, servers),
         *_host_findings(target, sizer, request),
-        *stop_findings(state, request.max_downtime_s, expected),
+        *(
+            beside_findings(target, state)
+            if request.no_outage
+            else stop_findings(state, request.max_downtime_s, expected)
+        ),
         *_plan_findings(request, expected, dropped, none_left=not arms and bool(dropped)),
     ]
-    ready = Ready(request, report, target, state, port, production, passed, expected, load)
+    ready = Ready(request, report, target, state, port, production, passed, expected, room, load)
     return replace(ready, report=_report(ready, findings, arms, dropped))
 
 
 def _check_arms(
-    target: Target, sizer: Sizer, candidates: Sequence[Candidate], port: int
+    target: Target, beside_it: Beside, candidates: Sequence[Candidate], port: int
 ) -> Iterator[PreparedArm]:
+    sizer = beside_it.sizer
     state = sizer.state
-    changes = {each.name: changes_for(state, each.overrides) for each in candidates}
+    changes = {c.name: beside_it.placed(changes_for(state, c.overrides)) for c in candidates}
     copies, impossible = {}, {}
     for name, own in changes.items():
         try:
@@ -126,6 +139,10 @@ def _check_arms(
             refusal("model-damaged", d) for d in sizer.damage(found)
         ]
         prepared = _prepared(sizer, sizer.production, candidate, found)
+        if not problems:
+            obstacles, claims = beside_it.check(found, copies[name][0], changes[name])
+            prepared = replace(prepared, claims=claims, could_run_beside=not obstacles)
+            problems = obstacles if beside_it.asked else []
         yield replace(
             prepared,
             arm=prepared.arm.model_copy(update={"warnings": rules.warnings(findings)}),
@@ -171,10 +188,11 @@ def _host_findings(target: Target, sizer: Sizer, request: CensusOptions) -> Iter
 def _plan_findings(
     request: CensusOptions, expected: Forecast, dropped: Sequence[Dropped], *, none_left: bool
 ) -> Iterator[Finding]:
-    if expected.runs and expected.restart_s >= request.max_downtime_s:
+    limit_s = math.inf if request.no_outage else request.max_downtime_s
+    if expected.runs and expected.restart_s >= limit_s:
         message = f"Production alone takes {format_duration(expected.restart_s)} to start."
         yield refusal("downtime", message, "Raise --max-downtime.")
-    if expected.downtime_s > request.max_downtime_s:
+    if expected.downtime_s > limit_s:
         message = "The arms are likely to outlast --max-downtime. The last may be skipped."
         yield caution("downtime", message)
     if none_left:
@@ -192,8 +210,11 @@ def _report(
     request, target, expected = ready.request, ready.target, ready.forecast
     problems = rules.refusals(findings)
     enough = len(ready.arms) == len(arms) or (request.skip_failing and bool(ready.arms))
-    downtime_s = min(expected.downtime_s, request.max_downtime_s) * ready.state.active
-    return ready.report.model_copy(
+    limit_s = 0 if request.no_outage else request.max_downtime_s
+    downtime_s = min(expected.downtime_s, limit_s) * ready.state.active
+    apart = not rules.refusals(beside_findings(target, ready.state))
+    roomy = bool(ready.arms) and all(arm.could_run_beside for arm in ready.arms)
+    report = ready.report.model_copy(
         update={
             "ok": enough and not problems,
             "problems": (*problems, *(problem for arm in arms for problem in arm.problems)),
@@ -202,13 +223,17 @@ def _report(
             "dropped": tuple(dropped),
             "expected_downtime_s": downtime_s,
             "earlier_runs": expected.runs,
-            "max_downtime_s": request.max_downtime_s,
             "worst_downtime_s": worst_downtime_s(ready.state, request.max_downtime_s, expected),
+            "max_downtime_s": limit_s,
+            "no_outage": request.no_outage,
+            "could_run_beside": apart and roomy,
             "commands": target.runtime.control_commands(target.account, target.guard),
             "drain": target.service.drain,
             "undrain": target.service.undrain,
         }
     )
+    unused = {"commands": (), "drain": None, "undrain": None, "worst_downtime_s": 0}
+    return report.model_copy(update=unused) if request.no_outage else report
 
 
 def _checked(prepared: PreparedArm) -> CheckedArm:

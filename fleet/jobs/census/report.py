@@ -41,6 +41,9 @@ class Preflight(Document):
     """More than that where production may take longer to stop, which no limit can cut short."""
     commands: tuple[str, ...] = ()
     """How production is stopped, and then started."""
+    no_outage: bool = False
+    could_run_beside: bool = False
+    """Every arm has room beside production, and none could disturb it."""
     drain: str | None = None
     undrain: str | None = None
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
+from fleet.capacity.fit import Fit
 from fleet.capacity.predict import Predictor
 from fleet.checks.gate import CheckedLaunch
 from fleet.host.gpus import Gpu
@@ -22,7 +23,7 @@ class Sizer:
         self.production = production
         self.slots = state.served.shape.slots or production.settings.shape.slots or 1
         self.margin_mib = target.service.margin_mib
-        self._gpus = gpus_of(state, production, production)
+        self.gpus = gpus_of(state, production, production)
         self._predictor = Predictor(target.host, state.engine)
 
     @property
@@ -39,6 +40,15 @@ class Sizer:
             settings, launch.command.cwd, gpus=gpus, command=launch.command
         )
 
+    def fit(self, launch: CheckedLaunch, gpus: Sequence[Gpu]) -> Fit | None:
+        if (command := launch.command) is None or launch.missing:
+            return None
+        settings = self._on_host(launch)
+        if launch is self.production and settings.shape.context_per_slot is None:
+            served = self.state.served.shape.model_dump(exclude_none=True)
+            settings = replace(settings, shape=settings.shape.model_copy(update=served))
+        return self._predictor.fit(settings, command.cwd, gpus=gpus, command=command)
+
     def damage(self, launch: CheckedLaunch) -> Iterator[str]:
         if launch.command and launch.identity.model:
             yield from filter(
@@ -47,7 +57,7 @@ class Sizer:
 
     def need(self, slots: int, context: int, kv_type: str) -> Predicted | None:
         shape = Shape(slots=slots, context_per_slot=context, shared_pool=False, kv_type=kv_type)
-        return self.predict(self.production, self._gpus, shape)
+        return self.predict(self.production, self.gpus, shape)
 
     def largest_context(self, slots: int, kv_type: str, ceiling_mib: float | None) -> int | None:
         command = self.production.command
@@ -56,7 +66,7 @@ class Sizer:
         return self._predictor.largest_context(
             self._on_host(self.production),
             command.cwd,
-            gpus=self._gpus,
+            gpus=self.gpus,
             ceiling_mib=ceiling_mib,
             slots=slots,
             kv_type=kv_type,
@@ -66,9 +76,9 @@ class Sizer:
     @property
     def ceiling_mib(self) -> float | None:
         """What is free now, and what production would give back."""
-        if self._gpus:
+        if self.gpus:
             pids = set(self.state.pids)
-            rooms = [_room(gpu, pids) for gpu in self._gpus]
+            rooms = [_room(gpu, pids) for gpu in self.gpus]
             return None if None in rooms else sum(room or 0 for room in rooms)
         available = self.state.host.gpus.ram_available_mib
         if available is None:
@@ -80,7 +90,7 @@ class Sizer:
 
     @property
     def devices(self) -> int:
-        return max(1, len(self._gpus))
+        return max(1, len(self.gpus))
 
     def _on_host(self, launch: CheckedLaunch) -> Settings:
         """A sandbox may give the model another path than the host does."""

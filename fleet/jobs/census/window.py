@@ -1,6 +1,7 @@
 """From a passed pre-flight to the folder that the host runs."""
 
 import secrets
+from collections.abc import Iterable
 from dataclasses import replace
 
 from fleet.checks import probes
@@ -8,7 +9,7 @@ from fleet.checks.probes import ProbeSetup
 from fleet.host.scripts import Setting
 from fleet.jobs.census.preflight import PreparedArm, Ready
 from fleet.records.census import Census, Dropped
-from fleet.records.manifest import CensusManifest, Subject
+from fleet.records.manifest import CensusManifest, Sharing, Subject
 from fleet.records.store import new_run_id
 from fleet.records.window import Restore, WindowSummary
 from fleet.service.capture import launch_settings
@@ -51,7 +52,7 @@ def census_bundle(ready: Ready) -> Bundle:
     for number, each in enumerate(ready.arms, 1):
         settings |= _launch(ready, each, number, f"{target.state}/windows/{summary.run_id}")
     files = {"manifest.json": manifest.model_dump_json(), **table.files()}
-    settings |= table.settings()
+    settings |= table.settings() | (_beside(ready) if ready.request.no_outage else {})
     limits = state.runtime.guard_properties(target, state)
     return bundle(target, summary, budget, "census/window.sh", settings, files, limits)
 
@@ -65,6 +66,15 @@ def _log_limit(ready: Ready) -> int:
 
 def _budget(ready: Ready) -> Budget:
     request, service = ready.request, ready.target.service
+    if request.no_outage:
+        each_s = (request.boot_timeout_s or service.boot_timeout_s) + 3 * service.probe_timeout_s
+        arms_s = len(ready.arms) * each_s
+        return Budget(
+            max_downtime_s=arms_s,
+            restore_s=restore_budget(service, ready.forecast.restart_s),
+            before_s=max(120, service.probe_timeout_s),
+            beside_s=arms_s,
+        )
     return Budget(
         max_downtime_s=request.max_downtime_s,
         restore_s=restore_budget(service, ready.forecast.restart_s),
@@ -72,6 +82,18 @@ def _budget(ready: Ready) -> Budget:
         before_s=max(120, service.probe_timeout_s) + request.max_downtime_s * bool(ready.load),
         wait_idle_s=request.wait_idle_s,
     )
+
+
+def _beside(ready: Ready) -> dict[str, Setting]:
+    def pairs(sizes: Iterable[tuple[str, float]]) -> list[str]:
+        return [word for name, mib in sizes for word in (name.replace(" ", ""), str(round(mib)))]
+
+    floors = {claim.device: claim.margin for each in ready.arms for claim in each.claims}
+    needs = {
+        f"NEEDS_{number}": pairs((claim.device, claim.need + claim.margin) for claim in each.claims)
+        for number, each in enumerate(ready.arms, 1)
+    }
+    return {"BESIDE": True, "UNDRAIN": None, "FLOORS": pairs(floors.items()), **needs}
 
 
 def _reserve(ready: Ready) -> float:
@@ -118,7 +140,8 @@ def _manifest(ready: Ready, summary: WindowSummary) -> CensusManifest:
         hardware=state.host.hardware(ready.production.gpus),
         configuration=state.configuration,
         margin_mib=service.margin_mib,
-        max_downtime_s=request.max_downtime_s,
+        max_downtime_s=0 if request.no_outage else request.max_downtime_s,
+        no_outage=request.no_outage,
         expected_downtime_s=report.expected_downtime_s,
         restore=Restore(state="unknown"),
         baseline=ready.production.arm if state.active else None,
@@ -152,7 +175,17 @@ def _subject(ready: Ready, each: PreparedArm) -> Subject:
     checked, state = ready.production.checked, ready.state
     in_use = bool(state.gpus_held) or state.files.maps_a_gpu
     on_gpu = in_use if checked.no_room else bool(checked.gate.devices)
-    return Subject(setup=setup, gpus=each.gpus, on_gpu=on_gpu)
+    return Subject(setup=setup, gpus=each.gpus, on_gpu=on_gpu, sharing=_sharing(ready, each))
+
+
+def _sharing(ready: Ready, each: PreparedArm) -> Sharing | None:
+    if not ready.request.no_outage or each is ready.production:
+        return None
+    return Sharing(
+        same_device=not each.gpus or bool({*each.gpus} & {*ready.production.gpus}),
+        others_mib=ready.room.others_mib(),
+        production_ram_mib=ready.room.production_ram_mib,
+    )
 
 
 def _drift_depth(ready: Ready) -> int:

@@ -55,16 +55,21 @@ def names_read(definition: Definition) -> frozenset[str]:
 
 def programs_called(definition: Definition) -> frozenset[str]:
     """Those that find processes by name, or start one outside the script's own tree."""
-    calls = [call for call in Trace(definition).calls if call.parent]
+    lines = (" ".join(words[program_at(words) :]) for words in commands_in(definition))
+    found = (_CALLED.match(re.sub(r"^xargs( -\S+)* ", "", line)) for line in lines)
+    return frozenset(match[match.lastindex or 0] for match in found if match)
+
+
+def commands_in(definition: Definition, *, outermost: bool = False) -> list[tuple[str, ...]]:
+    """Those in its scripts, traps and substitutions; with `outermost`, its own words too."""
+    calls = [call for call in Trace(definition).calls if call.parent or outermost]
     texts = _scripts(definition)
     code = " ".join([*map(_code, texts), *(a.written for call in calls for a in call.arguments)])
     texts += re.findall(r"(?:\$\(|`)(?=([^`)]{1,200}))", code)
     texts += [word for call in calls if call.program == "trap" for word in call.values[1:2]]
     commands = [call.values for call in calls]
     commands += [tuple(w.text for w in found.words) for text in texts for found in statements(text)]
-    lines = (" ".join(words[program_at(words) :]) for words in commands)
-    found = (_CALLED.match(re.sub(r"^xargs( -\S+)* ", "", line)) for line in lines)
-    return frozenset(match[match.lastindex or 0] for match in found if match)
+    return commands
 
 
 def _code(text: str) -> str:

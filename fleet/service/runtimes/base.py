@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
 from fleet.errors import Refused
+from fleet.service.findings import refusal
 
 if TYPE_CHECKING:
     from fleet.host.account import Account
@@ -105,6 +106,11 @@ class Runtime(ABC):
     def arm_findings(self, target: Target, state: ServiceState) -> Iterable[Finding]:
         """What an arm would lack under this guard."""
         return ()
+
+    def beside_findings(self, target: Target, state: ServiceState) -> Iterable[Finding]:
+        """Why its arms could disturb a production that still runs."""
+        message = f"An arm of a {self.name} service cannot be kept apart from production."
+        return [refusal("disturbs", message, "Leave out --no-outage.")]
 
     def arm_settings(
         self, target: Target, state: ServiceState, arm: Definition

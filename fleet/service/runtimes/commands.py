@@ -1,7 +1,10 @@
 """A service that the operator's own start, stop and is_active commands control."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING
 
 from fleet.host.account import Account
 from fleet.host.scripts import Setting
@@ -10,6 +13,10 @@ from fleet.records.window import Guard
 from fleet.service.findings import refusal
 from fleet.service.guard import linger_fix, logout_risk
 from fleet.service.runtimes.base import Runtime
+
+if TYPE_CHECKING:
+    from fleet.service.state import ServiceState
+    from fleet.service.target import Target
 
 # These hand the work to a daemon outside the login session.
 _DELEGATES = re.compile(r"\b(systemctl|systemd-run|supervisorctl|docker|s6-svc|rc-service|sv) ")
@@ -35,6 +42,10 @@ class Commands(Runtime):
         if logout_risk(account, guard) and not _DELEGATES.search(self.service.start or ""):
             message = f"What `start` launches would end as soon as {account.user} logs out."
             yield refusal("no-rights", message, linger_fix(account))
+
+    def beside_findings(self, target: Target, state: ServiceState) -> Iterable[Finding]:
+        """An arm runs the script, and none of the three commands."""
+        return ()
 
     def control_commands(self, account: Account, guard: Guard) -> tuple[str, str]:
         return self.service.stop or "", self.service.start or ""

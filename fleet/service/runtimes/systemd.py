@@ -13,7 +13,7 @@ from fleet.errors import Refused
 from fleet.host.command import PLACEHOLDER
 from fleet.host.files import ABSENT, FileChange
 from fleet.quantities import MIB
-from fleet.service.findings import refusal
+from fleet.service.findings import caution, refusal
 from fleet.service.guard import sudoers_fix
 from fleet.service.runtimes import systemd_rules as rules
 from fleet.service.runtimes.base import Runtime
@@ -115,6 +115,10 @@ class Systemd(Runtime):
 
     def arm_findings(self, target: Target, state: ServiceState) -> Iterable[Finding]:
         return () if self.holds_arms(target) else rules.outside_the_unit(target, state)
+
+    def beside_findings(self, target: Target, state: ServiceState) -> Iterator[Finding]:
+        if "ExecStartPre" in state.details["settings"].split():
+            yield caution("disturbs", "Beside production, an arm skips the unit's ExecStartPre=.")
 
     def arm_settings(
         self, target: Target, state: ServiceState, arm: Definition

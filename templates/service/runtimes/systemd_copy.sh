@@ -115,6 +115,8 @@ systemd_prepare_arm() {
     [[ $SCOPE == system || $EUID != 0 ]] || chown -- "$SERVICE_UID" "$home"/{environment,console.log}
     # What follows a stop is meant to undo what came before the start.
     has_setting ExecStartPre || more+=$'ExecStopPost=\n'
+    # A production that runs owns its runtime folder, and whatever those commands make and remove.
+    [[ -z ${BESIDE:-} ]] || more+=$'ExecCondition=\nExecStartPre=\nExecStopPost=\nRuntimeDirectory=\nRemoveIPC=no\n'
     [[ -z $SANDBOXED || "${ARGV[*]} ${ENVIRONMENT[*]}" != *"$home/own"* ]] || more+="BindPaths=\"${home//%/%%}/own\""$'\n'
     has_setting SocketBindDeny && more+="SocketBindAllow=$ARM_PORT"$'\n'
     has_setting IPAddressDeny && more+=$'IPAddressAllow=localhost\n'

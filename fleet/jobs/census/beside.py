@@ -1,0 +1,92 @@
+"""Pre-flight's rules for arms that run while production serves."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from fleet.checks.gate import CheckedLaunch
+from fleet.host.gpus import Gpu
+from fleet.host.gpus.masks import MASKS
+from fleet.host.gpus.values import IDLE_MIB
+from fleet.inventory.schema import Service
+from fleet.jobs.census.arm_rules import gpus_of
+from fleet.jobs.census.room import Claim, Room
+from fleet.jobs.census.sizing import Sizer
+from fleet.records.audit import Finding
+from fleet.service.capture import SANDBOX_FOLDER
+from fleet.service.definition import Definition
+from fleet.service.editing import programs_called
+from fleet.service.editing.effects import side_effects
+from fleet.service.findings import refusal
+from fleet.service.launch import Changes
+from fleet.service.state import ServiceState
+from fleet.service.target import Target
+
+_FIX = "Leave out --no-outage, or move that to the unit's ExecStartPre=, which such arms skip."
+
+
+def beside_findings(target: Target, state: ServiceState) -> Iterator[Finding]:
+    if not state.active:
+        yield refusal("unit-down", "Production is not running.", "Leave out --no-outage.")
+    yield from state.runtime.beside_findings(target, state)
+    for word in sorted(programs_called(state.definition) & {"pkill", "killall", "pgrep", "pidof"}):
+        yield refusal("disturbs", f"The script calls {word}, which could find production.", _FIX)
+
+
+@dataclass(frozen=True)
+class Beside:
+    sizer: Sizer
+    room: Room
+    cards: tuple[Gpu, ...]
+    """Free ones, on which an arm would run in place of production's."""
+    asked: bool
+    """Without --no-outage, the question is only whether it could have been given."""
+
+    def placed(self, changes: Changes) -> Changes:
+        mask = self._mask(changes) if self.asked else {}
+        return replace(changes, variables={**changes.variables, **mask})
+
+    def check(
+        self, arm: CheckedLaunch, copy: Definition, changes: Changes
+    ) -> tuple[list[Finding], tuple[Claim, ...]]:
+        """`copy` is what the arm would run."""
+        would_move = not self.asked and self._mask(changes)
+        gpus = self.cards if would_move else gpus_of(self.sizer.state, self.sizer.production, arm)
+        findings = [*self._disturbances(arm, copy), *self.room.findings(arm, gpus)]
+        return findings, self.room.claims(arm, gpus)
+
+    def _disturbances(self, arm: CheckedLaunch, copy: Definition) -> Iterator[Finding]:
+        whole = replace(copy, files={**self.sizer.state.definition.files, **copy.files})
+        effects = side_effects(whole, SANDBOX_FOLDER)
+        if arm.settings.log and arm.settings.log == self.sizer.production.settings.log:
+            effects.append("writes production's log")
+        for effect in effects:
+            yield refusal("disturbs", f"its launch {effect}, which could disturb production", _FIX)
+
+    def _mask(self, changes: Changes) -> dict[str, str]:
+        """Variables that put an arm on the free cards, unless it chooses its own."""
+        if not self.cards or changes.variables.keys() & set(MASKS):
+            return {}
+        ordinals = ",".join(str(gpu.runtime_index) for gpu in self.cards)
+        if self.cards[0].vendor == "amd":
+            return {"HIP_VISIBLE_DEVICES": ordinals}
+        return {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": ordinals}
+
+
+def free_cards(sizer: Sizer, services: Mapping[str, Service]) -> tuple[Gpu, ...]:
+    """Idle cards like production's, and as many, that the inventory gives to no service."""
+    state, own = sizer.state, sizer.gpus
+    scripts = (t for path, t in state.definition.files.items() if path != state.definition.env_file)
+    code = " ".join((*state.definition.words, *scripts))
+    launch = state.next.launch
+    # A variable would not move an arm whose script or container chooses the cards.
+    if not own or any(mask in code for mask in MASKS) or (launch and launch.container):
+        return ()
+    taken = {index for service in services.values() for index in service.gpus or ()}
+    idle = [
+        gpu
+        for gpu in state.host.gpus.gpus
+        if gpu not in own and gpu.index not in taken and gpu.visible and gpu.processes == ()
+        if gpu.used_mib is not None and gpu.used_mib < IDLE_MIB and gpu.runtime_index is not None
+        if (gpu.name, gpu.total_mib, gpu.partitioned) == (own[0].name, own[0].total_mib, False)
+    ]
+    return tuple(idle[: len(own)]) if len(idle) >= len(own) else ()

@@ -1,0 +1,67 @@
+"""What a definition does besides starting its server, as far as reading it shows."""
+
+import re
+from collections.abc import Iterator
+from posixpath import basename
+
+from fleet.service.definition import Definition
+from fleet.service.editing.programs import program_at
+from fleet.service.editing.survey import commands_in
+from fleet.service.editing.text import UNKNOWN
+from fleet.service.editing.tracing import Trace
+
+_EFFECTS = {
+    "takes a lock with": r"(flock|lockfile|lockfile-create|dotlockfile|setlock|run-one)( .*)?",
+    "ends or controls processes with": (
+        r"(kill|pkill|killall|fuser|start-stop-daemon|daemonize|supervisorctl|service)( .*)?"
+        r"|(systemctl) (.* )?(stop|kill|\S*restart|reload)( .*)?"
+        r"|(docker|podman)\S* (\S+ ){0,3}?(rm|stop|kill|restart|down|prune|pause)( .*)?"
+        r"|(nvidia-smi|amd-smi|rocm-smi) (.* )?(-r|\S*reset)( .*)?"
+    ),
+    "changes files with": (
+        r"(rm|rmdir|unlink|mv|cp|ln|truncate|install|dd|rsync|logrotate|savelog|wget)( .*)?"
+        r"|(sed) (.* )?(-[a-zA-Z]*i|--in-place).*"
+    ),
+    "sends or fetches data with": r"(curl) (.* )?(-\w*[XdTO]|--(request|data|json|remote-name)).*",
+}
+
+
+def side_effects(definition: Definition, own: str) -> list[str]:
+    """Those that could reach another run of the same definition. `own` is this run's folder."""
+    return list(dict.fromkeys((*_programs(definition), *_writes(definition, own))))
+
+
+def _programs(definition: Definition) -> Iterator[str]:
+    code = "\n".join((*definition.files.values(), *definition.words))
+    for words in commands_in(definition, outermost=True):
+        place = program_at(words)
+        if _signals_its_child(words[place:], code):
+            continue
+        wrappers = [basename(word) for word in words[:place] if "=" not in word]
+        line = " ".join((*map(basename, words[place : place + 1]), *words[place + 1 :]))
+        for text in (*wrappers, re.sub(r"^xargs( -\S+)* ", "", line)):
+            for effect, pattern in _EFFECTS.items():
+                if re.fullmatch(pattern, text, re.DOTALL):
+                    yield f"{effect} {text.split()[0]}"
+
+
+def _signals_its_child(words: tuple[str, ...], code: str) -> bool:
+    """As in `server & pid=$!; trap 'kill $pid' TERM`."""
+    if words[:1] != ("kill",):
+        return False
+    targets = [word.strip("\"'${}") for word in words[1:] if not word.startswith("-")]
+    for target in targets:
+        given = re.findall(rf"\b{re.escape(target)}=([^\s;]*)", code)
+        values = {value.strip("\"'") for value in given} - {""}
+        if target not in ("!", "%1") and values != {"$!"} and UNKNOWN not in target:
+            return False
+    return bool(targets)
+
+
+def _writes(definition: Definition, own: str) -> Iterator[str]:
+    for call in Trace(definition).calls:
+        teed = call.arguments[program_at(call.values) + 1 :] if call.program == "tee" else []
+        for word in (*call.outputs, *(each for each in teed if not each.value.startswith("-"))):
+            path = call.shell.path(word.value)
+            if not path.startswith(("/dev/", "/proc/self/", f"{own}/")):
+                yield f"writes {word.written if UNKNOWN in path else path}"
