@@ -3,6 +3,7 @@
 from fleet.errors import Refused
 from fleet.host.access import Site
 from fleet.inventory.names import suggestion
+from fleet.jobs.census.deciding import Decider
 from fleet.jobs.census.job import record
 from fleet.progress import Progress
 from fleet.records.census import Census
@@ -70,7 +71,7 @@ def _follow(
     site: Site, window: Window, progress: Progress, *, strict: bool = True
 ) -> Census | Status:
     with held_back() as interrupts:
-        ended = Watch(site, window, progress, interrupts).to_the_end()
+        ended = Watch(site, window, progress, interrupts, Decider(site)).to_the_end()
         if strict:
             raise_if_refused(site, ended)
         if window.summary.job == "census":

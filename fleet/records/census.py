@@ -82,6 +82,8 @@ class Arm(Value):
     """Seconds after the stop began; `ended_s` likewise."""
     boot_s: float | None = None
     ended_s: float | None = None
+    probes_s: dict[str, float] = {}
+    """How long each probe took."""
 
 
 class Dropped(Value):

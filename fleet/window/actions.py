@@ -1,5 +1,6 @@
 """What a controller can do to a window that is already on a host."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Literal
 
@@ -37,9 +38,14 @@ def act(host: Host, window: Window, action: Action, *, undrain: str | None = Non
         )
 
 
-def collect(host: Host, window: Window) -> dict[str, str]:
-    """The manifest and everything that the window gathered, by file name, without secrets."""
-    sections = _run(host, window, "collect", {}, timeout=900)
+def answer(host: Host, window: Window, question: str, *, yes: bool) -> None:
+    """An answer that does not arrive is taken for a no."""
+    _run(host, window, "answer", {"ANSWER": f"{question}.{'yes' if yes else 'no'}"}, timeout=90)
+
+
+def collect(host: Host, window: Window, *, arms: Iterable[int] = ()) -> dict[str, str]:
+    """The manifest and all that the window, or these arms, gathered: by name, without secrets."""
+    sections = _run(host, window, "collect", {"PARTS": "|".join(map(str, arms))}, timeout=900)
     if "manifest.json" not in sections or not sections["manifest.json"].ok:
         raise Refused(
             f"The results in {window.folder} on {host.name} cannot be read.",

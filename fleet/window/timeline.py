@@ -17,6 +17,7 @@ _CUTS = {
     "unkillable": "an arm's process would not die",
     "not-stopped": "production did not stop in time",
     "overloaded": "production died under the load, so no arm was run",
+    "too-slow": "no arm could finish within --max-downtime, at the pace of production's own probes",
     "no-room": "there was no room beside production",
     "crowded": "memory ran short beside production, so the arm was ended",
     "production-ended": "production's process ended beside an arm",
@@ -39,6 +40,7 @@ _REFUSALS = (
 _STEPS = {
     "opened": "The window is open",
     "waiting": "Waiting for production to be idle",
+    "warming": "Reading a new model into the page cache",
     "draining": "Draining production",
     "undraining": "Putting production back in its balancer",
     "stopping": "Stopping production",

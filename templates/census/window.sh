@@ -6,6 +6,7 @@
 #% include "census/load.sh"
 #% include "census/memory.sh"
 #% include "census/beside.sh"
+#% include "census/sparing.sh"
 
 job_before() { # STATE
     local arm
@@ -14,11 +15,20 @@ job_before() { # STATE
     for ((arm = 1; arm <= ARMS; arm++)); do
         prepare_arm "$arm" || { has_space && cut_short changed; } || cut_short disk-full
     done
-    [[ $1 == active ]] || return 0
+    [[ $1 != active ]] || measure_production
+    [[ -z $BESIDE ]] || return 0
+    [[ $1 != active ]] || require_time
+    warm_page_cache
+}
+
+measure_production() {
+    clock
+    local began=$NOW
     event arm 0 ready
     use_endpoint 0
     OUT=$DIR/evidence/0 SERVER_PIDS=("${PRODUCTION_PIDS[@]}")
     measure 0
+    note_baseline "$began"
     event arm 0 end "$ENDING"
 }
 
@@ -30,11 +40,15 @@ job_during() {
 }
 
 run_arms() {
-    local arm
+    local arm late=''
     for ((arm = 1; arm <= ARMS; arm++)); do
         [[ -z $BESIDE ]] || require_room "$arm"
+        # A shorter arm may follow one that could not finish.
+        has_time "$arm" || { late=1 && continue; }
         run_arm "$arm"
+        is_decided "$arm" && break
     done
+    [[ -z $late ]] || cut_short budget
 }
 
 # A timer or a colleague may start production. Production wins.
@@ -65,7 +79,7 @@ job_evidence() {
     local log
     for log in arms/*/own/server.log; do
         # The service's user may have put a link in its place.
-        [[ -s $log ]] && section "evidence/$(echo "$log" | cut -d / -f 2)/server.log" \
+        [[ -s $log && $log =~ ^arms/($PARTS)/ ]] && section "evidence/$(echo "$log" | cut -d / -f 2)/server.log" \
             both_ends "$DIR/$log" timeout -k 1 10 "${AS_SERVICE[@]}"
     done
     return 0

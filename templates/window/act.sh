@@ -19,6 +19,7 @@ repair() {
 }
 
 answer() {
+    rm -f -- "$DIR/unanswered"
     : >"$DIR/answer.$1"
 }
 
@@ -26,8 +27,9 @@ main() {
     case $ACTION in
     abort) section action abort ;;
     repair) section action repair ;;
+    answer) section action answer "$ANSWER" ;;
     accept | reject) section action answer "$ACTION" ;;
     collected | dismissed) section action touch -- "$DIR/"{collected,"$ACTION"} ;;
-    collect) "$BASH" -- "$DIR/window.sh" evidence "$MARK" ;;
+    collect) "$BASH" -- "$DIR/window.sh" evidence "$MARK" "$PARTS" ;;
     esac
 }

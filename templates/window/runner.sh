@@ -215,17 +215,17 @@ repair() {
 }
 
 # Everything that was gathered, framed as sections, with secrets taken out.
-evidence() { # MARK
-    local MARK=$1 file
+evidence() { # MARK [PARTS], as 0|1: only those folders of evidence
+    local MARK=$1 PARTS=${2:-.*} file
     load_service
     load_production
     cd -- "$DIR" || return
     section manifest.json cat manifest.json
     {
         # Production's log may hold several boots, and only the last is its own.
-        [[ -f production.log ]] && section production.log tail -c 4M production.log
+        [[ -f production.log && 0 =~ ^($PARTS)$ ]] && section production.log tail -c 4M production.log
         for file in journal {drain,undrain,runner}.log evidence/*/*; do
-            [[ -f $file && ! -L $file ]] || continue
+            [[ -f $file && ! -L $file && ($file != */* || $file =~ ^evidence/($PARTS)/) ]] || continue
             if [[ $file == *.log ]]; then section "$file" both_ends "$file"; else section "$file" whole "$file"; fi
         done
         job_evidence
@@ -256,6 +256,6 @@ dispatch() {
     take-over) take_over ;;
     repair) repair ;;
     watchdog) watchdog "$2" "${3:-}" ;;
-    evidence) evidence "$2" ;;
+    evidence) evidence "$2" "${3:-}" ;;
     esac
 }

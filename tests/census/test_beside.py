@@ -30,8 +30,12 @@ def place(host, **service):
 def with_cards(host, count):
     gpus = host.gpus("RTX4090", count)
     # Behind a program of its own, the stand-in's bookkeeping is no part of the service's script.
-    host.write("/usr/local/bin/hold-card", f"#!/usr/bin/env -S bash -p\n{HOLDS.replace('$$', '$1')}")
-    host.write(SCRIPT, host.path(SCRIPT).read_text().replace("\nexec ", "\nhold-card $$\nexec "))
+    host.write(
+        "/usr/local/bin/hold-card", f"#!/usr/bin/env -S bash -p\n{HOLDS.replace('$$', '$1')}"
+    )
+    host.write(
+        SCRIPT, host.path(SCRIPT).read_text().replace("\nexec ", "\nhold-card $$ || true\nexec ")
+    )
     gpus.add_process(0, host.main_pid("chat"), 15000, "llama-server", while_alive=True)
     gpus.add_process(0, 1, 1000)
     return gpus

@@ -6,7 +6,6 @@ from datetime import UTC, datetime
 import pytest
 
 from fleet.checks.probes import ProbeSetup
-from fleet.jobs.census.forecast import forecast
 from fleet.jobs.census.judge import judge
 from fleet.records.census import Arm, Census, Hardware
 from fleet.records.manifest import CensusManifest, Subject
@@ -202,10 +201,3 @@ def test_downtime_runs_from_the_stop_to_the_first_token():
 def test_rates_are_flagged_when_others_used_the_cpus(busy, flagged):
     found = arm(healthy(cpu=f"1000 100 0\n2000 {100 + busy} 150\n"), names=("rate",))
     assert bool(found.rate_flags) == flagged
-
-
-def test_the_forecast_rests_on_the_hosts_earlier_runs():
-    earlier = judged(healthy())
-    first, later = (forecast(runs, ASKED, [ASKED] * 3, ()) for runs in ([], [earlier]))
-    assert first.runs == 0
-    assert (later.runs, later.downtime_s) == (1, 1 + 3 * 2 + 1)

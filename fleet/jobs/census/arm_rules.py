@@ -9,11 +9,13 @@ from fleet.engines.flags import dashed, uses
 from fleet.host.gpus import Gpu
 from fleet.host.gpus.masks import MASKS, apply_masks
 from fleet.host.gpus.values import IDLE_MIB
+from fleet.jobs.census.arms import Candidate
 from fleet.records.audit import Finding
 from fleet.service.editing import names_read
 from fleet.service.findings import caution, refusal
 from fleet.service.http import is_loopback
 from fleet.service.launch import Changes
+from fleet.service.overrides import changes_for
 from fleet.service.state import ServiceState
 from fleet.service.target import Target
 
@@ -54,6 +56,21 @@ def arm_findings(
     if arm.gate.method == "help":
         message = "this binary cannot check a command, so only its flags' names were checked"
         yield caution("unchecked", message)
+
+
+def unchanged(
+    state: ServiceState, production: CheckedLaunch, arm: CheckedLaunch, written: Candidate
+) -> Iterator[Finding]:
+    """Such as `--arm q4_0`, which would measure production's own cache under that name."""
+    own = changes_for(state, written.overrides)
+    if any(state.values.get(key) != value for key, value in own.variables.items()):
+        return
+    if (own.edits or own.binary) and arm.portable != production.portable:
+        return
+    types = (state.engine.commandline.full_kv_type, *state.engine.memory.smaller_kv_types)
+    meant = written.name in types and written.name != production.settings.kv_type
+    hint = f". Did you mean '{written.name} {state.service.keys.kv_type}={written.name}'?"
+    yield caution("arm-same", "it changes nothing, so it is the same as production" + hint * meant)
 
 
 def gpus_of(state: ServiceState, production: CheckedLaunch, arm: CheckedLaunch) -> tuple[Gpu, ...]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 
 from fleet.engines import Engine
 from fleet.engines.bootlog import BootLog, LogReader
@@ -41,6 +42,18 @@ class ArmEvidence:
         return Ending(
             kind, int(status) if status.isdigit() else None, int(kills) if kills.isdigit() else 0
         )
+
+    @property
+    def probes_s(self) -> dict[str, float]:
+        """Each lasts until the next begins."""
+        begun = [(event.at, phase) for phase, event in self.events.items() if "probe-" in phase]
+        spans = pairwise(sorted(begun))
+        return {name.removeprefix("probe-"): round(end - at, 2) for (at, name), (end, _) in spans}
+
+    @property
+    def spared(self) -> list[str]:
+        """The probes that it was not given, because it could no longer win."""
+        return [phase.removeprefix("spared-") for phase in self.events if "spared-" in phase]
 
     @property
     def replies(self) -> dict[str, Reply]:

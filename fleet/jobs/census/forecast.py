@@ -1,16 +1,35 @@
 """How long a window will keep production down."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from math import inf
 from statistics import median
 
+from fleet.jobs.census.durations import Speed, Work, probe_seconds, speed_of, work_of
 from fleet.records.census import KIND, Arm, Census
-from fleet.records.store import readable_runs
+from fleet.records.store import list_runs
 
 _RECENT = 10
 _GUESSED_BOOT_S = 3
 _GUESSED_READ_BYTES_PER_S = 1e9
 _GUESSED_PROBE_S = 8
+_USUAL_PROPORTION = Speed(prefill_tps=3000, decode_tps=100)
+"""Enough to scale a probe that was timed to another depth."""
+
+
+@dataclass(frozen=True)
+class ArmTime:
+    boot_s: float
+    probes_s: Mapping[str, float] = field(default_factory=dict)
+    rest_s: float = 0
+    """Its first token, the operator's command, and its end."""
+    timed: bool = False
+    """The boot was measured, rather than guessed."""
+
+    @property
+    def total_s(self) -> float:
+        return self.boot_s + sum(self.probes_s.values()) + self.rest_s
 
 
 @dataclass(frozen=True)
@@ -19,70 +38,168 @@ class Forecast:
     restart_s: float
     """Production's own boot, to its first token."""
     runs: int
-    """The earlier runs that it rests on. With none it is a guess from the models' sizes."""
+    """The earlier runs that it rests on. With none, boots are guessed from the models' sizes."""
     stop_s: float | None = None
-    """What production's stop has taken in them."""
+    """What production's stop last took."""
+    baseline: ArmTime = field(default_factory=lambda: ArmTime(0))
+    arms: tuple[ArmTime, ...] = ()
+
+
+@dataclass(frozen=True)
+class PlannedArm:
+    arm: Arm
+    work: Work
+    will_boot: bool = True
+    """False where the plan is far beyond the memory that there is."""
 
 
 def earlier_runs(host: str, service: str) -> list[Census]:
     """Newest first."""
-    runs = readable_runs(KIND, Census)
+    runs = list_runs(KIND, Census).runs
     return [run for run in runs if (run.host, run.service) == (host, service)][:_RECENT]
 
 
 def forecast(
     history: Sequence[Census],
-    production: Arm | None,
-    arms: Sequence[Arm],
+    production: PlannedArm | None,
+    arms: Sequence[PlannedArm],
     probes: Sequence[str],
-    least_s: float = 0,
+    *,
+    sample: Callable[[], Speed | None] = lambda: None,
+    probe_limit_s: float = inf,
 ) -> Forecast:
-    """`production` is None where it is not running, and so will not be started.
-
-    `least_s` is the time that a paced load takes on each arm.
-    """
-    history = [run for run in history if run.restore.seconds is not None]
-    restarts = [run.restore.seconds for run in history if run.restore.seconds is not None]
-    stops = [run.stop_s for run in history if run.stop_s is not None]
-    restart = 0.0 if production is None else median(restarts or [_guessed_boot(production)])
-    past = [arm for run in history for arm in run.arms]
-    work = sum(max(_arm_seconds(arm, past, probes), least_s) for arm in arms)
-    return Forecast(
-        round(median(stops or [1]) + work + restart, 1),
-        restart,
-        len(history),
-        stops[0] if stops else None,
-    )
+    """`production` is None where it is not running. `sample` asks it, if no run has the speed."""
+    stopped = [run for run in history if run.restore.seconds is not None]
+    past = _Past(history, production.arm if production else None, sample, probe_limit_s)
+    restarts = [run.restore.seconds or 0 for run in stopped]
+    restart = 0.0 if production is None else median(restarts or [past.boot(production.arm)[0]])
+    stops = [run.stop_s for run in stopped if run.stop_s is not None]
+    times = tuple(past.time_of(each, probes) for each in arms)
+    live = [name for name in probes if name != "fill"]
+    baseline = ArmTime(0, past.probes(production, live) if production else {})
+    downtime = median(stops or [1]) + sum(time.total_s for time in times) + restart
+    last_stop = stops[0] if stops else None
+    return Forecast(round(downtime, 1), restart, len(stopped), last_stop, baseline, times)
 
 
-def _arm_seconds(arm: Arm, past: Sequence[Arm], probes: Sequence[str]) -> float:
-    """The same arm's last time; else that of those that served, probed as this one will be."""
-    timed = [
-        (old, old.ended_s - old.started_s)
-        for old in past
-        if old.ended_s is not None and old.started_s is not None
-    ]
-    alike = [
-        (old, s)
-        for old, s in timed
-        if old.boot_s and set(probes) == set(old.probes) - {"prompts", "command"}
-    ]
-    dead = [(old, s) for old, s in timed if not old.boot_s]
-    for old, seconds in (*alike, *dead):
-        if old.overrides == arm.overrides:
-            return seconds
-    if not alike:
-        boots = [old.boot_s for old in past if old.boot_s]
-        return median(boots or [_guessed_boot(arm)]) + _GUESSED_PROBE_S * len(probes)
-    return median(seconds * _deeper(arm, old, probes) for old, seconds in alike)
+@dataclass
+class _Past:
+    runs: Sequence[Census]
+    production: Arm | None
+    sample: Callable[[], Speed | None]
+    probe_limit_s: float
+
+    def time_of(self, planned: PlannedArm, probes: Sequence[str]) -> ArmTime:
+        twin = next((old for old in self._timed if old.overrides == planned.arm.overrides), None)
+        if twin and not twin.boot_s:
+            return ArmTime(_span(twin), rest_s=self._gap_s, timed=True)
+        boot_s, timed = (twin.boot_s or 0, True) if twin else self.boot(planned.arm)
+        if not planned.will_boot:
+            return ArmTime(boot_s, timed=timed)
+        if twin and twin.verdict == "reshaped" and twin.served.context_per_slot:
+            work = replace(planned.work, context=twin.served.context_per_slot)
+            planned = replace(planned, work=work)
+        if twin and twin.probes and not twin.probes_s and set(probes) == _named(twin):
+            # A record of an earlier release has only the whole.
+            return ArmTime(boot_s, rest_s=_span(twin) - boot_s + self._gap_s, timed=True)
+        served = [old for old in self._timed if old.boot_s and (old.probes_s or not old.probes)]
+        rests = [_rest(old) for old in ([twin] if twin in served and twin else served)]
+        rest_s = median(rests or [0.3]) + self._gap_s
+        return ArmTime(boot_s, self.probes(planned, probes), rest_s, timed)
+
+    def boot(self, arm: Arm) -> tuple[float, bool]:
+        """Seconds, and whether this model's boot was ever timed."""
+        booted = [(old, old.boot_s) for old in self._timed if old.boot_s]
+        if same := [seconds for old, seconds in booted if _model(old) == _model(arm)]:
+            return median(same), True
+        reading = _size(arm) / _GUESSED_READ_BYTES_PER_S
+        bare = [max(0, s - _size(old) / _GUESSED_READ_BYTES_PER_S) for old, s in booted]
+        return median(bare or [_GUESSED_BOOT_S]) + reading, False
+
+    def probes(self, planned: PlannedArm, names: Sequence[str]) -> dict[str, float]:
+        times = {name: self._probe(planned, name) for name in names}
+        if "fill" in times:
+            times["fill"] = min(times["fill"], self.probe_limit_s)
+        return times
+
+    def _probe(self, planned: PlannedArm, name: str) -> float:
+        """What it took before, at today's depth; else what its tokens take at a known speed."""
+        arm, work = planned.arm, planned.work
+        load = work.load.load if work.load else None
+        if ran := self._nearest(
+            arm, lambda run, old: name in old.probes_s and (name != "load" or run.load == load)
+        ):
+            speed = self._rated(arm) or _USUAL_PROPORTION
+            now = probe_seconds(name, work, speed)
+            then = [probe_seconds(name, work_of(old, name, work), speed) for old in ran]
+            pairs = zip(ran, then, strict=True)
+            return median(old.probes_s[name] * (now / was if was else 1) for old, was in pairs)
+        if probe_seconds(name, work, Speed(1, 1)) == 0:
+            return 0
+        known = self._rated(arm) or self._scaled(arm)
+        return probe_seconds(name, work, known) if known else _GUESSED_PROBE_S
+
+    def _nearest(self, arm: Arm, has: Callable[[Census, Arm], object]) -> list[Arm]:
+        """Earlier servers of its model: the same arm, else those of its cache type, else all."""
+        found: dict[tuple[int, int], list[Arm]] = {}
+        for age, run in enumerate(self.runs):
+            for old in filter(None, (*run.arms, run.baseline)):
+                busy = "live traffic" in old.rate_flags
+                if _model(old) == _model(arm) and has(run, old) and not busy:
+                    other_cache = old.requested.kv_type != arm.requested.kv_type
+                    distance = (old.overrides != arm.overrides) + other_cache
+                    found.setdefault((distance, age), []).append(old)
+        return found[min(found)] if found else []
+
+    def _rated(self, arm: Arm) -> Speed | None:
+        return next(map(speed_of, self._nearest(arm, lambda _, old: speed_of(old))), None)
+
+    def _scaled(self, arm: Arm) -> Speed | None:
+        """Production's, by the sizes of the two models."""
+        speed = self.production and (self._rated(self.production) or self._sampled)
+        if not (self.production and speed):
+            return None
+        ours, theirs = _size(arm), _size(self.production)
+        return speed.times(theirs / ours if ours and theirs else 1)
+
+    @cached_property
+    def _sampled(self) -> Speed | None:
+        return self.sample()
+
+    @cached_property
+    def _timed(self) -> list[Arm]:
+        arms = (arm for run in self.runs for arm in run.arms)
+        return [arm for arm in arms if arm.ended_s is not None and arm.started_s is not None]
+
+    @cached_property
+    def _gap_s(self) -> float:
+        """From one arm's last answer to the next boot."""
+        gaps = [
+            (run.downtime_s - run.restore.seconds - (run.stop_s or 0) - sum(map(_span, run.arms)))
+            / len(run.arms)
+            for run in self.runs
+            if run.downtime_s and run.restore.seconds and run.arms
+            if all(arm.ended_s is not None for arm in run.arms)
+        ]
+        return max(0, median(gaps or [0]))
 
 
-def _deeper(arm: Arm, old: Arm, probes: Sequence[str]) -> float:
-    """The fill takes most of an arm's time, and grows with the slot."""
-    new, before = arm.requested.context_per_slot, old.served.context_per_slot
-    return max(1, new / before) if "fill" in probes and new and before else 1
+def _span(arm: Arm) -> float:
+    return (arm.ended_s or 0) - (arm.started_s or 0)
 
 
-def _guessed_boot(arm: Arm) -> float:
+def _rest(arm: Arm) -> float:
+    return max(0, _span(arm) - (arm.boot_s or 0) - sum(arm.probes_s.values()))
+
+
+def _named(arm: Arm) -> set[str]:
+    return set(arm.probes) - {"command"}
+
+
+def _model(arm: Arm) -> str | None:
+    return arm.identity.model.path if arm.identity.model else None
+
+
+def _size(arm: Arm) -> int:
     files = filter(None, (arm.identity.model, *arm.identity.other_files))
-    return _GUESSED_BOOT_S + sum(file.size_bytes for file in files) / _GUESSED_READ_BYTES_PER_S
+    return sum(file.size_bytes for file in files)

@@ -7,6 +7,7 @@ from fleet.errors import BadInput, NotRestored, Refused
 from fleet.host.access import Site, open_site
 from fleet.inventory import load as load_inventory
 from fleet.jobs.census.arms import written_arms
+from fleet.jobs.census.deciding import Decider
 from fleet.jobs.census.judge import judge
 from fleet.jobs.census.load import production_notice
 from fleet.jobs.census.options import CensusOptions, Time, read_request
@@ -80,16 +81,19 @@ def census(site: Site, request: CensusOptions, progress: Progress) -> Census:
     contents = census_bundle(ready)
     with held_back() as interrupts:
         window = open_window(ready.target, contents)
-        ended = Watch(site, window, progress, interrupts).to_the_end()
+        ended = Watch(site, window, progress, interrupts, Decider(site)).to_the_end()
         raise_if_refused(site, ended)
         return record(site, ended, progress, contents.files["manifest.json"])
 
 
 def detached_census(site: Site, request: CensusOptions, progress: Progress) -> Status:
     ready = _cleared(site, request, progress, check=_may_detach)
+    if request.first_fit:
+        progress.warn("--first-fit needs a controller. Every arm runs until one attaches.")
     site.keep()
     with held_back():
-        return status_of_one(site.name, open_window(ready.target, census_bundle(ready)))
+        contents = census_bundle(ready, watched=False)
+        return status_of_one(site.name, open_window(ready.target, contents))
 
 
 def record(site: Site, ended: Ended, progress: Progress, manifest: str | None = None) -> Census:

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 
 from fleet.checks import probes
 from fleet.checks.answer import why_no_token
+from fleet.checks.probes.result import skipped
 from fleet.engines import Engine, engine_named
 from fleet.engines.bootlog import BootLog
 from fleet.engines.logtext import lines_of
 from fleet.engines.replies import excerpt
 from fleet.host.exchange import Replies
-from fleet.jobs.census.evidence import ArmEvidence, as_it_ran, evidence_by_arm
 from fleet.jobs.census import sharing
+from fleet.jobs.census.evidence import ArmEvidence, as_it_ran, evidence_by_arm
 from fleet.jobs.census.host_rules import is_contention
 from fleet.jobs.census.memory import read_memory
 from fleet.jobs.census.recommend import recommend
@@ -25,6 +26,8 @@ from fleet.window.timeline import between, cut_reason, downtime, drain_warnings
 from fleet.window.watch import Ended
 
 _NOTHING = ArmEvidence({}, {})
+_SPARED = "it could no longer be recommended; --probes runs a probe on every arm"
+_DECIDED = "--first-fit ended the window, as it could no longer be recommended"
 
 
 def judge(manifest: CensusManifest, ended: Ended) -> Census:
@@ -39,6 +42,7 @@ def judge(manifest: CensusManifest, ended: Ended) -> Census:
         found.get("0", _NOTHING).replies,
         window.first("stopping") or found.get("1", _NOTHING).events.get("boot"),
         cut,
+        window.first("decided"),
     )
     baseline = None
     if census.baseline and "end" in found.get("0", _NOTHING).events:
@@ -75,12 +79,14 @@ class _Judge:
     reference: Replies
     began: Event | None
     cut: str | None
+    decided: Event | None
 
     def judged(self, arm: Arm, subject: Subject, evidence: ArmEvidence) -> Arm:
         ending, events = evidence.ending, evidence.events
         started = between(self.began, events.get("boot"))
         if ending is None:
             reason = f"the window ended first: {self.cut or 'no reason was recorded'}"
+            reason = _DECIDED if self.decided and not self.cut else reason
             return arm.model_copy(
                 update={"verdict": "skipped", "reason": reason, "started_s": started}
             )
@@ -128,6 +134,8 @@ class _Judge:
         )
         if setup.load and "ready" in evidence.events:
             results["load"] = probes.load.judge(setup, evidence.files)
+        results |= dict.fromkeys(evidence.spared, skipped(_SPARED))
+        ran = [name for name, result in results.items() if result.status != "skipped"]
         timed = "rate" in results or "load" in results
         return arm.model_copy(
             update={
@@ -136,6 +144,7 @@ class _Judge:
                 "capacity_tokens": boot.capacity_tokens,
                 "memory": read_memory(evidence.files, subject.gpus),
                 "probes": {**results, **_command(evidence)},
+                "probes_s": {name: s for name, s in evidence.probes_s.items() if name in ran},
                 "rate_flags": tuple(self._rate_flags(subject, evidence)) if timed else (),
                 "warnings": (*arm.warnings, *boot.warnings, *_survived(boot)),
             }

@@ -92,13 +92,3 @@ def production_notice(plan: LoadPlan) -> str:
     if load.duration_s:
         amount = f"requests for {format_duration(load.duration_s * len(load.levels))}"
     return f"Production takes the load first, which slows its users: {amount}, up to {peak}."
-
-
-def least_seconds(plan: LoadPlan | None) -> float:
-    """How long the load takes on a server of any speed."""
-    if plan is None:
-        return 0
-    load = plan.load
-    if load.rate:
-        return sum(count / rate for count, rate in zip(plan.counts, load.rate, strict=True))
-    return 0 if load.requests else (load.duration_s or 0) * len(load.levels)

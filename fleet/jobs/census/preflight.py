@@ -9,18 +9,19 @@ from pathlib import Path
 from fleet.checks import window as rules
 from fleet.checks.gate import CheckedLaunch, check_launches
 from fleet.host.access import Site
-from fleet.jobs.census.arm_rules import arm_findings, gpus_of
+from fleet.jobs.census.arm_rules import arm_findings, gpus_of, unchanged
 from fleet.jobs.census.arms import BASELINE, Candidate, written_arms
 from fleet.jobs.census.beside import Beside, beside_findings, free_cards
-from fleet.jobs.census.forecast import Forecast, earlier_runs, forecast
+from fleet.jobs.census.forecast import Forecast
 from fleet.jobs.census.goal import arms_for_goal
 from fleet.jobs.census.host_rules import measuring_findings
-from fleet.jobs.census.load import fitted, least_seconds, load_findings, plan_load
+from fleet.jobs.census.load import fitted, load_findings, plan_load
 from fleet.jobs.census.options import CensusOptions
 from fleet.jobs.census.report import CheckedArm, Preflight, PreflightFailed
 from fleet.jobs.census.room import Claim, Room
 from fleet.jobs.census.sizing import Sizer
 from fleet.jobs.census.stop_time import stop_findings, worst_downtime_s
+from fleet.jobs.census.timing import forecast_for, long_probes
 from fleet.progress import Progress
 from fleet.quantities import format_duration
 from fleet.records.audit import Finding
@@ -63,7 +64,9 @@ class Ready:
     arms: tuple[PreparedArm, ...]
     """Those that passed."""
     forecast: Forecast
+    sizer: Sizer
     room: Room
+    long_probes: tuple[str, ...]
     load: LoadPlan | None = None
 
 
@@ -93,13 +96,8 @@ def preflight(site: Site, request: CensusOptions, progress: Progress) -> Ready:
     passed, production = tuple(arm for arm in arms if not arm.problems), _production(sizer)
     servers = [each.arm for each in (production, *passed)]
     load = fitted(load, servers)
-    expected = forecast(
-        earlier_runs(site.name, name),
-        production.arm if state.active else None,
-        [each.arm for each in passed],
-        target.service.probes,
-        least_seconds(load),
-    )
+    launched = [(each.arm, each.checked) for each in (production, *passed)]
+    expected = forecast_for(target, sizer, request, launched, load)
     findings = [
         *load_findings(load, servers),
         *_host_findings(target, sizer, request),
@@ -110,7 +108,10 @@ def preflight(site: Site, request: CensusOptions, progress: Progress) -> Ready:
         ),
         *_plan_findings(request, expected, dropped, none_left=not arms and bool(dropped)),
     ]
-    ready = Ready(request, report, target, state, port, production, passed, expected, room, load)
+    long = tuple(long_probes(request, service, expected))
+    ready = Ready(
+        request, report, target, state, port, production, passed, expected, sizer, room, long, load
+    )
     return replace(ready, report=_report(ready, findings, arms, dropped))
 
 
@@ -135,6 +136,8 @@ def _check_arms(
         findings = findings or [
             *arm_findings(target, state, sizer.production, found, changes[name], port)
         ]
+        if not (findings or candidate.generated):
+            findings += unchanged(state, sizer.production, found, candidate)
         problems = rules.refusals(findings) or [
             refusal("model-damaged", d) for d in sizer.damage(found)
         ]

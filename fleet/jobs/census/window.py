@@ -1,14 +1,17 @@
 """From a passed pre-flight to the folder that the host runs."""
 
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from fleet.checks import probes
 from fleet.checks.probes import ProbeSetup
 from fleet.host.scripts import Setting
 from fleet.jobs.census.preflight import PreparedArm, Ready
+from fleet.jobs.census.timing import clock_settings, drift_depth
+from fleet.quantities import MIB
 from fleet.records.census import Census, Dropped
+from fleet.records.files import FileIdentity
 from fleet.records.manifest import CensusManifest, Sharing, Subject
 from fleet.records.store import new_run_id
 from fleet.records.window import Restore, WindowSummary
@@ -20,10 +23,10 @@ from fleet.window.opening import Budget, Bundle, bundle, restore_budget, summari
 MAX_LOG_BYTES = 128 * 1024**2
 """An arm that logs more than this is ended."""
 
-_CPU_DRIFT_DEPTH = 2048
+_ANSWER_S = 10
 
 
-def census_bundle(ready: Ready) -> Bundle:
+def census_bundle(ready: Ready, *, watched: bool = True) -> Bundle:
     target, state, engine = ready.target, ready.state, ready.state.engine
     budget = _budget(ready)
     names = [each.arm.name for each in ready.arms]
@@ -45,6 +48,11 @@ def census_bundle(ready: Ready) -> Bundle:
         "MAX_LOG_BYTES": _log_limit(ready),
         "LIMIT_MARK": 10**12 + secrets.randbelow(10**12),
         "STEPS_AFTER": table.add(described),
+        "FIRST_FIT": ready.request.first_fit,
+        "LONG_PROBES": [names if watched else "" for names in ready.long_probes],
+        "ANSWER_CS": _ANSWER_S * 100,
+        "WARM": list(_cold_files(ready)),
+        **clock_settings(ready.forecast),
     }
     for number, subject in enumerate(manifest.subjects):
         steps = (step for step in probes.steps(engine, subject.setup) if step not in described)
@@ -168,7 +176,7 @@ def _subject(ready: Ready, each: PreparedArm) -> Subject:
         prompts=service.prompts,
         fill_slots=ready.request.fill_slots,
         model=ready.state.served.model if each is ready.production else None,
-        drift_depth=_drift_depth(ready),
+        drift_depth=drift_depth(ready.sizer, [each.arm for each in ready.arms]),
         baseline=each is ready.production,
         load=ready.load,
     )
@@ -188,10 +196,18 @@ def _sharing(ready: Ready, each: PreparedArm) -> Sharing | None:
     )
 
 
-def _drift_depth(ready: Ready) -> int:
-    """The smallest slot among production and the arms, so that all read the same text."""
-    slots = [each.arm.requested.context_per_slot for each in ready.arms]
-    known = [size for size in (ready.state.served.shape.context_per_slot, *slots) if size]
-    if not ready.production.gpus:
-        known.append(_CPU_DRIFT_DEPTH)
-    return min(known, default=0)
+def _cold_files(ready: Ready) -> Iterator[str]:
+    """Each file that production does not use, and the MiB that must be available to read it in."""
+
+    def files(each: PreparedArm) -> list[FileIdentity]:
+        identity = each.arm.identity
+        return list(filter(None, (identity.model, *identity.other_files)))
+
+    warm = {file.path: file for file in files(ready.production) if ready.state.active}
+    # What is cached counts as available, and production's restart should find its own there.
+    needed = sum(file.size_bytes for file in warm.values()) / MIB + ready.target.service.margin_mib
+    for file in (file for each in ready.arms for file in files(each)):
+        if file.path not in warm:
+            warm[file.path] = file
+            needed += file.size_bytes / MIB
+            yield from (ready.state.runtime.host_path(ready.state, file.path), str(round(needed)))

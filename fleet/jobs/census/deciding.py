@@ -1,0 +1,103 @@
+"""Answering an open window: can this arm still win, and can any that is yet to run?"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from fleet.errors import FleetError
+from fleet.host.access import Site
+from fleet.jobs.census.judge import judge
+from fleet.jobs.census.qualify import Requirements, cache_bits, objection
+from fleet.jobs.census.recommend import recommend
+from fleet.records.census import Arm, Census, Goal
+from fleet.records.manifest import read_manifest
+from fleet.records.probes import ProbeResult, Spread
+from fleet.records.window import Restore
+from fleet.values import updated
+from fleet.window.actions import answer, collect
+from fleet.window.handle import Event, Window
+from fleet.window.watch import Ended
+
+_UNBEATEN = Spread(median=1e12, low=1e12, high=1e12)
+_PASSED = ProbeResult(status="pass")
+
+
+class Decider:
+    """Called with each new sight of a window. The questions are in templates/census/sparing.sh."""
+
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._evidence: dict[str, str] = {}
+        self._whole = 0
+        """The arms before this one are collected for good."""
+        self._answered: set[str] = set()
+
+    def __call__(self, window: Window) -> None:
+        asked = window.last("question")
+        if asked is None or asked.detail in self._answered:
+            return
+        self._answered.add(asked.detail)
+        # Another account may follow a window without being able to read or answer it.
+        with suppress(FleetError):
+            answer(self._site.host, window, asked.detail, yes=self._decide(window, asked))
+
+    def _decide(self, window: Window, asked: Event) -> bool:
+        topic, digits, *probe = asked.detail.split("-")
+        number = int(digits)
+        self._evidence |= collect(self._site.host, window, arms=range(self._whole, number + 1))
+        self._whole = number
+        manifest = read_manifest(self._evidence["manifest.json"])
+        if topic == "spare":
+            as_if = Event(asked.at, "arm", f"{number} end served")
+            window = replace(window, events=(*window.events, as_if))
+        census = judge(manifest, Ended(window, Restore(state="unknown"), self._evidence))
+        names = manifest.subjects[number].setup.names
+        return is_out(census, number - 1, *probe) if probe else is_decided(census, number, names)
+
+
+def is_out(census: Census, place: int, probe: str) -> bool:
+    """Whether the arm would lose even if it did best at this probe and those that follow."""
+    *earlier, arm = census.arms[: place + 1]
+    # With no goal, an arm may well be meant to be smaller than production.
+    needs = Requirements(census.goal or Goal(context_per_slot=1))
+    if objection(arm, needs, census.arms, census.baseline):
+        return True
+    # Its figures are what the operator wrote it for, and a load's cannot be foreseen.
+    if not arm.generated or (census.load and probe != "fill"):
+        return False
+    best = {"drift": updated(_PASSED, kl_divergence=0.0)} if probe == "drift" else {}
+    hopeful = arm.model_copy(update={"probes": {**arm.probes, **best}})
+    return not _is_named(census, earlier, hopeful, ties=True)
+
+
+def is_decided(census: Census, done: int, probes: Sequence[str]) -> bool:
+    """Whether no arm after the first `done` could be recommended, at its very best."""
+    measured = census.arms[:done]
+    return not any(_could_win(census, measured, arm, probes) for arm in census.arms[done:])
+
+
+def _could_win(census: Census, measured: Sequence[Arm], arm: Arm, probes: Sequence[str]) -> bool:
+    """A coarser cache is taken to lose on quality, which ranks above speed and below an SLO."""
+    best = census.recommendation
+    leader = next((each for each in measured if best and each.name == best.arm), None)
+    leader = leader or (census.baseline if best and best.keep_production else None)
+    if leader is None or census.slo or arm.requested.context_per_slot is None:
+        return True
+    coarser = cache_bits(arm) < cache_bits(leader)
+    if census.load and not coarser:
+        return True
+    # An arm of a goal has production's model and build, and so its failures too.
+    results = dict(leader.probes) if arm.generated else dict.fromkeys(leader.probes, _PASSED)
+    results.pop("drift", None)
+    if "drift" in probes and not coarser:
+        results["drift"] = updated(_PASSED, kl_divergence=0.0)
+    if "rate" in probes:
+        results["rate"] = updated(_PASSED, decode_tps=_UNBEATEN, prefill_tps=_UNBEATEN)
+    served = updated(arm.requested, slots=arm.requested.slots or leader.served.slots)
+    hopeful = arm.model_copy(update={"verdict": "fits", "served": served, "probes": results})
+    return _is_named(census, measured, hopeful, ties=False)
+
+
+def _is_named(census: Census, others: Sequence[Arm], arm: Arm, *, ties: bool) -> bool:
+    best = recommend([*others, arm], census.goal, census.baseline, census.slo, census.margin_mib)
+    return arm.name == best.arm or (ties and arm.name in best.tied_with)

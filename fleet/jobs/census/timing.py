@@ -1,0 +1,103 @@
+"""The forecast for a census's arms, and what the host needs to hold them to the clock."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+from fleet.checks.gate import CheckedLaunch
+from fleet.host.scripts import Setting
+from fleet.inventory.schema import Service
+from fleet.jobs.census.durations import Work, doubling_depth, sample_speed
+from fleet.jobs.census.forecast import ArmTime, Forecast, PlannedArm, earlier_runs, forecast
+from fleet.jobs.census.options import CensusOptions
+from fleet.jobs.census.sizing import Sizer
+from fleet.records.census import Arm
+from fleet.records.load import LoadPlan
+from fleet.service.target import Target
+
+LONG_PROBES = ("drift", "load", "fill")
+
+_CPU_DRIFT_DEPTH = 2048
+_WORTH_ASKING_S = 2
+"""Asking the controller costs about half a second."""
+_HOPELESS = 1.5
+"""An arm whose plan is this many times the memory will die as it boots."""
+
+Launched = tuple[Arm, CheckedLaunch]
+
+
+def drift_depth(sizer: Sizer, arms: Sequence[Arm]) -> int:
+    """The smallest slot among production and the arms, so that all read the same text."""
+    slots = [arm.requested.context_per_slot for arm in arms]
+    known = [size for size in (sizer.state.served.shape.context_per_slot, *slots) if size]
+    return min(known if sizer.gpus else [*known, _CPU_DRIFT_DEPTH], default=0)
+
+
+def forecast_for(
+    target: Target,
+    sizer: Sizer,
+    request: CensusOptions,
+    servers: Sequence[Launched],
+    load: LoadPlan | None,
+) -> Forecast:
+    """`servers` are production, then the arms."""
+    state, service = sizer.state, target.service
+    depth = drift_depth(sizer, [arm for arm, _ in servers[1:]])
+    usual = Work(
+        context=state.served.shape.context_per_slot or 0,
+        drift_depth=depth,
+        prompts=len(service.prompts),
+        load=load,
+    )
+    production, *arms = (_planned(sizer, each, usual, request.fill_slots) for each in servers)
+    return forecast(
+        earlier_runs(target.host.name, target.name),
+        production if state.active else None,
+        arms,
+        (*service.probes, *["prompts"] * bool(service.prompts)),
+        sample=partial(sample_speed, target, state),
+        probe_limit_s=service.probe_timeout_s,
+    )
+
+
+def clock_settings(expected: Forecast) -> dict[str, Setting]:
+    """For `least_time`, by the arm's number. A guess at a boot must not refuse a window."""
+    usual_s, times = sum(expected.baseline.probes_s.values()), (ArmTime(0), *expected.arms)
+    fills = [time.probes_s.get("fill", 0) for time in times]
+    shares = [
+        (sum(time.probes_s.values()) - fill) / usual_s if usual_s else 0
+        for time, fill in zip(times, fills, strict=True)
+    ]
+    return {
+        "USUAL_BASELINE_CS": round(usual_s * 100),
+        "BOOT_CS": [round(time.boot_s * 100) * time.timed for time in times],
+        "PERCENT_OF_BASELINE": [round(share * 100) for share in shares],
+        "FILL_CS": [round(fill * 100) for fill in fills],
+    }
+
+
+def long_probes(request: CensusOptions, listed: Service, expected: Forecast) -> Iterator[str]:
+    """For production and each arm, those that it may be spared. `listed` is the inventory's."""
+    named = request.probes or (listed.probes if "probes" in listed.model_fields_set else ())
+    unnamed = {*LONG_PROBES} - {*named, *["load"] * bool(request.load)}
+    yield ""
+    for time in expected.arms:
+        long = [name for name in sorted(unnamed) if time.probes_s.get(name, 0) >= _WORTH_ASKING_S]
+        yield f" {' '.join(long)} "
+
+
+def _planned(sizer: Sizer, server: Launched, usual: Work, fill_slots: bool) -> PlannedArm:
+    arm, launch = server
+    shape, fit = arm.requested, sizer.fit(launch, sizer.gpus)
+    limit = fit.model.context_limit if fit else None
+    context, slots = shape.context_per_slot or limit or usual.context, shape.slots or 1
+    work = replace(
+        usual,
+        context=min(context, limit or context),
+        slots=slots,
+        filled_slots=slots if fill_slots and not shape.shared_pool else 1,
+        sees_images=launch.settings.projector is not None,
+        doubling=doubling_depth(fit.model) if fit else usual.doubling,
+    )
+    need, ceiling = arm.predicted and arm.predicted.total_mib, sizer.ceiling_mib
+    return PlannedArm(arm, work, will_boot=not (need and ceiling and need > _HOPELESS * ceiling))

@@ -1,0 +1,84 @@
+# Spending no downtime on what cannot finish, or can no longer matter.
+
+PROBE='' SPARED='' BASELINE_CS=0
+
+# Only a controller can judge an arm. Where none answers, the answer is no, and the next
+# question is not waited on.
+ask_controller() { # QUESTION
+    local answer=$DIR/answer.$1 deadline
+    event question "$1"
+    clock
+    deadline=$((NOW + ANSWER_CS < DEADLINE ? NOW + ANSWER_CS : DEADLINE))
+    [[ ! -e $DIR/unanswered ]] || deadline=0
+    until [[ -e $answer.yes || -e $answer.no ]]; do
+        before "$deadline" || { : >"$DIR/unanswered"; return 1; }
+        nap 0.02
+    done
+    [[ -e $answer.yes ]]
+}
+
+begin_probe() { # ARM NAME
+    [[ $2 != "$PROBE" ]] || return 0
+    PROBE=$2
+    event arm "$1" "probe-$2"
+}
+
+is_spared() { # STEP ARM: also notes where each probe begins
+    local -n fields=STEP_$1
+    local was=$PROBE name=${fields[name]:-load}
+    name=${name%%-*}
+    name=${name/#prefill/rate}
+    begin_probe "$2" "${name/#prompt/prompts}"
+    [[ ${LONG_PROBES[$2]} == *" $PROBE "* ]] || return 1
+    [[ $PROBE != "$was" ]] || { [[ $SPARED == "$2" ]]; return; }
+    [[ $SPARED == "$2" ]] || ask_controller "spare-$2-$PROBE" || return 1
+    SPARED=$2
+    event arm "$2" "spared-$PROBE"
+}
+
+is_decided() { # N: whether no arm after this one could be recommended
+    [[ -n $FIRST_FIT ]] && (($1 < ARMS)) && ask_controller "enough-$1" && event decided
+}
+
+note_baseline() { # BEGAN
+    clock
+    BASELINE_CS=$((NOW - $1))
+    # Production's probes waited behind its users' requests, and an arm's will not.
+    [[ ! -e $DIR/evidence/0/traffic ]] || ((BASELINE_CS < USUAL_BASELINE_CS)) || BASELINE_CS=$USUAL_BASELINE_CS
+}
+
+least_time() { # N: sets LEAST, from what the same probes have just taken on production
+    # One slow request, as after a sleep, must not be multiplied by a deep fill.
+    local pace=$((BASELINE_CS * 100 / (USUAL_BASELINE_CS + 1)))
+    ((USUAL_BASELINE_CS >= 200)) || pace=100
+    LEAST=$((BOOT_CS[$1] + BASELINE_CS * PERCENT_OF_BASELINE[$1] / 100 + FILL_CS[$1] * (pace < 300 ? pace : 300) / 100))
+}
+
+require_time() {
+    local arm LEAST shortest='' allowed=$((MAX_DOWNTIME_S * 100 - RESERVE_CS))
+    for ((arm = 1; arm <= ARMS; arm++)); do
+        least_time "$arm"
+        ((LEAST >= allowed)) || return 0
+        ((LEAST >= ${shortest:-$LEAST + 1})) || shortest=$LEAST
+    done
+    cut_short too-slow "the shortest needs $(((shortest + 99) / 100)) s, and $((allowed / 100)) s are left for arms"
+}
+
+has_time() { # N
+    local LEAST
+    least_time "$1"
+    before $((DEADLINE - LEAST * 3 / 4))
+}
+
+# An arm's first read of a new model would otherwise come from the disk, while production is down.
+warm_page_cache() {
+    local i
+    local -A FREE=()
+    for ((i = 0; i < ${#WARM[@]}; i += 2)); do
+        free_ram
+        clock
+        ((FREE[RAM] >= WARM[i + 1] && NOW < DEADLINE)) || continue
+        event warming
+        time_limit "$BEFORE_S" && in_background timeout -k 1 "$LIMIT" "${AS_SERVICE[@]}" cat -- "${WARM[i]}" >/dev/null
+    done
+}

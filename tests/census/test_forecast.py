@@ -1,0 +1,62 @@
+"""Forecasts from synthetic earlier runs."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from fleet.jobs.census.durations import Speed, Work, doubling_depth, probe_seconds
+from fleet.jobs.census.forecast import PlannedArm, forecast
+from fleet.models.description import Layer, Tensor
+from tests.support.censuses import arm, census, rate
+
+TIMED = {"started_s": 3, "boot_s": 20, "ended_s": 34, "probes_s": {"rate": 10}}
+
+
+def earlier(*arms):
+    return [census(baseline=None, arms=arms, downtime_s=3 + 31 * len(arms) + 21)]
+
+
+def planned(name="a", context=4096, **more):
+    return PlannedArm(arm(name, context=context), Work(context), **more)
+
+
+def never():
+    raise AssertionError("production was asked for a speed that an earlier run has")
+
+
+def test_the_same_census_again_takes_as_long_as_it_did():
+    runs = earlier(arm("a", context=4096, probes={"rate": rate((40, 40))}, **TIMED))
+    again = forecast(runs, planned("production"), [planned()], ["rate"], sample=never)
+    assert (again.runs, again.downtime_s) == (1, runs[0].downtime_s)
+
+
+def test_another_probe_is_forecast_from_the_speed_that_was_measured():
+    runs = earlier(arm("a", context=4096, probes={"rate": rate((40, 40), (400, 400))}, **TIMED))
+    [time] = forecast(runs, planned("production"), [planned()], ["fill"], sample=never).arms
+    assert 4096 * 0.95 / 400 < time.probes_s["fill"] < 13
+
+
+def test_without_a_run_production_is_asked_for_its_speed_once():
+    asked = []
+
+    def sample():
+        asked.append(1)
+        return Speed(prefill_tps=100, decode_tps=10)
+
+    first = forecast([], planned("production"), [planned()] * 2, ["rate", "chat"], sample=sample)
+    assert (first.runs, asked) == (0, [1])
+    assert first.arms[0].probes_s["rate"] == pytest.approx(3 * (3.54 + 12.8), rel=0.05)
+
+
+def test_an_arm_far_beyond_the_memory_costs_only_its_boot():
+    [time] = forecast([], None, [planned(context=2**23, will_boot=False)], ["fill"]).arms
+    assert time.total_s == time.boot_s
+
+
+def test_a_deep_fill_slows_as_it_did_on_an_h200():
+    """Llama 3 8B's shape read 9,560 tokens a second when shallow, and 124,505 tokens in 63 s."""
+    layers = [Layer(heads=32, kv_heads=8, key_length=128, value_length=128)] * 32
+    tensors = [Tensor("up", 0, 6_979_584_000, 0, 0)]
+    model = SimpleNamespace(layers=layers, tensors=tensors, experts=0)
+    work = Work(131072, doubling=doubling_depth(model))
+    assert probe_seconds("fill", work, Speed(9560, 249)) == pytest.approx(63, rel=0.1)

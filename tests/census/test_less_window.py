@@ -1,0 +1,53 @@
+"""Windows that end early or never open, on the lab."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+import fleet
+from fleet.lab.assets import model_gguf
+from fleet.records.store import run_dir
+from tests.support.cli import inv, inv_json
+
+
+def events(census):
+    return (run_dir("census", census.run_id) / "evidence" / "events").read_text()
+
+
+def test_first_fit_skips_the_coarser_caches_once_the_first_fits(lab, declare):
+    declare()
+    census = inv_json("census", "--host", "lab", "--want", "2x256", "--first-fit")
+    assert [arm["verdict"] for arm in census["arms"]] == ["fits", "skipped", "skipped"]
+    assert "--first-fit" in census["arms"][1]["reason"]
+    assert (census["recommendation"]["arm"], census["cut_short"]) == ("f16-2x256", None)
+
+
+def test_production_is_not_stopped_when_its_own_probes_show_that_no_arm_could_finish(lab, declare):
+    declare()
+    pid = lab.main_pid()
+    options = ("--arm", "q4_0", "--probes", "rate", "--max-downtime", "2s")
+    said = inv("census", "--host", "lab", *options, code=3).stderr
+    assert "no arm could finish" in said
+    assert "Did you mean 'q4_0 KV_CACHE_TYPE=q4_0'?" in " ".join(said.split())
+    assert lab.main_pid() == pid
+
+
+def test_a_new_model_is_read_before_the_stop(lab, declare):
+    declare()
+    other = shutil.copy(model_gguf(), lab.home / "other.gguf")
+    try:
+        story = events(fleet.run_census(host="lab", arms=[f"other MODEL={other}"]))
+    finally:
+        Path(other).unlink()
+    assert story.index(" warming") < story.index(" stopping")
+
+
+@pytest.mark.optin
+def test_a_reshaped_arm_is_spared_the_long_probes_that_nobody_named(lab, declare):
+    declare(probes=None, arms=lab.service.arms)
+    [capped] = fleet.run_census(host="lab", arms=["capped"]).arms
+    assert (capped.verdict, capped.probes["rate"].status) == ("reshaped", "pass")
+    assert "could no longer be recommended" in capped.probes["fill"].detail
+    assert not list(Path(os.environ["FLEET_STATE_DIR"]).glob("census/*/evidence/1/fill-0*"))
