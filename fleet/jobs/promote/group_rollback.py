@@ -14,7 +14,7 @@ from fleet.jobs.promote.rollout import refused
 from fleet.jobs.promote.switch import PromoteOptions
 from fleet.progress import Progress
 from fleet.records.promotion import Promotion, Receipt, Rollout
-from fleet.window.survey import find_target
+from fleet.window.survey import survey
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ def roll_back_group(
     progress: Progress,
 ) -> Rollout:
     """The host that was promoted last goes first. One that the rollout passed over is left."""
-    visits = list(visit_hosts(loaded, names, lambda s: _look(s, service, options), progress))
+    visits = list(visit_hosts(loaded, names, lambda s: _look(s, service), progress))
     unseen = {visit.name: visit.error for visit in visits if isinstance(visit, Failed)}
     seen = {visit.name: visit.result for visit in visits if not isinstance(visit, Failed)}
     receipt = last_rollout(seen, unseen)
@@ -75,14 +75,14 @@ def last_rollout(seen: Mapping[str, HostPromotion], unseen: Mapping[str, FleetEr
     return newest.receipt
 
 
-def _look(site: Site, service: str | None, options: PromoteOptions) -> HostPromotion:
+def _look(site: Site, service: str | None) -> HostPromotion:
     if not site.entry.services or (service and service not in site.entry.services):
         return HostPromotion()
-    name, entry = site.service(service)
-    target, windows = find_target(site.host, name, entry, options.guard)
+    name, _ = site.service(service)
+    account, windows = survey(site.host)
     own = [window.summary for window in windows.all if window.summary.service == name]
     undone = max((each.run_id for each in own if each.job == "rollback"), default="")
-    if last := last_promotion(target.host, target.account, target.name):
+    if last := last_promotion(site.host, account, name):
         return HostPromotion(last.receipt, basename(last.folder), undone)
     return HostPromotion(rolled_back_in=undone)
 
@@ -93,7 +93,7 @@ def _one(
     try:
         with open_site(loaded, name, progress) as site:
             # Two names may lead to one machine, which must not lose two promotions.
-            if not _look(site, receipt.service, options).is_part_of(receipt):
+            if not _look(site, receipt.service).is_part_of(receipt):
                 update = {"state": "unchanged", "reason": "it is already rolled back"}
                 return _blank(name, receipt).model_copy(update=update)
             return rollback(site, receipt.service, options, progress)
