@@ -53,6 +53,12 @@ class Account:
     sudo_rules: tuple[SudoRule, ...] = ()
     others: tuple[str, ...] = ()
     """Other accounts that keep windows or promotions in their homes. Only root can tell."""
+    root_blocked: bool = False
+    """sudo allows `systemd-run`, and yet `--pipe` does not work from an SSH session."""
+    old_systemd: bool = False
+    """It lacks `Type=exec` or `StandardOutput=append:`."""
+    selinux: bool = False
+    """It is enforcing."""
 
     def may_systemctl(self, verb: str, unit: str) -> str | None:
         """The spelling of the unit that sudo accepts without a password, if there is one."""
@@ -91,6 +97,9 @@ def read_account(sections: Sections) -> Account:
             u for u in said.get("others", "").split() if u not in (said["user"], "UNKNOWN")
         ),
         sudo_rules=tuple(read_sudo_rules(sudo.text)) if sudo and sudo.ok else (),
+        root_blocked="root_blocked" in said,
+        old_systemd="old_systemd" in said,
+        selinux="selinux" in said,
     )
 
 

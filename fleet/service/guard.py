@@ -24,7 +24,11 @@ def missing_for_guard(account: Account, guard: Guard) -> Iterator[Finding]:
         yield refusal("no-tools", f"The host lacks {', '.join(account.missing)}.", "Install them.")
     if account.bash < _OLDEST_BASH:
         yield refusal("no-tools", "The host's bash is older than 4.4.", "Install a newer one.")
-    if guard == "system" and not account.root:
+    if guard == "system" and account.root_blocked:
+        message = "The system guard needs `sudo systemd-run --pipe`, which fails over SSH here."
+        fix = "Look for an SELinux denial with `sudo ausearch -m avc`, or leave --guard out."
+        yield refusal("no-rights", message, fix)
+    elif guard == "system" and not account.root:
         fix = sudoers_fix(account, [account.systemctl.removesuffix("systemctl") + "systemd-run"])
         message = "The system guard needs `sudo systemd-run` without a password."
         yield refusal("no-rights", message, fix)

@@ -114,7 +114,7 @@ write_fill() { # BODY_FILE LINES_FILE LINES: the body, with an equal share of li
 
 run_operator_command() { # N
     time_limit "$PROBE_S" || { ENDING=budget && return; }
-    FLEET_URL=$URL FLEET_API_KEY=$API_KEY FLEET_RUN=${DIR##*/} FLEET_ARM=${ARM_NAMES[$1 - 1]} in_background \
+    FLEET_URL=$URL FLEET_API_KEY=$API_KEY FLEET_RUN=${DIR##*/} FLEET_ARM=${ARM_NAMES[$1 - 1]} timed "$LIMIT" \
         setsid timeout -k 1 "$LIMIT" "${AS_OPERATOR[@]}" env -C "$OPERATOR_HOME" bash -c "$ARM_COMMAND" \
         >"$OUT/command.log" 2>&1
     echo $? >"$OUT/command.status"

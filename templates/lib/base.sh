@@ -23,3 +23,15 @@ in_background() { # COMMAND...
 nap() { # SECONDS
     in_background sleep "$1"
 }
+
+# uutils' timeout may end with 125 in place of 124, and its KILL may reach only its own child.
+timed() { # SECONDS COMMAND...: COMMAND becomes a `timeout` of that many seconds
+    local status=0 end
+    printf -v end %.0f "${1}e2"
+    clock
+    end=$((NOW + end))
+    in_background "${@:2}" || status=$?
+    before "$end" && return "$status"
+    kill -KILL -- "-$!" 2>/dev/null
+    return $((status == 125 ? 124 : status))
+}

@@ -1,4 +1,4 @@
-# Fetches a repository's files into the hub's usual cache on this host; see fleet.serve.download.
+# Fetches a repository's files into the hub's usual cache on this host; see fleet.jobs.serve.download.
 # The worker outlives each call, and ends when nobody has asked after it for a while.
 #% include "lib/http.sh"
 
@@ -34,8 +34,10 @@ fetch_blob() { # N
     local part=$WORK/${DIGESTS[$1]} failures=0 had said=''
     : >>"$part" || return
     while had=$(size_of "$part") && ((had < SIZES[$1])); do
+        # The hub refuses an open range of a very large file, and curl sends none while it has nothing.
         said=$(curl -q --silent --show-error --fail --location --globoff --config <(key_option) \
-            --connect-timeout 30 --speed-limit 1024 --speed-time 60 --continue-at - \
+            --connect-timeout 30 --speed-limit 1024 --speed-time 60 --continue-at "$had" \
+            --header "Range: bytes=$had-$((had + PIECE < SIZES[$1] ? had + PIECE - 1 : SIZES[$1] - 1))" \
             --output "$part" --url "${URLS[$1]}" 2>&1)
         # 33: this server cannot resume.
         (($? == 33)) && : >"$part"

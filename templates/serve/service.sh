@@ -86,7 +86,7 @@ begin() {
     manage stop -- "$TRIAL" "$UNIT" 2>/dev/null
     # The undo is armed before the start, so that a controller that dies leaves nothing behind.
     write_files && manage daemon-reload &&
-        in_scope 30 systemd-run --quiet --collect "--unit=$TRIAL" "--working-directory=$DIR" -- "$BASH" trial.sh &&
+        in_scope 30 systemd-run --quiet --collect "--unit=$TRIAL" "--property=WorkingDirectory=$DIR" -- "$BASH" trial.sh &&
         { manage start -- "$UNIT" 2>/dev/null || true; } && return
     withdraw
     return 1

@@ -6,7 +6,7 @@ run_check() { # FOLDER COUNT ARGUMENT... VARIABLE...
     # A check needs no secret, so each stays a placeholder, off its command line.
     set -- "${@//"${ALIAS[0]:-/}"/"${ALIAS[1]:-/}"}"
     ARGV=("${@:3:$2}") ENVIRONMENT=("${@:3+$2}")
-    (exec_launch timeout -k 2 "$CHECK_S") 2>&1 | head -c 1048576 | scrub
+    timed "$CHECK_S" exec_launch timeout -k 2 "$CHECK_S" 2>&1 | head -c 1048576 | scrub
     return "${PIPESTATUS[0]}"
 }
 

@@ -20,6 +20,25 @@ other_accounts() {
     { declare -f accounts_with_state && echo accounts_with_state; } | timeout -k 1 10 "${root[@]}" bash -s 2>/dev/null
 }
 
+try_root() {
+    ((EUID == 0)) && echo root=1 && return
+    [[ $(succeeds sudo sudo -n -k systemd-run --version) ]] || return
+    # With the session's own pipes, which SELinux may keep from systemd.
+    timeout -k 1 10 sudo -n -k systemd-run --pipe --wait --collect --quiet echo root=1 && return
+    echo root_blocked=1
+    return 1
+}
+
+# Type=exec and append: came in 240, and some older builds have been given them.
+try_units() { # SYSTEMD_RUN...
+    timeout -k 1 10 "$@" --quiet --collect --property={Type=exec,StandardOutput=append:/dev/null} true >/dev/null 2>&1
+}
+
+is_old_systemd() {
+    [[ $(systemd-run --version 2>/dev/null) =~ ^systemd\ ([0-9]+) ]] && ((BASH_REMATCH[1] < 240)) || return
+    ! try_units systemd-run --user && ! try_units sudo -n -k systemd-run && { ((EUID != 0)) || ! try_units systemd-run; }
+}
+
 account() {
     local tool
     printf '%s\n' "user=$(id -un)" "uid=$EUID" "gid=$(id -g)" "home=$HOME" "path=$PATH" "umask=$(umask)" \
@@ -32,9 +51,10 @@ account() {
     echo
     # A host whose state has been moved is a guest on its machine, and leaves the system alone.
     if [[ -z ${FLEET_HOST_DIR:-} ]] && succeeds systemd systemctl --system show --property Version; then
-        if ((EUID == 0)); then echo root=1; else succeeds root sudo -n -k systemd-run --version; fi &&
-            echo "others=$(other_accounts)"
+        try_root && echo "others=$(other_accounts)"
     fi
+    is_old_systemd && echo old_systemd=1
+    grep -qsx 1 "${FLEET_SYSFS:-/sys}/fs/selinux/enforce" && echo selinux=1
     succeeds user_manager systemctl --user show --property Version
     [[ -e /var/lib/systemd/linger/$(id -un) || -n ${FLEET_HOST_DIR:-} ]] && echo linger=1
     [[ -z ${FLEET_HOST_DIR:-} && $(timeout -k 1 5 busctl get-property org.freedesktop.login1 /org/freedesktop/login1 \

@@ -14,8 +14,18 @@ launch() { # run or repair: returns once the program has begun, or has ended
     done
 }
 
+guard_takes() { # PROPERTY...: systemd-run fails on one that it, or its manager, does not know
+    timeout -k 1 10 systemd-run "--$GUARD" --quiet --collect "${@/#/--property=}" true >/dev/null 2>&1
+}
+
 launch_unit() {
-    local options=("${UNIT_PROPERTIES[@]/#/--property=}")
+    local options=("${UNIT_PROPERTIES[@]/#/--property=}") property newer=(Type=exec OOMPolicy=continue)
+    # A systemd that lacks one behaves as the window needs without it.
+    if guard_takes "${newer[@]}"; then
+        options+=("${newer[@]/#/--property=}")
+    else
+        for property in "${newer[@]}"; do guard_takes "$property" && options+=("--property=$property"); done
+    fi
     # Root keeps its own PATH: the operator's may lead to files that others can write.
     [[ $GUARD == system ]] || options+=("--setenv=PATH=$PATH")
     [[ -z ${FLEET_HOST_DIR:-} ]] || options+=("--setenv=FLEET_HOST_DIR=$FLEET_HOST_DIR")
@@ -24,6 +34,6 @@ launch_unit() {
     # shellcheck disable=SC2016 # For systemd to expand.
     timeout -k 1 30 systemd-run "--$GUARD" --quiet --collect "--unit=fleet-window-${DIR##*/}" \
         --description='fleet window' "--setenv=FLEET_WINDOW=$DIR/window.sh" "${options[@]}" \
-        --property={Type=exec,KillMode=mixed,OOMPolicy=continue,IgnoreSIGPIPE=no} \
+        --property={KillMode=mixed,IgnoreSIGPIPE=no} \
         --property="ExecStopPost=$BASH \${FLEET_WINDOW} take-over" "$BASH" '${FLEET_WINDOW}' "$1"
 }

@@ -46,6 +46,7 @@ def account(sudo="", **changes):
         (entry("/usr/bin/systemctl * chat"), "chat"),
         (entry("/usr/bin/systemctl ^(start|stop) chat$"), "chat"),
         ("Matching Defaults entries:\n    !authenticate\n" + entry("ALL", free=False), "chat"),
+        (entry("/usr/bin/systemctl stop chat").lstrip(), "chat"),  # sudo-rs prints no Defaults.
         (entry("/usr/bin/systemctl stop chat2"), None),
         (entry("ALL", free=False), None),
         (entry("ALL", users="backup"), None),

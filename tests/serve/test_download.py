@@ -56,6 +56,24 @@ def test_a_download_that_is_cut_off_resumes_where_it_stopped(bench, files, tmp_p
     assert offsets(bench) == [0, 1_000_000, 2_000_000, 2_000_000]
 
 
+def test_a_file_too_large_for_one_request_comes_in_pieces(bench, files, monkeypatch):
+    monkeypatch.setattr("fleet.jobs.serve.download.PIECE_BYTES", 1_000_000)
+    bench.hub.most_bytes = 1_000_000
+    assert fetch(bench) == files
+    assert offsets(bench) == list(range(0, len(files[WEIGHTS]), 1_000_000))
+
+
+def test_a_mirror_without_ranges_sends_the_whole_file_again(bench, files, monkeypatch):
+    monkeypatch.setattr("fleet.jobs.serve.download.PIECE_BYTES", 1_000_000)
+
+    def forget_ranges(name, offset, data):
+        bench.hub.takes_ranges &= name != WEIGHTS
+        return data
+
+    bench.hub.fault = forget_ranges
+    assert fetch(bench) == files
+
+
 def test_a_file_that_arrives_damaged_is_not_kept(bench, files):
     bench.hub.fault = lambda name, offset, data: data[::-1] if name == WEIGHTS else data
     with pytest.raises(Refused, match="does not match the hub's checksum"):

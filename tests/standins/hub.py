@@ -36,6 +36,9 @@ class Hub(ThreadingHTTPServer):
         """The file and offset of each request that curl made."""
         self.fault = lambda name, offset, data: data
         """Changes what curl is sent: fewer bytes, other bytes, or an HTTP status."""
+        self.most_bytes = None
+        """A request for more gets 400."""
+        self.takes_ranges = True
         self.delay_s = 0
         self.refusal_code = None
         """The X-Error-Code of a refusal, such as GatedRepo."""
@@ -91,6 +94,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def send_file(self, name, content):
         hub, wanted = self.server, re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers["Range"] or "")
+        wanted = wanted if hub.takes_ranges else None
         start = int(wanted[1]) if wanted else 0
         data = sent = content[start : int(wanted[2]) + 1 if wanted and wanted[2] else None]
         hub.sent.append((name, len(data)))
@@ -98,6 +102,8 @@ class _Handler(BaseHTTPRequestHandler):
             hub.fetched.append((name, start))
             time.sleep(hub.delay_s)
             sent = hub.fault(name, start, data)
+        if hub.most_bytes and len(data) > hub.most_bytes:
+            sent = 400
         if isinstance(sent, int):
             return self.send(sent, b"")
         span = f"bytes {start}-{start + len(data) - 1}/{len(content)}"

@@ -16,6 +16,8 @@ from fleet.progress import Progress
 from fleet.quantities import MIB, format_mib
 
 SPARE_MIB = 1024
+PIECE_BYTES = 4096 * MIB
+"""The most that one request asks for."""
 
 _COMPANIONS = (".json", ".txt", ".model", ".jinja", ".tiktoken", ".py", ".csv")
 
@@ -86,6 +88,7 @@ class Download:
         settings: dict[str, Setting] = {
             "ACTION": action,
             "FIRST": first,
+            "PIECE": PIECE_BYTES,
             "TOKEN": get_token() if action == "advance" else None,
             "MODELS_DIR": self.models_dir,
             "FOLDER_NAME": f"models--{self.repository.replace('/', '--')}",

@@ -24,6 +24,11 @@ class ServiceLayout:
         account = self.account
         if account.missing:
             raise Refused(f"The host lacks {', '.join(account.missing)}.", "Install them.")
+        if account.old_systemd:
+            raise Refused(
+                "The host's systemd lacks `Type=exec` or `StandardOutput=append:`.",
+                "A served model needs systemd 240, or RHEL 8's 239.",
+            )
         if self.scope == "system" and not account.root:
             raise Refused(f"A system service needs {account.user} to have sudo without a password.")
         if self.scope == "user" and not account.user_manager:
@@ -77,6 +82,8 @@ def unit_text(
     if not layout.folder.isprintable():
         raise Refused(f"A unit cannot name the folder {layout.folder!r}.")
     container = (layout.container,)
+    # Under SELinux, PID 1 may not execute a file in a home folder, but its child may.
+    through = ("/usr/bin/env",) if layout.account.selinux and layout.scope == "system" else ()
     return render(
         "serve/unit.service.j2",
         name=layout.name,
@@ -86,7 +93,7 @@ def unit_text(
         secrets=secrets and f"{layout.folder}/{secrets}".replace("%", "%%"),
         log=layout.log.replace("%", "%%"),
         rotate=command_line(("/bin/mv", "-f", layout.log, f"{layout.log}.1")),
-        start=command_line(command.argv),
+        start=command_line((*through, *command.argv)),
         stop=runtime and command_line((runtime, "kill", f"--signal={stop_signal}", *container)),
         wait=runtime and command_line((runtime, "wait", *container)),
         remove=runtime and command_line((runtime, "rm", "--force", *container)),

@@ -111,7 +111,8 @@ class Systemd(Runtime):
         return str(mounts[point] / wanted.relative_to(point)) if point else path
 
     def holds_arms(self, target: Target) -> bool:
-        return target.as_root or target.guard == self.service.scope == "user"
+        may_copy = target.as_root or target.guard == self.service.scope == "user"
+        return may_copy and not target.account.old_systemd
 
     def arm_findings(self, target: Target, state: ServiceState) -> Iterable[Finding]:
         return () if self.holds_arms(target) else rules.outside_the_unit(target, state)

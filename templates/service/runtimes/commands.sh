@@ -27,7 +27,7 @@ commands_state() { # prints active, starting, stopping, inactive or unknown
     as_input "$IS_ACTIVE" | timeout -k 1 10 "${AS_OPERATOR[@]}" bash -s >/dev/null 2>&1
     case ${PIPESTATUS[1]} in
     0) echo active ;;
-    124 | 126 | 127 | 137) echo unknown ;;
+    12[4-7] | 137) echo unknown ;;
     *) echo inactive ;;
     esac
 }

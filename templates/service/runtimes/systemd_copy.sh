@@ -38,11 +38,19 @@ start_copy() { # SECONDS
         in_scope "$1" systemctl start -- "$COPY"
 }
 
+# ExecStartEx came in 243, after all that a copy needs. RHEL 8's 239 has all of it but the : prefix.
+can_copy() {
+    [[ -z ${PROPERTY[ExecStartEx]:-} ]] || return 0
+    ((${#EXEC_START[@]})) &&
+        in_scope 10 systemd-run --quiet --collect --property={Type=exec,StandardOutput=append:/dev/null} true
+}
+
 systemd_enter() {
     local line pid='' command='ExecStart=sleep 900' conditions said
     # Of the commands before the start, only those that change nothing are run.
     local checks='/^Exec(StartPre|Condition)=/{/=[-+]*(\S*\/)?(test|\[|mountpoint|findmnt|ls|stat|grep|false)( [^!]*)?$/!d}'
     [[ ${PROPERTY[LoadState]:-} == loaded && ($SCOPE == user || ($EUID == 0 && -z ${FLEET_HOST_DIR:-})) ]] || return 0
+    can_copy || return 0
     # A user's manager may have no bus. It then hands the words to a shell.
     line=$(printf '%s\n' "$UNIT_TEXT" | sed -n 's/^ExecStart=//p' | tail -n 1)
     ((${#EXEC_START[@]})) || command="ExecStart=:bash -c 'sleep 900; :' $line"
