@@ -14,11 +14,24 @@ from fleet.models.diagnosis import adapter, corrupt
 from fleet.models.fields import Fields
 from fleet.models.folder import Folder
 from fleet.models.safetensors import SafeTensor, read_entries
-from fleet.models.schemes import BITS
+from fleet.models.schemes import BITS, bits_of
+from fleet.quantities import MIB, format_mib
 
 CONFIG = "config.json"
 _INDEX = "model.safetensors.index.json"
+_DISAGREEMENT = 0.05
 _SHARD = re.compile(r"(.*)-(\d{5})-of-(\d{5,6})\.safetensors", re.DOTALL)
+
+
+def read_named_config(folder: Folder, name: str, *, headers: bool) -> Model:
+    """A config, with the real sizes of the weights where its folder gives them."""
+    if name != CONFIG:
+        return read_config(folder, name)
+    try:
+        return read_checkpoint(folder, None, headers=headers)
+    except BadInput:
+        # The weights may be on their way, and it was the config that was asked for.
+        return _with_index(read_config(folder, name), folder)
 
 
 def read_config(folder: Folder, name: str) -> Model:
@@ -33,6 +46,8 @@ def read_checkpoint(folder: Folder, name: str | None, *, headers: bool) -> Model
     """Without `headers`, the weights are the sizes of their files, and no shard is opened."""
     if name is None and CONFIG not in folder.sizes and "adapter_config.json" in folder.sizes:
         raise adapter(folder.root)
+    if CONFIG in folder.sizes and not any(n.endswith(".safetensors") for n in folder.sizes):
+        return replace(_with_index(read_config(folder, CONFIG), folder), source=folder.root)
     names = _shards(folder, name) if name else _weight_files(folder)
     if not names and CONFIG not in folder.sizes:
         kinds = "config.json, safetensors, GGUF or apr file"
@@ -42,12 +57,36 @@ def read_checkpoint(folder: Folder, name: str | None, *, headers: bool) -> Model
     if CONFIG not in folder.sizes:
         model = _without_config(folder, names)
     elif headers:
-        model = _with_entries(read_config(folder, CONFIG), list(read_entries(folder, names)))
+        model = read_config(folder, CONFIG)
+        model = _compared(model, _with_entries(model, list(read_entries(folder, names))), "shards")
     else:
-        model = _with_total(read_config(folder, CONFIG), sum(folder.sizes[n] for n in names))
+        model = _with_total(read_config(folder, CONFIG), sum(folder.sizes[n] for n in names), "files")
     files = tuple(ModelFile(name, folder.sizes[name]) for name in names)
     source = folder.root if CONFIG in folder.sizes else folder.path(names[0])
     return replace(model, format="safetensors", files=files, source=source)
+
+
+def _with_index(model: Model, folder: Folder) -> Model:
+    """An index's total is a claim, which some tools get wrong by half: it is never exact."""
+    index = Fields(folder.json(_INDEX) if _INDEX in folder.sizes else {}, folder.path(_INDEX))
+    if not (total := index.section("metadata").count("total_size", most=2**50)):
+        return model
+    found = _with_total(model, total, "index")
+    doubt = ("the index's total and the config disagree, and no shard is here to settle it",)
+    return replace(found, weights_exact=False, weight_guesses=doubt * bool(found.notes))
+
+
+def _compared(counted: Model, real: Model, source: str) -> Model:
+    """`real`, with a note where the config's count is far from it."""
+    ours, theirs = counted.loaded_size, real.loaded_size
+    if real.quantization.is_float and counted.quantization.is_float:
+        ours = round(ours * BITS[real.quantization.name] / BITS[counted.quantization.name])
+    note = (
+        f"The weights take {format_mib(theirs / MIB)} by the {source}, and would take "
+        f"{format_mib(ours / MIB)} by the config. The plan follows the {source}."
+    )
+    differs = abs(ours - theirs) > max(_DISAGREEMENT * theirs, MIB)
+    return replace(real, notes=(note,) * differs, weight_guesses=())
 
 
 def _weight_files(folder: Folder) -> list[str]:
@@ -112,7 +151,7 @@ def _config_from_shapes(path: str, entries: Sequence[SafeTensor]) -> dict[str, A
 
 def _with_entries(model: Model, entries: Sequence[SafeTensor]) -> Model:
     scheme = model.quantization
-    bits = BITS.get(scheme.name, 16)
+    bits = bits_of(scheme) or 16
     tensors = roles.merged(
         roles.described(e.name, e.shape, e.size, len(model.layers), e.parameters(bits))
         for e in entries
@@ -122,12 +161,17 @@ def _with_entries(model: Model, entries: Sequence[SafeTensor]) -> Model:
     largest = max(entries, key=lambda entry: entry.size).dtype
     if scheme.is_float and Quantization(largest).is_float:
         scheme = Quantization(largest)
-    return replace(model, tensors=tensors, quantization=scheme, weights_exact=True, notes=())
+    return replace(model, tensors=tensors, quantization=scheme, weights_exact=True)
 
 
-def _with_total(model: Model, total: int) -> Model:
+def _with_total(model: Model, total: int, source: str) -> Model:
     """Share the real bytes among the counted tensors."""
     counted, table = sum(model.sizes.values()), model.sizes["embedding"]
+    original, drafts = model, model.sizes.get("unused", 0)
+    if drafts and abs(total - counted + drafts) < abs(total - counted):
+        # A config can name draft layers that were left out of the files.
+        kept = tuple(tensor for tensor in model.tensors if tensor.role != "unused")
+        model, counted = replace(model, tensors=kept, draft_layers=()), counted - drafts
     if (
         model.quantization.is_float
         and 1.9 < total / counted * BITS[model.quantization.name] / 16 < 2.3
@@ -139,4 +183,4 @@ def _with_total(model: Model, total: int) -> Model:
         model, counted = replace(model, tensors=(*model.tensors, copy)), counted + table
     tensors = tuple(replace(t, size=round(t.size * total / counted)) for t in model.tensors)
     exact = not any(t.role == "unused" and t.parameters for t in tensors)
-    return replace(model, tensors=tensors, weights_exact=exact, notes=())
+    return _compared(original, replace(model, tensors=tensors, weights_exact=exact), source)

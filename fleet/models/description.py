@@ -1,6 +1,6 @@
 """One description of a model, whatever file or repository it was read from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -35,6 +35,22 @@ class Tensor:
     """In bytes."""
     row: int
     """The length of the dimension along which it is quantized."""
+    name: str = ""
+    """In a GGUF, its own. Counted from a config, the part of the layer that it is."""
+    drafts: bool = False
+    """It belongs to a multi-token prediction layer, and is loaded where those are used."""
+
+
+@dataclass(frozen=True)
+class SideCache:
+    """One vector for every `ratio` tokens, beside a layer's keys and values."""
+
+    kind: Literal["indexer", "compressed"]
+    key_length: int
+    value_length: int = 0
+    ratio: int = 1
+    overlap: int = 0
+    """The runs of `ratio` tokens that its compressor looks at; 0 where it has none."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +65,23 @@ class Layer:
     conv_state: int = 0
     """Elements for each sequence; `ssm_state` likewise."""
     ssm_state: int = 0
+    side_caches: tuple[SideCache, ...] = ()
+    compressor_state: int = 0
+    """32-bit elements for each sequence: the tokens that wait to be compressed."""
+
+    @property
+    def recurrent(self) -> bool:
+        return bool(self.conv_state or self.ssm_state)
+
+
+def compressing(layer: Layer, ratio: int, indexer: int) -> Layer:
+    """DeepSeek V4: behind its window, a layer keeps one vector for every `ratio` tokens."""
+    if ratio < 2:
+        return layer
+    caches = [SideCache("compressed", layer.key_length, 0, ratio, 2 if ratio == 4 else 1)]
+    caches += [SideCache("indexer", indexer, 0, ratio, 2)] * (ratio == 4)
+    state = sum(2 * cache.overlap**2 * ratio * cache.key_length for cache in caches)
+    return replace(layer, side_caches=tuple(caches), compressor_state=state)
 
 
 @dataclass(frozen=True)
@@ -62,6 +95,8 @@ class Quantization:
     experts_only: bool = False
     kv_type: str | None = None
     """The cache type that the checkpoint asks for."""
+    bits: float | None = None
+    """For each weight, with its scales, where the checkpoint's group size settles that."""
 
     @property
     def is_float(self) -> bool:
@@ -102,6 +137,18 @@ class Model:
     """False where fleet has no rules for this architecture's cache."""
     weights_exact: bool = True
     """False where the sizes of the tensors were counted from dimensions, not read."""
+    unread_keys: tuple[str, ...] = ()
+    """What in its config may shape the model, and means nothing to fleet."""
+    weight_guesses: tuple[str, ...] = ()
+    """What had to be assumed to size the weights."""
+    encoder: bool = False
+    """It reads a whole input at once, keeps no cache and generates nothing."""
+    draft_layers: tuple[Layer, ...] = ()
+    """Its own multi-token prediction layers."""
+    draft: "Model | None" = None
+    """A smaller model that is loaded beside it, to propose tokens."""
+    adapter_tensors: tuple[Tensor, ...] = ()
+    """Those of the LoRA adapters that are loaded with it."""
     projector_size: int = 0
     source: str = ""
     """The path, or hf://org/repo."""
@@ -121,6 +168,23 @@ class Model:
     @cached_property
     def kv_heads(self) -> int:
         return max(layer.kv_heads for layer in self.layers)
+
+    @cached_property
+    def recurrent(self) -> bool:
+        return any(layer.recurrent for layer in self.layers)
+
+    @cached_property
+    def compressed(self) -> bool:
+        return any(one.kind == "compressed" for layer in self.layers for one in layer.side_caches)
+
+    @property
+    def understood(self) -> bool:
+        """Whether its caches follow from rules that fleet has, with nothing left out."""
+        return self.known and not self.unread_keys and (not self.draft or self.draft.understood)
+
+    @cached_property
+    def draft_layers_size(self) -> int:
+        return sum(tensor.size for tensor in self.tensors if tensor.drafts)
 
     @property
     def weights_format(self) -> Format:
@@ -159,4 +223,4 @@ class Model:
     @property
     def tied(self) -> bool:
         """Whether the embedding is also the output layer."""
-        return "output" not in self.sizes
+        return "output" not in self.sizes and not self.encoder

@@ -1,7 +1,7 @@
 """Checked access to the numbers in a header or a config."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from fleet.errors import BadInput
@@ -19,6 +19,8 @@ class Fields:
     values: Mapping[str, Any]
     path: str
     prefix: str = ""
+    asked: set[str] = field(default_factory=set, compare=False, repr=False)
+    """Every name that has been looked for."""
 
     def get(self, *names: str) -> Any:
         return self._find(names)[1]
@@ -61,6 +63,7 @@ class Fields:
         return Fields(value if isinstance(value, dict) else {}, self.path)
 
     def _find(self, names: tuple[str, ...]) -> tuple[str, Any]:
+        self.asked.update(names)
         for name in names:
             if (value := self.values.get(self.prefix + name)) is not None:
                 return name, value

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 
 from fleet.errors import BadInput
 from fleet.models import roles
-from fleet.models.description import Model, ModelFile, Quantization
+from fleet.models.description import Model, ModelFile, Quantization, Tensor
 from fleet.models.diagnosis import adapter, corrupt, over_limit
 from fleet.models.fields import MOST_TOKENS, Fields
 from fleet.models.folder import Folder
 from fleet.models.ggml import FILE_TYPES, TYPES_BY_ID
 from fleet.models.gguf_header import MOST_TENSORS, GgufTensor, SkippedArray, read_header
-from fleet.models.gguf_layers import KNOWN, is_latent, layers_of
+from fleet.models.gguf_layers import KNOWN, draft_layers_of, is_encoder, is_latent, layers_of
 from fleet.models.shards import GGUF_SHARD, shard_names
 
 
@@ -39,6 +39,14 @@ def read_projector(folder: Folder, name: str) -> int:
     return sum(entry.size for entry in header.entries)
 
 
+def read_adapter(folder: Folder, name: str, layers: int) -> tuple[Tensor, ...]:
+    """A LoRA's tensors, each named for the matrix that it changes."""
+    header = read_header(folder, name)
+    if not header.fields.text("adapter.type"):
+        raise BadInput(f"--lora: {folder.path(name)} is not a LoRA adapter.")
+    return tuple(roles.described(e.name, e.shape[::-1], e.size, layers) for e in header.entries)
+
+
 def describe(header: Fields, entries: Sequence[GgufTensor], files: tuple[ModelFile, ...]) -> Model:
     architecture = header.text("general.architecture")
     fields = Fields(header.values, header.path, f"{architecture}.")
@@ -57,7 +65,9 @@ def describe(header: Fields, entries: Sequence[GgufTensor], files: tuple[ModelFi
         expert_feed_forward=max(fields.per_layer(len(layers), "expert_feed_forward_length")),
         experts=fields.count("expert_count"),
         active_experts=max(fields.per_layer(len(layers), "expert_used_count")),
-        latent=is_latent(fields),
+        latent=is_latent(architecture, fields),
+        encoder=is_encoder(architecture, fields),
+        draft_layers=draft_layers_of(fields, layers),
         known=architecture in KNOWN,
         source=header.path,
         files=files,

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from fleet.errors import BadInput
 from fleet.models.description import Layer
 from fleet.models.fields import MOST_LAYERS, MOST_TOKENS, Fields
+from fleet.models.gguf_side_caches import COMPRESSED, WITH_SIDE_CACHES, with_side_caches
 
 
 @dataclass(frozen=True)
@@ -37,12 +38,23 @@ _SLIDING = {
     "plamo3": _SlidingRule(8),
     "smallthinker": _SlidingRule(4, full_first=True, fixed=4096),
     "step35": _SlidingRule(None),
+    **dict.fromkeys(COMPRESSED, _SlidingRule(0)),
+    **dict.fromkeys(("limite", "mellum", "muse-glimmer"), _SlidingRule(4)),
+    **dict.fromkeys(("beam", "domynedge", "dots3note", "flint", "granite_swa"), _SlidingRule(None)),
+    **dict.fromkeys(("inkling2", "kolibri1", "lfm3", "maion-coder", "maple"), _SlidingRule(None)),
+    **dict.fromkeys(("muse-spark", "spark2_5"), _SlidingRule(None)),
 }
 _ALL_RECURRENT = {"mamba", "mamba2", "rwkv6", "rwkv6qwen2", "rwkv7", "arwkv7"}
-_BY_INTERVAL = {"qwen3next", "qwen35", "qwen35moe"}
+_BY_INTERVAL = {"qwen3next": 4, "qwen35": 4, "qwen35moe": 4, "qwen4exp": 4, "minimax-01": 8}
 _BY_KV_HEADS = {"granitehybrid", "jamba", "kimi-linear", "lfm2", "lfm2moe", "plamo2"}
+_BY_KV_HEADS |= {"bailingmoe3", "glm5-next", "kimi-k3", "kimi-k31", "lfm3"}
 _ONE_PART_A_LAYER = {"nemotron_h", "nemotron_h_moe"}
-_BOTH_IN_EACH_LAYER = {"falcon-h1"}
+_BOTH_IN_EACH_LAYER = {"falcon-h1", "inkling2", "zaya1"}
+_ENCODERS = """
+    bert eurobert gemma-embedding gemma-embedding2 jina-bert-v2 jina-bert-v3 modern-bert neo-bert
+    nomic-bert nomic-bert-moe
+"""
+ENCODERS = frozenset(_ENCODERS.split())
 _PLAIN = """
     apertus arcee arctic baichuan bailingmoe bailingmoe2 bitnet bloom chameleon chatglm codeshell
     cogvlm command-r dbrx deci deepseek deepseek2 dots1 ernie4_5 ernie4_5-moe exaone falcon gemma
@@ -50,15 +62,22 @@ _PLAIN = """
     jais jais2 llama minicpm minicpm3 minimax-m2 mistral3 mistral4 mpt nemotron olmo olmoe openelm
     orion phi2 phi3 phimoe plamo plm qwen qwen2 qwen2moe qwen2vl qwen3 qwen3moe qwen3vl qwen3vlmoe
     refact seed_oss smollm3 stablelm starcoder starcoder2 xverse
+    hunyuan_vl hy_v3 llama-embed maincoder paddleocr pangu-embedded
 """
 KNOWN = frozenset(_PLAIN.split()).union(
     _SLIDING, _ALL_RECURRENT, _BY_INTERVAL, _BY_KV_HEADS, _ONE_PART_A_LAYER, _BOTH_IN_EACH_LAYER
-)
+).union(WITH_SIDE_CACHES, ENCODERS)
 
 
-def is_latent(fields: Fields) -> bool:
+def is_encoder(architecture: str, fields: Fields) -> bool:
+    return architecture in ENCODERS or (
+        architecture == "lfm3" and fields.get("attention.causal") is False
+    )
+
+
+def is_latent(architecture: str, fields: Fields) -> bool:
     """Older DeepSeek files have a kv_lora_rank, but not these keys, and get an ordinary cache."""
-    return bool(
+    return architecture in COMPRESSED or bool(
         fields.count("attention.key_length_mla") and fields.count("attention.value_length_mla")
     )
 
@@ -69,10 +88,12 @@ def layers_of(architecture: str, fields: Fields) -> tuple[Layer, ...]:
     if count < 1:
         raise BadInput(f"{fields.path} holds only a draft head, not a model.")
     layers = _attention(architecture, fields, count)
+    if is_encoder(architecture, fields):
+        return tuple(replace(layer, kv_heads=0) for layer in layers)
     recurrent = _recurrent(architecture, fields, layers)
     cached = _cached(architecture, fields, recurrent)
-    conv, ssm = _state(fields, max(layer.heads for layer in layers))
-    return tuple(
+    conv, ssm = _state(architecture, fields, layers)
+    layers = [
         replace(
             layer,
             kv_heads=layer.kv_heads if has_cache else 0,
@@ -80,7 +101,29 @@ def layers_of(architecture: str, fields: Fields) -> tuple[Layer, ...]:
             ssm_state=ssm if has_state else 0,
         )
         for layer, has_cache, has_state in zip(layers, cached, recurrent, strict=True)
-    )
+    ]
+    if architecture == "qwen4exp":
+        layers = _with_ngram_history(fields, layers)
+    return tuple(with_side_caches(architecture, fields, layers))
+
+
+def draft_layers_of(fields: Fields, layers: tuple[Layer, ...]) -> tuple[Layer, ...]:
+    """Multi-token prediction layers, which attend as the model's last such layer does."""
+    last = [layer for layer in layers if layer.kv_heads][-1:]
+    plain = tuple(Layer(a.heads, a.kv_heads, a.key_length, a.value_length, a.window) for a in last)
+    return plain * fields.count("nextn_predict_layers")
+
+
+def _with_ngram_history(fields: Fields, layers: list[Layer]) -> list[Layer]:
+    owners = fields.get("ple.layers")
+    history = max(fields.count("ple.conv_kernel") - 1, 0) * fields.count("ple.ngram_size")
+    size = history * fields.count("hyper_connection.count") * fields.required("embedding_length")
+    return [
+        replace(layer, conv_state=layer.conv_state + size)
+        if isinstance(owners, list) and index in owners
+        else layer
+        for index, layer in enumerate(layers)
+    ]
 
 
 def _attention(architecture: str, fields: Fields, count: int) -> list[Layer]:
@@ -124,7 +167,7 @@ def _recurrent(architecture: str, fields: Fields, layers: list[Layer]) -> list[b
     if architecture in _ALL_RECURRENT | _BOTH_IN_EACH_LAYER:
         return [True] * count
     if architecture in _BY_INTERVAL or fields.count("full_attention_interval"):
-        interval = fields.count("full_attention_interval") or 4
+        interval = fields.count("full_attention_interval") or _BY_INTERVAL[architecture]
         listed = fields.listed(count, "attention.recurrent_layers")
         return [bool(x) for x in listed] or [(i + 1) % interval != 0 for i in range(count)]
     if architecture in _ONE_PART_A_LAYER:
@@ -143,12 +186,24 @@ def _cached(architecture: str, fields: Fields, recurrent: list[bool]) -> list[bo
     others = [0] * count
     if architecture in _ONE_PART_A_LAYER:
         others = fields.per_layer(count, "feed_forward_length")
-    return [i < owners and not recurrent[i] and not others[i] for i in range(count)]
+    sources = fields.listed(count, "attention.kv_source_map") or range(count)
+    return [
+        i < owners and sources[i] == i and not recurrent[i] and not others[i] for i in range(count)
+    ]
 
 
-def _state(fields: Fields, heads: int) -> tuple[int, int]:
+def _state(architecture: str, fields: Fields, layers: list[Layer]) -> tuple[int, int]:
+    heads, first = max(layer.heads for layer in layers), layers[0]
     hidden = fields.required("embedding_length")
     history = max(fields.count("ssm.conv_kernel") - 1, 0)
+    if architecture == "minimax-01":
+        return 0, heads * first.key_length**2
+    if architecture == "zaya1":
+        convolved = (heads + first.kv_heads) * first.key_length
+        return 2 * history * convolved, first.kv_heads * first.value_length // 2
+    if architecture == "inkling2":
+        widest = max(layer.kv_heads * layer.key_length for layer in layers)
+        return 2 * (widest + hidden) * max(fields.count("shortconv.l_cache") - 1, 0), 0
     if head := fields.count("wkv.head_size"):
         return fields.count("token_shift_count", default=2) * hidden, hidden * head
     if length := fields.count("shortconv.l_cache"):

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from fleet.errors import BadInput
 from fleet.models.apr import looks_like_apr, read_apr
-from fleet.models.checkpoint import CONFIG, read_checkpoint, read_config
+from fleet.models.checkpoint import CONFIG, read_checkpoint, read_named_config
 from fleet.models.description import Model, ModelFile
 from fleet.models.diagnosis import corrupt, reject_non_model
 from fleet.models.folder import SUFFIXES, Folder, ModelLocation, find_local
-from fleet.models.gguf import choose_gguf, read_gguf, read_projector
+from fleet.models.gguf import choose_gguf, read_adapter, read_gguf, read_projector
 from fleet.models.gguf_header import MAGIC
 from fleet.models.safetensors import looks_like_safetensors
 
@@ -30,6 +31,8 @@ def read_model(
     cwd: str | None = None,
     quant: str | None = None,
     projector: str | None = None,
+    draft: str | None = None,
+    adapters: Sequence[str] = (),
 ) -> Model:
     """A path is sought on `host`, from `cwd`, and then here. `quant` picks among GGUF files."""
     if not _HUB_PREFIX.match(name) and (found := _find(name, host, cwd)):
@@ -39,12 +42,22 @@ def read_model(
         model = replace(model, files=files, on_host=on_host)
     else:
         model = _read_hub(name, host, quant)
-    if projector is None:
-        return model
-    place = _find_projector(projector, model, host, cwd)
+    if projector:
+        size = read_projector(*_find_file("--mmproj", projector, model, host, cwd))
+        model = replace(model, projector_size=size)
+    for path in adapters:
+        tensors = read_adapter(*_find_file("--lora", path, model, host, cwd), len(model.layers))
+        model = replace(model, adapter_tensors=model.adapter_tensors + tensors)
+    return replace(model, draft=read_model(draft, host=host, cwd=cwd)) if draft else model
+
+
+def _find_file(
+    option: str, name: str, model: Model, host: Host | None, cwd: str | None
+) -> tuple[Folder, str]:
+    place = _find_beside(name, model, host, cwd)
     if place.name is None:
-        raise BadInput(f"--mmproj: {place.folder.root} is a folder, not a projector's file.")
-    return replace(model, projector_size=read_projector(place.folder, place.name))
+        raise BadInput(f"{option}: {place.folder.root} is a folder, not a file.")
+    return place.folder, place.name
 
 
 def _find(name: str, host: Host | None, cwd: str | None) -> tuple[ModelLocation, bool] | None:
@@ -70,7 +83,7 @@ def _read_hub(name: str, host: Host | None, quant: str | None) -> Model:
     return replace(model, repository=reference.repository, revision=reference.revision)
 
 
-def _find_projector(name: str, model: Model, host: Host | None, cwd: str | None) -> ModelLocation:
+def _find_beside(name: str, model: Model, host: Host | None, cwd: str | None) -> ModelLocation:
     prefix = _HUB_PREFIX.match(name)
     if not prefix and (found := _find(name, host, cwd)):
         return found[0]
@@ -107,7 +120,7 @@ def _read(place: ModelLocation, quant: str | None, *, headers: bool) -> Model:
     if name.endswith(".index.json"):
         return read_checkpoint(folder, None, headers=headers)
     if name.endswith(".json"):
-        return read_config(folder, name)
+        return read_named_config(folder, name, headers=headers)
     if name.endswith(SUFFIXES):
         raise corrupt(
             folder.path(name), "it does not begin as a GGUF, safetensors or apr file does"

@@ -25,6 +25,7 @@ class SafeTensor(NamedTuple):
         if self.name.endswith(_SCALES):
             return 0
         packed = self.name.endswith(("qweight", "_packed", "blocks")) or self.dtype == "U8"
+        packed |= self.dtype == "I8" and bits < 8
         return self.size * 8 // int(bits) if packed and bits < 16 else prod(self.shape)
 
 
