@@ -47,12 +47,37 @@ class PlannedShape(Shape):
     swa_full: bool = False
     """Sliding-window layers get a cache as long as the others'."""
     build: int | None = None
-    """The engine's build, where its rules have changed over time. None: a recent one."""
+    """The engine's build, where its rules have changed over time. None: the newest."""
+    cpu_ffn: int = 0
+    """The number of leading layers whose dense feed-forward weights stay on the host."""
+    override_tensor: tuple[str, ...] = ()
+    """PATTERN=BUFFER, each for the tensors that no earlier one matches."""
+    kv_offload: bool = True
+    moe_cache_mib: int = 0
+    split_mode: str | None = None
+    tensor_split: tuple[float, ...] = ()
+    embeddings: bool = False
+    """Every token has an output."""
+    mtp: bool = False
+    """The model's own multi-token prediction layers are loaded, and draft."""
+    draft_tokens: int | None = None
+    """The drafted tokens that a recurrent state must be able to take back."""
+    draft_kv_type: str | None = None
+    draft_gpu_layers: int | None = None
+    max_sequences: int | None = None
+    """The most that the engine is told to run at once. None: `slots`."""
+    batched_tokens: int | None = None
+    pipeline_parallel: int = 1
+    """The stages among which the devices are divided equally."""
 
     @property
     def sequences(self) -> int:
         """The contexts that the cache holds."""
         return 1 if self.shared_pool else self.slots
+
+    @property
+    def rewound_tokens(self) -> int:
+        return 3 * self.mtp if self.draft_tokens is None else self.draft_tokens
 
     def having(self, **changes: object) -> Self:
         return self.model_copy(update=changes)
@@ -67,10 +92,14 @@ class Usage:
     state: float = 0
     compute: float = 0
     overhead: float = 0
+    draft: float = 0
+    """A draft model, or the cache and compute of multi-token prediction."""
+    growth: float = 0
+    """The part of the overhead that is taken only as the slots fill."""
 
     @property
     def total(self) -> float:
-        return self.weights + self.kv_cache + self.state + self.compute + self.overhead
+        return self.weights + self.kv_cache + self.state + self.compute + self.overhead + self.draft
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(**{part: size + getattr(other, part) for part, size in vars(self).items()})
@@ -79,6 +108,14 @@ class Usage:
         """As a document has them."""
         sizes = {**vars(self), "total": self.total}
         return {f"{part}_mib": round(size, 2) for part, size in sizes.items()}
+
+
+@dataclass(frozen=True)
+class Companions:
+    """The other models that a command loads."""
+
+    draft: str | None = None
+    adapters: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -151,6 +188,10 @@ class MemoryModel(ABC):
         """Why the device cannot run these weights or this cache type."""
         return None
 
+    def shape_problem(self, model: Model, count: int, shape: PlannedShape) -> str | None:
+        """Why the model cannot be divided among this many devices as the shape asks."""
+        return self.split_problem(model, count)
+
     def start_problem(self, device: Device, shape: PlannedShape) -> str | None:
         """Why the engine would refuse to start on the device as it is now."""
         return None
@@ -164,6 +205,29 @@ class MemoryModel(ABC):
     def token_capacity(self, model: Model, shape: PlannedShape, cache_mib: float) -> int | None:
         """The tokens in a pool of this size on each device; None for an engine with no pool."""
         return None
+
+    def on_device(self, shape: PlannedShape, device: Device) -> PlannedShape:
+        """The shape, with the engine's defaults that depend on the card."""
+        return shape
+
+    def pool_mib(self, usage: Usage, room_mib: float) -> float:
+        """For an engine that fills its share of a GPU: what the pool then has."""
+        return max(room_mib + usage.kv_cache, 0)
+
+    def most_sequences(self, model: Model, shape: PlannedShape, pool_mib: float) -> int | None:
+        """How many the engine may be told to run at once, where more would stop its boot."""
+        return None
+
+    def attends_slowly(self, shape: PlannedShape) -> bool:
+        """Whether each query head unpacks the cache for itself, as it decodes on a GPU."""
+        return False
+
+    def build_of(self, version: str | None, help_text: str) -> int | None:
+        """The build whose rules a binary follows."""
+        return None
+
+    def companions(self, command: Command) -> Companions:
+        return Companions()
 
     def tuned(self, shape: PlannedShape, command: Command) -> PlannedShape:
         """The shape, with whatever else in a command line changes memory."""

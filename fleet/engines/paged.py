@@ -8,6 +8,7 @@ from fleet.engines.commandline import Option
 from fleet.engines.flags import Arguments
 from fleet.engines.memory import Device, Footprint, MemoryModel, PlannedShape, Usage, unknown_choice
 from fleet.engines.ranks import activation_bytes, rank_weight_bytes, split_problem
+from fleet.engines.stages import stages_of
 from fleet.errors import BadInput
 from fleet.host.command import Command
 from fleet.models.description import Layer, Model, Quantization
@@ -21,8 +22,11 @@ GIB = 1024
 
 _RANKS = Option(("--tensor-parallel-size", "-tp"))
 _UTILIZATION = Option(("--gpu-memory-utilization",))
+_STAGES = Option(("--pipeline-parallel-size", "-pp"))
+_SEQUENCES = Option(("--max-num-seqs",))
+_BATCHED_TOKENS = Option(("--max-num-batched-tokens",))
 _OTHER_PARALLELISM = (
-    Option(("--pipeline-parallel-size", "-pp")),
+    Option(("--nnodes",)),
     Option(("--data-parallel-size", "-dp")),
 )
 _MOVES_MEMORY = (
@@ -40,13 +44,17 @@ class PagedMemory(MemoryModel):
     splits_tensors = True
     context_step = BLOCK
     at_home_on_cpu = False
-    options = ("gpu_memory_utilization",)
+    options: tuple[str, ...] = ("gpu_memory_utilization", "max_sequences")
     smaller_kv_types = ("fp8",)
     smaller_quantizations = ("FP8", "MXFP4")
 
     @abstractmethod
     def cache_bytes(self, model: Model, shape: PlannedShape, tokens: int) -> int:
         """On each rank, for `tokens` in each of the shape's sequences."""
+
+    @abstractmethod
+    def state_bytes(self, model: Model, shape: PlannedShape) -> float:
+        """Recurrent state, on each rank."""
 
     @abstractmethod
     def overhead_mib(self, model: Model, device: Device, ranks: int) -> float: ...
@@ -64,25 +72,49 @@ class PagedMemory(MemoryModel):
             raise unknown_choice("--quant", quantization or "", self.title, BITS)
         scheme = Quantization(name, GROUPS.get(name), kv_type=model.quantization.kv_type)
         tensors = tuple(stored(tensor, scheme) for tensor in model.tensors)
-        return replace(model, tensors=tensors, quantization=scheme, weights_exact=False)
+        return replace(model, tensors=tensors, quantization=scheme, weights_exact=False, weight_guesses=())
 
     def footprint(self, model: Model, devices: Sequence[Device], shape: PlannedShape) -> Footprint:
-        ranks, device = len(devices), devices[0]
+        ranks = max(len(devices) // shape.pipeline_parallel, 1)
         shape = shape.having(tensor_parallel=ranks)
         context = round_up(shape.context_per_slot, BLOCK)
-        state = sum(
-            2 * layer.conv_state + (model.ssm_state_bytes or 2) * layer.ssm_state
-            for layer in model.layers
+        stages = stages_of(model, min(shape.pipeline_parallel, len(model.layers)))
+        usages = [self._usage(stage, devices[0], shape, context) for stage in stages]
+        # These caches are padded to whole pages, by rules that change with the version.
+        padded = model.recurrent or any(layer.side_caches for layer in model.layers)
+        return Footprint(
+            tuple(usages[min(index // ranks, len(usages) - 1)] for index in range(len(devices))),
+            context,
+            model.understood and not padded and self.is_sized_exactly(shape),
         )
-        usage = Usage(
+
+    def _usage(self, model: Model, device: Device, shape: PlannedShape, context: int) -> Usage:
+        ranks, draft = shape.tensor_parallel or 1, 0.0
+        if model.draft:
+            draft = rank_weight_bytes(model.draft, ranks)
+            draft += self.cache_bytes(model.draft, shape, context)
+        elif shape.mtp and model.draft_layers:
+            head = replace(model, layers=model.draft_layers)
+            draft = model.draft_layers_size / ranks + self.cache_bytes(head, shape, context)
+        return Usage(
             weights=rank_weight_bytes(model, ranks) / MIB,
             kv_cache=self.cache_bytes(model, shape, context) / MIB,
-            state=state * shape.slots / ranks / MIB,
-            compute=activation_bytes(model, device, ranks) / MIB,
-            overhead=self.overhead_mib(model, device, ranks),
+            state=self.state_bytes(model, shape) / MIB,
+            compute=activation_bytes(model, device, shape) / MIB,
+            overhead=self.overhead_mib(model, device, ranks * shape.pipeline_parallel),
+            draft=draft / MIB,
         )
-        # A hybrid's state is padded to whole pages, by rules that change with the version.
-        return Footprint((usage,) * ranks, context, model.known and not state)
+
+    def is_sized_exactly(self, shape: PlannedShape) -> bool:
+        return True
+
+    def shape_problem(self, model: Model, count: int, shape: PlannedShape) -> str | None:
+        stages = shape.pipeline_parallel
+        if count % stages:
+            return f"{count} GPUs do not divide into {stages} stages"
+        if stages > len(model.layers):
+            return f"{len(model.layers)} layers cannot fill {stages} stages"
+        return self.split_problem(model, count // stages)
 
     def split_problem(self, model: Model, count: int) -> str | None:
         return split_problem(model, count)
@@ -131,13 +163,21 @@ class PagedMemory(MemoryModel):
     def tuned(self, shape: PlannedShape, command: Command) -> PlannedShape:
         given = Arguments.of(command)
         try:
-            share = float(given.text(_UTILIZATION) or UTILIZATION)
+            share = float(given.text(_UTILIZATION) or "")
         except ValueError:
-            share = UTILIZATION
+            share = 0
+        stages = given.positive(_STAGES) or 1
         return shape.having(
-            tensor_parallel=given.positive(_RANKS) or 1,
-            gpu_memory_utilization=share if 0 < share <= 1 else UTILIZATION,
+            tensor_parallel=(given.positive(_RANKS) or 1) * stages,
+            pipeline_parallel=stages,
+            gpu_memory_utilization=share if 0 < share <= 1 else self.own_share(shape),
+            max_sequences=given.positive(_SEQUENCES),
+            batched_tokens=given.positive(_BATCHED_TOKENS),
         )
+
+    def own_share(self, shape: PlannedShape) -> float:
+        """What the engine takes where its command gives no share."""
+        return UTILIZATION
 
     def unmodelled(self, command: Command) -> str | None:
         given = Arguments.of(command)

@@ -1,12 +1,13 @@
 """Tensor parallelism: which divisions are legal, and what each rank then holds."""
 
-from fleet.engines.memory import Device
+from fleet.engines.memory import Device, PlannedShape
 from fleet.models.description import EXPERT_ROLES, Model, Role
 from fleet.quantities import round_up
 
 _ON_EVERY_RANK: tuple[Role, ...] = ("latent", "small", "lookup")
 _VOCABULARY_PADDING = 64
 _LARGE_CARD_MIB = 70 * 1024
+_HUGE_CARD_MIB = 160 * 1024
 _SAMPLER_BYTES = 14.1
 """For each logit, fitted to the recorded boots: the sampler's copies, its sort and its indexes."""
 
@@ -24,11 +25,12 @@ def split_problem(model: Model, count: int) -> str | None:
     scheme = model.quantization
     # Experts that alone are quantized are padded to fit.
     group = 1 if scheme.experts_only else scheme.group or 1
-    dense = model.feed_forward if "down" in model.sizes else 0
-    for width in filter(None, (dense, model.expert_feed_forward)):
+    downs = [t for t in model.tensors if t.role == "down" and t.parameters]
+    dense = {model.feed_forward: any(t.size < 2 * t.parameters for t in downs)} if downs else {}
+    for width, quantized in (*dense.items(), (model.expert_feed_forward, True)):
         if width % count:
             return f"the feed-forward width of {width} does not divide by {count}"
-        if width % (count * group):
+        if quantized and width % (count * group):
             return f"{width} / {count} is no multiple of {scheme.name}'s group of {group}"
     return None
 
@@ -48,22 +50,30 @@ def rank_weight_bytes(model: Model, ranks: int) -> float:
     return total
 
 
-def sampler_bytes(model: Model, device: Device) -> float:
-    return _SAMPLER_BYTES * model.vocabulary * (1024 if _is_large(device) else 256)
+def sampler_bytes(model: Model, device: Device, shape: PlannedShape) -> float:
+    sequences = shape.max_sequences or (1024 if _is_large(device) else 256)
+    return _SAMPLER_BYTES * model.vocabulary * sequences * (not model.encoder)
 
 
-def activation_bytes(model: Model, device: Device, ranks: int) -> float:
-    """The peak of the profiling run, with vLLM's default limits on sequences and tokens."""
-    batched_tokens = 8192 if _is_large(device) else 2048
-    column = 2 * batched_tokens
+def batched_tokens(device: Device) -> int:
+    """vLLM's default."""
+    if device.is_gpu and device.total_mib >= _HUGE_CARD_MIB:
+        return 16384
+    return 8192 if _is_large(device) else 2048
+
+
+def activation_bytes(model: Model, device: Device, shape: PlannedShape) -> float:
+    """The peak of the profiling run, with vLLM's default limits where the shape has none."""
+    column = 2 * (shape.batched_tokens or batched_tokens(device))
     widest = max(model.feed_forward, model.expert_feed_forward)
-    forward = column * (3 * widest / ranks + 4 * model.hidden)
-    sampling = sampler_bytes(model, device) + 2.5 * column * model.hidden
+    forward = column * (3 * widest / (shape.tensor_parallel or 1) + 4 * model.hidden)
+    sampling = sampler_bytes(model, device, shape) + 2.5 * column * model.hidden
     return max(forward, sampling) + 2 * column * model.active_experts * model.hidden
 
 
 def _is_large(device: Device) -> bool:
-    return device.is_gpu and device.total_mib >= _LARGE_CARD_MIB and "A100" not in device.name
+    modest = "A100" in device.name or "GB10" in device.name
+    return device.is_gpu and device.total_mib >= _LARGE_CARD_MIB and not modest
 
 
 def _expert_padding(model: Model, ranks: int) -> float:

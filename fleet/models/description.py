@@ -169,6 +169,20 @@ class Model:
     def kv_heads(self) -> int:
         return max(layer.kv_heads for layer in self.layers)
 
+    @property
+    def blocks(self) -> int:
+        """Its layers, with those that only draft."""
+        return len(self.layers) + len(self.draft_layers)
+
+    @cached_property
+    def placements(self) -> dict[tuple[str, ...], list[tuple[Tensor, int]]]:
+        """Kept for the engines, as one plan tries hundreds of shapes; `stages` likewise."""
+        return {}
+
+    @cached_property
+    def stages(self) -> dict[int, list["Model"]]:
+        return {}
+
     @cached_property
     def recurrent(self) -> bool:
         return any(layer.recurrent for layer in self.layers)

@@ -1,13 +1,13 @@
 """llama.cpp's attention cache and recurrent state, to the byte."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fleet.engines.memory import PlannedShape
-from fleet.models.description import Layer, Model
+from fleet.models.description import Layer, Model, SideCache
 from fleet.models.ggml import TYPES, TensorType
 from fleet.quantities import round_up
 
-CACHE_TYPES = ("f16", "bf16", "f32", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl")
+CACHE_TYPES = ("f16", "bf16", "f32", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl", "f8_e4m3")
 PADDING = 256
 _MICRO_BATCH = 512
 
@@ -17,6 +17,13 @@ _CACHE_FOR_EACH_SLOT = 5913
 _UNPADDED = 6868
 _PADDED_AGAIN = 6975
 _LATENT_WITHOUT_V = 7832
+_ROTATIONS = 10105
+# These keep a copy of their state for each drafted token.
+_REWINDING = """
+    bailingmoe3 deepseek4 deepseek41 glm5-next inkling2 kimi-k3 kimi-k31 lfm2 lfm2moe lfm3
+    nemotron_h nemotron_h_moe qwen35 qwen35moe qwen4exp qwen3_5_text qwen3_5_moe_text kimi_linear
+    deepseek_v4
+""".split()  # noqa: SIM905
 
 
 @dataclass(frozen=True)
@@ -65,6 +72,9 @@ def cells_of(shape: PlannedShape) -> Cells:
 def cache_bytes(model: Model, shape: PlannedShape) -> list[int]:
     """For each layer."""
     cells = cells_of(shape)
+    if model.compressed:
+        # Each slot gets a cache of its own, even of a shared pool.
+        cells = replace(cells, streams=shape.slots, sequences=1)
     key, value = cache_types(shape)
     shortens = since(shape, _SHORT_WINDOW_CACHE) and not shape.swa_full
     has_values = not (model.latent and since(shape, _LATENT_WITHOUT_V))
@@ -79,11 +89,30 @@ def cache_bytes(model: Model, shape: PlannedShape) -> list[int]:
         length = cells.for_window(layer.window) if layer.window and shortens else cells.full
         return cell * length * cells.streams
 
-    return [size(layer) for layer in model.layers]
+    def beside(cache: SideCache) -> int:
+        length = round_up(-(-cells.full // cache.ratio), cells.padding)
+        return (key.size(cache.key_length) + value.size(cache.value_length)) * length * cells.streams
+
+    return [size(layer) + sum(map(beside, layer.side_caches)) for layer in model.layers]
 
 
-def state_bytes(layer: Layer, shape: PlannedShape) -> int:
-    return 4 * (layer.conv_state + layer.ssm_state) * shape.slots
+def state_bytes(model: Model, shape: PlannedShape) -> list[int]:
+    """For each layer."""
+    copies = shape.slots * (1 + shape.rewound_tokens * (model.architecture in _REWINDING))
+    return [4 * (a.conv_state + a.ssm_state + a.compressor_state) * copies for a in model.layers]
+
+
+def rotation_bytes(model: Model, shape: PlannedShape) -> int:
+    """Each layer of a quantized cache has a Hadamard matrix for its keys and one for its values."""
+    key, value = cache_types(shape)
+    if not since(shape, _ROTATIONS) or key.block == value.block == 1:
+        return 0
+    return sum(
+        4 * (layer.key_length & -layer.key_length) ** 2 * (key.block > 1)
+        + 4 * 64**2 * (value.block > 1 and not model.latent)
+        for layer in model.layers
+        if layer.kv_heads and layer.key_length % 64 == 0
+    )
 
 
 def _value_width(layer: Layer) -> int:

@@ -2,7 +2,7 @@
 
 from fleet.engines.llamacpp.cache import cache_types, cells_of, since
 from fleet.engines.memory import PlannedShape
-from fleet.models.description import EXPERT_ROLES, Model
+from fleet.models.description import Model
 
 _FEW_OUTPUTS = 9460
 _V_COPY_RESERVED = 9489
@@ -10,26 +10,25 @@ _PIPELINE_COPIES = 4
 
 
 def compute_bytes(
-    model: Model, shape: PlannedShape, *, gpu: bool, has_output: bool, pipelined: bool = False
+    model: Model, shape: PlannedShape, *, gpu: bool, has_output: bool, pipelined: bool = False, copied: int = 0
 ) -> int:
+    """`copied` is the largest tensor on the host: for a long prompt each goes to the GPU in turn."""
     cells = cells_of(shape)
     column = 4 * cells.micro_batch  # One f32 for each token of a micro-batch.
     attends = model.kv_heads > 0
-    mask = column * cells.full * attends
+    mask = column * (cells.micro_batch if model.encoder else cells.full * attends)
     if shape.flash_attention:
-        reserved = gpu and since(shape, _V_COPY_RESERVED)
+        reserved = gpu and shape.kv_offload and since(shape, _V_COPY_RESERVED)
         attention = mask // 2 + max(mask, dequantized_bytes(model, shape) * reserved)
     else:
         attention = mask * (model.heads + 1)
     routed = model.active_experts * (3 * model.expert_feed_forward + model.hidden)
     feed_forward = column * max(3 * model.feed_forward, routed) + mask // 2
-    peak = max(attention, feed_forward) + 5 * column * model.hidden
-    if gpu and shape.cpu_moe:
-        # For a long prompt, experts are copied to the GPU one tensor at a time.
-        peak += max((t.size for t in model.tensors if t.role in EXPERT_ROLES), default=0)
-    # An unknown build is taken to reserve every token's logits, which is the larger guess.
-    if has_output and (shape.build or 0) < _FEW_OUTPUTS:
-        peak = max(peak, column * (model.vocabulary + model.hidden))
+    peak = max(attention, feed_forward) + 5 * column * model.hidden + copied
+    if has_output and not model.encoder:
+        few = since(shape, _FEW_OUTPUTS) and not shape.embeddings
+        outputs = shape.slots * (1 + shape.rewound_tokens) if few else cells.micro_batch
+        peak = max(peak, 4 * min(outputs, cells.micro_batch) * (model.vocabulary + model.hidden))
     inputs = mask + column * model.hidden
     return peak + (_PIPELINE_COPIES - 1) * inputs * pipelined
 
@@ -48,5 +47,5 @@ def dequantized_bytes(model: Model, shape: PlannedShape) -> int:
 
 def late_bytes(model: Model, shape: PlannedShape) -> int:
     """What an older build takes from a GPU at run time, outside any buffer that it logs."""
-    late = shape.flash_attention and not since(shape, _V_COPY_RESERVED)
+    late = shape.flash_attention and shape.kv_offload and not since(shape, _V_COPY_RESERVED)
     return dequantized_bytes(model, shape) if late else 0

@@ -3,28 +3,34 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from fleet.engines.commandline import Option
-from fleet.engines.flags import Arguments
-from fleet.engines.llamacpp import options
+from fleet.engines.llamacpp import tuning
+from fleet.engines.llamacpp.builds import build_of
+from fleet.engines.llamacpp.drafting import draft_mib
+from fleet.engines.llamacpp.overrides import gpus_named
 from fleet.engines.llamacpp.cache import CACHE_TYPES, PADDING, cache_types, cells_of
 from fleet.engines.llamacpp.placement import in_main_memory, on_gpus
 from fleet.engines.memory import (
+    Companions,
     Device,
     Footprint,
     MemoryModel,
     PlannedShape,
+    Usage,
     unknown_choice,
     with_recipe,
 )
 from fleet.host.command import Command
-from fleet.models.description import Model
-from fleet.models.fields import MOST_LAYERS
+from fleet.models.description import Model, Tensor
 
-_FULL_WINDOW = Option(("--swa-full",), "LLAMA_ARG_SWA_FULL")
-_DEFAULT_SLOTS = 4
 _FAST_ON_CUDA = ("F32", "F16", "BF16", "Q8_0", "Q4_0")
 # Of the Transformers families, only these get a shorter cache for a sliding window.
-_SLIDING_FAMILIES = ("gemma", "gpt_oss", "cohere2", "llama4", "olmo3", "exaone4")
+_SLIDING_FAMILIES: tuple[str, ...] = ("gemma", "gpt_oss", "cohere2", "llama4", "olmo3", "exaone4")
+_SLIDING_FAMILIES += ("deepseek_v4", "deepseek_ref", "mimo_v2", "step3p")
+_GGUF_NAMES = {
+    "embedding": "token_embd", "output": "output", "query": "attn_q", "key": "attn_k",
+    "value": "attn_v", "attention_output": "attn_output", "up": "ffn_up", "down": "ffn_down",
+    "experts_up": "ffn_up_exps", "experts_down": "ffn_down_exps", "mixer": "ssm_in",
+}  # fmt: skip
 
 
 class LlamaMemory(MemoryModel):
@@ -33,7 +39,8 @@ class LlamaMemory(MemoryModel):
     context_step = PADDING
     options = (
         *("gpu_layers", "cpu_moe", "micro_batch", "flash_attention"),
-        *("swa_full", "shared_pool", "build"),
+        *("swa_full", "shared_pool", "build", "cpu_ffn", "override_tensor", "kv_offload"),
+        *("moe_cache_mib", "mtp", "draft_tokens", "split_mode"),
     )
     smaller_kv_types = ("q8_0", "q4_0")
     smaller_quantizations = ("Q8_0", "Q6_K", "Q5_K_M", "Q4_K_M", "Q3_K_M")
@@ -51,10 +58,19 @@ class LlamaMemory(MemoryModel):
     def footprint(self, model: Model, devices: Sequence[Device], shape: PlannedShape) -> Footprint:
         cells = cells_of(shape)
         context = cells.full // (1 if shape.shared_pool else cells.sequences)
-        if not devices[0].is_gpu:
-            return Footprint((in_main_memory(model, shape),), context, model.known)
-        *gpus, host = on_gpus(model, devices, shape)
-        return Footprint(tuple(gpus), context, model.known, host)
+        self.kv_type(model, shape.draft_kv_type)
+        if devices[0].is_gpu:
+            usages = on_gpus(model, devices, shape)
+        else:
+            usages = (in_main_memory(model, shape), Usage())
+        drafts = draft_mib(model, devices, shape)
+        *own, host = (u + Usage(draft=mib) for u, mib in zip(usages, drafts, strict=True))
+        return Footprint(tuple(own), context, model.understood, host)
+
+    def shape_problem(self, model: Model, count: int, shape: PlannedShape) -> str | None:
+        if (named := gpus_named(shape)) > count:
+            return f"the tensor overrides need {named} GPUs"
+        return self.split_problem(model, count)
 
     def split_problem(self, model: Model, count: int) -> str | None:
         too_many = count > len(model.layers) + 1
@@ -81,29 +97,20 @@ class LlamaMemory(MemoryModel):
             return (f"stock CUDA builds have no flash attention kernel for {shape.kv_type}",)
         return ()
 
+    def attends_slowly(self, shape: PlannedShape) -> bool:
+        return any(kind.block > 1 for kind in cache_types(shape))
+
+    def build_of(self, version: str | None, help_text: str) -> int | None:
+        return build_of(version, help_text)
+
+    def companions(self, command: Command) -> Companions:
+        return tuning.companions(command)
+
     def tuned(self, shape: PlannedShape, command: Command) -> PlannedShape:
-        given = Arguments.of(command)
-        if given.positive(options.SLOTS) is None:
-            shape = shape.having(slots=_DEFAULT_SLOTS, shared_pool=True)
-        layers = 0 if given.text(options.DEVICE) == "none" else given.integer(options.GPU_LAYERS)
-        experts = given.positive(options.CPU_MOE_LAYERS) or 0
-        sizes = (given.positive(options.MICRO_BATCH) or 512, given.positive(options.BATCH) or 2048)
-        return shape.having(
-            gpu_layers=None if layers is None or layers < 0 else layers,
-            cpu_moe=MOST_LAYERS if _on(given, options.CPU_MOE) else experts,
-            micro_batch=min(sizes),
-            flash_attention=given.text(options.FLASH_ATTENTION) not in options.OFF,
-            swa_full=_on(given, _FULL_WINDOW),
-        )
+        return tuning.tuned(shape, command)
 
     def unmodelled(self, command: Command) -> str | None:
-        given = Arguments.of(command)
-        moving = (options.TENSOR_OVERRIDE, options.NO_KV_OFFLOAD, options.RPC)
-        return next((option.spellings[0] for option in moving if given.has(option)), None)
-
-
-def _on(given: Arguments, option: Option) -> bool:
-    return given.has(option) and given.text(option) not in options.OFF
+        return tuning.unmodelled(command)
 
 
 def _converted(model: Model) -> Model:
@@ -112,8 +119,14 @@ def _converted(model: Model) -> Model:
     return replace(
         model,
         layers=tuple(layer if slides else replace(layer, window=None) for layer in model.layers),
-        tensors=tuple(tensor for tensor in model.tensors if tensor.role != "vision"),
+        tensors=tuple(_renamed(tensor) for tensor in model.tensors if tensor.role != "vision"),
     )
+
+
+def _renamed(tensor: Tensor) -> Tensor:
+    name = _GGUF_NAMES.get(tensor.role, "other") + "_shexp" * tensor.name.startswith("shared_")
+    block = "" if tensor.layer is None else f"blk.{tensor.layer}."
+    return replace(tensor, name=f"{block}{name}.weight")
 
 
 MEMORY = LlamaMemory()

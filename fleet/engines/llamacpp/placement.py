@@ -2,82 +2,156 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import accumulate
 
-from fleet.engines.llamacpp.cache import cache_bytes, since, state_bytes
+from fleet.engines.llamacpp.cache import cache_bytes, rotation_bytes, since, state_bytes
 from fleet.engines.llamacpp.compute import compute_bytes, late_bytes
+from fleet.engines.llamacpp.overrides import HOST, moved
 from fleet.engines.memory import Device, PlannedShape, Usage
-from fleet.models.description import Model
+from fleet.models.description import EXPERT_ROLES, Model, Tensor
 from fleet.quantities import MIB
 
-_HOST = -1
 _OUTPUT_GOES_FIRST = 7407
 _PROCESS_MIB = 64
+_INPUTS = ("embedding", "lookup")
 
 
 def in_main_memory(model: Model, shape: PlannedShape) -> Usage:
+    adapters = sum(tensor.size for tensor in model.adapter_tensors)
+    drafting = model.draft_layers_size * shape.mtp
     return Usage(
-        weights=(model.loaded_size + model.projector_size) / MIB,
+        weights=(model.loaded_size + model.projector_size + adapters + drafting) / MIB,
         kv_cache=sum(cache_bytes(model, shape)) / MIB,
-        state=sum(state_bytes(layer, shape) for layer in model.layers) / MIB,
+        state=sum(state_bytes(model, shape)) / MIB,
         compute=compute_bytes(model, shape, gpu=False, has_output=True) / MIB
         + _projector_compute_mib(model, shape),
-        overhead=_PROCESS_MIB,
+        overhead=_PROCESS_MIB + rotation_bytes(model, shape) / MIB,
     )
 
 
 def on_gpus(model: Model, gpus: Sequence[Device], shape: PlannedShape) -> tuple[Usage, ...]:
     """The usage of each GPU, and last the host's."""
-    *homes, output_home = _homes(len(model.layers), gpus, shape)
-    weights = _weights(model, homes, output_home, len(gpus), shape)
+    shares = _shares(gpus, shape)
+    homes = _homes(model.blocks, shares, shape)
+    elsewhere = moved(model, shape, len(gpus))
+    weights = _weights(model, homes, elsewhere, len(gpus), shape)
     cache, state = [0] * len(weights), [0] * len(weights)
-    for home, layer, size in zip(homes, model.layers, cache_bytes(model, shape), strict=True):
-        cache[home] += size
-        state[home] += state_bytes(layer, shape)
-    pipelined = len(gpus) > 1 and _HOST not in homes and not shape.cpu_moe
+    sizes = zip(homes, cache_bytes(model, shape), state_bytes(model, shape), strict=False)
+    for home, cached, kept in sizes:
+        cache[home if shape.kv_offload else HOST] += cached
+        state[home if shape.kv_offload else HOST] += kept
     usages = [
         Usage(*(size / MIB for size in own)) for own in zip(weights, cache, state, strict=True)
     ]
-    others, last = (
-        compute_bytes(model, shape, gpu=True, has_output=has, pipelined=pipelined) / MIB
-        for has in (False, True)
-    )
-    late = late_bytes(model, shape) / MIB
-    for index, gpu in enumerate(gpus):
-        # For a long prompt, the first GPU also does the work of whatever is on the host.
-        compute = last if index == max(output_home, 0) else others
-        usages[index] += Usage(compute=compute, overhead=_runtime_mib(gpu) + late)
+    if shape.split_mode in ("row", "tensor"):
+        usages[:HOST] = _interleaved(usages[:HOST], shares, caches=shape.split_mode == "tensor")
+    working = _working(model, gpus, homes, elsewhere, shape)
+    for index, share in enumerate(shares):
+        expert_cache = Usage(shape.moe_cache_mib * share / sum(shares))
+        usages[index] += expert_cache + working[index] if share or weights[index] else Usage()
     usages[0] += Usage(model.projector_size / MIB, compute=_projector_compute_mib(model, shape))
     return tuple(usages)
 
 
-def _homes(layers: int, gpus: Sequence[Device], shape: PlannedShape) -> list[int]:
-    """The GPU of each layer and then of the output, in proportion to free memory."""
-    offloaded = layers + 1 if shape.gpu_layers is None else min(shape.gpu_layers, layers + 1)
-    first = max(layers + since(shape, _OUTPUT_GOES_FIRST) - offloaded, 0)
-    bounds = list(accumulate(max(gpu.free_mib, 1) for gpu in gpus))
+def output_device(model: Model, gpus: Sequence[Device], shape: PlannedShape) -> int:
+    return _homes(model.blocks, _shares(gpus, shape), shape)[-1]
+
+
+def _working(
+    model: Model,
+    gpus: Sequence[Device],
+    homes: Sequence[int],
+    elsewhere: Sequence[tuple[Tensor, int]],
+    shape: PlannedShape,
+) -> list[Usage]:
+    """What each GPU needs to run, beside what it stores."""
+    whole = HOST not in homes and shape.kv_offload and not (shape.cpu_moe or elsewhere)
+    pipelined = len(gpus) > 1 and whole and shape.split_mode in (None, "layer")
+    on_host = [t.size for t, home in elsewhere if home == HOST and t.role not in _INPUTS]
+    on_host += [t.size for t in model.tensors if t.role in EXPERT_ROLES] if shape.cpu_moe else []
+    others, last = (
+        compute_bytes(
+            model,
+            shape,
+            gpu=True,
+            has_output=has,
+            pipelined=pipelined,
+            copied=max(on_host, default=0),
+        )
+        for has in (False, True)
+    )
+    late, rotations = late_bytes(model, shape) / MIB, rotation_bytes(model, shape) / MIB
+    return [
+        Usage(
+            # For a long prompt, the first GPU also does the work of whatever is on the host.
+            compute=(last if index == max(homes[-1], 0) else others) / MIB,
+            overhead=_runtime_mib(gpu) + late + rotations / len(gpus),
+            growth=late,
+        )
+        for index, gpu in enumerate(gpus)
+    ]
+
+
+def _shares(gpus: Sequence[Device], shape: PlannedShape) -> list[float]:
+    given = (1.0,) if shape.split_mode == "none" else shape.tensor_split[: len(gpus)]
+    if any(given):
+        return [*given, *[0.0] * (len(gpus) - len(given))]
+    return [max(gpu.free_mib, 1) for gpu in gpus]
+
+
+def _homes(blocks: int, shares: Sequence[float], shape: PlannedShape) -> list[int]:
+    """The GPU of each block and then of the output, in proportion to the shares."""
+    offloaded = blocks + 1 if shape.gpu_layers is None else min(shape.gpu_layers, blocks + 1)
+    first = max(blocks + since(shape, _OUTPUT_GOES_FIRST) - offloaded, 0)
+    bounds = list(accumulate(shares))
     return [
         bisect_right(bounds, bounds[-1] * (index - first) / offloaded)
         if first <= index < first + offloaded
-        else _HOST
-        for index in range(layers + 1)
+        else HOST
+        for index in range(blocks + 1)
     ]
 
 
 def _weights(
-    model: Model, homes: Sequence[int], output_home: int, gpus: int, shape: PlannedShape
+    model: Model,
+    homes: Sequence[int],
+    elsewhere: Sequence[tuple[Tensor, int]],
+    gpus: int,
+    shape: PlannedShape,
 ) -> list[int]:
+    def home_of(tensor: Tensor) -> int:
+        routed = tensor.role in EXPERT_ROLES and (tensor.layer or 0) < shape.cpu_moe
+        if routed or tensor.role in _INPUTS:
+            return HOST
+        return homes[-1 if tensor.layer is None else tensor.layer]
+
     weights = [0] * (gpus + 1)
-    for index, (home, (dense, experts)) in enumerate(zip(homes, model.layer_sizes, strict=True)):
+    for index, (home, (dense, experts)) in enumerate(zip(homes, model.layer_sizes, strict=False)):
         weights[home] += dense
-        weights[_HOST if index < shape.cpu_moe else home] += experts
-    embedding = model.sizes.get("embedding", 0)
-    inputs = embedding + model.sizes.get("lookup", 0)
-    weights[output_home] += max(model.loaded_size - sum(weights) - inputs, 0)
-    weights[_HOST] += inputs
-    if model.tied and output_home != _HOST:
-        weights[output_home] += embedding
+        weights[HOST if index < shape.cpu_moe else home] += experts
+    inputs = sum(size for role, size in model.sizes.items() if role in _INPUTS)
+    weights[homes[-1]] += max(model.loaded_size - sum(weights) - inputs, 0)
+    weights[homes[-1]] += model.draft_layers_size * shape.mtp
+    weights[HOST] += inputs
+    if model.tied and homes[-1] != HOST:
+        weights[homes[-1]] += model.sizes.get("embedding", 0)
+    for tensor, home in elsewhere:
+        if tensor.role != "unused" or (tensor.drafts and shape.mtp):
+            weights[home_of(tensor)] -= tensor.size
+            weights[home] += tensor.size
+    for tensor in model.adapter_tensors:
+        weights[home_of(tensor)] += tensor.size
     return weights
+
+
+def _interleaved(usages: Sequence[Usage], shares: Sequence[float], *, caches: bool) -> list[Usage]:
+    """Each matrix is divided among the GPUs, rather than each layer given to one."""
+    whole, parts = sum(usages, Usage()), ("weights", "kv_cache", "state")[: 3 if caches else 1]
+    return [
+        replace(usage, **{part: getattr(whole, part) * share / sum(shares) for part in parts})
+        for usage, share in zip(usages, shares, strict=True)
+    ]
 
 
 def _projector_compute_mib(model: Model, shape: PlannedShape) -> float:

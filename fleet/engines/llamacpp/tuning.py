@@ -1,0 +1,130 @@
+"""What in llama-server's command line moves memory, beyond its size and cache type."""
+
+import math
+from collections.abc import Iterator
+
+from fleet.engines.commandline import Option
+from fleet.engines.flags import Arguments, dashed, uses
+from fleet.engines.llamacpp import options
+from fleet.engines.llamacpp.overrides import DENSE, EXPERTS, to_host
+from fleet.engines.memory import Companions, PlannedShape
+from fleet.host.command import Command
+from fleet.models.fields import MOST_LAYERS
+
+_DEFAULT_SLOTS = 4
+_USUAL_DRAFT = 3
+
+
+def _option(spellings: str, variable: str) -> Option:
+    return Option(tuple(spellings.split()), f"LLAMA_ARG_{variable}")
+
+
+_FULL_WINDOW = _option("--swa-full", "SWA_FULL")
+_CPU_FFN = _option("--n-cpu-ffn -ncffn", "N_CPU_FFN")
+_EXPERT_CACHE = _option("--moe-cache-mib", "MOE_CACHE_MIB")
+_SPLIT_MODE = _option("--split-mode -sm", "SPLIT_MODE")
+_SPLIT = _option("--tensor-split -ts", "TENSOR_SPLIT")
+_SHARDS = _option("--shard --ple", "SHARD")
+_EMBEDDINGS = _option("--embedding --embeddings --rerank --reranking", "EMBEDDINGS")
+_SPECULATION = _option("--spec-type", "SPEC_TYPE")
+_DRAFT = _option("--spec-draft-model --model-draft -md", "SPEC_DRAFT_MODEL")
+_HUB_DRAFT = _option("--spec-draft-hf --hf-repo-draft -hfd -hfrd", "SPEC_DRAFT_HF_REPO")
+_DRAFT_TOKENS = _option("--spec-draft-n-max --draft-max --draft --draft-n", "SPEC_DRAFT_N_MAX")
+_DRAFT_LAYERS = _option(
+    "--spec-draft-ngl --gpu-layers-draft --n-gpu-layers-draft -ngld", "N_GPU_LAYERS_DRAFT"
+)
+_DRAFT_DEVICE = Option(("--spec-draft-device", "--device-draft", "-devd"))
+_DRAFT_K = _option("--spec-draft-type-k --cache-type-k-draft -ctkd", "SPEC_DRAFT_CACHE_TYPE_K")
+_DRAFT_V = _option("--spec-draft-type-v --cache-type-v-draft -ctvd", "SPEC_DRAFT_CACHE_TYPE_V")
+_SCALED_LORA = Option(("--lora-scaled",))
+
+
+def tuned(shape: PlannedShape, command: Command) -> PlannedShape:
+    given = Arguments.of(command)
+    if given.positive(options.SLOTS) is None:
+        shape = shape.having(slots=_DEFAULT_SLOTS, shared_pool=True)
+    sizes = (given.positive(options.MICRO_BATCH) or 512, given.positive(options.BATCH) or 2048)
+    kept_off = _on(given, options.NO_KV_OFFLOAD) or given.text(options.KV_OFFLOAD) in options.OFF
+    shape = shape.having(
+        gpu_layers=_layers(given, options.GPU_LAYERS, options.DEVICE),
+        micro_batch=min(sizes),
+        flash_attention=given.text(options.FLASH_ATTENTION) not in options.OFF,
+        swa_full=_on(given, _FULL_WINDOW),
+        kv_offload=not kept_off,
+        moe_cache_mib=given.positive(_EXPERT_CACHE) or 0,
+        split_mode=given.text(_SPLIT_MODE),
+        tensor_split=_proportions(given.text(_SPLIT) or ""),
+        embeddings=_on(given, _EMBEDDINGS),
+    )
+    return _speculating(_offloading(shape, given, command), given)
+
+
+def companions(command: Command) -> Companions:
+    given = Arguments.of(command)
+    plain, scaled = (_listed(given, option) for option in (options.LORA, _SCALED_LORA))
+    hub = given.text(_HUB_DRAFT)
+    return Companions(
+        draft=given.text(_DRAFT) or given.text(options.DRAFT) or (hub and f"hf://{hub}"),
+        adapters=(*plain, *(item.rpartition(":")[0] or item for item in scaled)),
+    )
+
+
+def unmodelled(command: Command) -> str | None:
+    given = Arguments.of(command)
+    return next((one.spellings[0] for one in (options.RPC, _SHARDS) if given.has(one)), None)
+
+
+def _offloading(shape: PlannedShape, given: Arguments, command: Command) -> PlannedShape:
+    experts = MOST_LAYERS if _on(given, options.CPU_MOE) else given.positive(options.CPU_MOE_LAYERS)
+    shape = shape.having(
+        cpu_moe=experts or 0, cpu_ffn=min(given.positive(_CPU_FFN) or 0, MOST_LAYERS)
+    )
+    if not given.has(options.TENSOR_OVERRIDE):
+        return shape
+    ordered = tuple(_overrides_in_order(shape, command))
+    return shape.having(override_tensor=ordered + _listed(given, options.TENSOR_OVERRIDE))
+
+
+def _overrides_in_order(shape: PlannedShape, command: Command) -> Iterator[str]:
+    """The server puts --n-cpu-moe and its like in one list with -ot, where the first match wins."""
+    for flag, value in uses(command.argv[1:]):
+        name = dashed(flag)
+        if name in options.TENSOR_OVERRIDE.spellings:
+            yield from filter(None, (value or "").split(","))
+        elif name in options.CPU_MOE.spellings or name in options.CPU_MOE_LAYERS.spellings:
+            yield from [to_host(EXPERTS, min(shape.cpu_moe, MOST_LAYERS))] * bool(shape.cpu_moe)
+        elif name in _CPU_FFN.spellings and shape.cpu_ffn:
+            yield to_host(DENSE, shape.cpu_ffn)
+
+
+def _speculating(shape: PlannedShape, given: Arguments) -> PlannedShape:
+    kinds = set(_listed(given, _SPECULATION))
+    rewinds = any(kind.startswith("draft-") and kind != "draft-simple" for kind in kinds)
+    tokens = given.integer(_DRAFT_TOKENS)
+    return shape.having(
+        mtp=bool(kinds & {"draft-mtp", "mtp"}),
+        draft_tokens=(_USUAL_DRAFT if tokens is None else max(tokens, 0)) if rewinds else None,
+        draft_kv_type=f"{given.text(_DRAFT_K) or 'f16'}/{given.text(_DRAFT_V) or 'f16'}",
+        draft_gpu_layers=_layers(given, _DRAFT_LAYERS, _DRAFT_DEVICE),
+    )
+
+
+def _layers(given: Arguments, count: Option, device: Option) -> int | None:
+    layers = 0 if given.text(device) == "none" else given.integer(count)
+    return None if layers is None or layers < 0 else layers
+
+
+def _proportions(text: str) -> tuple[float, ...]:
+    try:
+        shares = tuple(float(part) for part in text.replace("/", ",").split(","))
+    except ValueError:
+        return ()
+    return shares if min(shares) >= 0 and 0 < sum(shares) < math.inf else ()
+
+
+def _listed(given: Arguments, option: Option) -> tuple[str, ...]:
+    return tuple(item for text in given.every(option) for item in (text or "").split(",") if item)
+
+
+def _on(given: Arguments, option: Option) -> bool:
+    return given.has(option) and given.text(option) not in options.OFF
