@@ -7,6 +7,8 @@ from fleet.quantities import format_mib, format_tokens
 from fleet.records.plan import Contract, PlanVerdict, Severity
 from fleet.values import updated
 
+_MOST_NAMED = 12
+
 
 def contracts_of(fit: Fit) -> tuple[Contract, ...]:
     model, count = fit.model, len(fit.devices)
@@ -14,7 +16,7 @@ def contracts_of(fit: Fit) -> tuple[Contract, ...]:
     types = f"{model.quantization.name} weights, {fit.shape.kv_type} cache"
     types += "" if fit.devices[0].vendor else "; not checked against an unnamed card"
     loading = (fit.memory.load_problem(model, device) for device in fit.devices)
-    obstacle = next(filter(None, loading), fit.start_problem)
+    obstacle = next(filter(None, loading), fit.start_problem or _too_many_sequences(fit))
     known = "fleet has rules for this architecture and shape"
     return (
         _weights(fit),
@@ -74,12 +76,28 @@ def _context(fit: Fit) -> Contract:
     )
 
 
+def _too_many_sequences(fit: Fit) -> str | None:
+    asked, most = fit.shape.max_sequences, fit.most_sequences
+    if asked and most is not None and asked > most and fit.having(max_sequences=1).fits:
+        return f"there is recurrent state for {most:,} sequences, and it is to run {asked:,}"
+    return None
+
+
 def _risks(fit: Fit) -> Iterable[str]:
     if not fit.model.known:
         yield (
             f"fleet does not know the architecture {fit.model.architecture}: "
             "its cache is estimated from the usual keys"
         )
+    if keys := fit.model.unread_keys:
+        more = f" and {len(keys) - _MOST_NAMED} more" * (len(keys) > _MOST_NAMED)
+        yield (
+            f"fleet does not understand the config's {', '.join(keys[:_MOST_NAMED])}{more}: "
+            "its sizes are estimated without them"
+        )
+    if fit.model.draft and not fit.model.draft.understood:
+        yield f"fleet has no rules for the draft model, a {fit.model.draft.architecture}"
+    yield from fit.model.weight_guesses
     yield from fit.memory.risks(fit.model, fit.devices, fit.shape)
 
 

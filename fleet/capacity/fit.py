@@ -6,10 +6,20 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from fleet.engines.memory import Device, Footprint, MemoryModel, PlannedShape
+from fleet.engines.stages import stages_of
 from fleet.models.description import Model
 
 MOST_CONTEXT = 2**24
 MOST_SLOTS = 2**16
+
+
+@dataclass(frozen=True)
+class ComputeFigure:
+    """What the engine gave for each device's compute buffer, beside the estimate for that shape."""
+
+    estimated: tuple[float, ...]
+    given: tuple[float, ...]
+    source: str
 
 
 @dataclass(frozen=True)
@@ -21,21 +31,29 @@ class Fit:
     """Every one of these is used."""
     shape: PlannedShape
     overheads: Mapping[int, float] = field(default_factory=dict)
-    """Measured MiB on each device, by the number of devices. They replace the engine's estimate."""
+    """Measured MiB on each device before its slots fill, by the number of devices."""
+    computes: tuple[ComputeFigure, ...] = ()
 
     def having(self, **changes: object) -> "Fit":
         """The same with another shape."""
         return replace(self, shape=self.shape.having(**changes))
 
     def on_first(self, devices: Sequence[Device], count: int) -> "Fit":
-        return replace(self.having(tensor_parallel=count), devices=tuple(devices[:count]))
+        nodes, ranks = self.shape.nodes, max(count // self.shape.pipeline_parallel, 1)
+        by_node = tuple(device for node in range(nodes) for device in devices[node:count:nodes])
+        return replace(self.having(tensor_parallel=ranks), devices=by_node)
 
-    def divided(self, devices: Sequence[Device], count: int | None = None) -> "Fit":
-        """Among `count`; else the fewest that fit with the margin, or without; else the most."""
-        if count:
-            return self.on_first(devices, count)
-        tries = (self.on_first(devices, n) for n in self.memory.counts(len(devices)))
-        legal = [one for one in tries if not one.split_problem]
+    def counts(self, available: int) -> list[int]:
+        """The numbers of devices worth trying."""
+        stages = self.shape.pipeline_parallel
+        return [stages * ranks for ranks in self.memory.counts(available // stages)]
+
+    def divided(self, devices: Sequence[Device], ranks: int | None = None) -> "Fit":
+        """With `ranks`; else the fewest that fit with the margin, or without; else the most."""
+        if ranks:
+            return self.on_first(devices, ranks * self.shape.pipeline_parallel)
+        tries = [self.on_first(devices, count) for count in self.counts(len(devices))]
+        legal = [one for one in tries if not one.split_problem] or tries
         starting = [one for one in legal if not one.start_problem] or legal
         roomy = next((one for one in starting if one.fits_with_margin), None)
         return roomy or next((one for one in starting if one.fits), starting[-1])
@@ -43,11 +61,12 @@ class Fit:
     @property
     def ranks(self) -> int:
         """The devices that work on each token together."""
-        return len(self.devices) if self.memory.splits_tensors else 1
+        together = max(len(self.devices) // self.shape.pipeline_parallel, 1)
+        return together if self.memory.splits_tensors else 1
 
     @property
     def split_problem(self) -> str | None:
-        return self.memory.split_problem(self.model, len(self.devices))
+        return self.memory.shape_problem(self.model, len(self.devices), self.shape)
 
     @property
     def start_problem(self) -> str | None:
@@ -67,10 +86,42 @@ class Fit:
     @cached_property
     def footprint(self) -> Footprint:
         found = self.memory.footprint(self.model, self.devices, self.shape)
-        if (overhead := self.overheads.get(len(self.devices))) is None:
-            return found
-        usages = tuple(replace(usage, overhead=overhead) for usage in found.devices)
+        usages = found.devices
+        if (overhead := self.overheads.get(len(usages))) is not None:
+            usages = tuple(replace(usage, overhead=overhead + usage.growth) for usage in usages)
+        if figure := self.compute_figure:
+            offsets = (
+                real - ours for real, ours in zip(figure.given, figure.estimated, strict=True)
+            )
+            usages = tuple(
+                replace(usage, compute=max(usage.compute + offset, min(usage.compute, real)))
+                for usage, offset, real in zip(usages, offsets, figure.given, strict=True)
+            )
         return replace(found, devices=usages)
+
+    @cached_property
+    def estimated_compute(self) -> tuple[float, ...]:
+        """On each device, for the model alone."""
+        alone = replace(self.model, projector_size=0) if self.model.projector_size else self.model
+        return tuple(
+            u.compute for u in self.memory.footprint(alone, self.devices, self.shape).devices
+        )
+
+    @cached_property
+    def compute_figure(self) -> ComputeFigure | None:
+        """The engine's, for the shape that is most like this one."""
+        alike = [one for one in self.computes if len(one.given) == len(self.devices)]
+        return min(
+            alike,
+            key=lambda one: abs(sum(one.estimated) - sum(self.estimated_compute)),
+            default=None,
+        )
+
+    @property
+    def compute_is_engines(self) -> bool:
+        """Whether that figure is for this very shape."""
+        figure = self.compute_figure
+        return figure is not None and figure.estimated == self.estimated_compute
 
     @cached_property
     def ceilings(self) -> tuple[float, ...]:
@@ -108,7 +159,33 @@ class Fit:
         """On each device, for an engine that fills its share of a GPU with cache."""
         if self.memory.utilization(self.shape) is None or not self.devices[0].is_gpu:
             return None
-        return max(min(self.rooms) + self.footprint.devices[0].kv_cache, 0)
+        return min(self._pools)
+
+    @property
+    def token_capacity(self) -> int | None:
+        if self.pool_mib is None:
+            return None
+        shape = self.memory.on_device(self.shape, self.devices[0])
+        found = [self.memory.token_capacity(m, shape, pool) for m, pool in self._stage_pools]
+        return min((tokens for tokens in found if tokens is not None), default=None)
+
+    @property
+    def most_sequences(self) -> int | None:
+        """That the engine may be told to run at once, where more would stop its boot."""
+        if self.pool_mib is None:
+            return None
+        found = [self.memory.most_sequences(m, self.shape, pool) for m, pool in self._stage_pools]
+        return min((count for count in found if count is not None), default=None)
+
+    @property
+    def _pools(self) -> list[float]:
+        return list(map(self.memory.pool_mib, self.footprint.devices, self.rooms))
+
+    @property
+    def _stage_pools(self) -> list[tuple[Model, float]]:
+        stages = stages_of(self.model, min(self.shape.pipeline_parallel, len(self.model.layers)))
+        pools, ranks = self._pools, self.ranks
+        return [(m, min(pools[i * ranks : (i + 1) * ranks] or pools)) for i, m in enumerate(stages)]
 
     def largest_context(self, holds: Callable[["Fit"], bool] | None = None) -> int:
         """For each slot, with the margin and within the model's limit; 0 for none."""
@@ -122,7 +199,7 @@ class Fit:
 
     def most_gpu_layers(self) -> int | None:
         """The output counts as a layer. None where not even the buffers fit."""
-        counts = range(len(self.model.layers) + 1, -1, -1)
+        counts = range(self.model.blocks + 1, -1, -1)
         return next((n for n in counts if self.having(gpu_layers=n).fits_with_margin), None)
 
     def fewest_host_experts(self) -> int | None:
@@ -141,7 +218,11 @@ def fit_on(
     """From a model as it was read. BadInput for a quantization or cache type the engine lacks."""
     prepared = memory.prepare(model, shape.quantization)
     kv_type = memory.kv_type(prepared, shape.kv_type)
-    shape = shape.having(kv_type=kv_type, tensor_parallel=len(devices))
+    shape = shape.having(
+        kv_type=kv_type, tensor_parallel=max(len(devices) // shape.pipeline_parallel, 1)
+    )
+    if prepared.draft:
+        prepared = replace(prepared, draft=memory.prepare(prepared.draft, None))
     return Fit(memory, prepared, tuple(devices), shape, overheads or {})
 
 

@@ -68,6 +68,11 @@ def parse_hardware(text: str) -> tuple[Device, ...]:
     return tuple(replace(device, index=index) for index, device in enumerate(devices))
 
 
+def on_nodes(devices: Iterable[Device], nodes: int) -> tuple[Device, ...]:
+    """Each once for every host, so that the first ones are the same cards on all of them."""
+    return tuple(device for device in devices for _ in range(nodes))
+
+
 def _named(name: str) -> Device:
     if card := card_named(name):
         return card.device

@@ -1,18 +1,18 @@
 """From a model, some devices and a shape to a plan. Nothing here reads or runs anything."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fleet.capacity import speed
 from fleet.capacity.cards import card_of
 from fleet.capacity.contracts import contracts_of, verdict_of
-from fleet.capacity.fit import Fit, fit_on
+from fleet.capacity.fit import ComputeFigure, Fit, fit_on
 from fleet.capacity.remedies import remedies
 from fleet.engines import Engine
 from fleet.engines.memory import Device, PlannedShape
 from fleet.errors import BadInput
 from fleet.models.description import Model
-from fleet.quantities import MIB, format_tokens
+from fleet.quantities import MIB, format_mib, format_tokens
 from fleet.records.plan import (
     Bases,
     Basis,
@@ -24,14 +24,21 @@ from fleet.records.plan import (
     Split,
 )
 
+_EXERCISED = 0.9
+
 
 @dataclass(frozen=True)
 class Corrections:
     """What stored censuses measured of this model on this hardware."""
 
     overhead_mib: float | None = None
-    """On each device."""
-    rate: speed.MeasuredRate | None = None
+    """On each device, before the slots fill."""
+    grown_mib: float = 0
+    """The most that a device's use was seen to rise as they did."""
+    rates: tuple[speed.MeasuredRate, ...] = ()
+    computes: tuple[ComputeFigure, ...] = ()
+    build: int | None = None
+    """The build whose rules explain them."""
     run_ids: tuple[str, ...] = ()
     devices: int = 0
     """How many devices they used. A plan for another number is not corrected."""
@@ -53,27 +60,20 @@ def plan(
     notes: Sequence[str] = (),
 ) -> Plan:
     """It uses the first devices, as few as fit unless the shape says how many."""
-    if (shape.tensor_parallel or 1) > len(devices):
-        raise BadInput(
-            f"--tensor-parallel {shape.tensor_parallel} needs that many GPUs, "
-            f"and the plan has {sum(device.is_gpu for device in devices)}."
-        )
     corrections = corrections or Corrections()
-    fit = fit_on(engine.memory, model, devices[:1], shape, corrections.overheads)
-    fit = fit.divided(devices, shape.tensor_parallel)
+    fit = chosen_fit(model, engine, devices, shape, corrections)
     if corrections.devices != len(fit.devices):
         corrections = Corrections()
     contracts = contracts_of(fit)
-    verdict, budgets = verdict_of(contracts), tuple(_budgets(fit))
+    verdict, budgets = verdict_of(contracts), tuple(_budgets(fit, corrections))
     memory, pool, on_host = fit.memory, fit.pool_mib, fit.footprint.host.total
-    tokens = None if pool is None else memory.token_capacity(fit.model, fit.shape, pool)
     return Plan(
         model=_summary(fit.model),
         engine=engine.name,
         hardware=PlanHardware(
             source=source,
             kind="gpu" if devices[0].is_gpu else "cpu",
-            devices=tuple(map(_device, devices)),
+            devices=tuple(map(_device, fit.on_first(devices, len(devices)).devices)),
             used=len(fit.devices),
             freed_mib=freed_mib,
         ),
@@ -81,22 +81,44 @@ def plan(
         batch_size=shape.slots,
         kv_type=str(fit.shape.kv_type),
         tensor_parallel=fit.ranks,
+        pipeline_parallel=shape.pipeline_parallel,
+        nodes=shape.nodes,
         gpu_memory_utilization=None if pool is None else memory.utilization(shape),
         memory_budget=budgets[fit.tightest],
         device_budgets=budgets,
         host_memory_mib=round(on_host, 2) or None,
         max_context=fit.largest_context(),
         max_batch=fit.largest_batch(),
-        kv_capacity_tokens=tokens,
+        kv_capacity_tokens=fit.token_capacity,
+        max_sequences=fit.most_sequences,
         splits=tuple(_splits(fit, devices)),
         roofline=speed.roofline(fit),
-        throughput=speed.throughput(fit, corrections.rate),
+        throughput=speed.throughput(fit, corrections.rates),
         contracts=contracts,
         verdict=verdict,
         would_fit=remedies(fit, model, devices, shape) if verdict == "blocked" else (),
         notes=(*notes, *model.notes, *_notes(fit, model, engine, corrections)),
         censuses=corrections.run_ids,
     )
+
+
+def chosen_fit(
+    model: Model,
+    engine: Engine,
+    devices: Sequence[Device],
+    shape: PlannedShape,
+    corrections: Corrections,
+) -> Fit:
+    ranks, stages = shape.tensor_parallel or 1, shape.pipeline_parallel
+    if ranks * stages > len(devices):
+        asked = [f"--tensor-parallel {ranks}"] * (ranks > 1)
+        asked += [f"--pipeline-parallel {stages}"] * (stages > 1)
+        raise BadInput(
+            f"{' with '.join(asked)} needs {'that many' if len(asked) == 1 else ranks * stages} "
+            f"GPUs, and the plan has {sum(device.is_gpu for device in devices)}."
+        )
+    fit = fit_on(engine.memory, model, devices[:1], shape, corrections.overheads)
+    return replace(fit, computes=corrections.computes).divided(devices, shape.tensor_parallel)
 
 
 def _summary(model: Model) -> ModelSummary:
@@ -112,6 +134,8 @@ def _summary(model: Model) -> ModelSummary:
         layers=len(model.layers),
         context_limit=model.context_limit,
         file_size_mib=round(model.file_size / MIB, 2) if model.file_size else None,
+        generates=not model.encoder,
+        unread_keys=model.unread_keys,
     )
 
 
@@ -120,22 +144,24 @@ def _device(device: Device) -> DeviceSummary:
     return DeviceSummary.model_validate(vars(device) | sizes)
 
 
-def _budgets(fit: Fit) -> Iterator[MemoryBudget]:
+def _budgets(fit: Fit, corrections: Corrections) -> Iterator[MemoryBudget]:
     # An engine with ranks pads and copies tensors among them, and repacks quantized ones.
     whole = fit.ranks == 1
     repacked = fit.memory.splits_tensors and not fit.model.quantization.is_float
     cache: Basis = "exact" if fit.footprint.cache_exact else "estimated"
+    measured = len(fit.devices) in fit.overheads and not _unexercised_mib(fit, corrections)
     basis = Bases(
         weights="exact" if fit.model.weights_exact and whole and not repacked else "estimated",
         kv_cache=cache,
         state=cache,
-        compute="estimated",
-        overhead="measured" if len(fit.devices) in fit.overheads else "estimated",
+        compute="engine" if fit.compute_is_engines else "estimated",
+        overhead="measured" if measured else "estimated",
     )
     for place, (device, usage) in enumerate(zip(fit.devices, fit.footprint.devices, strict=True)):
         index = place if device.index is None else device.index
+        node = f"Node {place * fit.shape.nodes // len(fit.devices)}, " * (fit.shape.nodes > 1)
         yield MemoryBudget(
-            device=f"GPU {index}" if device.is_gpu else device.name,
+            device=f"{node}GPU {index}" if device.is_gpu else device.name,
             **usage.rounded(),
             available_mib=round(fit.ceilings[place], 2),
             margin_mib=round(fit.margins[place], 2),
@@ -143,8 +169,13 @@ def _budgets(fit: Fit) -> Iterator[MemoryBudget]:
         )
 
 
+def _unexercised_mib(fit: Fit, corrections: Corrections) -> float:
+    growth = fit.footprint.devices[fit.tightest].growth
+    return growth if corrections.grown_mib < _EXERCISED * growth else 0
+
+
 def _splits(chosen: Fit, devices: Sequence[Device]) -> Iterator[Split]:
-    for count in sorted({*chosen.memory.counts(len(devices)), len(chosen.devices)}):
+    for count in sorted({*chosen.counts(len(devices)), len(chosen.devices)}):
         fit = chosen.on_first(devices, count)
         context = None if fit.split_problem else fit.largest_context()
         yield Split(count=count, problem=fit.split_problem, max_context=context)
@@ -158,7 +189,22 @@ def _notes(fit: Fit, original: Model, engine: Engine, corrections: Corrections) 
         yield f"The weights are {was}, and are sized as they would be in {now}."
     if fit.footprint.context != fit.shape.context_per_slot:
         yield f"{engine.title} rounds the context up to {format_tokens(fit.footprint.context)}."
-    if corrections.rate and corrections.rate.disturbed:
+    if figure := fit.compute_figure:
+        yield (
+            f"The compute buffer is {engine.title}'s own figure, from {figure.source}."
+            if fit.compute_is_engines
+            else f"The compute buffer is scaled from another shape's, in {figure.source}."
+        )
+    if growth := _unexercised_mib(fit, corrections):
+        rest = " The rest was measured, and no census has exercised this." * bool(fit.overheads)
+        yield f"Of the overhead, {format_mib(growth)} is taken only as the slots fill.{rest}"
+    if (most := fit.most_sequences) and not fit.shape.max_sequences:
+        yield f"Start it with a --max-num-seqs of at most {most:,}: each keeps a recurrent state."
+    if fit.model.encoder:
+        yield "It is an encoder: it keeps no KV cache, and generates no tokens."
+    if fit.model.draft or fit.shape.mtp:
+        yield "The speed is without drafting, whose gain depends on the text."
+    if corrections.rates and all(rate.disturbed for rate in corrections.rates):
         yield "The speed was measured beside other work, and may be too low."
     unknown = {device.name for device in fit.devices if device.is_gpu and not card_of(device)}
     for name in sorted(unknown):

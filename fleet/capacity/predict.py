@@ -6,7 +6,7 @@ from dataclasses import replace
 from fleet.capacity.fit import Fit, fit_on
 from fleet.capacity.hardware import devices_of, main_memory
 from fleet.engines import Engine
-from fleet.engines.memory import Device, PlannedShape
+from fleet.engines.memory import Companions, Device, PlannedShape
 from fleet.errors import BadInput, FleetError
 from fleet.host.base import Host
 from fleet.host.command import Command
@@ -28,16 +28,24 @@ class Predictor:
         self.problem: str | None = None
         self._host = host
         self._memory = engine.memory
-        self._models: dict[tuple[str, str | None, str | None], Model | FleetError] = {}
+        self._models: dict[tuple[str, str | None, str | None, Companions], Model | FleetError] = {}
 
     def predict(
-        self, settings: Settings, cwd: str | None, *, gpus: Sequence[Gpu], command: Command
+        self,
+        settings: Settings,
+        cwd: str | None,
+        *,
+        gpus: Sequence[Gpu],
+        command: Command,
+        build: int | None = None,
     ) -> Predicted | None:
-        if (fit := self._fit(settings, cwd, gpus, command)) is None:
+        if (fit := self._fit(settings, cwd, gpus, command, build)) is None:
             return None
         pool, usage = fit.pool_mib, fit.footprint.all_devices
         if pool is not None:
-            usage = replace(usage, kv_cache=pool * len(fit.devices))
+            # The state is in the pool, for an engine that keeps it there.
+            pooled = fit.memory.pool_mib(usage, 0) - usage.kv_cache
+            usage = replace(usage, kv_cache=pool * len(fit.devices), state=usage.state - pooled)
         elif settings.shape.context_per_slot is None:
             self.problem = "the command leaves the context to the engine"
             return None
@@ -56,13 +64,14 @@ class Predictor:
         slots: int,
         kv_type: str | None,
         command: Command,
+        build: int | None = None,
     ) -> int | None:
         """For each slot, within the model's limit; 0 where nothing fits.
 
         `ceiling_mib` is a sum over the devices. No margin is kept.
         """
         shape = updated(settings.shape, kv_type=kv_type)
-        fit = self._fit(replace(settings, shape=shape), cwd, gpus, command)
+        fit = self._fit(replace(settings, shape=shape), cwd, gpus, command, build)
         if fit is None:
             return None
         fit = fit.having(slots=slots, shared_pool=False)
@@ -86,35 +95,53 @@ class Predictor:
     def damage(self, settings: Settings, cwd: str | None) -> str | None:
         """Why the model could not be loaded, where its header makes that certain."""
         try:
-            self._model(settings, cwd)
+            self._model(settings, cwd, Companions())
         except FleetError as error:
             return error.message if isinstance(error, Unloadable) else None
         return None
 
     def _fit(
-        self, settings: Settings, cwd: str | None, gpus: Sequence[Gpu], command: Command
+        self,
+        settings: Settings,
+        cwd: str | None,
+        gpus: Sequence[Gpu],
+        command: Command,
+        build: int | None,
     ) -> Fit | None:
         self.problem = None
-        shape = PlannedShape(context_per_slot=1).having(**{k: v for k, v in settings.shape if v})
+        shape = PlannedShape(context_per_slot=1, build=build).having(
+            **{k: v for k, v in settings.shape if v}
+        )
         try:
             if flag := self._memory.unmodelled(command):
                 raise BadInput(f"the planner has no rules for {flag}")
             shape = self._memory.tuned(shape, command)
-            devices = _emptied(() if shape.gpu_layers == 0 else gpus, shape.tensor_parallel)
-            return fit_on(self._memory, self._model(settings, cwd), devices, shape)
+            ranks = shape.tensor_parallel and shape.tensor_parallel * shape.pipeline_parallel
+            devices = _emptied(() if shape.gpu_layers == 0 else gpus, ranks)
+            model = self._model(settings, cwd, self._memory.companions(command))
+            fit = fit_on(self._memory, model, devices, shape)
+            # A bad override is found only as the tensors are placed.
+            return fit if fit.footprint else None
         except FleetError as error:
             self.problem = error.message
             return None
 
-    def _model(self, settings: Settings, cwd: str | None) -> Model:
+    def _model(self, settings: Settings, cwd: str | None, others: Companions) -> Model:
         if not settings.model:
             raise BadInput("the command names no model")
         # Inside a container a path is not the host's.
         is_path = settings.model.startswith(("/", ".")) and settings.files
-        key = (settings.files[0] if is_path else settings.model, settings.projector, cwd)
+        key = (settings.files[0] if is_path else settings.model, settings.projector, cwd, others)
         if key not in self._models:
             try:
-                self._models[key] = read_model(key[0], host=self._host, cwd=cwd, projector=key[1])
+                self._models[key] = read_model(
+                    key[0],
+                    host=self._host,
+                    cwd=cwd,
+                    projector=key[1],
+                    draft=others.draft,
+                    adapters=others.adapters,
+                )
             except FleetError as error:
                 self._models[key] = error
         if isinstance(model := self._models[key], FleetError):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from fleet.capacity.cards import card_of
 from fleet.capacity.contracts import contracts_of, verdict_of
 from fleet.capacity.fit import Fit, fit_on
+from fleet.capacity.hardware import on_nodes
 from fleet.engines import ENGINES
 from fleet.engines.memory import Device, PlannedShape
 from fleet.errors import BadInput
@@ -13,6 +14,7 @@ from fleet.models.description import Model
 from fleet.quantities import format_mib
 
 _MOST_CARDS = 16
+_MOST_NODES = 8
 
 
 def remedies(
@@ -20,7 +22,7 @@ def remedies(
 ) -> tuple[str, ...]:
     search = _Alternatives(fit, model, tuple(devices), asked)
     found = (*search.shapes(), *search.types(), *search.offloads(), *search.other_hardware())
-    found = found or tuple(search.together())
+    found = (*(found or search.together()), *search.more_nodes())
     needed = format_mib(fit.footprint.all_devices.total)
     return found or (f"no change that fleet tried is enough: this shape needs {needed} in all",)
 
@@ -43,7 +45,14 @@ class _Alternatives:
         if 0 < slots < asked.slots and self._works(asked.having(slots=slots)):
             yield f"--batch-size {slots}"
         if asked.tensor_parallel and (free := self._works(asked.having(tensor_parallel=None))):
-            yield f"--tensor-parallel {len(free.devices)}"
+            yield f"--tensor-parallel {free.shape.tensor_parallel}"
+        most = fit.most_sequences
+        if (
+            most
+            and most < (asked.max_sequences or 0)
+            and self._works(asked.having(max_sequences=most))
+        ):
+            yield f"--max-sequences {most}"
 
     def types(self) -> Iterator[str]:
         memory, asked = self.fit.memory, self.asked
@@ -70,7 +79,7 @@ class _Alternatives:
         first, asked = self.devices[0], self.asked.having(tensor_parallel=None)
         for engine in ENGINES if self.fit.memory.load_problem(self.fit.model, first) else ():
             loads = self.model.weights_format in engine.memory.formats
-            other = replace(self.fit, memory=engine.memory, overheads={})
+            other = replace(self.fit, memory=engine.memory, overheads={}, computes=())
             if loads and replace(self, fit=other)._works(asked):
                 yield f"--engine {engine.name}"
                 break
@@ -79,10 +88,22 @@ class _Alternatives:
         emptied = tuple(replace(device, free_mib=device.total_mib) for device in self.devices)
         if emptied != self.devices and (found := replace(self, devices=emptied)._works(asked)):
             yield f"{len(found.devices)} of these GPUs, once their other work has ended"
-        elif found := replace(self, devices=emptied[:1] * _MOST_CARDS)._works(asked):
+        elif found := replace(self, devices=emptied[:1] * _MOST_CARDS * asked.nodes)._works(asked):
             name = card.name if (card := card_of(first)) else f"{first.total_mib / 1024:g}GiB"
             if len(found.devices) > len(self.devices):
-                yield f"--hardware {len(found.devices)}x{name}"
+                yield f"--hardware {len(found.devices) // asked.nodes}x{name}"
+
+    def more_nodes(self) -> Iterator[str]:
+        """Hosts like this one, with a stage on each."""
+        asked, own = self.asked, self.devices[:: self.asked.nodes]
+        by_default = asked.pipeline_parallel == asked.nodes and not asked.tensor_parallel
+        if not ("nodes" in self.fit.memory.options and own[0].is_gpu and by_default):
+            return
+        for nodes in range(asked.nodes + 1, _MOST_NODES + 1):
+            more = replace(self, devices=on_nodes(own, nodes))
+            if more._works(asked.having(nodes=nodes, pipeline_parallel=nodes)):
+                yield f"--nodes {nodes}"
+                return
 
     def together(self) -> Iterator[str]:
         """One slot, with the least lossy weights that leave it any context."""
@@ -106,7 +127,7 @@ class _Alternatives:
 
     def _planned(self, shape: PlannedShape) -> Fit:
         fit = fit_on(self.fit.memory, self.model, self.devices[:1], shape, self.fit.overheads)
-        return fit.divided(self.devices, shape.tensor_parallel)
+        return replace(fit, computes=self.fit.computes).divided(self.devices, shape.tensor_parallel)
 
     def _works(self, shape: PlannedShape) -> Fit | None:
         try:

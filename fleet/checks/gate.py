@@ -30,6 +30,8 @@ class CheckedLaunch:
     timed_out: bool = False
     no_room: str | None = None
     """Why the engine was not asked which GPUs it sees."""
+    build: int | None = None
+    """The build whose memory rules its program follows."""
 
     @property
     def command(self) -> Command | None:
@@ -150,4 +152,6 @@ def _judged(
     late = any(outcome.status in _TIMED_OUT for outcome in outcomes.values())
     no_program = identity.binary is None and bool(said.problems)
     full = _no_room(state, launch) if devices else None
-    return CheckedLaunch(one, said, identity, missing, no_program, late, full)
+    usage = outcomes["help"].output if "help" in outcomes else ""
+    build = launch.engine.memory.build_of(said.version, usage)
+    return CheckedLaunch(one, said, identity, missing, no_program, late, full, build)

@@ -46,6 +46,8 @@ class Build:
     features: frozenset[str] = frozenset()
     """Names that only the engine's launcher understands."""
     details: Mapping[str, object] = field(default_factory=dict)
+    number: int | None = None
+    """The build whose memory rules it follows."""
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """What an engine allocates for a model, as pure arithmetic."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -69,6 +70,8 @@ class PlannedShape(Shape):
     batched_tokens: int | None = None
     pipeline_parallel: int = 1
     """The stages among which the devices are divided equally."""
+    nodes: int = 1
+    """Hosts that are all alike. Each device is then listed once for each of them."""
 
     @property
     def sequences(self) -> int:
@@ -134,6 +137,25 @@ class Footprint:
         return sum(self.devices, Usage())
 
 
+class SizingTool(ABC):
+    """A program of the engine's own that says what a shape's compute buffers take."""
+
+    server: str
+    """The program that it is installed beside."""
+    program: str
+
+    @abstractmethod
+    def comparable(self, shape: PlannedShape) -> PlannedShape:
+        """The shape that it really sizes, when it is asked for this one."""
+
+    @abstractmethod
+    def arguments(self, model: str, shape: PlannedShape, *, gpu: bool) -> tuple[str, ...]: ...
+
+    @abstractmethod
+    def compute_mib(self, output: str, *, gpu: bool) -> tuple[float, ...]:
+        """For each GPU, or else for main memory."""
+
+
 class MemoryModel(ABC):
     formats: tuple[Format, ...]
     """The formats that the engine loads without conversion."""
@@ -147,6 +169,9 @@ class MemoryModel(ABC):
     smaller_kv_types: tuple[str, ...] = ()
     """Worth trying where the cache does not fit, the least lossy first; likewise below."""
     smaller_quantizations: tuple[str, ...] = ()
+    sizing_tool: SizingTool | None = None
+    eras: tuple[int, ...] = ()
+    """A build for each set of rules that the compute buffer has had."""
 
     @abstractmethod
     def prepare(self, model: Model, quantization: str | None) -> Model:
@@ -221,6 +246,11 @@ class MemoryModel(ABC):
     def attends_slowly(self, shape: PlannedShape) -> bool:
         """Whether each query head unpacks the cache for itself, as it decodes on a GPU."""
         return False
+
+    def version_in(self, output: str) -> str | None:
+        """From what the program prints when it is asked."""
+        found = re.search(r"version: (.+)", output)
+        return found[1] if found else None
 
     def build_of(self, version: str | None, help_text: str) -> int | None:
         """The build whose rules a binary follows."""

@@ -72,7 +72,9 @@ class PagedMemory(MemoryModel):
             raise unknown_choice("--quant", quantization or "", self.title, BITS)
         scheme = Quantization(name, GROUPS.get(name), kv_type=model.quantization.kv_type)
         tensors = tuple(stored(tensor, scheme) for tensor in model.tensors)
-        return replace(model, tensors=tensors, quantization=scheme, weights_exact=False, weight_guesses=())
+        return replace(
+            model, tensors=tensors, quantization=scheme, weights_exact=False, weight_guesses=()
+        )
 
     def footprint(self, model: Model, devices: Sequence[Device], shape: PlannedShape) -> Footprint:
         ranks = max(len(devices) // shape.pipeline_parallel, 1)
@@ -166,10 +168,9 @@ class PagedMemory(MemoryModel):
             share = float(given.text(_UTILIZATION) or "")
         except ValueError:
             share = 0
-        stages = given.positive(_STAGES) or 1
         return shape.having(
-            tensor_parallel=(given.positive(_RANKS) or 1) * stages,
-            pipeline_parallel=stages,
+            tensor_parallel=given.positive(_RANKS) or 1,
+            pipeline_parallel=given.positive(_STAGES) or 1,
             gpu_memory_utilization=share if 0 < share <= 1 else self.own_share(shape),
             max_sequences=given.positive(_SEQUENCES),
             batched_tokens=given.positive(_BATCHED_TOKENS),

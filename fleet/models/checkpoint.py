@@ -60,7 +60,9 @@ def read_checkpoint(folder: Folder, name: str | None, *, headers: bool) -> Model
         model = read_config(folder, CONFIG)
         model = _compared(model, _with_entries(model, list(read_entries(folder, names))), "shards")
     else:
-        model = _with_total(read_config(folder, CONFIG), sum(folder.sizes[n] for n in names), "files")
+        model = _with_total(
+            read_config(folder, CONFIG), sum(folder.sizes[n] for n in names), "files"
+        )
     files = tuple(ModelFile(name, folder.sizes[name]) for name in names)
     source = folder.root if CONFIG in folder.sizes else folder.path(names[0])
     return replace(model, format="safetensors", files=files, source=source)

@@ -19,8 +19,8 @@ _FAMILIES = """
     mistral mixtral nemotron nemotron_h olmo olmo2 olmo3 olmoe opt phi phi3 phimoe qwen2 qwen2_5_vl
     qwen2_5_vl_text qwen2_moe qwen2_vl qwen2_vl_text qwen3 qwen3_5_moe_text qwen3_5_text qwen3_moe
     qwen3_next qwen3_vl_moe_text qwen3_vl_text seed_oss smollm3 stablelm starcoder2
-    deepseek_ref deepseek_v32 deepseek_v4 gemma4_text glm4_moe_lite glm_moe_dsa kimi_linear lfm2 mimo
-    mimo_v2_flash minimax_m3 minimax_m3_vl nemotron-nas step3p7
+    deepseek_ref deepseek_v32 deepseek_v4 gemma4_text glm4_moe_lite glm_moe_dsa kimi_linear lfm2
+    mimo mimo_v2_flash minimax_m3 minimax_m3_vl nemotron-nas step3p7
 """
 KNOWN = frozenset(_FAMILIES.split()) | ENCODERS
 

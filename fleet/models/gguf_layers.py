@@ -64,9 +64,13 @@ _PLAIN = """
     refact seed_oss smollm3 stablelm starcoder starcoder2 xverse
     hunyuan_vl hy_v3 llama-embed maincoder paddleocr pangu-embedded
 """
-KNOWN = frozenset(_PLAIN.split()).union(
-    _SLIDING, _ALL_RECURRENT, _BY_INTERVAL, _BY_KV_HEADS, _ONE_PART_A_LAYER, _BOTH_IN_EACH_LAYER
-).union(WITH_SIDE_CACHES, ENCODERS)
+KNOWN = (
+    frozenset(_PLAIN.split())
+    .union(
+        _SLIDING, _ALL_RECURRENT, _BY_INTERVAL, _BY_KV_HEADS, _ONE_PART_A_LAYER, _BOTH_IN_EACH_LAYER
+    )
+    .union(WITH_SIDE_CACHES, ENCODERS)
+)
 
 
 def is_encoder(architecture: str, fields: Fields) -> bool:

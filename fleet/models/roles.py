@@ -18,11 +18,17 @@ _RULES: tuple[tuple[Role, str], ...] = (
     ("embedding", r"^token_embd\.|embed_tokens|tok_embeddings|word_embeddings\.|wte\.|embed_in\."),
     ("embedding", r"^backbone\.embeddings?\.|^embed\."),
     ("output", r"^(output|head)\.|(^|\.)(lm_head|embed_out)\."),
-    ("small", r"norm|ffn_gate_inp|\.router\.|(mlp|moe|mixer|ffn)\.gate\.|conv1d|shortconv\.conv|ssm_[ad]$"),
+    (
+        "small",
+        r"norm|ffn_gate_inp|\.router\.|(mlp|moe|mixer|ffn)\.gate\.|conv1d|shortconv\.conv|ssm_[ad]$",
+    ),
     ("experts_down", r"ffn_down_exps|\.experts\.(#\.)?(down|w2)"),
     ("experts_up", r"_exps|\.experts\."),
     ("latent", r"attn_q_a|attn_kv_a|q_a_proj|kv_a_proj"),
-    ("latent", r"\.indexer\.|\.compressor\.|attn\.(wq_a|wkv)\.|latent_proj|routed_expert_(up|down)"),
+    (
+        "latent",
+        r"\.indexer\.|\.compressor\.|attn\.(wq_a|wkv)\.|latent_proj|routed_expert_(up|down)",
+    ),
     ("key", r"attn_k\.|\.k_proj"),
     ("value", r"attn_v\.|attn_kv_b|\.v_proj|kv_b_proj"),
     ("attention_output", r"attn_output|\.o_proj|attn\.c_proj"),
@@ -64,7 +70,10 @@ def merged(tensors: Iterable[Tensor]) -> tuple[Tensor, ...]:
         key = (tensor.role, tensor.layer, tensor.row, tensor.drafts)
         parameters, size = totals.get(key, (0, 0))
         totals[key] = (parameters + tensor.parameters, size + tensor.size)
-    return tuple(Tensor(role, layer, *total, row, drafts=drafts) for (role, layer, row, drafts), total in totals.items())
+    return tuple(
+        Tensor(role, layer, *total, row, drafts=drafts)
+        for (role, layer, row, drafts), total in totals.items()
+    )
 
 
 @lru_cache(maxsize=1024)

@@ -1,13 +1,16 @@
 """A plan, as `--format json` prints it. Sizes are MiB, and what is unknown is None."""
 
-from typing import Literal
+from typing import Any, Literal
+
+from pydantic import Field
 
 from fleet.errors import ExitCode
 from fleet.values import Document, Value
 
-Basis = Literal["exact", "estimated", "measured"]
+Basis = Literal["exact", "estimated", "measured", "engine"]
 Severity = Literal["blocked", "warnings"]
 PlanVerdict = Literal["ready", "warnings", "blocked"]
+_STORED_IF_SET: Any = Field(default=None, exclude_if=lambda value: value is None)
 
 
 class ModelSummary(Value):
@@ -23,6 +26,10 @@ class ModelSummary(Value):
     layers: int
     context_limit: int | None
     file_size_mib: float | None
+    generates: bool = True
+    """False for an encoder."""
+    unread_keys: tuple[str, ...] = ()
+    """Keys of its config that may shape it, and that fleet does not understand."""
 
 
 class DeviceSummary(Value):
@@ -50,6 +57,7 @@ class Bases(Value):
     state: Basis
     compute: Basis
     overhead: Basis
+    draft: Basis = "estimated"
 
 
 class MemoryBudget(Value):
@@ -59,6 +67,10 @@ class MemoryBudget(Value):
     state_mib: float
     compute_mib: float
     overhead_mib: float
+    draft_mib: float = 0
+    """A draft model, or the cache and compute of multi-token prediction."""
+    growth_mib: float = 0
+    """The part of the overhead that is taken only as the slots fill."""
     total_mib: float
     available_mib: float
     """The most that the engine will take of the device."""
@@ -94,6 +106,11 @@ class Throughput(Value):
     batched_tps: float | None = None
     batch_size: int
     basis: Basis | None = None
+    """Of `single_decode_tps`, which is with a full slot."""
+    shallow_decode_tps: float | None = None
+    """One stream, after a prompt of `shallow_depth` tokens."""
+    shallow_depth: int | None = None
+    shallow_basis: Basis | None = None
 
 
 class Contract(Value):
@@ -118,6 +135,8 @@ class Plan(Document):
     """In the engine's own spelling."""
     tensor_parallel: int
     """1 for an engine that divides a model by layers: see `hardware.used`."""
+    pipeline_parallel: int = 1
+    nodes: int = 1
     gpu_memory_utilization: float | None
     memory_budget: MemoryBudget
     """The device with the least room."""
@@ -130,6 +149,8 @@ class Plan(Document):
     """Slots of `seq_len` tokens, with the margin; 0 for none."""
     kv_capacity_tokens: int | None
     """The size of the shared pool, for an engine that fills its share of the GPU with one."""
+    max_sequences: int | None = None
+    """The largest --max-num-seqs with which a recurrent model boots."""
     splits: tuple[Split, ...]
     roofline: Roofline
     throughput: Throughput
@@ -154,4 +175,6 @@ class Predicted(Value):
     state_mib: float | None = None
     compute_mib: float | None = None
     overhead_mib: float | None = None
+    draft_mib: float | None = _STORED_IF_SET
+    growth_mib: float | None = _STORED_IF_SET
     total_mib: float | None = None

@@ -35,11 +35,15 @@ def test_a_real_gguf_reads_as_the_gguf_package_reads_it():
 
 
 def test_the_tables_of_types_agree_with_the_gguf_package():
+    newer = {"Q2_0": (64, 18), "F8_E4M3": (1, 1)}  # Than the package: from llama.cpp 1.0.0.
     for number, kind in TYPES_BY_ID.items():
+        if kind.name in newer:
+            assert (number, kind[1:]) == (42 + list(newer).index(kind.name), newer[kind.name])
+            continue
         theirs = gguf.GGMLQuantizationType(number)
         assert (theirs.name, *gguf.GGML_QUANT_SIZES[theirs]) == kind
     for number, name in FILE_TYPES.items():
-        assert gguf.LlamaFileType(number).name in (f"MOSTLY_{name}", f"ALL_{name}")
+        assert name in newer or gguf.LlamaFileType(number).name in (f"MOSTLY_{name}", f"ALL_{name}")
 
 
 @pytest.mark.parametrize("given", ["m-00001-of-00003.gguf", "m-00003-of-00003.gguf", ""])
@@ -84,7 +88,8 @@ def test_a_large_vocabulary_is_passed_over_in_little_memory(tmp_path):
 @pytest.mark.parametrize("shards", [1, 3])
 def test_a_checkpoint_has_the_bytes_that_its_config_counts(tmp_path, shards):
     write_checkpoint(tmp_path, shards)
-    read, counted = read_model(str(tmp_path)), read_model(str(tmp_path / "config.json"))
+    read = read_model(str(tmp_path / "config.json"))
+    counted = read_model(str((tmp_path / "config.json").rename(tmp_path / "alone.json")))
     assert read.sizes == counted.sizes
     assert (read.loaded_size, read.weights_exact, counted.weights_exact) == (
         TINY_BYTES,

@@ -111,6 +111,7 @@ def test_a_stored_census_corrects_overhead_and_speed(box):
     assert made.censuses == ("run-1",)
     assert made.memory_budget.overhead_mib == pytest.approx(410 + 96 - 10, abs=1)
     assert (made.memory_budget.basis.overhead, made.throughput.basis) == ("measured", "measured")
+    assert deep.throughput.basis == "estimated"
     assert deep.throughput.single_decode_tps < made.throughput.single_decode_tps == 50
 
 
@@ -185,7 +186,8 @@ def test_vllm_is_predicted_to_fill_its_share_of_the_cards_that_it_uses(tmp_path)
     [
         ("-m /no/such.gguf -c 512", "no file or folder"),
         ("-c 512", "names no model"),
-        ("-m {} -c 512 -ot exps=CPU", "no rules for --override-tensor"),
+        ("-m {} -c 512 --rpc box:1", "no rules for --rpc"),
+        ("-m {} -c 512 -md /no/draft.gguf", "no file or folder"),
         ("-m {} -c 512 -ctk q3_k", "has no 'q3_k/f16'"),
         ("-m {}", "leaves the context to the engine"),
     ],

@@ -124,7 +124,8 @@ def llamacpp_fit(row):
         micro_batch=row["n_ubatch"],
         flash_attention=str(row["flash_attn_resolved"] or row["flash_attn"]) in ("1", "enabled"),
         swa_full=bool(row["swa_full"]),
-        build=build if build > 1 else None,
+        # The two logs that give no number are from before the server reserved few outputs.
+        build=build if build > 1 else 9222,
     )
     cards = parse_hardware(f"{len(on_gpus(row['compute_buffers_mib'] or [])) or 1}x24GiB")
     return fit_on(LLAMA.memory, describe(Fields(values, row["url"]), (), ()), cards, request)

@@ -1,5 +1,6 @@
 """`plan`: what fits, and how fast it runs."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -7,6 +8,11 @@ from invoke.context import Context
 
 from fleet.cli.command import command, required
 from fleet.progress import SILENT, Progress
+
+_COUNTS = (
+    *("tensor_parallel", "gpu_layers", "cpu_moe", "micro_batch", "build", "draft_tokens"),
+    *("cpu_ffn", "moe_cache_mib", "max_sequences", "nodes", "pipeline_parallel"),
+)
 
 
 @command(
@@ -30,8 +36,21 @@ from fleet.progress import SILENT, Progress
         "shared_pool": "llama.cpp: the slots share one cache of --seq-len tokens, as -kvu.",
         "swa_full": "llama.cpp: sliding-window layers get a full-length cache.",
         "no_flash_attention": "llama.cpp: plan for -fa off.",
-        "build": "llama.cpp: follow this build's rules, as 7700. Default: a recent build's.",
-    }
+        "build": "Follow this build's rules, as 7700 or vLLM's 0.35. Default: the host's, or new.",
+        "draft": "A draft model to load beside it, as -md.",
+        "mtp": "Draft with the model's own multi-token prediction layers.",
+        "draft_tokens": "The tokens that --mtp drafts at once. Default: 3.",
+        "lora": "llama.cpp: an adapter to load. May be repeated.",
+        "override_tensor": "llama.cpp: PATTERN=CPU or PATTERN=CUDA0, as -ot. May be repeated.",
+        "cpu_ffn": "llama.cpp: the layers whose dense weights stay in main memory, as --n-cpu-ffn.",
+        "no_kv_offload": "llama.cpp: the cache stays in main memory, as -nkvo.",
+        "moe_cache_mib": "llama.cpp: its GPU cache for experts that stay in main memory.",
+        "split_mode": "llama.cpp: none, layer, row or tensor, as -sm. Default: layer.",
+        "max_sequences": "vLLM and ATOM: their --max-num-seqs.",
+        "nodes": "vLLM: spread the model over this many hosts, each with this hardware.",
+        "pipeline_parallel": "vLLM: the number of stages. Default: one for each host.",
+    },
+    repeated=["lora", "override_tensor"],
 )
 def plan(
     context: Context,
@@ -55,11 +74,23 @@ def plan(
     swa_full: bool = False,
     no_flash_attention: bool = False,
     build: str = "",
+    draft: str = "",
+    mtp: bool = False,
+    draft_tokens: str = "",
+    lora: list[str] | None = None,
+    override_tensor: list[str] | None = None,
+    cpu_ffn: str = "",
+    no_kv_offload: bool = False,
+    moe_cache_mib: str = "",
+    split_mode: str = "",
+    max_sequences: str = "",
+    nodes: str = "",
+    pipeline_parallel: str = "",
     inventory: str = "",
     format: str = "text",
 ) -> int:
     """Say what fits and how fast it runs, from a model's headers alone."""
-    options = {key: value for key, value in locals().items() if value != ""}
+    options = {key: value for key, value in locals().items() if value not in ("", None)}
     from fleet.cli.output import show
     from fleet.cli.views.plan import plan_view
     from fleet.jobs.plan.job import make_plan
@@ -71,8 +102,11 @@ def plan(
     options["batch_size"] = parse_count(batch_size, "--batch-size")
     if share := gpu_memory_utilization:
         options["gpu_memory_utilization"] = parse_share(share, "--gpu-memory-utilization")
-    for key in ("tensor_parallel", "gpu_layers", "cpu_moe", "micro_batch", "build"):
-        text = options.pop(key, "").removeprefix("b" if key == "build" else "")
+    if build:
+        # vLLM's builds go by their minor version.
+        options["build"] = re.sub(r"^b|^v?0\.(\d+)(\.\d+)?$", r"\1", build)
+    for key in _COUNTS:
+        text = options.pop(key, "")
         parse = parse_tokens if key == "micro_batch" else parse_count
         if text:
             options[key] = 0 if text == "0" else parse(text, f"--{key.replace('_', '-')}")

@@ -20,6 +20,7 @@ _PARTS = (
     ("kv_cache", "K", "green", "KV cache"),
     ("state", "S", "cyan", "Recurrent state"),
     ("compute", "C", "magenta", "Compute"),
+    ("draft", "D", "white", "Draft"),
     ("overhead", "O", "yellow", "Overhead"),
 )
 _COLOURS = {"ready": "green", "warnings": "yellow", "blocked": "red"}
@@ -57,35 +58,51 @@ def _subject(plan: Plan) -> Iterator[tuple[str, str]]:
         f"{count} × {name}" if hardware.kind == "gpu" else name
         for name, count in Counter(device.name for device in hardware.devices).items()
     )
+    cards += f" on {plan.nodes} hosts" * (plan.nodes > 1)
     used = f", of which {hardware.used} used" if hardware.used < len(hardware.devices) else ""
     freed = f"; its service would free {format_mib(hardware.freed_mib)}" * bool(hardware.freed_mib)
     yield "Hardware", f"{cards}{used} ({hardware.source}{freed})"
     shape = f"{plan.batch_size} × {format_tokens(plan.seq_len)} tokens, {plan.kv_type} cache"
     ranks = f", TP {plan.tensor_parallel}" * (plan.tensor_parallel > 1)
+    ranks += f", PP {plan.pipeline_parallel}" * (plan.pipeline_parallel > 1)
     share = plan.gpu_memory_utilization
     taken = f", {share:.0%} of each GPU" if share else ""
     yield "Engine", f"{engine_named(plan.engine).title}: {shape}{ranks}{taken}"
 
 
 def _budget(plan: Plan) -> RenderableType:
-    budget, alike = plan.memory_budget, plan.tensor_parallel > 1
+    budget, alike = plan.memory_budget, plan.tensor_parallel > 1 and plan.pipeline_parallel == 1
     label = Column(style="bold", min_width=9, no_wrap=True)
     percent = Column(justify="right", no_wrap=True)
     bars = Table.grid(label, Column(no_wrap=True, overflow="crop"), percent, padding=(0, 2))
-    for one in (budget,) if alike else plan.device_budgets:
+    for label_text, one in _fullest(plan):
         share = f"{one.total_mib / one.available_mib:.0%}" if one.available_mib else "full"
-        bars.add_row("Each GPU" if alike else plain(one.device), _bar(one), share)
+        bars.add_row(plain(label_text), _bar(one), share)
     letters, sizes = Column(justify="right", min_width=9), Column(justify="right")
     table = Table.grid(letters, Column(), sizes, Column(style="dim"), padding=(0, 2))
     for key, letter, colour, title in _PARTS:
-        if (size := getattr(budget, f"{key}_mib")) or key != "state":
-            table.add_row(Text(letter, colour), title, format_mib(size), getattr(budget.basis, key))
+        if (size := getattr(budget, f"{key}_mib")) or key not in ("state", "draft"):
+            table.add_row(Text(letter, colour), title, format_mib(size), _basis(budget, key))
     where = f" on {budget.device}" * (len(plan.device_budgets) > 1 and not alike)
     available = f"of {format_mib(budget.available_mib)}{where}"
     table.add_row("", Text("Total", "bold"), Text(format_mib(budget.total_mib), "bold"), available)
     if plan.host_memory_mib:
         table.add_row("", "In main memory", format_mib(plan.host_memory_mib), "")
     return Group(bars, table)
+
+
+def _fullest(plan: Plan) -> Iterator[tuple[str, MemoryBudget]]:
+    """Of the GPUs that work on each token together, only the fullest is drawn."""
+    ranks, budgets = plan.tensor_parallel, plan.device_budgets
+    for stage, start in enumerate(range(0, len(budgets), ranks)):
+        one = min(budgets[start : start + ranks], key=lambda b: b.available_mib - b.total_mib)
+        together = "Each GPU" if plan.pipeline_parallel == 1 else f"Stage {stage}"
+        yield one.device if ranks == 1 else together, one
+
+
+def _basis(budget: MemoryBudget, part: str) -> str:
+    basis: str = getattr(budget.basis, part)
+    return "the engine's" if basis == "engine" else basis
 
 
 def _bar(budget: MemoryBudget) -> Text:
@@ -121,13 +138,19 @@ def _capacity(plan: Plan) -> Iterator[tuple[str, str]]:
 
 def _speed(plan: Plan) -> Iterator[tuple[str, str]]:
     roof, rates = plan.roofline, plan.throughput
+    if not plan.model.generates:
+        return
     if rates.single_decode_tps is None:
         yield "Decode", "unknown until a census has measured it"
     else:
         text = f"{rates.single_decode_tps:,.1f} tokens/s for one stream"
+        text += f" at {format_tokens(plan.seq_len)}"
         if rates.batch_size > 1 and rates.batched_tps:
             text += f", {rates.batched_tps:,.0f} for the batch"
         yield "Decode", f"{text} ({rates.basis})"
+        if rates.shallow_decode_tps and (rates.shallow_depth or 0) < plan.seq_len:
+            depth = format_tokens(rates.shallow_depth or 0)
+            yield "", f"{rates.shallow_decode_tps:,.1f} tokens/s at {depth} ({rates.shallow_basis})"
     yield (
         "A token",
         f"reads {format_mib(roof.read_per_token_mib)}, {roof.gflop_per_token:.3g} GFLOP",

@@ -91,7 +91,9 @@ def cache_bytes(model: Model, shape: PlannedShape) -> list[int]:
 
     def beside(cache: SideCache) -> int:
         length = round_up(-(-cells.full // cache.ratio), cells.padding)
-        return (key.size(cache.key_length) + value.size(cache.value_length)) * length * cells.streams
+        return (
+            (key.size(cache.key_length) + value.size(cache.value_length)) * length * cells.streams
+        )
 
     return [size(layer) + sum(map(beside, layer.side_caches)) for layer in model.layers]
 

@@ -6,13 +6,20 @@ from fleet.models.description import Model
 
 _FEW_OUTPUTS = 9460
 _V_COPY_RESERVED = 9489
+ERAS = (_FEW_OUTPUTS - 1, _FEW_OUTPUTS, _V_COPY_RESERVED)
 _PIPELINE_COPIES = 4
 
 
 def compute_bytes(
-    model: Model, shape: PlannedShape, *, gpu: bool, has_output: bool, pipelined: bool = False, copied: int = 0
+    model: Model,
+    shape: PlannedShape,
+    *,
+    gpu: bool,
+    has_output: bool,
+    pipelined: bool = False,
+    copied: int = 0,
 ) -> int:
-    """`copied` is the largest tensor on the host: for a long prompt each goes to the GPU in turn."""
+    """`copied` is the largest tensor on the host: a long prompt takes each to the GPU."""
     cells = cells_of(shape)
     column = 4 * cells.micro_batch  # One f32 for each token of a micro-batch.
     attends = model.kv_heads > 0

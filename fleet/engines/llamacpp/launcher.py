@@ -7,6 +7,7 @@ from fleet.engines import flags
 from fleet.engines.commandline import Option
 from fleet.engines.launcher import Build, EngineCommand, Launcher, ServerSpec, Words, valued
 from fleet.engines.llamacpp import options
+from fleet.engines.llamacpp.builds import build_of
 from fleet.engines.memory import Device
 from fleet.host.command import Outcome
 from fleet.models.description import Model
@@ -62,6 +63,7 @@ class LlamaLauncher(Launcher):
         return Build(
             problem=flags.cannot_run(self.program, outcomes["help"]),
             runs_on=frozenset({"cpu", *vendors}) if listing[1] else None,
+            number=build_of(None, text),
             features=frozenset(name for name, sign in _FEATURES.items() if re.search(sign, text)),
         )
 

@@ -5,9 +5,11 @@ from dataclasses import replace
 
 from fleet.engines.llamacpp import tuning
 from fleet.engines.llamacpp.builds import build_of
-from fleet.engines.llamacpp.drafting import draft_mib
-from fleet.engines.llamacpp.overrides import gpus_named
 from fleet.engines.llamacpp.cache import CACHE_TYPES, PADDING, cache_types, cells_of
+from fleet.engines.llamacpp.compute import ERAS
+from fleet.engines.llamacpp.drafting import draft_mib
+from fleet.engines.llamacpp.fit_params import FitParams
+from fleet.engines.llamacpp.overrides import gpus_named
 from fleet.engines.llamacpp.placement import in_main_memory, on_gpus
 from fleet.engines.memory import (
     Companions,
@@ -44,6 +46,8 @@ class LlamaMemory(MemoryModel):
     )
     smaller_kv_types = ("q8_0", "q4_0")
     smaller_quantizations = ("Q8_0", "Q6_K", "Q5_K_M", "Q4_K_M", "Q3_K_M")
+    sizing_tool = FitParams()
+    eras = ERAS
 
     def prepare(self, model: Model, quantization: str | None) -> Model:
         converted = model if model.format == "gguf" else _converted(model)

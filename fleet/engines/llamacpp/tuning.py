@@ -82,7 +82,9 @@ def _offloading(shape: PlannedShape, given: Arguments, command: Command) -> Plan
     if not given.has(options.TENSOR_OVERRIDE):
         return shape
     ordered = tuple(_overrides_in_order(shape, command))
-    return shape.having(override_tensor=ordered + _listed(given, options.TENSOR_OVERRIDE))
+    return shape.having(
+        override_tensor=tuple(dict.fromkeys(ordered + _listed(given, options.TENSOR_OVERRIDE)))
+    )
 
 
 def _overrides_in_order(shape: PlannedShape, command: Command) -> Iterator[str]:

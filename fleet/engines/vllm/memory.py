@@ -31,7 +31,7 @@ _CUDA_CONTEXT_MIB = 520
 class VllmMemory(PagedMemory):
     title = "vLLM"
     smaller_quantizations = ("FP8", "AWQ")
-    options = (*PagedMemory.options, "build", "mtp", "draft_tokens", "pipeline_parallel")
+    options = (*PagedMemory.options, "build", "mtp", "draft_tokens", "pipeline_parallel", "nodes")
 
     def prepare(self, model: Model, quantization: str | None) -> Model:
         """vLLM loads 32-bit weights in 16 bits unless it is told not to."""
@@ -101,7 +101,11 @@ class VllmMemory(PagedMemory):
             return GIB
         if device.vendor == "amd":
             return self.amd_overhead_mib(ranks)
-        return (0.25 if ranks == 1 else 2.1) * GIB + _graphs_mib(model) + _COMPRESSED_WORKSPACE_MIB * model.compressed
+        return (
+            (0.25 if ranks == 1 else 2.1) * GIB
+            + _graphs_mib(model)
+            + _COMPRESSED_WORKSPACE_MIB * model.compressed
+        )
 
     def quantization_problem(self, model: Model, device: Device, shape: PlannedShape) -> str | None:
         name, capability = model.quantization.name, _capability(device)
@@ -137,10 +141,14 @@ class VllmMemory(PagedMemory):
         online = (Arguments.of(command).text(_QUANTIZATION) or "").startswith("fp8")
         speculation = _speculation(command)
         tokens = speculation.get("num_speculative_tokens")
-        return super().tuned(shape, command).having(
-            quantization="FP8" if online else None,
-            mtp="mtp" in str(speculation.get("method")),
-            draft_tokens=tokens if isinstance(tokens, int) and 0 < tokens < 1024 else None,
+        return (
+            super()
+            .tuned(shape, command)
+            .having(
+                quantization="FP8" if online else None,
+                mtp="mtp" in str(speculation.get("method")),
+                draft_tokens=tokens if isinstance(tokens, int) and 0 < tokens < 1024 else None,
+            )
         )
 
 

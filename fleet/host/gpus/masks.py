@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from fleet.host.gpus.values import Gpu
+from fleet.host.gpus.values import Gpu, GpuSurvey
 
 MASKS = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
 
@@ -48,3 +48,15 @@ def _filter(gpus: list[Gpu], mask: str) -> list[Gpu]:
             break
         kept += named
     return kept
+
+
+def mask_for(gpus: Sequence[Gpu], survey: GpuSurvey) -> dict[str, str]:
+    """Variables that show an engine these cards and no other."""
+    if not gpus:
+        # To HIP an empty mask of its own means every card.
+        hidden = {"CUDA_VISIBLE_DEVICES": "", "ROCR_VISIBLE_DEVICES": ""}
+        return hidden if survey.gpus or survey.problem else {}
+    ordinals = ",".join(map(str, sorted(gpu.runtime_index or 0 for gpu in gpus)))
+    if gpus[0].vendor == "amd":
+        return {"HIP_VISIBLE_DEVICES": ordinals}
+    return {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": ordinals}

@@ -74,11 +74,16 @@ def _too_big(sizer: Sizer, slots: int, context: int, kv_type: str) -> str | None
     need, ceiling = sizer.need(slots, context, kv_type), sizer.ceiling_mib
     if need is None or need.total_mib is None or ceiling is None:
         return None
-    if need.total_mib - ((need.compute_mib or 0) + (need.overhead_mib or 0)) / 2 <= ceiling:
+    growth = need.growth_mib or 0
+    if (
+        need.total_mib - ((need.compute_mib or 0) + (need.overhead_mib or 0) - growth) / 2
+        <= ceiling
+    ):
         return None
+    later = f" and {format_mib(growth)} taken as the slots fill" * bool(growth)
     return (
-        f"it needs about {format_mib(need.total_mib)}, {format_mib(need.kv_mib)} of it KV cache, "
-        f"and there is {format_mib(ceiling)}"
+        f"it needs about {format_mib(need.total_mib)}, {format_mib(need.kv_mib)} of it KV cache"
+        f"{later}, and there is {format_mib(ceiling)}"
     )
 
 

@@ -37,7 +37,7 @@ class Sizer:
             return None
         settings = replace(self._on_host(launch), shape=shape or launch.settings.shape)
         return self._predictor.predict(
-            settings, launch.command.cwd, gpus=gpus, command=launch.command
+            settings, launch.command.cwd, gpus=gpus, command=launch.command, build=launch.build
         )
 
     def fit(self, launch: CheckedLaunch, gpus: Sequence[Gpu]) -> Fit | None:
@@ -71,6 +71,7 @@ class Sizer:
             slots=slots,
             kv_type=kv_type,
             command=command,
+            build=self.production.build,
         )
 
     @property

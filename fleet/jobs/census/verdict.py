@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from fleet.engines.bootlog import BootLog
 from fleet.jobs.census.evidence import Ending
+from fleet.jobs.census.growth import unexercised_mib
 from fleet.jobs.census.memory import tightest
 from fleet.quantities import format_duration, format_mib
 from fleet.records.census import Arm, Verdict
@@ -44,7 +45,9 @@ def verdict_of(arm: Arm, outcome: ArmOutcome, limits: Limits) -> tuple[Verdict, 
     if device is None:
         return "fits", "it served, but its memory could not be read"
     room = f"{format_mib(device.free_at_peak_mib)} of {device.device} free at its peak"
-    if (device.free_at_peak_mib or 0) < limits.margin_mib:
+    if growth := unexercised_mib(arm):
+        room += f", less about {format_mib(growth)} that its cache will take as it fills"
+    if (device.free_at_peak_mib or 0) - growth < limits.margin_mib:
         return "tight", f"{room}, under the margin of {format_mib(limits.margin_mib)}"
     return "fits", room
 

@@ -1,18 +1,21 @@
 """The plan job: find the devices, read the model's header, and plan."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fleet.capacity.choice import check_options, choose_engine
 from fleet.capacity.fit import MOST_CONTEXT, MOST_SLOTS
-from fleet.capacity.hardware import MOST_DEVICES, own_memory, parse_hardware
-from fleet.capacity.planner import plan
-from fleet.engines import engine_named
+from fleet.capacity.hardware import MOST_DEVICES, on_nodes, own_memory, parse_hardware
+from fleet.capacity.nodes import over_nodes
+from fleet.capacity.planner import Corrections, chosen_fit, plan
+from fleet.engines import Engine, engine_named
 from fleet.engines.memory import PlannedShape
 from fleet.errors import BadInput
 from fleet.jobs.plan.machine import Machine, on_site, own_gpus
+from fleet.models.description import Model
 from fleet.models.fields import MOST_LAYERS
 from fleet.models.gguf import is_tagged
 from fleet.models.reader import read_model
@@ -21,6 +24,9 @@ from fleet.records.plan import Plan
 
 if TYPE_CHECKING:
     from fleet.host.access import Site
+
+_MOST_DRAFTED = 1024
+_SPLIT_MODES = ("none", "layer", "row", "tensor")
 
 
 def make_plan(
@@ -45,6 +51,18 @@ def make_plan(
     swa_full: bool = False,
     no_flash_attention: bool = False,
     build: int | None = None,
+    draft: str | Path | None = None,
+    mtp: bool = False,
+    draft_tokens: int | None = None,
+    lora: Sequence[str | Path] = (),
+    override_tensor: Sequence[str] = (),
+    cpu_ffn: int = 0,
+    no_kv_offload: bool = False,
+    moe_cache_mib: int = 0,
+    split_mode: str | None = None,
+    max_sequences: int | None = None,
+    nodes: int = 1,
+    pipeline_parallel: int | None = None,
     inventory: str | Path | None = None,
     progress: Progress = SILENT,
 ) -> Plan:
@@ -63,6 +81,16 @@ def make_plan(
         flash_attention=not no_flash_attention,
         swa_full=bool(swa_full),
         build=build,
+        mtp=bool(mtp),
+        draft_tokens=draft_tokens,
+        override_tensor=tuple(_listed(override_tensor)),
+        cpu_ffn=cpu_ffn,
+        kv_offload=not no_kv_offload,
+        moe_cache_mib=moe_cache_mib,
+        split_mode=split_mode,
+        max_sequences=max_sequences,
+        nodes=nodes,
+        pipeline_parallel=1 if pipeline_parallel is None else pipeline_parallel,
     )
     _check(shape, host, service, gpu=gpu, hardware=hardware)
     named = engine_named(engine) if engine else None
@@ -75,18 +103,21 @@ def make_plan(
             host=site.host if site else None,
             quant=quant,
             projector=str(mmproj) if mmproj else None,
+            draft=str(draft) if draft else None,
+            adapters=_listed(lora),
         )
-    if quant and found.format == "gguf" and is_tagged(Path(found.source).name, quant):
-        # It picked the file, and may be a publisher's own name, such as UD-Q4_K_XL.
-        shape = shape.having(quantization=None)
-    chosen = named or choose_engine(found, machine.devices[0], shape, machine.engines)
-    corrections, notes = None, machine.notes
-    if site:
-        from fleet.capacity.history import corrections_for
-
-        corrections = corrections_for(site.name, chosen, found, machine.devices, kv_type)
-        if not (found.on_host or found.repository):
-            notes += (f"The model was read on this machine: that path is not on {site.name}.",)
+        if quant and found.format == "gguf" and is_tagged(Path(found.source).name, quant):
+            # It picked the file, and may be a publisher's own name, such as UD-Q4_K_XL.
+            shape = shape.having(quantization=None)
+        chosen = named or choose_engine(found, machine.devices[0], shape, machine.engines)
+        _check_companions(found, chosen, shape)
+        shape = over_nodes(shape, machine.devices, stages=pipeline_parallel)
+        machine = replace(machine, devices=on_nodes(machine.devices, nodes))
+        corrections, notes = None, machine.notes
+        if site:
+            shape, corrections = _as_on_site(site, machine, chosen, found, shape)
+            if not (found.on_host or found.repository):
+                notes += (f"The model was read on this machine: that path is not on {site.name}.",)
     return plan(
         found,
         chosen,
@@ -99,6 +130,42 @@ def make_plan(
     )
 
 
+def _as_on_site(
+    site: "Site", machine: Machine, engine: Engine, model: Model, shape: PlannedShape
+) -> tuple[PlannedShape, Corrections]:
+    """With the rules of the host's own build, and what it and its censuses say of this model."""
+    from fleet.capacity.history import corrections_for
+    from fleet.jobs.plan.installed import engines_compute, installed_build
+
+    installed, asked = installed_build(site.host, engine, machine), shape.build
+    shape = shape.having(build=asked or installed.build)
+    found = corrections_for(site.name, engine, model, machine.devices, shape, installed.stamp)
+    found = found or Corrections(build=shape.build)
+    if asked:
+        return shape, replace(found, computes=())
+    shape = shape.having(build=found.build)
+    fit = chosen_fit(model, engine, machine.devices, shape, found)
+    if installed.tool and not fit.problem and not fit.compute_is_engines:
+        figure = engines_compute(site.host, engine, machine, installed.tool, fit)
+        found = replace(found, computes=(figure, *found.computes) if figure else found.computes)
+    return shape, found
+
+
+def _listed(given: Sequence[str | Path]) -> list[str]:
+    """As llama.cpp takes them: repeated, or joined by commas."""
+    items = [given] if isinstance(given, str | Path) else given
+    return [part for item in items for part in str(item).split(",") if part]
+
+
+def _check_companions(model: Model, engine: Engine, shape: PlannedShape) -> None:
+    if shape.mtp and not (model.draft_layers or model.draft):
+        raise BadInput(f"--mtp: {model.name} has no multi-token prediction layers.")
+    if model.draft and "mtp" not in engine.memory.options:
+        raise BadInput(f"--draft: fleet has no rules for a draft model on {engine.title}.")
+    if model.adapter_tensors and "override_tensor" not in engine.memory.options:
+        raise BadInput(f"--lora: fleet has no rules for adapters on {engine.title}.")
+
+
 def _check(
     shape: PlannedShape, host: str | None, service: str | None, *, gpu: bool, hardware: str | None
 ) -> None:
@@ -106,6 +173,8 @@ def _check(
         raise BadInput("Give only one of --host, --gpu and --hardware.")
     if service and not host:
         raise BadInput("--service needs --host.")
+    if shape.split_mode not in (None, *_SPLIT_MODES):
+        raise BadInput(f"--split-mode must be one of {', '.join(_SPLIT_MODES)}.")
     for option, value, least, most in (
         ("--seq-len", shape.context_per_slot, 1, MOST_CONTEXT),
         ("--batch-size", shape.slots, 1, MOST_SLOTS),
@@ -113,6 +182,12 @@ def _check(
         ("--gpu-memory-utilization", shape.gpu_memory_utilization, 0.01, 1),
         ("--gpu-layers", shape.gpu_layers, 0, MOST_LAYERS),
         ("--cpu-moe", shape.cpu_moe, 0, MOST_LAYERS),
+        ("--cpu-ffn", shape.cpu_ffn, 0, MOST_LAYERS),
+        ("--draft-tokens", shape.draft_tokens, 0, _MOST_DRAFTED),
+        ("--moe-cache-mib", shape.moe_cache_mib, 0, MOST_CONTEXT),
+        ("--max-sequences", shape.max_sequences, shape.slots, MOST_SLOTS),
+        ("--nodes", shape.nodes, 1, MOST_DEVICES),
+        ("--pipeline-parallel", shape.pipeline_parallel, 1, MOST_DEVICES),
         ("--micro-batch", shape.micro_batch, 1, MOST_CONTEXT),
     ):
         if value is not None and not least <= value <= most:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from fleet.capacity.hardware import devices_of, held_mib, main_memory, unusable
@@ -12,6 +12,7 @@ from fleet.errors import Refused
 
 if TYPE_CHECKING:
     from fleet.host.access import Site
+    from fleet.host.command import Command
     from fleet.host.gpus import GpuSurvey
 
 
@@ -23,6 +24,9 @@ class Machine:
     engines: tuple[str, ...] = ()
     """Those that the host has, its service's first."""
     notes: tuple[str, ...] = ()
+    survey: GpuSurvey | None = None
+    commands: Mapping[str, Command] = field(default_factory=dict)
+    """By engine, the command that the host's service runs outside any container."""
 
 
 def own_gpus() -> Machine:
@@ -45,7 +49,8 @@ def on_site(site: Site, service_name: str | None) -> Machine:
     services = site.entry.services
     engines = (*(service.engine for service in services.values()), *site.entry.engines)
     if not service_name and len(services) != 1:
-        found = machine_of(survey(site.host), site.name)
+        seen = survey(site.host)
+        found = replace(machine_of(seen, site.name), survey=seen)
         hint = "No service's memory is counted as free: name one with --service."
         return replace(found, engines=engines, notes=found.notes + (hint,) * bool(services))
     name, service = site.service(service_name)
@@ -54,7 +59,15 @@ def on_site(site: Site, service_name: str | None) -> Machine:
     found = machine_of(state.host.gpus, site.name, pids, private_mib)
     unseen = f"{name} runs, but no memory here is listed as its own, so none is counted as free."
     notes = found.notes + (unseen,) * bool(pids and not found.freed_mib)
-    return replace(found, engines=(service.engine, *engines), notes=notes)
+    launch = state.running or state.next.launch
+    native = launch and not launch.container
+    return replace(
+        found,
+        engines=(service.engine, *engines),
+        notes=notes,
+        survey=state.host.gpus,
+        commands={service.engine: launch.command} if launch and native else {},
+    )
 
 
 def machine_of(

@@ -8,6 +8,7 @@ from typing import cast
 from fleet.engines.launcher import EngineCommand, ServerSpec
 from fleet.host.access import Site
 from fleet.host.command import REDACTED, Command
+from fleet.host.gpus.masks import mask_for
 from fleet.inventory.schema import EngineName, Service
 from fleet.jobs.serve.control import ServiceControl
 from fleet.jobs.serve.gate import EngineChecker
@@ -16,7 +17,6 @@ from fleet.jobs.serve.options import ServeOptions
 from fleet.jobs.serve.selection import Resources, Selection, select
 from fleet.jobs.serve.source import ModelSource
 from fleet.jobs.serve.unit import MANIFEST, unit_text
-from fleet.jobs.serve.vacancies import mask_for
 from fleet.progress import Progress
 from fleet.records.serving import ServedModel, Serving, TakenGpu
 from fleet.service.http import is_loopback, local_url

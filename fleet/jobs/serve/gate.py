@@ -10,11 +10,11 @@ from fleet.engines.launcher import Build
 from fleet.errors import Refused
 from fleet.host.command import Command, Outcome
 from fleet.host.gpus import Gpu, GpuSurvey
+from fleet.host.gpus.masks import mask_for
 from fleet.host.gpus.room import no_room
 from fleet.jobs.serve.installed import InstalledEngine
 from fleet.jobs.serve.options import ServeOptions
 from fleet.jobs.serve.selection import Selection
-from fleet.jobs.serve.vacancies import mask_for
 from fleet.service.run_checks import run_checks
 from fleet.service.target import Target
 

@@ -17,6 +17,8 @@ USEFUL_CONTEXT = 32768
 LEAST_CONTEXT = 4096
 MOST_SLOTS = 4
 AS_STORED = "none"
+_FROM_FLAGS = {"micro_batch", "flash_attention", "swa_full", "batched_tokens", "kv_offload"}
+_FROM_FLAGS |= {"cpu_ffn", "override_tensor", "moe_cache_mib", "mtp", "draft_tokens"}
 
 Pool = tuple[Device, ...]
 
@@ -53,7 +55,8 @@ class ShapeSearch:
         tuned = self.engine.memory.tuned(PlannedShape(), Command(("", *options.args), options.env))
         slots = asked.slots or 1 + options.extras.batch
         shape = PlannedShape(
-            **tuned.model_dump(include={"micro_batch", "flash_attention", "swa_full"}),
+            **tuned.model_dump(include=_FROM_FLAGS),
+            build=self.build.number,
             **asked.model_dump(include={"gpu_layers", "gpu_memory_utilization"}),
             context_per_slot=context,
             slots=slots if self.engine.launcher.private_caches else 1,

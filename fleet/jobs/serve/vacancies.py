@@ -85,18 +85,6 @@ def sort_cards(
     return FreeGpus(tuple(sorted(free, key=lambda gpu: gpu.index not in own.free_before)), taken)
 
 
-def mask_for(gpus: Sequence[Gpu], survey: GpuSurvey) -> dict[str, str]:
-    """Variables that show an engine these cards and no other."""
-    if not gpus:
-        # To HIP an empty mask of its own means every card.
-        hidden = {"CUDA_VISIBLE_DEVICES": "", "ROCR_VISIBLE_DEVICES": ""}
-        return hidden if survey.gpus or survey.problem else {}
-    ordinals = ",".join(map(str, sorted(gpu.runtime_index or 0 for gpu in gpus)))
-    if gpus[0].vendor == "amd":
-        return {"HIP_VISIBLE_DEVICES": ordinals}
-    return {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": ordinals}
-
-
 def _unusable(gpu: Gpu) -> str | None:
     if gpu.compute_mode == "Prohibited":
         return "its compute mode is Prohibited"

@@ -1,0 +1,46 @@
+"""llama-fit-params, which builds a model's graph without loading it and prints its buffers."""
+
+import re
+
+from fleet.engines.llamacpp.overrides import DENSE, to_host
+from fleet.engines.memory import PlannedShape, SizingTool
+
+_ROW = re.compile(r"(?m)^(\S+) \d{1,9} \d{1,9} (\d{1,9}) *$")
+
+
+class FitParams(SizingTool):
+    server = "llama-server"
+    program = "llama-fit-params"
+
+    def comparable(self, shape: PlannedShape) -> PlannedShape:
+        """Unlike the server, it reserves an output for every token."""
+        return shape.having(embeddings=True)
+
+    def arguments(self, model: str, shape: PlannedShape, *, gpu: bool) -> tuple[str, ...]:
+        key, _, value = (shape.kv_type or "f16").partition("/")
+        rules = (*shape.override_tensor, *[to_host(DENSE, shape.cpu_ffn)] * bool(shape.cpu_ffn))
+        valued = {
+            "--model": model,
+            "--ctx-size": shape.context_per_slot * shape.sequences,
+            # It has no flag for a shared pool, which is one slot's cache.
+            "--parallel": shape.sequences,
+            "--cache-type-k": key,
+            "--cache-type-v": value or key,
+            "--flash-attn": "on" if shape.flash_attention else "off",
+            "--batch-size": max(shape.micro_batch or 0, 2048),
+            "--ubatch-size": shape.micro_batch,
+            "--n-gpu-layers": 9999 if shape.gpu_layers is None else shape.gpu_layers,
+            "--device": None if gpu else "none",
+            "--override-tensor": ",".join(rules) or None,
+            "--n-cpu-moe": shape.cpu_moe or None,
+            "--split-mode": shape.split_mode,
+            "--fit-print": "on",
+        }
+        words = [w for flag, given in valued.items() if given is not None for w in (flag, given)]
+        words += ["--swa-full"] * shape.swa_full + ["--no-kv-offload"] * (not shape.kv_offload)
+        return tuple(map(str, words))
+
+    def compute_mib(self, output: str, *, gpu: bool) -> tuple[float, ...]:
+        """It rounds down to whole MiB."""
+        rows = _ROW.findall(output)
+        return tuple(float(mib) for device, mib in rows if (device != "Host") == gpu)
