@@ -32,14 +32,14 @@ def run():
         f"{our_s * 1000:.0f} ms",
         f"modelinfo-cli {their_s * 1000:.0f} ms",
         f"{our_s / their_s:.2f}×",
-        "at most 2×",
-        our_s <= 2 * their_s,
+        "at most 1×",
+        our_s <= their_s,
     )
     yield Figure(
         f"Plan: peak memory on a {gigabytes:.0f} GB file",
         f"{our_mb:.0f} MB",
         f"modelinfo-cli {their_mb:.0f} MB",
         f"{our_mb:.0f} MB",
-        "under 100 MB",
-        our_mb < 100,
+        "under 60 MB",
+        our_mb < 60,
     )

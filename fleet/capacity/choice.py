@@ -1,6 +1,6 @@
 """The engine to plan for, where the operator names none."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from fleet.engines import ENGINES, Engine
 from fleet.engines.memory import Device, PlannedShape
@@ -35,7 +35,7 @@ def check_options(engine: Engine, shape: PlannedShape) -> None:
             raise BadInput(f"{option} means nothing to {engine.title}.", "Leave it out.")
 
 
-def _candidates(model: Model, device: Device, present: Sequence[str]) -> list[Engine]:
+def _candidates(model: Model, device: Device, present: Sequence[str]) -> Iterator[Engine]:
     def rank(engine: Engine) -> tuple[int, bool, bool]:
         own = model.weights_format
         memory = engine.memory
@@ -44,4 +44,7 @@ def _candidates(model: Model, device: Device, present: Sequence[str]) -> list[En
         place = present.index(engine.name) if usable else len(present)
         return place, out_of_place, memory.formats[0] != own
 
-    return sorted(ENGINES, key=rank)
+    # Where the first engine cannot be outranked, the others need not be imported.
+    if not present and rank(ENGINES[0]) == (0, False, False):
+        yield ENGINES[0]
+    yield from sorted(ENGINES, key=rank)

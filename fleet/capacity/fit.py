@@ -227,4 +227,6 @@ def fit_on(
 
 
 def _largest(most: int, holds: Callable[[int], bool]) -> int:
-    return bisect_left(range(1, most + 1), True, key=lambda n: not holds(n))
+    if holds(most):
+        return most
+    return bisect_left(range(1, most), True, key=lambda n: not holds(n)) if holds(1) else 0

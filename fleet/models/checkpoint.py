@@ -12,12 +12,11 @@ from fleet.models.config import describe_config
 from fleet.models.description import Model, ModelFile, Quantization, Tensor
 from fleet.models.diagnosis import adapter, corrupt
 from fleet.models.fields import Fields
-from fleet.models.folder import Folder
+from fleet.models.folder import CONFIG, Folder
 from fleet.models.safetensors import SafeTensor, read_entries
 from fleet.models.schemes import BITS, bits_of
 from fleet.quantities import MIB, format_mib
 
-CONFIG = "config.json"
 _INDEX = "model.safetensors.index.json"
 _DISAGREEMENT = 0.05
 _SHARD = re.compile(r"(.*)-(\d{5})-of-(\d{5,6})\.safetensors", re.DOTALL)

@@ -175,6 +175,13 @@ class Model:
         return len(self.layers) + len(self.draft_layers)
 
     @cached_property
+    def kinds(self) -> tuple[list[Layer], list[int]]:
+        """The layers that differ, and which of those each layer is."""
+        found: dict[Layer, int] = {}
+        places = [found.setdefault(layer, len(found)) for layer in self.layers]
+        return list(found), places
+
+    @cached_property
     def placements(self) -> dict[tuple[str, ...], list[tuple[Tensor, int]]]:
         """Kept for the engines, as one plan tries hundreds of shapes; `stages` likewise."""
         return {}

@@ -14,6 +14,7 @@ from fleet.models.diagnosis import missing_shards, reject_non_model
 from fleet.paths import expanded
 from fleet.quantities import MIB
 
+CONFIG = "config.json"
 SUFFIXES = (".gguf", ".safetensors", ".apr", ".json", ".bin")
 JSON_LIMIT = 32 * MIB
 """Three times the index of the largest public checkpoints."""

@@ -8,14 +8,11 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from fleet.errors import BadInput
-from fleet.models.apr import looks_like_apr, read_apr
-from fleet.models.checkpoint import CONFIG, read_checkpoint, read_named_config
 from fleet.models.description import Model, ModelFile
 from fleet.models.diagnosis import corrupt, reject_non_model
-from fleet.models.folder import SUFFIXES, Folder, ModelLocation, find_local
+from fleet.models.folder import CONFIG, SUFFIXES, Folder, ModelLocation, find_local
 from fleet.models.gguf import choose_gguf, read_adapter, read_gguf, read_projector
 from fleet.models.gguf_header import MAGIC
-from fleet.models.safetensors import looks_like_safetensors
 
 if TYPE_CHECKING:
     from fleet.host.base import Host
@@ -105,13 +102,22 @@ def _no_such(name: str, host: Host | None) -> BadInput:
 
 def _read(place: ModelLocation, quant: str | None, *, headers: bool) -> Model:
     folder, name = place.folder, place.name or _only_model(place.folder, quant)
+    if name and name not in folder.sizes:
+        return read_gguf(folder, name)  # It names the shards that are missing.
+    start = folder.head(name, 512) if name else b""
+    if name and start.startswith(MAGIC):
+        return read_gguf(folder, name)
+    return _read_other(folder, name, start, headers=headers)
+
+
+def _read_other(folder: Folder, name: str | None, start: bytes, *, headers: bool) -> Model:
+    """Importing these would be a tenth of the time that a GGUF's plan takes."""
+    from fleet.models.apr import looks_like_apr, read_apr
+    from fleet.models.checkpoint import read_checkpoint, read_named_config
+    from fleet.models.safetensors import looks_like_safetensors
+
     if name is None:
         return read_checkpoint(folder, None, headers=headers)
-    if name not in folder.sizes:
-        return read_gguf(folder, name)  # It names the shards that are missing.
-    start = folder.head(name, 512)
-    if start.startswith(MAGIC):
-        return read_gguf(folder, name)
     if looks_like_apr(start):
         return read_apr(folder, name)
     if looks_like_safetensors(start):

@@ -1,5 +1,6 @@
 """`plan`: what fits, and how fast it runs."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -91,6 +92,8 @@ def plan(
 ) -> int:
     """Say what fits and how fast it runs, from a model's headers alone."""
     options = {key: value for key, value in locals().items() if value not in ("", None)}
+    # pydantic would read the metadata of every installed package to look for them.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     from fleet.cli.output import show
     from fleet.cli.views.plan import plan_view
     from fleet.jobs.plan.job import make_plan

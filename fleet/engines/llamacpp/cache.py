@@ -95,7 +95,9 @@ def cache_bytes(model: Model, shape: PlannedShape) -> list[int]:
             (key.size(cache.key_length) + value.size(cache.value_length)) * length * cells.streams
         )
 
-    return [size(layer) + sum(map(beside, layer.side_caches)) for layer in model.layers]
+    kinds, places = model.kinds
+    sizes = [size(layer) + sum(map(beside, layer.side_caches)) for layer in kinds]
+    return [sizes[place] for place in places]
 
 
 def state_bytes(model: Model, shape: PlannedShape) -> list[int]:

@@ -47,7 +47,7 @@ def dequantized_bytes(model: Model, shape: PlannedShape) -> int:
     width = max(
         layer.kv_heads
         * (layer.key_length * (key.block > 1) + layer.value_length * (value.block > 1))
-        for layer in model.layers
+        for layer in model.kinds[0]
     )
     return 2 * width * cells.full * cells.streams
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from fleet.engines.llamacpp import tuning
 from fleet.engines.llamacpp.builds import build_of
 from fleet.engines.llamacpp.cache import CACHE_TYPES, PADDING, cache_types, cells_of
 from fleet.engines.llamacpp.compute import ERAS
@@ -108,12 +107,18 @@ class LlamaMemory(MemoryModel):
         return build_of(version, help_text)
 
     def companions(self, command: Command) -> Companions:
+        from fleet.engines.llamacpp import tuning
+
         return tuning.companions(command)
 
     def tuned(self, shape: PlannedShape, command: Command) -> PlannedShape:
+        from fleet.engines.llamacpp import tuning
+
         return tuning.tuned(shape, command)
 
     def unmodelled(self, command: Command) -> str | None:
+        from fleet.engines.llamacpp import tuning
+
         return tuning.unmodelled(command)
 
 
