@@ -1,8 +1,10 @@
 """The base of every value that is validated, stored or shown as a document."""
 
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
+
+Task = Literal["generate", "embed", "rerank"]
 
 
 class Value(BaseModel):

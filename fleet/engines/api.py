@@ -10,8 +10,8 @@ from fleet.engines import encoding
 from fleet.engines.encoding import Encoded
 from fleet.engines.replies import BUSY_METRIC, count_at, payload, post, text_at
 from fleet.host.exchange import Liveness, Loadable, Replies, Reply, Request
-from fleet.inventory.schema import Task
 from fleet.records.shape import Settings, Shape
+from fleet.values import Task
 
 
 @dataclass(frozen=True)

@@ -31,11 +31,10 @@ from fleet.inventory.fields import (
 )
 from fleet.inventory.names import MAX_ARMS
 from fleet.inventory.tree import Blank
-from fleet.values import Value
+from fleet.values import Task, Value
 
 TransportName = Literal["paramiko", "openssh"]
 EngineName = Literal["llamacpp", "vllm", "atom", "apr", "ollama"]
-Task = Literal["generate", "embed", "rerank"]
 ProbeName = Literal["chat", "tools", "vision", "rate", "fill", "drift", "load"]
 DEFAULT_PROBES: tuple[ProbeName, ...] = ("chat", "tools", "vision", "rate", "fill", "drift")
 

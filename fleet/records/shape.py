@@ -5,8 +5,7 @@ from typing import Any
 
 from pydantic import Field, computed_field, model_validator
 
-from fleet.inventory.schema import Task
-from fleet.values import Value
+from fleet.values import Task, Value
 
 _STORED_IF_SET: Any = Field(default=None, exclude_if=lambda value: value is None)
 

@@ -13,7 +13,7 @@ from fleet.host.command import Command
 from fleet.host.exchange import Reply
 from fleet.host.gpus import Gpu
 from fleet.host.gpus.masks import apply_masks
-from fleet.inventory.schema import Service, Task
+from fleet.inventory.schema import Service
 from fleet.records.shape import Settings
 from fleet.service.definition import Definition
 from fleet.service.file_times import FileTimes
@@ -22,6 +22,7 @@ from fleet.service.http import api_url, local_url
 from fleet.service.launch import Launch, parse_launch
 from fleet.service.runtimes import runtime_of
 from fleet.service.runtimes.base import Runtime
+from fleet.values import Task
 
 Activity = Literal["active", "starting", "stopping", "inactive", "unknown"]
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address

@@ -15,8 +15,8 @@ from fleet.engines.replies import (
     text_at,
 )
 from fleet.host.exchange import Liveness, Replies, Reply, Request
-from fleet.inventory.schema import Task
 from fleet.records.shape import Settings, Shape
+from fleet.values import Task
 
 _TOP_TOKENS = 40
 _NO_POOLING = re.compile(r"Pooling type .none.")

@@ -9,9 +9,9 @@ from fleet.engines.commandline import CommandLine, FlagEdit, Gate, Option, Role
 from fleet.engines.flags import Arguments, replacement
 from fleet.engines.llamacpp import gate, options
 from fleet.host.command import Command, Outcome
-from fleet.inventory.schema import Task
 from fleet.models.shards import shard_names
 from fleet.records.shape import Settings, Shape
+from fleet.values import Task
 
 _PROGRAM = re.compile(r"(ik[-_])?llama[-_]server(?!.*\.(sh|bash|py|env|log|service)$)([-_.].*)?")
 _EVERY_LAYER = 99

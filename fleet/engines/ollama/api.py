@@ -19,8 +19,8 @@ from fleet.engines.replies import (
     text_at,
 )
 from fleet.host.exchange import Liveness, Loadable, Replies, Reply, Request
-from fleet.inventory.schema import Task
 from fleet.records.shape import Settings, Shape
+from fleet.values import Task
 
 _TOP_TOKENS = 20
 _LEAST_DEFAULT_CONTEXT = 4096

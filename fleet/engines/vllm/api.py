@@ -5,8 +5,8 @@ import re
 from fleet.engines.api import Api, NextToken, Served
 from fleet.engines.replies import at, count_at, number_at, payload, post, requests_running, text_at
 from fleet.host.exchange import Replies, Reply, Request
-from fleet.inventory.schema import Task
 from fleet.records.shape import Shape
+from fleet.values import Task
 
 _TOP_TOKENS = 20
 """The most that a server allows by default."""
