@@ -44,6 +44,13 @@ class Load(Value):
     duration_s: float | None = None
     file: str | None = None
 
+    def __str__(self) -> str:
+        given = {key.removesuffix("_s"): value for key, value in self if value}
+        return " ".join(
+            f"{key}={','.join(f'{n:g}' for n in value) if isinstance(value, tuple) else value}"
+            for key, value in given.items()
+        )
+
     @property
     def levels(self) -> list[tuple[int | None, float | None]]:
         """Each one's streams, or else its rate."""

@@ -65,6 +65,8 @@ class Arm(Value):
     """The keys and flags that differ from production's."""
     generated: bool = False
     """Made from the goal, rather than written by the operator."""
+    model: str | None = None
+    """As its command names it."""
     argv: tuple[str, ...] = ()
     requested: Shape = Shape()
     served: Shape = Shape()
@@ -106,6 +108,9 @@ class Recommendation(Value):
     reason: str
     tied_with: tuple[str, ...] = ()
     keep_production: bool = False
+    gains: tuple[str, ...] = ()
+    """What the arm does better than production, as words after its name; `costs` likewise."""
+    costs: tuple[str, ...] = ()
     nearest_miss: str | None = None
     """Where nothing meets the SLO, the arm that came closest."""
 

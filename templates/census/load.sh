@@ -106,7 +106,7 @@ closed_loop() {
 }
 
 open_loop() {
-    local number began early pause running=() other
+    local number began early pause running=() other most=${step[max_streams]}
     microseconds
     began=$MICROSECONDS
     for ((number = 0; number < REQUESTS; number++)); do
@@ -116,10 +116,10 @@ open_loop() {
             read -rt "$pause" -u 6
         fi
         [[ -d bodies ]] || break
-        ((${#running[@]} < ${step[max_streams]})) || for other in "${!running[@]}"; do
+        ((${#running[@]} < most)) || for other in "${!running[@]}"; do
             [[ -e /proc/${running[other]} ]] || unset "running[other]"
         done
-        ((${#running[@]} < ${step[max_streams]})) || { echo dropped >>marks/dropped && continue; }
+        ((${#running[@]} < most)) || { echo dropped >>marks/dropped && continue; }
         start_stream "$number" "$number"
         running+=($!)
     done
@@ -175,17 +175,18 @@ SCRIPT
 }
 
 write_bodies() { # SAMPLE_TOKENS
-    local halves words text='' shared own=0 from number at pairs
+    local halves words text='' shared own=0 from number at pairs OPENING
     mapfile -t halves <"$DIR/${step[bodies]}"
     words=$(<"$DIR/${step[words]}") pairs=$((${#halves[@]} / 2))
-    local width=${step[width]} sample=${step[sample]} mark=$((${step[seed]} + NUMBER * 16411)) OPENING
-    local known=$((${#words} / width)) prefix=$((${step[prefix]} * sample / $1))
-    ((${step[input]:-0} == 0)) || own=$(((${step[input]} * sample + $1 / 2) / $1 - prefix - 4))
+    local width=${step[width]} sample=${step[sample]} input=${step[input]:-0} prefix=${step[prefix]} mark=${step[seed]}
+    local known=$((${#words} / width))
+    mark=$((mark + NUMBER * 16411)) prefix=$((prefix * sample / $1))
+    ((input == 0)) || own=$(((input * sample + $1 / 2) / $1 - prefix - 4))
     while ((${#words} < (known + own + prefix) * width)); do words+=$words; done
     ((prefix < 4)) || opening $((mark + 16383))
     ((prefix < 4)) && shared=${words:0:prefix*width} || shared=$OPENING${words:0:(prefix-4)*width}
     for ((number = 0; number < REQUESTS; number++)); do
-        if [[ -n ${step[input]} ]]; then
+        if ((input)); then
             opening $((mark + number))
             from=$((number * 37 % known))
             text=$shared$OPENING${words:from*width:(own>0?own:0)*width}

@@ -75,10 +75,10 @@ def test_the_operators_requests_arrive_as_text_and_no_pass_repeats_another(tmp_p
 @pytest.mark.parametrize(
     ("fault", "code", "said", "ending", "levels"),
     [
-        ("refuses_at=2", "requests", "at 2 at once: HTTP 503: no slot is free", "served", 3),
-        ("breaks_at=2", "requests", "at 2 at once: the answer broke off", "served", 3),
-        ("hangs_at=2", "requests", "at 2 at once: no reply in time", "served", 2),
-        ("dies_at=2", "died", "the server died at 2 at once", "died", 2),
+        ("refuses_at=2", "requests", "with 2 at once: HTTP 503: no slot is free", "served", 3),
+        ("breaks_at=2", "requests", "with 2 at once: the answer broke off", "served", 3),
+        ("hangs_at=2", "requests", "with 2 at once: no reply in time", "served", 2),
+        ("dies_at=2", "died", "the server died with 2 at once", "died", 2),
     ],
 )
 def test_failures_are_counted_and_named(tmp_path, fault, code, said, ending, levels):

@@ -158,7 +158,10 @@ def live(decode=(40, 41), **more):
         (arm("a", probes={"rate": rate((40.5, 42))}), "a is not measurably better"),
         (arm("a", probes={"rate": rate((41.1, 41.2))}), "a is not measurably better"),
         (arm("a", context=262144), "a is not measurably better"),
-        (arm("a", probes={"rate": rate((30, 31))}), "a decodes 30.5 tokens/s, against 40.5 (-25%)"),
+        (
+            arm("a", probes={"rate": rate((30, 31))}),
+            "a decodes 30.5 tokens/s at depth 350, against 40.5 (-25%)",
+        ),
         (arm("a", "q4_0", probes={"rate": rate((60, 61))}), "outweighs that it decodes 60.5"),
         (arm("a", "q8_0", probes={"drift": drift(0.01)}), "that drifts 0.0100 nats"),
         (arm("a", verdict="tight", probes={"rate": rate((60, 61))}), "not keep the memory margin"),
@@ -177,7 +180,7 @@ def test_production_is_kept_where_no_arm_is_measurably_better(candidate, why):
 @pytest.mark.parametrize(
     ("production", "why"),
     [
-        (live((30, 31)), "a decodes 40.5 tokens/s, against 30.5 (+33%)"),
+        (live((30, 31)), "a decodes 40.5 tokens/s at depth 350, against 30.5 (+33%)"),
         (live(kv="q8_0"), "a has a finer cache (f16 against q8_0)"),
         (live(probes={"chat": failure("empty")}), "a passes the chat probe"),
         (live(**on_a_gpu(6700)), "a keeps the memory margin"),
@@ -186,7 +189,9 @@ def test_production_is_kept_where_no_arm_is_measurably_better(candidate, why):
 def test_an_arm_that_is_measurably_better_replaces_production(production, why):
     probes = {"rate": rate((40, 41)), "chat": {"status": "pass"}, "drift": drift(0.004)}
     found = best(arm("a", probes=probes), baseline=production, margin_mib=512)
-    assert (found.arm, found.keep_production) == ("a", False) and why in found.reason
+    assert (found.arm, found.keep_production) == ("a", False)
+    assert found.gains[0].startswith(why.removeprefix("a "))
+    assert "Production meets the goal too, but is behind it in" in found.reason
 
 
 def test_beating_a_production_that_had_users_proves_nothing():
@@ -209,7 +214,8 @@ def test_with_an_slo_the_most_goodput_among_levels_that_meet_it_wins():
     late = loaded("late", (1, 2100, 1.0), (4, 2200, 9.0))
     found = best(some, late, wide, goal=None, baseline=production, slo=SLO)
     assert found.arm == "wide"
-    assert "goodput of 3.00 requests/s at 4 at once" in found.reason
+    assert "meets the SLO with 4 at once" in found.reason
+    assert found.gains[0] == "has a goodput of 3.00 requests/s, against 1.00 (+200%)"
     assert found.reason.endswith("some showed less goodput than wide. late misses the SLO.")
     assert best(late, goal=None, baseline=production, slo=SLO).keep_production
 
@@ -220,4 +226,4 @@ def test_where_nothing_meets_the_slo_the_nearest_miss_is_named():
         *arms, goal=None, baseline=loaded("production", (1, 3000, 1), verdict=None), slo=SLO
     )
     assert (found.arm, found.keep_production, found.nearest_miss) == (None, False, "near")
-    assert found.reason.endswith("near, at 1 at once: ttft.p95 was 2.40 s, against 2.00 s.")
+    assert found.reason.endswith("near, with 1 at once: ttft.p95 was 2.40 s, against 2.00 s.")

@@ -2,12 +2,14 @@
 
 import pytest
 
+from fleet.cli.views.census_compare import comparison_page
+from fleet.cli.views.page_markdown import markdown_page
 from fleet.errors import BadInput
-from fleet.jobs.census.compare import compare_stored
-from fleet.jobs.census.stored import find_run, list_runs
+from fleet.jobs.census.compare import compare, compare_stored
+from fleet.jobs.census.stored import ChosenRun, find_run, list_runs
 from fleet.records import store as records
 from fleet.records.census import KIND
-from tests.support.censuses import arm, census, failure, rate
+from tests.support.censuses import arm, census, failure, load_census, rate
 from tests.support.cli import inv, inv_json
 
 OLD, ELSEWHERE, NEW = (f"2026120{day}-080000-000abcd" for day in (1, 2, 3))
@@ -111,3 +113,16 @@ def test_the_tasks_print_each_format(stored):
 def test_with_nothing_stored_a_list_is_empty_and_a_report_is_an_error():
     assert inv_json("runs")["runs"] == []
     assert "Run `fleet census` first" in inv("report", code=2).stderr
+
+
+def test_a_comparison_pairs_load_levels_and_takes_in_the_operators_metrics():
+    record = load_census()
+    comparison = compare(ChosenRun(record, record.baseline), ChosenRun(record, record.arms[0]))
+    found = {m.name: (m.before, m.after, m.change_pct) for m in comparison.pairs[0].measures}
+    assert found["probes.load.levels[4 at once].goodput_rps"] == (0.5, 0.95, 90)
+    assert found["probes.command.metrics.accuracy"] == (None, 0.815, None)
+    shown = markdown_page(comparison_page(comparison))
+    assert (
+        "| 8 at once: ttft.p95, ms | 9,000 | 1,100 |" in shown
+        and "| accuracy | – | 0.815 |" in shown
+    )

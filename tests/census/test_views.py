@@ -15,7 +15,7 @@ from fleet.cli.views.page import one_line
 from fleet.cli.views.page_html import html_page
 from fleet.cli.views.page_markdown import escaped, markdown_page
 from fleet.cli.views.page_text import TextPage
-from tests.support.censuses import arm, census, failure, on_a_gpu, rate
+from tests.support.censuses import arm, census, failure, load, load_census, on_a_gpu, rate
 
 GITHUB = MarkdownIt().enable(["table", "strikethrough"])
 PIECES = "<script> </td> [red] [/] ![a](b) **x** _y_ ` ``` | \\ &amp; # - 1. ~~z~~ :smile: {{7*7}}"
@@ -66,8 +66,16 @@ def words(request):
 
 def saying(text):
     """A census in which everything that comes from outside is this text."""
-    probes = {"chat": failure("wrong", text), "rate": rate((1, 2))}
-    more = {"reason": text, "warnings": [text], "rate_flags": [text], **on_a_gpu(100)}
+    probes = {"chat": failure("wrong", text), "rate": rate((1, 2)), "load": load((1, 300, 1))}
+    probes["command"] = {"status": "pass", "metrics": {text: 1}}
+    more = {
+        "reason": text,
+        "warnings": [text],
+        "rate_flags": [text],
+        "overrides": {"K": text},
+        "model": text,
+        **on_a_gpu(100),
+    }
     return census(
         host=text,
         hardware={"gpus": [text]},
@@ -86,15 +94,17 @@ def test_a_report_holds_every_part(words):
         "f16-2x128k NO FIT (2×128k) f16 – – – –",
         "cudaMalloc failed: out of memory",
         "not run: needs 37.1 GiB",
-        "900 / 820 22,850 / 22,690",
+        "22,850 / 22,690",
         "38.4 (38.2–38.6) 21.4 at 124,410",
         "q4-2x280k 94% 0.0612 0.0918 15,900",
         "q4-2x280k pass pass – pass pass FAIL",
-        "production * 2,430",
+        "production * 350 2,430",
         "production: live traffic",
         "Recommended for 2×128k q8-2x128k",
         "chat.gguf generated a token",
         "8m32s (forecast 8m, limit 15m, system guard)",
+        "stop 3s, arms 7m59s, restore 21s, clean-up 9s",
+        "900 / 820 480 / 399",
     ):
         assert part in shown
 
@@ -165,3 +175,39 @@ def test_the_html_page_needs_nothing_else_and_draws_to_scale():
     assert f'title="weights" style="left:0.0%;width:{100 * 16030.2 / 24135:.2f}%"' in html
     assert f'title="restore" style="left:{100 * (512 - 21) / 512:.1f}%' in html
     assert "Decode, tokens/s" in html and "KL divergence" in html
+
+
+def test_a_report_opens_with_the_decision_its_price_and_its_command(words):
+    shown = words(load_census())
+    opening = shown[: shown.index("What each other arm changed")]
+    for part in (
+        "Qwen3-32B-Q4_K_M.gguf on llamacpp, build 9222",
+        "Recommended for ttft.p95<2s itl.p95<50ms eight",
+        "PARALLEL=8 KV_CACHE_TYPE=q8_0",
+        "has a goodput of 1.60 requests/s, against 0.500 (+220%)",
+        "gives a request 16k of context, against 32k",
+        "fleet promote --host gpu1 --service chat --run 20261225-080000-000abcd",
+    ):
+        assert opening.count(part) == 1, part
+    assert "LLAMA_BIN=/opt/old/llama-server --mlock (build 7700)" in shown
+
+
+def test_load_figures_carry_their_depth_and_their_caveats(words):
+    shown = words(load_census())
+    assert "old * 4 met 0.80 102 0.80 32 0" in shown and "eight 8 660 / 1,100 / 1,320?" in shown
+    assert "512 in and 128 out" in shown and "A ? marks too few requests" in shown
+    assert "accuracy eight 0.815" in shown
+
+
+def test_keeping_production_needs_no_command(words):
+    kept = {"arm": None, "keep_production": True, "reason": "No arm is better."}
+    shown = words(census(recommendation=kept))
+    assert "keep production" in shown and "promote" not in shown
+
+
+def test_each_arm_is_a_curve_and_the_slo_a_line_on_the_same_scale():
+    plot = html_page(census_page(load_census())).split("<svg")[1]
+    assert re.findall("<title>(.*?)</title>", plot) == ["production", "eight", "old *"]
+    limit = float(re.search(r'class="limit"><line x2="100%" y1="([\d.]+)%"', plot)[1])
+    heights = [float(top) for top in re.findall(r'cy="([\d.]+)%"', plot)]
+    assert [top > limit for top in heights[:6]] == [True, True, False, True, True, True]

@@ -1,5 +1,7 @@
 """Synthetic census records, for the code that only reads them."""
 
+from fleet.inventory.workload import parse_slo
+from fleet.jobs.census.recommend import recommend
 from fleet.records.census import Arm, Census
 
 
@@ -9,7 +11,8 @@ def spread(low, high=None):
 
 
 def rate(decode, prefill=(2400, 2460)):
-    return {"status": "pass", "decode_tps": spread(*decode), "prefill_tps": spread(*prefill)}
+    rates = {"decode_tps": spread(*decode), "prefill_tps": spread(*prefill)}
+    return {"status": "pass", "depth_tokens": 350, **rates}
 
 
 def drift(nats):
@@ -151,3 +154,43 @@ def census(**changes):
         "recommendation": {"arm": "q8-2x128k", "reason": "It is the only arm that qualifies."},
     }
     return Census.model_validate({**fields, **changes})
+
+
+def load_census():
+    """A window with an SLO, judged by the real recommendation."""
+
+    def server(name, levels, build="9222", metrics=None, **more):
+        model = {
+            "path": "/models/Qwen3-32B-Q4_K_M.gguf",
+            "size_bytes": 1,
+            "modified": 0,
+            "digest": "0",
+        }
+        probes = {"load": load(*levels), "rate": rate((38.2, 38.6))}
+        if metrics:
+            probes["command"] = {"status": "pass", "metrics": metrics}
+        return arm(name, probes=probes, identity={"model": model, "version": build}, **more)
+
+    same, slo = {"context": 32768, **on_a_gpu(2560)}, parse_slo("ttft.p95<2s itl.p95<50ms")
+    baseline = server(
+        "production", [(1, 300, 0.28), (4, 1900, 0.5), (8, 9000, 0.52)], verdict=None, **same
+    )
+    arms = [
+        server(
+            "eight",
+            [(1, 310, 0.27), (4, 700, 0.95), (8, 1100, 1.6)],
+            metrics={"accuracy": 0.815},
+            overrides={"PARALLEL": "8", "KV_CACHE_TYPE": "q8_0"},
+            **{"kv": "q8_0", "slots": 8, "context": 16384, **on_a_gpu(5440)},
+        ),
+        server(
+            "old",
+            [(1, 420, 0.24), (4, 1500, 0.8), (8, 5200, 0.9)],
+            build="7700",
+            overrides={"LLAMA_BIN": "/opt/old/llama-server", "--mlock": ""},
+            rate_flags=["CPU contention: others kept 9.0 of 16 CPUs busy"],
+            **same,
+        ),
+    ]
+    best = recommend(arms, None, baseline, slo, 512)
+    return census(baseline=baseline, arms=arms, dropped=[], goal=None, slo=slo, recommendation=best)

@@ -17,6 +17,7 @@ from fleet.jobs.census.load import plan_load
 from fleet.records.probes import ProbeSetup
 from fleet.rendering import assemble
 from fleet.service.http import StepTable, endpoint
+from fleet.values import updated
 from tests.standins import stream_server
 from tests.support.engines import send
 from tests.support.programs import full_path
@@ -75,10 +76,21 @@ class LoadRun:
 
 
 def load_run(
-    folder, port, text, slo=None, *, engine="llamacpp", key="", window_s=240, probe_s=120, **setup
+    folder,
+    port,
+    text,
+    slo=None,
+    *,
+    engine="llamacpp",
+    key="",
+    window_s=240,
+    probe_s=120,
+    seed=None,
+    **setup,
 ):
     service = Service(port=port, unit="x.service", probes=("load",), load=text, slo=slo)
-    setup = ProbeSetup(("load",), load=plan_load(service, folder), **setup)
+    plan = plan_load(service, folder)
+    setup = ProbeSetup(("load",), load=updated(plan, seed=seed or plan.seed), **setup)
     api, table = engine_named(engine).api, StepTable()
     settings = {
         "STEPS": table.add(load.steps(api, setup)),

@@ -116,13 +116,13 @@ def _outcome(plan: LoadPlan, levels: Sequence[LoadLevel], *, died: bool) -> Prob
     if not levels:
         return skipped("not reached")
     if died:
-        return failed("died", f"the server died at {levels[-1].label}")
+        return failed("died", f"the server died with {levels[-1].label}")
     if bad := next((level for level in levels if level.failed), None):
-        detail = f"{bad.failed} of {bad.requests} requests at {bad.label}: {bad.error}"
+        detail = f"{bad.failed} of {bad.requests} requests failed with {bad.label}: {bad.error}"
         refused = (bad.error or "").startswith(("HTTP 401", "HTTP 403"))
         return inconclusive("unauthorized", detail) if refused else failed("requests", detail)
     if len(levels) < len(plan.counts) or levels[-1].cut_short or not levels[-1].requests:
-        return inconclusive("cut_short", f"it was ended at {levels[-1].label}")
+        return inconclusive("cut_short", f"it was ended with {levels[-1].label}")
     shortest = min(level.output_tokens or plan.load.output for level in levels)
     if plan.load.input and shortest < 0.9 * plan.load.output:
         return passed(f"answers ended early, at {shortest:.0f} of {plan.load.output} tokens")

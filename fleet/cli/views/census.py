@@ -8,6 +8,8 @@ from functools import partial
 from fleet.cli.views import census_charts as charts
 from fleet.cli.views import census_notes as notes
 from fleet.cli.views import census_tables as tables
+from fleet.cli.views.census_decision import decision, other_arms, subject
+from fleet.cli.views.census_load import load_blocks
 from fleet.cli.views.page import Block, Page
 from fleet.cli.views.pages import show_page
 from fleet.jobs.census.stored import every_arm
@@ -16,18 +18,20 @@ from fleet.records.census import Census, Hardware
 
 
 def show_census(census: Census, format: str) -> None:
-    show_page(census, format, partial(census_page, outcome_first=format == "html"))
+    show_page(census, format, partial(census_page, on_a_terminal=format == "text"))
 
 
 def moment(time: datetime) -> str:
     return f"{time.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
 
 
-def census_page(census: Census, *, outcome_first: bool = False) -> Page:
-    """The outcome goes where the eye lands: last on a terminal, first in a browser."""
+def census_page(census: Census, *, on_a_terminal: bool = True) -> Page:
+    """A restore that needs somebody goes where the eye lands: last on a terminal, else first."""
     arms = every_arm(census)
-    outcome: Sequence[Block] = (notes.recommendation(census), *notes.window(census))
-    details: Sequence[Block] = (
+    blocks: Sequence[Block] = (
+        *decision(census),
+        other_arms(census),
+        *load_blocks(census, arms),
         tables.memory_table(arms),
         notes.reasons(census),
         charts.memory_chart(arms),
@@ -38,14 +42,18 @@ def census_page(census: Census, *, outcome_first: bool = False) -> Page:
         tables.drift_table(arms),
         charts.drift_chart(arms),
         tables.probe_table(arms),
+        tables.metrics_table(arms),
         notes.remarks(census, arms),
         charts.timeline_chart(census),
     )
-    about = (f"Run {census.run_id}, {moment(census.started_at)}", _hardware(census.hardware))
+    window = notes.window(census)
+    urgent = census.restore.state != "restored" and not on_a_terminal
+    machine = _hardware(census.hardware)
+    about = (subject(census), machine, f"Run {census.run_id}, {moment(census.started_at)}")
     return Page(
         f"Census of {census.service} on {census.host}",
         list(filter(None, about)),
-        (*outcome, *details) if outcome_first else (*details, *outcome),
+        (*window, *blocks) if urgent else (*blocks, *window),
     )
 
 

@@ -2,7 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 
-from fleet.cli.views.census_tables import VERDICTS, divergence_text, probe, rate_text
+from fleet.cli.views.census_tables import (
+    FLAGGED,
+    VERDICTS,
+    divergence_text,
+    probe,
+    rate_text,
+    timed_name,
+)
 from fleet.cli.views.page import Bar, Chart, Span, figure
 from fleet.quantities import format_duration
 from fleet.records.census import Arm, Census
@@ -36,15 +43,17 @@ def speed_charts(arms: Sequence[Arm]) -> list[Chart]:
     for phase in ("decode", "prefill"):
         bars = [
             Bar(
-                f"{arm.name} *" if arm.rate_flags else arm.name,
+                timed_name(arm).text,
                 (Span("slowest run", 0, rate.low), Span("spread", rate.low, rate.high)),
-                rate_text(rate),
+                f"{rate_text(rate)} at depth {figure(probe(arm, 'rate').depth_tokens)}",
                 rate.median,
             )
             for arm in arms
             if (rate := getattr(probe(arm, "rate"), f"{phase}_tps"))
         ]
         caption = "The line is the median. Spreads that overlap are a tie."
+        if any(bar.label.endswith(" *") for bar in bars):
+            caption += f" {FLAGGED}"
         charts.append(Chart(f"{phase.title()}, tokens/s", bars, ("slowest run", "spread"), caption))
     return charts
 
@@ -74,7 +83,8 @@ def timeline_chart(census: Census) -> Chart:
     if down is not None and restore is not None:
         span = Span("restore", max(0, down - restore), down)
         bars.append(Bar("restore", (span,), format_duration(restore)))
-    return Chart("The window, from the stop to production's first token", bars, _TIMELINE)
+    title = "The window, from the stop to production's first token"
+    return Chart(title, bars, _TIMELINE, "Between the bars, an arm is ended and its memory freed.")
 
 
 def _stacked(sizes: Iterable[tuple[str, float]]) -> list[Span]:

@@ -1,9 +1,10 @@
 """A comparison of two runs or arms."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from fleet.cli.views.census import moment
-from fleet.cli.views.census_tables import STATUSES, VERDICTS, divergence_text
+from fleet.cli.views.census_tables import STATUSES, VERDICTS, divergence_text, metric_text
 from fleet.cli.views.page import NOTHING, Block, Cell, Grid, Note, Notes, Page, Tone, figure
 from fleet.jobs.census.compare import Comparison, Difference, Measure, Pair, Side
 
@@ -18,13 +19,16 @@ _LABELS = {
     "memory.free_mib": "free, MiB",
     "memory.peak_mib": "peak, MiB",
     "boot_s": "boot, s",
+    "probes.rate.depth_tokens": "depth, tokens",
     "probes.rate.prefill_tps": "prefill, tokens/s",
     "probes.rate.decode_tps": "decode, tokens/s",
     "probes.fill.decode_tps": "deep decode, tokens/s",
-    "probes.fill.depth_tokens": "depth, tokens",
+    "probes.fill.depth_tokens": "fill's depth, tokens",
     "probes.drift.top1_agreement": "same top token",
     "probes.drift.kl_divergence": "KL",
 }
+_UNDER_LOAD = {"output_tps": "tokens/s", "requests_per_s": "requests/s", "goodput_rps": "goodput"}
+_METRIC = "probes.command.metrics."
 _TONES: dict[str | None, Tone] = {"faster": "good", "slower": "bad", "unsure": "warn"}
 
 
@@ -73,17 +77,28 @@ def _pair(pair: Pair) -> Iterator[Block]:
 def _measure(measure: Measure) -> list[Cell]:
     change = f"{measure.change_pct:+.1f}%" if measure.change_pct else ""
     return [
-        Cell(_LABELS[measure.name]),
+        Cell(_label(measure.name)),
         *(Cell(_number(measure.name, value)) for value in (measure.before, measure.after)),
         Cell(f"{measure.judgement or ''} {change}".strip(), _TONES.get(measure.judgement, "")),
     ]
 
 
+def _label(name: str) -> str:
+    if level := re.fullmatch(r"probes\.load\.levels\[(.+)]\.(.+)", name):
+        key = re.sub(r"_ms\.(.+)", r".\1, ms", level[2])
+        return f"{level[1]}: {_UNDER_LOAD.get(key, key)}"
+    return _LABELS.get(name, name.removeprefix(_METRIC))
+
+
 def _number(name: str, value: float | None) -> str:
     if value is None:
         return NOTHING
+    if name.startswith(_METRIC):
+        return metric_text(value)
     if name.endswith("kl_divergence"):
         return divergence_text(value)
     if name.endswith("top1_agreement"):
         return f"{value:.0%}"
-    return f"{value:,.0f}" if name.startswith("served.") else figure(value)
+    return (
+        f"{value:,.0f}" if name.startswith("served.") or name.endswith(".failed") else figure(value)
+    )

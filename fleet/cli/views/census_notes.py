@@ -1,4 +1,4 @@
-"""The sentences of a census report: reasons, the recommendation and the restore."""
+"""The sentences of a census report: reasons, notes and the restore."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -6,18 +6,18 @@ from collections.abc import Iterator, Sequence
 from fleet.cli.views.census_tables import STATUSES, VERDICTS
 from fleet.cli.views.page import Block, Cell, Note, Notes
 from fleet.cli.views.restore import restore_blocks, restore_state
-from fleet.quantities import format_duration, format_tokens
-from fleet.records.census import Arm, Census, Goal
+from fleet.quantities import format_duration
+from fleet.records.census import Arm, Census
 
 
 def reasons(census: Census) -> Notes:
     rows = [
-        Note(Cell(arm.name, verdict.tone), f"{verdict.text}: {arm.reason}")
+        Note(Cell(arm.name, verdict.tone), arm.reason)
         for arm in census.arms
         if arm.reason and (verdict := VERDICTS[arm.verdict])
     ]
     rows += [Note(Cell(arm.name, "dim"), f"not run: {arm.reason}") for arm in census.dropped]
-    return Notes("Verdicts", rows)
+    return Notes("Why each verdict", rows)
 
 
 def remarks(census: Census, arms: Sequence[Arm]) -> Notes:
@@ -34,17 +34,6 @@ def remarks(census: Census, arms: Sequence[Arm]) -> Notes:
     return Notes("Notes", [*rows, *(Note(Cell("warning", "warn"), w) for w in census.warnings)])
 
 
-def recommendation(census: Census) -> Notes:
-    best = census.recommendation
-    if best is None:
-        return Notes("", [])
-    choice = "keep production" if best.keep_production else best.arm
-    rows = [Note(Cell(choice, "good") if choice else Cell("none", "warn"), best.reason)]
-    if best.tied_with:
-        rows.append(Note(Cell("tied with"), ", ".join(best.tied_with)))
-    return Notes(f"Recommended for {_goal(census.goal)}", rows)
-
-
 def window(census: Census) -> list[Block]:
     restore = census.restore
     proof = restore.proof or "no proof was recorded"
@@ -54,6 +43,8 @@ def window(census: Census) -> list[Block]:
     if census.cut_short:
         rows.append(Note(Cell("cut short", "warn"), census.cut_short))
     rows.append(Note(Cell("downtime"), _downtime(census)))
+    if parts := _parts_of_downtime(census):
+        rows.append(Note(Cell("of which"), parts))
     return [Notes("Production", rows), *restore_blocks(restore)]
 
 
@@ -69,12 +60,22 @@ def _remarks_on(arm: Arm) -> Iterator[Note]:
     yield from (Note(Cell("warning", "warn"), warning) for warning in arm.warnings)
 
 
-def _goal(goal: Goal | None) -> str:
-    if goal is None:
-        return "production's shape or more"
-    if goal.context_per_slot is not None:
-        return f"{goal.slots or 1}×{format_tokens(goal.context_per_slot)}"
-    return "the longest context" + (f" in {goal.slots} slots" if (goal.slots or 0) > 1 else "")
+def _parts_of_downtime(census: Census) -> str | None:
+    """In whole seconds, with a remainder that makes them add up."""
+    if not census.downtime_s or census.stop_s is None or census.restore.seconds is None:
+        return None
+    arms = sum(
+        a.ended_s - a.started_s for a in census.arms if a.ended_s and a.started_s is not None
+    )
+    digits = 1 if census.downtime_s < 9.95 else 0
+    parts = {"stop": census.stop_s, "arms": arms, "restore": census.restore.seconds}
+    parts = {name: round(seconds, digits) for name, seconds in parts.items()}
+    rest = round(round(census.downtime_s, digits) - sum(parts.values()), digits)
+    if rest < 0:
+        parts[max(parts, key=parts.__getitem__)] += rest
+    elif rest:
+        parts["unfinished arms and clean-up" if census.cut_short else "clean-up"] = rest
+    return ", ".join(f"{name} {format_duration(seconds)}" for name, seconds in parts.items())
 
 
 def _downtime(census: Census) -> str:

@@ -23,11 +23,17 @@ STATUSES = {
     "inconclusive": Cell("unclear", "warn"),
     "skipped": Cell(NOTHING, "dim"),
 }
+FLAGGED = "* Taken beside other work, so it may be too slow: see the notes."
 _NOT_ASKED = ProbeResult(status="skipped")
 
 
 def probe(arm: Arm, name: str) -> ProbeResult:
     return arm.probes.get(name, _NOT_ASKED)
+
+
+def timed_name(arm: Arm) -> Cell:
+    """The arm's name wherever one of its rates is shown."""
+    return Cell(f"{arm.name} *", "warn") if arm.rate_flags else Cell(arm.name)
 
 
 def shape_text(shape: Shape) -> str:
@@ -75,6 +81,8 @@ def memory_table(arms: Sequence[Arm]) -> Grid:
         hints.append("One in brackets was asked for, not served.")
     if any("pool" in row[2].text for row in rows):
         hints.append("In a pool the slots share one cache.")
+    if "gpu" in kinds:
+        hints.append("Used is the whole card's, with what other processes hold.")
     where = "GPU memory" if "gpu" in kinds else "RAM" if "ram" in kinds else "Memory"
     headers = ("arm", "verdict", "shape", "cache", "KV", "used", "free", "peak")
     return Grid(f"{where}, MiB", headers, rows, 4, " ".join(hints))
@@ -94,18 +102,27 @@ def fullest_device_table(arms: Sequence[Arm]) -> Grid:
 
 
 def prediction_table(arms: Sequence[Arm]) -> Grid:
-    rows = []
+    rows, short = [], False
     for arm in arms:
         if (plan := arm.predicted) is None:
             continue
-        pairs = (
-            (plan.model_mib, arm.ledger.model_mib),
-            (plan.kv_mib, arm.ledger.kv_mib),
-            (plan.compute_mib, arm.ledger.compute_mib),
-            (plan.total_mib, own_mib(arm)),
-        )
+        ledger = arm.ledger
+        planned = _with_rest((plan.model_mib, plan.kv_mib, plan.compute_mib), plan.total_mib)
+        measured = _with_rest((ledger.model_mib, ledger.kv_mib, ledger.compute_mib), own_mib(arm))
+        pairs = zip(planned, measured, strict=True)
+        short |= any((sizes[3] or 0) < 0 for sizes in (planned, measured))
         rows.append([Cell(arm.name), *(Cell(" / ".join(map(figure, pair))) for pair in pairs)])
-    return Grid("Predicted / measured, MiB", ("arm", "weights", "KV", "compute", "total"), rows, 1)
+    caption = "Other is the rest of the total: the program itself, and any recurrent state."
+    if short:
+        caption += " It is negative where buffers are reserved, but not all in this memory yet."
+    headers = ("arm", "weights", "KV", "compute", "other", "total")
+    return Grid("Predicted / measured, MiB", headers, rows, 1, caption)
+
+
+def _with_rest(parts: Sequence[float | None], total: float | None) -> list[float | None]:
+    known = [part for part in parts if part is not None]
+    rest = total - sum(known) if total is not None and len(known) == len(parts) else None
+    return [*parts, rest, total]
 
 
 def speed_table(arms: Sequence[Arm]) -> Grid:
@@ -117,13 +134,14 @@ def speed_table(arms: Sequence[Arm]) -> Grid:
         deep = NOTHING
         if fill.decode_tps and fill.depth_tokens:
             deep = f"{figure(fill.decode_tps.median)} at {fill.depth_tokens:,}"
-        name = Cell(f"{arm.name} *", "warn") if arm.rate_flags else Cell(arm.name)
-        rates = (rate_text(rate.prefill_tps), rate_text(rate.decode_tps), deep)
-        rows.append([name, *map(Cell, rates)])
-    caption = "Median (lowest–highest)."
+        rates = (figure(rate.depth_tokens), rate_text(rate.prefill_tps), rate_text(rate.decode_tps))
+        rows.append([timed_name(arm), *map(Cell, (*rates, deep))])
+    caption = "Median (lowest–highest). Depth is the prompt's tokens."
     if any(row[0].tone for row in rows):
-        caption += " * May be too low: see the notes."
-    return Grid("Speed, tokens/s", ("arm", "prefill", "decode", "deep decode"), rows, 1, caption)
+        caption += f" {FLAGGED}"
+    return Grid(
+        "Speed, tokens/s", ("arm", "depth", "prefill", "decode", "deep decode"), rows, 1, caption
+    )
 
 
 def drift_table(arms: Sequence[Arm]) -> Grid:
@@ -148,3 +166,20 @@ def probe_table(arms: Sequence[Arm]) -> Grid:
     names = list(dict.fromkeys(name for arm in fullest_first for name in arm.probes))
     rows = [[Cell(arm.name), *(STATUSES[probe(arm, n).status] for n in names)] for arm in asked]
     return Grid("Probes", ("arm", *names), rows)
+
+
+def metrics_table(arms: Sequence[Arm]) -> Grid:
+    found = {arm.name: metrics for arm in arms if (metrics := probe(arm, "command").metrics)}
+    names = list(dict.fromkeys(name for metrics in found.values() for name in metrics))
+    rows = [
+        [Cell(arm), *(Cell(metric_text(metrics.get(name))) for name in names)]
+        for arm, metrics in found.items()
+    ]
+    return Grid("Metrics from your command", ("arm", *names), rows, 1)
+
+
+def metric_text(value: float | None) -> str:
+    """Its unit is unknown, so it keeps six digits."""
+    return (
+        NOTHING if value is None else f"{value:,.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:,g}"
+    )

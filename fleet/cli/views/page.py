@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from fleet.cli.output import printable
+from fleet.cli.views.page_plot import Plot
 
 Tone = Literal["", "good", "warn", "bad", "dim"]
 
@@ -84,7 +85,7 @@ class Chart:
         return max([*ends, *(bar.mark or 0 for bar in self.rows)], default=0) or 1
 
 
-Block = Grid | Notes | Verbatim | Chart
+Block = Grid | Notes | Verbatim | Chart | Plot
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,7 @@ class Page:
     blocks: Sequence[Block]
 
     def shown(self, *, charts: bool) -> list[Block]:
-        return [b for b in self.blocks if b.rows and (charts or not isinstance(b, Chart))]
+        return [b for b in self.blocks if b.rows and (charts or not isinstance(b, Chart | Plot))]
 
 
 def figure(value: float | None) -> str:

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Literal
 
 from fleet.errors import BadInput
+from fleet.jobs.census.qualify import load_levels
 from fleet.jobs.census.stored import ChosenRun, arm_named, choose, every_arm, run_before
 from fleet.records.census import Arm, Census, Verdict
 from fleet.records.files import FileIdentity
@@ -60,7 +61,12 @@ _FIGURES = (
     *("served.slots", "served.context_per_slot"),
     *("ledger.model_mib", "ledger.kv_mib", "ledger.state_mib", "ledger.compute_mib"),
     *("memory.used_mib", "memory.free_mib", "memory.peak_mib", "boot_s"),
-    *("probes.rate.prefill_tps", "probes.rate.decode_tps", "probes.fill.decode_tps"),
+    *(
+        "probes.rate.depth_tokens",
+        "probes.rate.prefill_tps",
+        "probes.rate.decode_tps",
+        "probes.fill.decode_tps",
+    ),
     *("probes.fill.depth_tokens", "probes.drift.top1_agreement", "probes.drift.kl_divergence"),
 )
 
@@ -106,7 +112,7 @@ def _side(census: Census, unmatched: list[str]) -> Side:
 
 
 def _pair(old: Arm, new: Arm, *, one_run: bool) -> Pair:
-    measures = (_measure(name, old, new) for name in _FIGURES)
+    measures = (*(_measure(name, old, new) for name in _FIGURES), *_open_ended(old, new))
     statuses = (
         {name: probe.status for name, probe in arm.probes.items() if probe.status != "skipped"}
         for arm in (old, new)
@@ -125,13 +131,42 @@ def _pair(old: Arm, new: Arm, *, one_run: bool) -> Pair:
 def _measure(name: str, old: Arm, new: Arm) -> Measure:
     was, now = _figure(old, name), _figure(new, name)
     before, after = (x.median if isinstance(x, Spread) else x for x in (was, now))
-    change = round(100 * (after / before - 1), 1) if before and after is not None else None
     judgement: Judgement | None = None
     # The fill is sent once, so it has no spread to judge by.
     if isinstance(was, Spread) and isinstance(now, Spread) and name.startswith("probes.rate."):
         judgement, slower = ("faster", old) if now.median > was.median else ("slower", new)
         judgement = "tie" if was.overlaps(now) else "unsure" if slower.rate_flags else judgement
-    return Measure(name=name, before=before, after=after, change_pct=change, judgement=judgement)
+    return Measure(
+        name=name,
+        before=before,
+        after=after,
+        change_pct=_change(before, after),
+        judgement=judgement,
+    )
+
+
+def _change(before: float | None, after: float | None) -> float | None:
+    return round(100 * (after - before) / abs(before), 1) if before and after is not None else None
+
+
+def _open_ended(old: Arm, new: Arm) -> Iterator[Measure]:
+    """The load's levels, paired by their load, and the operator's metrics, by name."""
+    was, now = dict(_own_figures(old)), dict(_own_figures(new))
+    for name in {**was, **now}:
+        before, after = was.get(name), now.get(name)
+        yield Measure(name=name, before=before, after=after, change_pct=_change(before, after))
+
+
+def _own_figures(arm: Arm) -> Iterator[tuple[str, float | None]]:
+    for level in load_levels(arm):
+        at = f"probes.load.levels[{level.label}]"
+        for key in ("failed", "output_tps", "requests_per_s", "goodput_rps"):
+            yield f"{at}.{key}", getattr(level, key)
+        for metric in ("ttft", "itl", "latency"):
+            for rank in ("p50", "p95"):
+                yield f"{at}.{metric}_ms.{rank}", getattr(level.percentiles(metric), rank)
+    if command := arm.probes.get("command"):
+        yield from ((f"probes.command.metrics.{k}", v) for k, v in command.metrics.items())
 
 
 def _figure(arm: Arm, name: str) -> float | Spread | None:
@@ -144,6 +179,8 @@ def _figure(arm: Arm, name: str) -> float | Spread | None:
 def _cautions(old: Arm, new: Arm, *, one_run: bool) -> Iterator[str]:
     for side, arm in (("before", old), ("after", new)):
         yield from (f"The rates {side} may be too low: {flag}" for flag in arm.rate_flags)
+        if any("p95" in level.latency_ms.too_few for level in load_levels(arm)):
+            yield f"A p95 {side} comes from too few requests."
     drifts = [_figure(arm, "probes.drift.kl_divergence") for arm in (old, new)]
     if not one_run and None not in drifts:
         yield "Each drift is from production as it was in that run."
@@ -166,6 +203,8 @@ def _run_setup(census: Census) -> dict[str, str | None]:
         "GPUs": ", ".join(f"{gpus.count(name)} × {name}" for name in dict.fromkeys(gpus)) or None,
         "driver": census.hardware.driver,
         "CPUs": str(census.hardware.cpus or "") or None,
+        "load": str(census.load) if census.load else None,
+        "SLO": " ".join(map(str, census.slo)) or None,
         "configuration": census.configuration and census.configuration[:12],
     }
 

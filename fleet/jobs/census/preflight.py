@@ -171,6 +171,7 @@ def _prepared(
         name=candidate.name,
         overrides=dict(candidate.overrides),
         generated=candidate.generated,
+        model=found.settings.model or found.settings.served_name,
         argv=found.argv,
         requested=found.settings.shape,
         predicted=sizer.predict(found, gpus),

@@ -18,8 +18,8 @@ from fleet.jobs.census.qualify import (
     shortfall,
 )
 from fleet.jobs.census.ranking import doubt, rank
-from fleet.jobs.census.tradeoffs import deciding, tradeoffs
-from fleet.quantities import format_list, format_ms, format_rate, format_tokens
+from fleet.jobs.census.tradeoffs import deciding, gains_and_costs, tradeoffs
+from fleet.quantities import format_list, format_ms, format_tokens
 from fleet.records.census import Arm, Goal, Recommendation
 from fleet.records.load import LoadLevel
 
@@ -56,8 +56,13 @@ def recommend(
     ]
     if best.verdict == "tight":
         sentences.append("It is tight: it does not keep the memory margin.")
+    gains, costs = gains_and_costs(best, baseline, needs) if baseline else ((), ())
     return Recommendation(
-        arm=best.name, reason=" ".join(sentences), tied_with=tuple(arm.name for arm in tied)
+        arm=best.name,
+        reason=" ".join(sentences),
+        tied_with=tuple(arm.name for arm in tied),
+        gains=gains,
+        costs=costs,
     )
 
 
@@ -94,7 +99,7 @@ def _nothing(
     (_, level), arm = min(misses, key=lambda miss: miss[0][0])
     flagged = f", though its {doubt([arm])}" if arm.rate_flags else ""
     sentences.append(
-        f"The nearest miss is {arm.name}, at {level.label}: {_missed(level, needs)}{flagged}."
+        f"The nearest miss is {arm.name}, with {level.label}: {_missed(level, needs)}{flagged}."
     )
     return Recommendation(arm=None, reason=" ".join(sentences), nearest_miss=arm.name)
 
@@ -118,7 +123,7 @@ def _against_production(best: Arm, production: Arm | None, needs: Requirements) 
         flagged = why == MISSES_SLO and production.rate_flags
         yield f"Production {why}" + (f", though its {doubt([production])}." if flagged else ".")
     elif decided := deciding(best, production, needs):
-        yield f"Production meets the goal too, but {best.name} {decided.text}."
+        yield f"Production meets the goal too, but is behind it in {decided.aspect}."
 
 
 def _serves(arm: Arm, needs: Requirements) -> str:
@@ -127,10 +132,9 @@ def _serves(arm: Arm, needs: Requirements) -> str:
     context = context_for(arm, slots)
     parts = [f"serves {slots}×{format_tokens(context)}"] if context else []
     if level := best_level(arm):
-        good = f"{format_rate(level.goodput_rps or 0)} requests/s"
         few = any(o.percentile in level.percentiles(o.metric).too_few for o in needs.slo)
         thin = f" (from only {level.requests} requests)" if few else ""
-        parts.append(f"meets the SLO with a goodput of {good} at {level.label}{thin}")
+        parts.append(f"meets the SLO with {level.label}{thin}")
     return " and ".join(parts) or "serves"
 
 

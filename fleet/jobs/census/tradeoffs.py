@@ -5,8 +5,16 @@ from dataclasses import dataclass
 
 from fleet.checks.probes.drift import alike
 from fleet.jobs.census.memory import tightest
-from fleet.jobs.census.qualify import Requirements, cache_bits, context_for, goodput, throughput
-from fleet.quantities import format_mib, format_rate, format_tokens
+from fleet.jobs.census.qualify import (
+    Requirements,
+    best_level,
+    cache_bits,
+    context_for,
+    goodput,
+    load_levels,
+    throughput,
+)
+from fleet.quantities import format_mib, format_ms, format_rate, format_tokens
 from fleet.records.census import Arm
 
 MEASURABLE = 1.05
@@ -15,6 +23,7 @@ MEASURABLE = 1.05
 
 @dataclass(frozen=True)
 class Tradeoff:
+    aspect: str
     gain: bool
     text: str
     """Words that follow the arm's name."""
@@ -36,6 +45,7 @@ def tradeoffs(arm: Arm, production: Arm, needs: Requirements) -> list[Tradeoff]:
         *(() if needs.slo else _throughput(arm, production)),
         *_speed(arm, production),
         *(() if longest else shape),
+        *_latency(arm, production),
         *_memory(arm, production),
     ]
 
@@ -46,22 +56,31 @@ def deciding(arm: Arm, production: Arm, needs: Requirements) -> Tradeoff | None:
     return next((one for one in found if one.decides and not one.doubtful), None)
 
 
+def gains_and_costs(
+    arm: Arm, production: Arm, needs: Requirements
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """A `*` ends those that rest on a doubtful rate."""
+    found = tradeoffs(arm, production, needs)
+    texts = [(one.gain, one.text + " *" * one.doubtful) for one in found]
+    return tuple(t for gain, t in texts if gain), tuple(t for gain, t in texts if not gain)
+
+
 def _probes(arm: Arm, production: Arm) -> Iterator[Tradeoff]:
     for name, theirs in production.probes.items():
         ours = arm.probes.get(name)
         if theirs.status == "fail" and ours and ours.status == "pass":
             doubtful = name == "load" and bool(production.rate_flags)
             text = f"passes the {name} probe, which production fails"
-            yield Tradeoff(True, text, doubtful=doubtful)
+            yield Tradeoff("probes", True, text, doubtful=doubtful)
 
 
 def _room(arm: Arm, production: Arm, margin_mib: int) -> Iterator[Tradeoff]:
     device = tightest(production.memory)
     was_tight = device is not None and (device.free_at_peak_mib or 0) < margin_mib
     if arm.verdict == "tight" and not was_tight:
-        yield Tradeoff(False, "does not keep the memory margin")
+        yield Tradeoff("free memory", False, "does not keep the memory margin")
     elif arm.verdict == "fits" and was_tight:
-        yield Tradeoff(True, "keeps the memory margin, which production does not")
+        yield Tradeoff("free memory", True, "keeps the memory margin, which production does not")
 
 
 def _shape(arm: Arm, production: Arm, needs: Requirements) -> Iterator[Tradeoff]:
@@ -72,25 +91,28 @@ def _shape(arm: Arm, production: Arm, needs: Requirements) -> Iterator[Tradeoff]
     ours, theirs = context_for(arm, slots), context_for(production, slots)
     if ours and theirs and ours != theirs:
         sizes = f"{format_tokens(ours)} of context, against {format_tokens(theirs)}"
-        yield Tradeoff(ours > theirs, f"gives a request {sizes}", longest or open_ended)
+        yield Tradeoff("shape", ours > theirs, f"gives a request {sizes}", longest or open_ended)
     now, before = arm.served.slots, production.served.slots
     if now and before and now != before:
         text = f"has {now} slot{'s' * (now > 1)}, against {before}"
-        yield Tradeoff(now > before, text, open_ended)
+        yield Tradeoff("shape", now > before, text, open_ended)
 
 
 def _goodput(arm: Arm, production: Arm) -> Iterator[Tradeoff]:
     ours, theirs = goodput(arm), goodput(production)
+    if ours and not theirs:
+        text = f"has a goodput of {format_rate(ours)} requests/s"
+        yield Tradeoff("goodput", True, text, doubtful=_flagged(arm))
     if ours and theirs and _apart(ours, theirs):
         text = f"has a goodput of {_against(ours, theirs, 'requests/s')}"
-        yield Tradeoff(ours > theirs, text, doubtful=_flagged(arm, production))
+        yield Tradeoff("goodput", ours > theirs, text, doubtful=_flagged(arm, production))
 
 
 def _throughput(arm: Arm, production: Arm) -> Iterator[Tradeoff]:
     ours, theirs = throughput(arm), throughput(production)
     if ours and theirs and _apart(ours, theirs):
         text = f"answers up to {_against(ours, theirs, 'requests/s under load')}"
-        yield Tradeoff(ours > theirs, text, doubtful=_flagged(arm, production))
+        yield Tradeoff("throughput", ours > theirs, text, doubtful=_flagged(arm, production))
 
 
 def _quality(arm: Arm, production: Arm) -> Iterator[Tradeoff]:
@@ -102,13 +124,13 @@ def _quality(arm: Arm, production: Arm) -> Iterator[Tradeoff]:
     nats = probe.kl_divergence if probe else None
     drift = f"drifts {nats:.4f} nats" if nats is not None and not alike(nats, 0) else None
     if finer > 0:
-        yield Tradeoff(True, cache)
+        yield Tradeoff("quality", True, cache)
     elif finer < 0:
         text = f"{cache} that {drift}" if drift else cache
-        yield Tradeoff(False, text, decides=nats is None or bool(drift))
+        yield Tradeoff("quality", False, text, decides=nats is None or bool(drift))
     elif drift:
         models = {each.identity.model and each.identity.model.path for each in (arm, production)}
-        yield Tradeoff(False, f"{drift} from production", decides=len(models) > 1)
+        yield Tradeoff("quality", False, f"{drift} from production", decides=len(models) > 1)
 
 
 def _speed(arm: Arm, production: Arm) -> Iterator[Tradeoff]:
@@ -127,14 +149,32 @@ def _speed(arm: Arm, production: Arm) -> Iterator[Tradeoff]:
                 ours.depth_tokens or 1, theirs.depth_tokens or 1
             )
             if comparable:
-                yield Tradeoff(now.median > before.median, text, doubtful=_flagged(arm, production))
+                yield Tradeoff(
+                    "speed", now.median > before.median, text, doubtful=_flagged(arm, production)
+                )
+
+
+def _latency(arm: Arm, production: Arm) -> Iterator[Tradeoff]:
+    """At the arm's best level, or else at the heaviest that both answered in full."""
+    pairs = zip(load_levels(arm), load_levels(production), strict=False)
+    whole = [pair for pair in pairs if not any(level.failed or level.cut_short for level in pair)]
+    if not whole:
+        return
+    ours, theirs = next((pair for pair in whole if pair[0] == best_level(arm)), whole[-1])
+    waits = {"ttft": "to the first token", "itl": "between tokens"}
+    for metric, what in waits.items() if ours.ttft_ms.p50 else [("latency", "for a request")]:
+        now, before = ours.percentiles(metric).p50, theirs.percentiles(metric).p50
+        if now and before and _apart(now, before):
+            took = f"takes a median {format_ms(now)} {what} with {ours.label}"
+            text = f"{took}, against {format_ms(before)}"
+            yield Tradeoff("latency", now < before, text, False, _flagged(arm, production))
 
 
 def _memory(arm: Arm, production: Arm) -> Iterator[Tradeoff]:
     ours, theirs = arm.memory.used_mib, production.memory.used_mib
     if ours and theirs and arm.memory.kind == production.memory.kind and _apart(ours, theirs):
         text = f"uses {format_mib(abs(ours - theirs))} {'less' if ours < theirs else 'more'} memory"
-        yield Tradeoff(ours < theirs, text, decides=False)
+        yield Tradeoff("memory", ours < theirs, text, decides=False)
 
 
 def _apart(one: float, other: float) -> bool:

@@ -1,0 +1,150 @@
+"""The load test in a census report: two tables, and latency drawn against throughput."""
+
+from collections.abc import Iterator, Sequence
+from typing import get_args
+
+from fleet.checks.probes.levels import ENOUGH
+from fleet.cli.views.census_tables import FLAGGED, timed_name
+from fleet.cli.views.page import NOTHING, Block, Cell, Grid, figure
+from fleet.cli.views.page_plot import Curve, Plot, Point
+from fleet.inventory.workload import Latency, Load, Percentile
+from fleet.jobs.census.qualify import load_levels
+from fleet.quantities import format_list, format_ms
+from fleet.records.census import Arm, Census
+from fleet.records.load import LoadLevel, Percentiles
+
+LATENCIES = {
+    "ttft": "first token",
+    "itl": "between tokens",
+    "stall": "longest stall",
+    "latency": "whole request",
+}
+_MEETS = {True: Cell("met", "good"), False: Cell("missed", "bad"), None: Cell(NOTHING)}
+_WORTH_NAMING = 8
+"""Any two prompts share a few tokens, as of a chat template."""
+
+Row = tuple[Arm, LoadLevel]
+
+
+def load_blocks(census: Census, arms: Sequence[Arm]) -> list[Block]:
+    rows = [(arm, level) for arm in arms for level in load_levels(arm)]
+    if not rows:
+        return []
+    return [
+        *_plots(census, arms, rows),
+        _throughput_table(census, rows),
+        _latency_table(census, rows),
+    ]
+
+
+def _throughput_table(census: Census, rows: Sequence[Row]) -> Grid:
+    columns = {
+        "SLO": [_MEETS[level.meets_slo] for _, level in rows],
+        "goodput": [Cell(figure(level.goodput_rps)) for _, level in rows],
+        "tokens/s": [Cell(figure(level.output_tps)) for _, level in rows],
+        "requests/s": [Cell(figure(level.requests_per_s)) for _, level in rows],
+        "requests": [Cell(f"{level.requests:,}") for _, level in rows],
+        "failed": [Cell(f"{level.failed:,}", "bad" if level.failed else "") for _, level in rows],
+    }
+    hints = [_requests(census.load, [level for _, level in rows])]
+    if census.slo:
+        hints.append("Goodput is the requests a second that were each within the SLO's limits.")
+    if any(arm.rate_flags for arm, _ in rows):
+        hints.append(FLAGGED)
+    return _table("Throughput under load", rows, columns, hints)
+
+
+def _latency_table(census: Census, rows: Sequence[Row]) -> Grid:
+    asked = {"ttft", "itl", "latency", *(objective.metric for objective in census.slo)}
+    columns = {
+        LATENCIES[metric]: [Cell(_spread(level.percentiles(metric))) for _, level in rows]
+        for metric in get_args(Latency)
+        if metric in asked
+    }
+    hints = ["p50 / p95 / p99."]
+    if any("?" in cell.text for cells in columns.values() for cell in cells):
+        needs = [f"{name} needs {count}" for name, count in ENOUGH.items()]
+        hints.append(f"A ? marks too few requests: {format_list(needs)}.")
+    return _table("Latency under load, ms", rows, columns, hints)
+
+
+def _table(
+    title: str, rows: Sequence[Row], columns: dict[str, list[Cell]], hints: list[str]
+) -> Grid:
+    shown = {
+        name: cells for name, cells in columns.items() if any(c.text != NOTHING for c in cells)
+    }
+    lines = [
+        [timed_name(arm), Cell(_amount(level)), *cells]
+        for (arm, level), *cells in zip(rows, *shown.values(), strict=True)
+    ]
+    load = "at once" if rows[0][1].concurrency else "sent/s"
+    return Grid(title, ("arm", load, *shown), lines, 1, " ".join(filter(None, hints)))
+
+
+def _amount(level: LoadLevel) -> str:
+    return f"{level.concurrency or level.rate:g}"
+
+
+def _spread(spread: Percentiles) -> str:
+    if spread.p50 is None:
+        return NOTHING
+    return " / ".join(
+        figure(getattr(spread, name)) + "?" * (name in spread.too_few)
+        for name in get_args(Percentile)
+    )
+
+
+def _requests(load: Load | None, levels: Sequence[LoadLevel]) -> str:
+    """The depth at which the rates were taken, as the servers counted it."""
+    parts, cached = [], [level.cached_tokens for level in levels]
+    for word, counts in (
+        ("in", [level.input_tokens for level in levels]),
+        ("of them cached", cached if any((n or 0) >= _WORTH_NAMING for n in cached) else []),
+        ("out", [level.output_tokens for level in levels]),
+    ):
+        if known := [round(count) for count in counts if count is not None]:
+            ends = dict.fromkeys((min(known), max(known)))
+            parts.append(f"{'–'.join(f'{end:,}' for end in ends)} {word}")
+    source = f" from {load.file}" if load and load.file else ""
+    return f"Mean tokens of a request{source}: {format_list(parts) or 'not reported'}."
+
+
+def _plots(census: Census, arms: Sequence[Arm], rows: Sequence[Row]) -> Iterator[Plot]:
+    streamed = any(level.output_tps is not None for _, level in rows)
+    unit = "the requests at once" if rows[0][1].concurrency else "the requests sent a second"
+    usual = ("ttft", "itl") if streamed else ("latency",)
+    drawn: list[tuple[str, str, float | None]] = [
+        (one.metric, one.percentile, one.limit_ms) for one in census.slo
+    ]
+    for metric, percentile, limit in drawn or [(metric, "p95", None) for metric in usual]:
+        curves = [
+            Curve(timed_name(arm).text, points)
+            for arm in arms
+            if (points := list(_points(arm, metric, percentile, streamed)))
+        ]
+        hollow = any(point.doubtful for curve in curves for point in curve.points)
+        yield Plot(
+            f"{LATENCIES[metric].capitalize()} at {percentile}, against throughput",
+            curves,
+            across="output tokens/s" if streamed else "requests/s",
+            up="ms",
+            limit=limit,
+            limit_text=f"SLO {format_ms(limit)}" if limit else "",
+            caption=f"Lower and further right is better. A point's number is {unit}."
+            + " A hollow point had failures, or too few requests." * hollow
+            + f" {FLAGGED}" * any(curve.name.endswith(" *") for curve in curves),
+        )
+
+
+def _points(arm: Arm, metric: str, percentile: str, streamed: bool) -> Iterator[Point]:
+    for level in load_levels(arm):
+        spread = level.percentiles(metric)
+        rate, ms = (
+            level.output_tps if streamed else level.requests_per_s,
+            getattr(spread, percentile),
+        )
+        if rate is not None and ms is not None:
+            yield Point(
+                rate, ms, _amount(level), bool(level.failed) or percentile in spread.too_few
+            )
