@@ -34,7 +34,7 @@ def look_at(
     windows.refuse_if_taken(site.name, repairing=repairing)
     state = inspect(target, Depth(ask="token", try_start=True, room=True))
     if not any(unusable(state)):
-        state = with_files(target, state)
+        state = with_files(with_target(target, state), state)
         state = with_next_launch(with_target(target, state), state)
     target = with_target(target, state)
     return replace(target, configuration=state.configuration, needs=_needs(state)), state

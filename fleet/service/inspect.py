@@ -113,4 +113,10 @@ def _only(
 def with_target(target: Target, state: ServiceState) -> Target:
     """With what later scripts need to know of the inspection."""
     sources = tuple(state.definition.files)
-    return replace(target, log=state.log, sources=sources, dependents=state.dependents)
+    return replace(
+        target,
+        log=state.log,
+        sources=sources,
+        plain_view=state.plain_view,
+        dependents=state.dependents,
+    )

@@ -139,6 +139,11 @@ class ServiceState:
         return self.activity == "active"
 
     @property
+    def plain_view(self) -> bool:
+        """It runs, and sees the files as the host does."""
+        return self.active and "plain_view" in self.details
+
+    @property
     def sees_all(self) -> bool:
         return self.same_rights and not self.unseen
 

@@ -35,6 +35,8 @@ class Target:
     """Production's log file, once the service has been inspected."""
     sources: tuple[str, ...] = ()
     """Its scripts and env files, in which the host finds the secrets that it puts back."""
+    plain_view: bool = False
+    """It sees the files as the host does, so later scripts need not take on its view."""
     configuration: str | None = None
     needs: tuple[str, ...] = ()
     """A window stops nothing once that digest has changed, or one of these files is gone."""
@@ -63,6 +65,7 @@ class Target:
             **self.runtime.settings(),
             "PRODUCTION_LOG": self.log or self.service.log,
             "SOURCES": self.sources,
+            "PLAIN_VIEW": self.plain_view,
             "OPERATOR": account.user,
             "OPERATOR_UID": account.uid,
             "OPERATOR_GID": account.gid,

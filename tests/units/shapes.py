@@ -273,17 +273,17 @@ echo $! >/run/llm/pid
 
 USUAL = {
     "quoted-template": QUOTED_TEMPLATE,
-    "wrapped-with-a-key": WRAPPED_WITH_A_KEY,
     "bash-c": BASH_C,
     "literal-script": LITERAL_SCRIPT,
-    "nested-scripts": NESTED_SCRIPTS,
     "dynamic-user": DYNAMIC_USER,
     "managed-folders": MANAGED_FOLDERS,
     "notify": NOTIFY,
     "private-paths": PRIVATE_PATHS,
-    "user-scope": USER_SCOPE,
 }
 FURTHER = {
+    "user-scope": USER_SCOPE,
+    "nested-scripts": NESTED_SCRIPTS,
+    "wrapped-with-a-key": WRAPPED_WITH_A_KEY,
     "root-directory": ROOT_DIRECTORY,
     "context-in-a-variable": CONTEXT_IN_A_VARIABLE,
     "overridden-by-a-drop-in": OVERRIDDEN_BY_A_DROP_IN,

@@ -16,7 +16,7 @@ from tests.units.support import (
     where,
 )
 
-SEEDS = [1, 2, *(pytest.param(seed, marks=pytest.mark.optin) for seed in range(3, 11))]
+SEEDS = [1, *(pytest.param(seed, marks=pytest.mark.optin) for seed in range(2, 11))]
 
 
 def random_words(argv):

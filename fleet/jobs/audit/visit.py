@@ -43,7 +43,11 @@ class _TimedRunner:
     def run(self, template: str, settings: Mapping[str, Setting], *, timeout: float) -> Sections:
         if self.left < 1:
             raise Unreachable("The time ran out.")
-        own = {**self.state.runtime.settings(), "PRODUCTION_LOG": self.state.log}
+        own = {
+            **self.state.runtime.settings(),
+            "PRODUCTION_LOG": self.state.log,
+            "PLAIN_VIEW": self.state.plain_view,
+        }
         text, seconds = script(template, {**own, **settings}), min(timeout, self.left)
         return self.host.run(text, timeout=seconds, root=self.state.as_root, limit=8 * MIB)
 

@@ -95,6 +95,7 @@ systemd_details() {
     echo "interrupted=$(units_that_stop_too | sed -n 's/^lost //p' | paste -s -d ' ')"
     stop_signal_is SigIgn && echo ignores_stop=1
     stop_signal_is SigCgt && echo catches_stop=1
+    [[ -n ${PROPERTY[copied]:-} && -z $SANDBOXED ]] && echo plain_view=1
     echo "oom_kills=$(count_oom_kills)"
     [[ $UNIT_TEXT =~ DeviceAllow=/dev/(nvidia[0-9]|dri/) ]] && echo confined=1
     [[ $SCOPE == user && -z ${FLEET_HOST_DIR:-} && ! -e /var/lib/systemd/linger/$SERVICE_USER ]] && echo no_linger=1
@@ -121,7 +122,8 @@ count_oom_kills() { # of the last day, by the journal, or of this run, by its cg
 systemd_obstacles() {
     local entry paths=("${NEEDED[@]}") units
     mapfile -t -O "${#paths[@]}" paths < <(
-        printf '%s\n' "$UNIT_TEXT" | tac | sed -nE 's,^(Standard(Output|Error))=((append|file|truncate):(/[^%]*/)[^/]*$)?.*,\1=\5,p' | sort -s -u -t = -k 1,1
+        printf '%s\n' "$UNIT_TEXT" | tac | grep -E '^Standard(Output|Error)=' | sort -s -u -t = -k 1,1 |
+            sed -nE 's,=(append|file|truncate):(/[^%]*/)[^/]*$,=\2,p'
     )
     [[ ${PROPERTY[WorkingDirectory]:-} != /* ]] || has_setting '(Runtime|State|Cache|Logs)Directory' || paths+=("WorkingDirectory=$FOLDER")
     for entry in "${paths[@]}"; do
