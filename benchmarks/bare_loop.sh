@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154
-# The floor of a window on the lab: the same stops, boots and requests, with no guard and no record.
+# The floor of a window: the same stops, boots and requests, with no guard and no record.
 # Prints the downtime, and the part of it that the arms' requests took.
 
 await() { # PORT
@@ -9,7 +9,7 @@ await() { # PORT
 printf '. ~/chat.env; PORT=%d LOG_FILE=~/floor.log\nexport LLAMA_LOG_VERBOSITY=4\n' "$SPARE" >~/floor.env
 : >~/floor.times
 began=$EPOCHREALTIME
-systemctl --user stop lab-chat
+"${SYSTEMCTL[@]}" stop "$UNIT"
 for ((arm = 0; arm < ARMS; arm++)); do
     LAB_CHAT_ENV_FILE=~/floor.env ~/serve-chat.sh </dev/null &
     await "$SPARE"
@@ -19,7 +19,7 @@ for ((arm = 0; arm < ARMS; arm++)); do
     done
     kill $! && wait $!
 done
-systemctl --user start lab-chat
+"${SYSTEMCTL[@]}" start "$UNIT"
 await "$PORT"
 curl -sf -o /dev/null --data-binary "$TOKEN" "127.0.0.1:$PORT/completion"
 echo "$began $EPOCHREALTIME $(<~/floor.times)"

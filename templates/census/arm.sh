@@ -1,16 +1,18 @@
 # One arm, from its boot to the end of its last process.
 
-ARM='' SERVER='' SERVER_PIDS=()
+ARM='' BETWEEN_ARMS='' ENDING='' SERVER='' SERVER_PIDS=()
 
 run_arm() { # N
-    local kills status=''
+    local kills KILLS status='' leaving=''
     OUT=$DIR/evidence/$1 OWN=$DIR/arms/$1/own SERVER='' PRODUCTION_KEY=$API_KEY
     before "$DEADLINE" || cut_short budget
     has_space || cut_short disk-full
     use_endpoint "$1"
     await_idle_gpus
     (: <>"/dev/tcp/127.0.0.1/$ARM_PORT") 2>/dev/null && cut_short port-taken
-    kills=$(oom_kills)
+    count_kills
+    kills=$KILLS
+    ENDING='' BETWEEN_ARMS=''
     event arm "$1" boot
     boot_arm "$1"
     if await_boot; then
@@ -28,12 +30,17 @@ run_arm() { # N
         wait "$ARM"
         status=$?
     fi
+    # The server winds down while the checks below are made.
+    [[ $ENDING == served && -n $SERVER ]] && kill -TERM "$SERVER" 2>/dev/null && leaving=$SERVER
     [[ $ENDING == budget ]] && cut_short budget
     # An arm whose evidence could not be written has no result.
     has_space && [[ $ENDING != disk-full ]] || cut_short disk-full
     [[ -z $BESIDE ]] && runtime is_started && cut_short intruder
-    event arm "$1" end "$ENDING" "${status:--}" "$(($(oom_kills) - kills))"
+    count_kills
+    event arm "$1" end "$ENDING" "${status:--}" $((KILLS - kills))
+    [[ -z $leaving ]] || await_exit 20 "$leaving"
     end_arm 500 || cut_short unkillable
+    BETWEEN_ARMS=1
     keep_shared_log "$1"
     API_KEY=$PRODUCTION_KEY
 }
@@ -56,11 +63,13 @@ disarm_killers() {
 }
 
 has_space() {
-    printf '%65536s' '' >"$DIR/space" && rm -f -- "$DIR/space"
+    printf '%65536s' '' >"$DIR/space" && : >"$DIR/space"
 } 2>/dev/null
 
-oom_kills() {
-    sed -n 's/^oom_kill //p' /proc/vmstat | grep . || echo 0
+count_kills() { # sets KILLS to the processes that the kernel has killed for memory
+    local counters=''
+    read -r -N 65536 counters </proc/vmstat
+    [[ $counters =~ oom_kill\ ([0-9]+) ]] && KILLS=${BASH_REMATCH[1]} || KILLS=0
 }
 
 boot_arm() { # N
@@ -167,14 +176,17 @@ log_floods() {
 # whatever else is in the window's own cgroup. The process guard has no cgroup, but a daemon that
 # wipes its environment still inherits the limit on file locks, which the kernel does not enforce.
 arm_pids() {
-    local PID STARTED pid cgroup
+    local PID STARTED pid cgroup=''
+    # One search of two files a process. Each pattern begins as only its own file does.
+    local marks=(-e "^Limit  .*Max file locks +$LIMIT_MARK ")
+    recorded_pid "$DIR/arm.pid" && { [[ $PID == "$ARM" ]] || is_alive "$PID" "$STARTED"; } &&
+        marks+=(-e "^[0-9]+ \(.*\) . [0-9]+ [0-9]+ $PID [^)]*\$")
+    read -r -d '' cgroup </proc/self/cgroup
     {
-        recorded_pid "$DIR/arm.pid" && { [[ $PID == "$ARM" ]] || is_alive "$PID" "$STARTED"; } && session_pids "$PID"
+        pids_where stat -zE "${marks[@]}" /proc/[0-9]*/limits
         pids_where environ -zxF "FLEET_RUN=${DIR##*/}"
-        pids_where limits -E "^Max file locks +$LIMIT_MARK "
         runtime arm_pids
-        cgroup=$(sed -nE "s|^[^:]*:[^:]*:(.*/fleet-window-${DIR##*/}\.service)\$|\1|p; T; q" /proc/self/cgroup)
-        [[ -z $cgroup ]] || cgroup_pids "$cgroup"
+        [[ $cgroup =~ :(/[^:]*/fleet-window-${DIR##*/}\.service)([[:space:]]|$) ]] && cgroup_pids "${BASH_REMATCH[1]}"
     } 2>/dev/null | sort -un | while read -r pid; do
         is_alive "$pid" && [[ ${STAT[3]} != "$$" && ${STAT[3]} != "$WATCHDOG" ]] && echo "$pid"
     done

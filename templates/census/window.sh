@@ -62,8 +62,10 @@ watch_for_production() {
 }
 
 job_undo() {
-    if [[ -z $BESIDE ]]; then end_arm 100; else end_arm 0; hand_to_restore; fi
-    rm -rf -- "$DIR/load"
+    ENDING=''
+    [[ -n $BETWEEN_ARMS ]] || end_arm $((${#BESIDE} ? 0 : 100))
+    hand_to_restore
+    [[ ! -e $DIR/load ]] || rm -rf -- "$DIR/load"
 }
 
 # Lets the controller see whether production came back in the same shape.

@@ -56,7 +56,7 @@ bring_back() {
     use_endpoint "$PRODUCTION"
     # The pauses add up to more than the 10 s after which systemd's default start limit clears.
     for pause in 0 0.5 1 2 4 8; do
-        sleep "$pause" 9>&-
+        ((attempt == 0)) || sleep "$pause" 9>&-
         # After the pause, in which the unit's own restarts may have reached the limit again.
         ((attempt == 0)) || runtime reset
         runtime start "$RESTORE_S" &

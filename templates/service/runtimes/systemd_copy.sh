@@ -162,6 +162,8 @@ systemd_arm_pids() {
 
 # It waits until an arm's runtime folder is gone, which production's start would otherwise race with.
 systemd_end_arms() {
+    # A copy that served, and whose stop would do nothing more, is left for systemd_clear_arms.
+    [[ ${ENDING:-} != served ]] || has_setting 'RuntimeDirectory|ExecStopPost|RemoveIPC|DynamicUser' || return 0
     [[ -z ${LAUNCH_1_UNIT:-} ]] || in_scope 15 systemctl stop -- "fleet-arm-${DIR##*/}-*" 9>&-
 }
 
@@ -169,6 +171,7 @@ systemd_clear_arms() {
     local COPY COPY_FILE
     [[ -n ${LAUNCH_1_UNIT:-} ]] || return 0
     copy_name fleet-arm
+    in_scope 15 systemctl stop -- "fleet-arm-${DIR##*/}-*" 9>&-
     rm -f -- "${COPY_FILE%/*}/fleet-arm-${DIR##*/}-"* "$DIR"/arms/*/environment
     in_scope 10 systemctl reset-failed -- "fleet-arm-${DIR##*/}-*" 9>&-
 }

@@ -1,0 +1,29 @@
+"""What a census adds to production's downtime under the system guard. Needs root."""
+
+import os
+import sys
+import tempfile
+from unittest.mock import patch
+
+from benchmarks.overhead import BenchHost, overhead
+from tests.support import wholehost
+
+
+def run():
+    if reason := wholehost.unavailable():
+        print(f"Leaving out the system guard: {reason}.", file=sys.stderr)
+        return
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        wholehost.whole_host(folder) as host,
+        patch.dict(os.environ, FLEET_STATE_DIR=f"{folder}/state"),
+    ):
+        host.write("/etc/systemd/system/chat.service.d/often.conf", "[Unit]\nStartLimitBurst=0\n")
+
+        def at_home(script):
+            return host.run(f"export HOME=/home/llm\n{script}")
+
+        where = {"host": "whole", "inventory": host.inventory(), "guard": "system"}
+        yield from overhead(
+            "System guard", BenchHost(where, at_home, host.port, ("systemctl",), "chat")
+        )

@@ -1,0 +1,64 @@
+"""What a window adds to a bare bash loop's downtime, on any test host."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+
+import fleet
+from benchmarks.figure import Figure
+from fleet.checks import probes
+from fleet.engines import engine_named
+from fleet.lab.home import free_port
+from fleet.records.store import run_dir
+from fleet.rendering import assignments
+from fleet.service.http import read_reply, request_words
+
+ENGINE = engine_named("llamacpp")
+ROUNDS = 3
+FEW, MANY = 1, 5
+
+
+@dataclass(frozen=True)
+class BenchHost:
+    where: dict
+    """Arguments of `run_census`."""
+    run: Callable[[str], str]
+    """Runs bash with the service's own home."""
+    port: int
+    systemctl: tuple[str, ...]
+    unit: str
+
+    def census(self, arms, names):
+        """The downtime less the time that the arms took to answer, which is the engine's alone."""
+        done = fleet.run_census(**self.where, arms=[f"a{n}" for n in range(arms)], probes=names)
+        assert [arm.verdict for arm in done.arms] == ["fits"] * arms
+        replies = (run_dir("census", done.run_id) / "evidence").glob("[1-9]*/*.reply")
+        return done.downtime_s - sum(read_reply(path.read_text()).seconds for path in replies)
+
+    def floor(self, arms, names):
+        setup = probes.ProbeSetup(names=tuple(names.split(",")), drift_depth=512)
+        token = ENGINE.api.liveness().token
+        settings = {"ARMS": arms, "PORT": self.port, "SPARE": free_port(), "TOKEN": token.body}
+        settings |= {"SYSTEMCTL": self.systemctl, "UNIT": self.unit}
+        settings["REQUESTS"] = request_words((token, *probes.steps(ENGINE, setup)))
+        script = assignments(settings) + Path(__file__).with_name("bare_loop.sh").read_text()
+        began, ended, *requests = map(float, self.run(f"{{\n{script}}}").split())
+        return ended - began - sum(requests)
+
+    def both(self, arms, names, rounds=ROUNDS):
+        pairs = [(self.census(arms, names), self.floor(arms, names)) for _ in range(rounds)]
+        return tuple(map(median, zip(*pairs, strict=True)))
+
+
+def added(name, ours, bare, limit):
+    figures = (f"{ours:.2f} s", f"bare loop {bare:.2f} s", f"{ours - bare:+.2f} s")
+    return Figure(name, *figures, f"at most +{limit:g} s", ours - bare <= limit)
+
+
+def overhead(title, host):
+    few, many = host.both(FEW, "none"), host.both(MANY, "none")
+    per_arm = [(more - less) / (MANY - FEW) for less, more in zip(few, many, strict=True)]
+    yield added(f"{title}: downtime for each arm", *per_arm, 0.15)
+    window = (whole - FEW * arm for whole, arm in zip(few, per_arm, strict=True))
+    yield added(f"{title}: downtime for each window", *window, 0.3)
