@@ -1,18 +1,13 @@
 """What a census and a promotion add to production's downtime, on the lab."""
 
-import os
-import tempfile
-from pathlib import Path
 from statistics import median
-from unittest.mock import patch
 
 import fleet
 from benchmarks.figure import Figure
 from benchmarks.measure import measure
-from benchmarks.overhead import ROUNDS, BenchHost, added, overhead
+from benchmarks.overhead import ROUNDS, BenchHost, added, fresh_lab, overhead
 from fleet.records.store import run_dir
 from tests.support.cli import INV, inv_json
-from tests.support.lab import own_lab
 
 DIES = """if [[ -v FLEET_RUN && $THREADS == 2 ]]; then
     sleep 1.3; echo "$EPOCHREALTIME" >~/died; exit 1
@@ -21,15 +16,12 @@ fi
 
 
 def run():
-    with tempfile.TemporaryDirectory() as folder, own_lab(Path(folder, "lab")) as lab:
-        Path(folder, "inventory.yaml").write_text("hosts: {}\n")
-        env = {"FLEET_STATE_DIR": f"{folder}/state", "FLEET_INVENTORY": f"{folder}/inventory.yaml"}
-        with patch.dict(os.environ, {**env, **lab.env}):
-            yield from overhead("Census", on(lab))
-            yield many_requests(lab)
-            yield dead_arm(lab)
-            yield promotion(lab)
-            yield memory()
+    with fresh_lab() as lab:
+        yield from overhead("Census", on(lab))
+        yield many_requests(lab)
+        yield dead_arm(lab)
+        yield promotion(lab)
+        yield memory()
 
 
 def on(lab):

@@ -1,9 +1,13 @@
 """What a window adds to a bare bash loop's downtime, on any test host."""
 
+import os
+import tempfile
 from collections.abc import Callable
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
+from unittest.mock import patch
 
 import fleet
 from benchmarks.figure import Figure
@@ -13,6 +17,7 @@ from fleet.lab.home import free_port
 from fleet.records.store import run_dir
 from fleet.rendering import assignments
 from fleet.service.http import read_reply, request_words
+from tests.support.lab import own_lab
 
 ENGINE = engine_named("llamacpp")
 ROUNDS = 3
@@ -49,6 +54,16 @@ class BenchHost:
     def both(self, arms, names, rounds=ROUNDS):
         pairs = [(self.census(arms, names), self.floor(arms, names)) for _ in range(rounds)]
         return tuple(map(median, zip(*pairs, strict=True)))
+
+
+@contextmanager
+def fresh_lab():
+    """With no earlier run."""
+    with tempfile.TemporaryDirectory() as folder, own_lab(Path(folder, "lab")) as lab:
+        Path(folder, "inventory.yaml").write_text("hosts: {}\n")
+        env = {"FLEET_STATE_DIR": f"{folder}/state", "FLEET_INVENTORY": f"{folder}/inventory.yaml"}
+        with patch.dict(os.environ, {**env, **lab.env}):
+            yield lab
 
 
 def added(name, ours, bare, limit):

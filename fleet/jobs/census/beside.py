@@ -1,5 +1,6 @@
 """Pre-flight's rules for arms that run while production serves."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
@@ -21,6 +22,7 @@ from fleet.service.launch import Changes
 from fleet.service.state import ServiceState
 from fleet.service.target import Target
 
+_SETS_A_MASK = re.compile(rf"({'|'.join(MASKS)})=")
 _FIX = "Leave out --no-outage, or move that to the unit's ExecStartPre=, which such arms skip."
 
 
@@ -78,8 +80,9 @@ def free_cards(sizer: Sizer, services: Mapping[str, Service]) -> tuple[Gpu, ...]
     scripts = (t for path, t in state.definition.files.items() if path != state.definition.env_file)
     code = " ".join((*state.definition.words, *scripts))
     launch = state.next.launch
-    # A variable would not move an arm whose script or container chooses the cards.
-    if not own or any(mask in code for mask in MASKS) or (launch and launch.container):
+    # A variable would not move an arm whose script, unit or container chooses the cards.
+    chosen = _SETS_A_MASK.search(code) or "ROCR_VISIBLE_DEVICES" in state.values
+    if not own or chosen or "confined" in state.details or (launch and launch.container):
         return ()
     taken = {index for service in services.values() for index in service.gpus or ()}
     idle = [

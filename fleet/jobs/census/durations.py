@@ -6,6 +6,7 @@ from math import sqrt
 from fleet.checks.probes.drift import DEEPEST
 from fleet.checks.probes.texts import filler
 from fleet.errors import FleetError
+from fleet.jobs.census.qualify import cache_bits
 from fleet.models.description import EXPERT_ROLES, Model
 from fleet.records.census import Arm
 from fleet.records.load import LoadPlan
@@ -17,6 +18,10 @@ from fleet.service.target import Target
 _REQUEST_S = 0.01
 _ATTENTION_EFFICIENCY = 0.6
 """Against the layers' matrix products. From one fill of 124,505 tokens on an H200."""
+_SLOWER_ON_CPU, _SLOWER_QUANTIZED = 4, 4
+"""Attention on a CPU, and there again with a quantized cache. From llama.cpp on the lab."""
+_SMALL_BATCH_ON_CPU = 5
+"""The decode steps that a request of a few new tokens costs there."""
 _USUAL_DOUBLING = 16_000
 _FILLER_YIELD = 0.79
 """The tokens that a filler has, of those asked for."""
@@ -25,13 +30,17 @@ _SAMPLE_S = 30
 
 @dataclass(frozen=True)
 class Speed:
-    """Tokens a second, with a short prompt."""
+    """Tokens a second, with a prompt of this length."""
 
     prefill_tps: float
     decode_tps: float
+    prompt_tokens: int = 0
+    quantized_cache: bool = False
 
     def times(self, factor: float) -> "Speed":
-        return Speed(self.prefill_tps * factor, self.decode_tps * factor)
+        return replace(
+            self, prefill_tps=self.prefill_tps * factor, decode_tps=self.decode_tps * factor
+        )
 
 
 @dataclass(frozen=True)
@@ -48,6 +57,13 @@ class Work:
     load: LoadPlan | None = None
     doubling: float = _USUAL_DOUBLING
     """The depth at which a token takes twice as long as the first."""
+    on_cpu: bool = False
+    quantized_cache: bool = False
+
+    def attention(self, depth: float, *, quantized: bool) -> float:
+        """What it costs a token at this depth, as a share of the weights' cost."""
+        slower = _SLOWER_ON_CPU * (_SLOWER_QUANTIZED if quantized else 1) if self.on_cpu else 1
+        return depth * slower / self.doubling
 
 
 def doubling_depth(model: Model) -> float:
@@ -62,16 +78,20 @@ def doubling_depth(model: Model) -> float:
 
 
 def probe_seconds(name: str, work: Work, speed: Speed) -> float:
+    measured = work.attention(speed.prompt_tokens, quantized=speed.quantized_cache)
+    token_s = 1 / speed.prefill_tps / (1 + measured / 2)
+    step_s = max(1 / speed.decode_tps - measured * token_s, 0.5 / speed.decode_tps)
+
     def request(read: float, written: float, start: float = 0) -> float:
-        prefill = read / speed.prefill_tps * (1 + (start + read / 2) / work.doubling)
-        decode = written / speed.decode_tps * (1 + (start + read) / work.doubling)
-        return _REQUEST_S + prefill + decode
+        tokens = read + written
+        attention = work.attention(start + tokens / 2, quantized=work.quantized_cache)
+        return _REQUEST_S + (read + tokens * attention) * token_s + written * step_s
 
     match name:
         case "chat":
             return request(45, 10)
         case "tools":
-            return request(150, 40)
+            return request(100, 70)
         case "vision":
             return 2 * request(300, 4) * work.sees_images
         case "prompts":
@@ -80,7 +100,8 @@ def probe_seconds(name: str, work: Work, speed: Speed) -> float:
             return 3 * request((176 if work.context < 1024 else 448) * _FILLER_YIELD, 128)
         case "drift":
             deep = max(0, min(work.drift_depth, DEEPEST) - 160) * _FILLER_YIELD
-            return 24 * request(8, 1) + request(deep + 40, 0) + 12 * request(5, 1, deep)
+            steps = _SMALL_BATCH_ON_CPU if work.on_cpu else 1
+            return 24 * request(2, steps) + request(deep + 40, 0) + 12 * request(2, steps, deep)
         case "fill":
             return work.filled_slots * request(max(0, work.context * 0.95 - 50), 32)
         case "load" if plan := work.load:
@@ -94,12 +115,16 @@ def probe_seconds(name: str, work: Work, speed: Speed) -> float:
     return 0
 
 
+def is_quantized(arm: Arm) -> bool:
+    return cache_bits(arm) < 16
+
+
 def speed_of(arm: Arm) -> Speed | None:
     rate = arm.probes.get("rate")
     if not (rate and rate.prefill_tps and rate.decode_tps):
         return None
     medians = rate.prefill_tps.median, rate.decode_tps.median
-    return Speed(*medians) if all(medians) else None
+    return Speed(*medians, rate.depth_tokens or 0, is_quantized(arm)) if all(medians) else None
 
 
 def work_of(old: Arm, name: str, today: Work) -> Work:
@@ -108,13 +133,14 @@ def work_of(old: Arm, name: str, today: Work) -> Work:
     deep = result.depth_tokens if name == "drift" else None
     return replace(
         today,
+        quantized_cache=is_quantized(old),
         context=old.served.context_per_slot or today.context,
         filled_slots=(old.served.slots or 1) if "slots at once" in (result.detail or "") else 1,
         drift_depth=round((deep - 100) / _FILLER_YIELD) + 160 if deep else today.drift_depth,
     )
 
 
-def sample_speed(target: Target, state: ServiceState) -> Speed | None:
+def sample_speed(target: Target, state: ServiceState, production: Arm) -> Speed | None:
     """One short completion, from a production that has nothing else to do."""
     if not state.active or state.served.busy_slots:
         return None
@@ -127,9 +153,10 @@ def sample_speed(target: Target, state: ServiceState) -> Speed | None:
     except FleetError:
         return None
     done = api.read_completion(replies.get("decode"))
+    taken = (done.prompt_tokens or 0 if done else 0), is_quantized(production)
     if done and done.prefill_tps and done.decode_tps:
-        return Speed(done.prefill_tps, done.decode_tps)
+        return Speed(done.prefill_tps, done.decode_tps, *taken)
     first, whole = (replies[n].seconds if n in replies else None for n in ("prefill", "decode"))
     if done and done.tokens and done.prompt_tokens and first and whole:
-        return Speed(done.prompt_tokens / first, done.tokens / whole)
+        return Speed(done.prompt_tokens / first, done.tokens / whole, *taken)
     return None

@@ -7,7 +7,7 @@ from functools import partial
 from fleet.checks.gate import CheckedLaunch
 from fleet.host.scripts import Setting
 from fleet.inventory.schema import Service
-from fleet.jobs.census.durations import Work, doubling_depth, sample_speed
+from fleet.jobs.census.durations import Work, doubling_depth, is_quantized, sample_speed
 from fleet.jobs.census.forecast import ArmTime, Forecast, PlannedArm, earlier_runs, forecast
 from fleet.jobs.census.options import CensusOptions
 from fleet.jobs.census.sizing import Sizer
@@ -48,6 +48,7 @@ def forecast_for(
         drift_depth=depth,
         prompts=len(service.prompts),
         load=load,
+        on_cpu=not sizer.gpus,
     )
     production, *arms = (_planned(sizer, each, usual, request.fill_slots) for each in servers)
     return forecast(
@@ -55,7 +56,7 @@ def forecast_for(
         production if state.active else None,
         arms,
         (*service.probes, *["prompts"] * bool(service.prompts)),
-        sample=partial(sample_speed, target, state),
+        sample=partial(sample_speed, target, state, production.arm),
         probe_limit_s=service.probe_timeout_s,
     )
 
@@ -95,6 +96,7 @@ def _planned(sizer: Sizer, server: Launched, usual: Work, fill_slots: bool) -> P
         usual,
         context=min(context, limit or context),
         slots=slots,
+        quantized_cache=is_quantized(arm),
         filled_slots=slots if fill_slots and not shape.shared_pool else 1,
         sees_images=launch.settings.projector is not None,
         doubling=doubling_depth(fit.model) if fit else usual.doubling,
