@@ -86,11 +86,17 @@ class Predictor:
         )
 
     def fit(
-        self, settings: Settings, cwd: str | None, *, gpus: Sequence[Gpu], command: Command
+        self,
+        settings: Settings,
+        cwd: str | None,
+        *,
+        gpus: Sequence[Gpu],
+        command: Command,
+        build: int | None = None,
     ) -> Fit | None:
         """The whole plan, device by device."""
-        sized = self.predict(settings, cwd, gpus=gpus, command=command)
-        return self._fit(settings, cwd, gpus, command) if sized else None
+        sized = self.predict(settings, cwd, gpus=gpus, command=command, build=build)
+        return self._fit(settings, cwd, gpus, command, build) if sized else None
 
     def damage(self, settings: Settings, cwd: str | None) -> str | None:
         """Why the model could not be loaded, where its header makes that certain."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from fleet.checks.gate import CheckedLaunch
 from fleet.host.gpus import Gpu
-from fleet.host.gpus.masks import MASKS
+from fleet.host.gpus.masks import MASKS, mask_for
 from fleet.host.gpus.values import IDLE_MIB
 from fleet.inventory.schema import Service
 from fleet.jobs.census.arm_rules import gpus_of
@@ -68,10 +68,7 @@ class Beside:
         """Variables that put an arm on the free cards, unless it chooses its own."""
         if not self.cards or changes.variables.keys() & set(MASKS):
             return {}
-        ordinals = ",".join(str(gpu.runtime_index) for gpu in self.cards)
-        if self.cards[0].vendor == "amd":
-            return {"HIP_VISIBLE_DEVICES": ordinals}
-        return {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": ordinals}
+        return mask_for(self.cards, self.sizer.state.host.gpus)
 
 
 def free_cards(sizer: Sizer, services: Mapping[str, Service]) -> tuple[Gpu, ...]:

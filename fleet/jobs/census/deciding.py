@@ -66,7 +66,8 @@ def is_out(census: Census, place: int, probe: str) -> bool:
     if not arm.generated or (census.load and probe != "fill"):
         return False
     best = {"drift": updated(_PASSED, kl_divergence=0.0)} if probe == "drift" else {}
-    hopeful = arm.model_copy(update={"probes": {**arm.probes, **best}})
+    # It may be tight only for a growth that the fill would show it not to have.
+    hopeful = updated(arm, verdict="fits", probes={**arm.probes, **best})
     return not _is_named(census, earlier, hopeful, ties=True)
 
 

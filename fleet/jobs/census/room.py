@@ -17,8 +17,6 @@ RAM = "RAM"
 
 _ERROR = 0.5
 """Of the plan's estimated parts: compute buffers and overhead."""
-_DEEP_MIB_A_TOKEN = 4 / 1024
-"""What llama.cpp took on an H200, beyond its boot, as one slot filled to 124,505 tokens."""
 _OTHERWISE = "Or leave out --no-outage."
 
 
@@ -90,9 +88,8 @@ class Room:
         theirs, theirs_in_ram = _by_device(self._production or fit, self._sizer.gpus)
         for gpu in (gpu for gpu in gpus if gpu.index in cards):
             planned = theirs.get(gpu.index, Usage())
-            deep = _deep(self._production or fit) if gpu.index in theirs else 0
-            growth = max(0, planned.total - self._held(gpu)) + deep
-            need = _with_error(cards[gpu.index]) + _deep(fit)
+            growth = max(planned.growth, planned.total - self._held(gpu))
+            need = _with_error(cards[gpu.index])
             yield Claim(f"GPU {gpu.index}", need, growth, margin, gpu.free_mib or 0)
         # Production's mapped weights count as available, and it would crawl without them.
         growth = max(theirs_in_ram.weights, theirs_in_ram.total - self.production_ram_mib)
@@ -128,9 +125,3 @@ def _by_device(fit: Fit, gpus: Sequence[Gpu]) -> tuple[dict[int, Usage], Usage]:
 
 def _with_error(usage: Usage) -> float:
     return usage.total + _ERROR * (usage.compute + usage.overhead)
-
-
-def _deep(fit: Fit) -> float:
-    """An engine that fills its share of the card at boot grows no further."""
-    tokens = fit.footprint.context * fit.shape.slots
-    return tokens * _DEEP_MIB_A_TOKEN if fit.pool_mib is None else 0

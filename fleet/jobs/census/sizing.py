@@ -47,7 +47,9 @@ class Sizer:
         if launch is self.production and settings.shape.context_per_slot is None:
             served = self.state.served.shape.model_dump(exclude_none=True)
             settings = replace(settings, shape=settings.shape.model_copy(update=served))
-        return self._predictor.fit(settings, command.cwd, gpus=gpus, command=command)
+        return self._predictor.fit(
+            settings, command.cwd, gpus=gpus, command=command, build=launch.build
+        )
 
     def damage(self, launch: CheckedLaunch) -> Iterator[str]:
         if launch.command and launch.identity.model:
