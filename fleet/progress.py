@@ -2,6 +2,9 @@
 
 
 class Progress:
+    asks = False
+    """Somebody is there to answer `confirm`."""
+
     def step(self, text: str) -> None:
         """Work has begun that may take a while. It replaces the previous step."""
 

@@ -11,8 +11,8 @@ _NOT_THE_SERVERS = ("PATH", "HOME", "TMPDIR")
 _NO_SECRETS = ("LD_LIBRARY_PATH", "LD_PRELOAD", "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
 
 
-def differences(now: Launch | None, then: Launch | None) -> list[str]:
-    """Each as `was -> would be`."""
+def differences(now: Launch | None, then: Launch | None, *, libraries: bool = True) -> list[str]:
+    """Each as `was -> would be`. Without `libraries`, only the engine's own variables count."""
     if now is None or then is None:
         return []
     was, will, model = _by_flag(now), _by_flag(then), then.settings.model
@@ -25,12 +25,13 @@ def differences(now: Launch | None, then: Launch | None) -> list[str]:
         found.append(f"{now.settings.model} -> {model}")
     if not any(_same_program(word, then.argv[0]) for word in now.argv[:2]):
         found.append(f"{now.argv[0]} -> {then.argv[0]}")
-    return [*found, *_variables(now, then)]
+    return [*found, *_variables(now, then, libraries=libraries)]
 
 
 def _by_flag(launch: Launch) -> dict[str, str]:
     found: dict[str, list[str]] = {}
-    for flag, value in flags.uses(launch.argv[1:]):
+    # An interpreter's own flags come from a script's first line, which only a process shows.
+    for flag, value in flags.uses(launch.argv[launch.argv.index(launch.program) + 1 :]):
         # A log's name may hold the date.
         if value is None or value != launch.settings.log:
             found.setdefault(flag, []).extend([flag] if value is None else [flag, value])
@@ -42,11 +43,11 @@ def _same_program(one: str, other: str) -> bool:
     return one == other if by_path else posixpath.basename(one) == posixpath.basename(other)
 
 
-def _variables(now: Launch, then: Launch) -> Iterator[str]:
+def _variables(now: Launch, then: Launch, *, libraries: bool) -> Iterator[str]:
     """Of most, only the name is shown: a value may be a secret that nothing marks as one."""
-    was, will = now.command.env, then.command.env
+    was, will, line = now.command.env, then.command.env, now.engine.commandline
     for name in {**was, **will} if was else ():
-        read = now.engine.commandline.reads_variable(name) and name not in _NOT_THE_SERVERS
-        if read and was.get(name) != will.get(name):
+        read = line.reads_variable(name) if libraries else name.startswith(line.variable_prefixes)
+        if read and name not in _NOT_THE_SERVERS and was.get(name) != will.get(name):
             shown = f" ({was.get(name)} -> {will.get(name)})" if name in _NO_SECRETS else ""
             yield f"another value of {name}{shown}"

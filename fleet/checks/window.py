@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from fleet.checks.answer import no_token
+from fleet.checks.drift import differences
 from fleet.checks.gate import CheckedLaunch, check_launches, not_checked, unseen_launch
 from fleet.checks.restart import restart_findings
 from fleet.checks.service import service_findings
@@ -100,7 +101,8 @@ def production_findings(
     yield from (caution("unchecked", why) for why in not_checked(checked))
     yield from _changes(state, checked)
     for drift in (each for each in shared if each.code == "argv-drift"):
-        if accept_drift or not state.next.exact:
+        own = differences(state.running, state.next.launch, libraries=False)
+        if accept_drift or not (own and state.next.exact):
             yield drift
         else:
             yield refusal(

@@ -18,7 +18,7 @@ from fleet.quantities import format_duration
 class ConsoleProgress(Progress):
     def __init__(self, *, ask: bool) -> None:
         self._console = console(stderr=True)
-        self._ask = ask and sys.stdin is not None and sys.stdin.isatty()
+        self.asks = ask and sys.stdin is not None and sys.stdin.isatty()
         self._step = ""
         self._down_since: float | None = None
         self._spinner = Spinner("dots")
@@ -43,7 +43,7 @@ class ConsoleProgress(Progress):
         self._down_since = None if seconds is None else time.monotonic() - seconds
 
     def confirm(self, question: str) -> bool:
-        if not self._ask:
+        if not self.asks:
             return True
         self.close()
         try:

@@ -1,22 +1,29 @@
 """Looking at, following, ending and repairing a window, with no state on the controller."""
 
+from datetime import datetime
+from posixpath import basename
+
 from fleet.errors import Refused
 from fleet.host.access import Site
 from fleet.inventory.names import suggestion
 from fleet.jobs.census.deciding import Decider
 from fleet.jobs.census.job import record
+from fleet.jobs.promote.receipts import Kept, promotions
 from fleet.progress import Progress
 from fleet.records.census import Census
 from fleet.window.actions import act, look_again
 from fleet.window.handle import Window, Windows
 from fleet.window.interrupts import held_back
-from fleet.window.status import Status, status_of, status_of_one
+from fleet.window.status import LiveArm, Status, status_of, status_of_one
 from fleet.window.survey import survey
 from fleet.window.watch import Watch, mark_collected, raise_if_refused
 
 
 def status(site: Site) -> Status:
-    return status_of(site.name, survey(site.host)[1])
+    account, windows = survey(site.host)
+    latest = {kept.receipt.service: kept for kept in promotions(site.host, account)}
+    live = tuple(map(_live_arm, latest.values()))
+    return status_of(site.name, windows).model_copy(update={"promoted": live})
 
 
 def attach(site: Site, progress: Progress, run: str | None = None) -> Census | Status:
@@ -65,6 +72,11 @@ def restore(site: Site, progress: Progress) -> Status:
         restored = result.restore if isinstance(result, Census) else result.windows[0].restore
         journals[window.summary.run_id] = "\n".join(restored.journal if restored else ())
     return status_of(site.name, survey(site.host)[1], journals)
+
+
+def _live_arm(kept: Kept) -> LiveArm:
+    began = datetime.strptime(basename(kept.folder)[:15] + "Z", "%Y%m%d-%H%M%S%z")
+    return LiveArm(**dict(kept.receipt), since=began, edited=kept.edited)
 
 
 def _follow(

@@ -30,6 +30,17 @@ class WindowStatus(Value):
     collected: bool = False
 
 
+class LiveArm(Value):
+    """The last promotion of a service that has not been rolled back."""
+
+    service: str
+    arm: str
+    measured_in: str
+    since: datetime
+    edited: tuple[str, ...] = ()
+    """Its files that have changed since. With any, it cannot be rolled back."""
+
+
 class Status(Document):
     host: str
     open: bool
@@ -40,6 +51,7 @@ class Status(Document):
     """The runs that left their service out of its balancer."""
     windows: tuple[WindowStatus, ...] = ()
     """Newest first."""
+    promoted: tuple[LiveArm, ...] = ()
 
     @property
     def exit_code(self) -> ExitCode:

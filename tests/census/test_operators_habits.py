@@ -120,7 +120,7 @@ def test_a_wrapper_in_the_unit_keeps_its_own_flags_in_an_arm_and_in_a_promotion(
     [arm] = census("small CTX_SIZE=256").arms
     assert (arm.verdict, arm.served.context_per_slot) == ("fits", 256)
     assert (
-        f"+ExecStart=taskset -c {cpu} " in inv("promote", "--host", "lab", "--arm", "small").stderr
+        f"+ExecStart=taskset -c {cpu} " in inv("promote", "--host", "lab", "--arm", "small").stdout
     )
     assert post(lab.port, "/slots")[0]["n_ctx"] == 256
 

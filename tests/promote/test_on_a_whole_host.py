@@ -58,6 +58,8 @@ def test_want_census_promote_audit_and_rollback(whole_host):
     promoted = inv_json("promote", *place, "--arm", "q8_0-2x256")
     assert (promoted["state"], promoted["diff"]) == ("applied", planned["diff"])
     assert shape(host.port) == (2, 256)
+    [live] = inv_json("status", *place)["promoted"]
+    assert (live["service"], live["arm"], live["edited"]) == ("chat", "q8_0-2x256", [])
     expected = before[0].replace(b"PARALLEL=1", b"PARALLEL=2").replace(b"=f16", b"=q8_0")
     assert state_of(host) == (expected, before[1])
 
@@ -67,6 +69,9 @@ def test_want_census_promote_audit_and_rollback(whole_host):
     [audited] = inv_json("audit", *place)["hosts"]
     assert audited["findings"] == []
 
+    both = json.loads(place[-1].read_text())
+    both["hosts"]["whole"]["services"]["other"] = {"unit": "neighbour", "port": host.neighbour_port}
+    place[-1].write_text(json.dumps(both))
     assert (
         inv_json("rollback", *place, env={"FLEET_STATE_DIR": str(host.folder / "new")})["state"]
         == "applied"
@@ -153,6 +158,10 @@ def test_flags_are_promoted_as_a_drop_in_that_keeps_the_secret_on_the_host(whole
     props = json.loads(host.run(ask))
     assert (props["total_slots"], props["model_alias"]) == (2, alias)
     assert "s3cret" not in done.stdout + done.stderr
+    assert ((done.stdout + done.stderr).count("+[Service]"), "restored" in done.stdout) == (
+        1,
+        False,
+    )
     assert host.run("stat -c %a /etc/systemd/system/chat.service.d/*") == "600"
 
     assert "the old configuration is back" in inv("rollback", *where(host, **direct)).stdout

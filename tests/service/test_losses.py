@@ -2,6 +2,7 @@
 
 import pytest
 
+from fleet.checks.drift import differences
 from fleet.checks.losses import lost_flags, lost_protections
 from fleet.engines import engine_named
 from fleet.host.command import Command
@@ -68,3 +69,9 @@ def test_a_stop_counts_in_the_worst_case(details, limit, stop_s, worst, severity
     assert worst_downtime_s(state, limit, expected) == worst
     found = [each.severity for each in stop_findings(state, limit, expected)]
     assert found == [severity] * bool(severity)
+
+
+def test_a_librarys_variable_is_drift_but_no_change_of_the_servers_own_settings():
+    old, new = launch("-c 1", A="1"), launch("-c 1", CUDA_HOME="/cuda", LLAMA_ARG_UBATCH="64")
+    assert len(differences(old, new)) == 2
+    assert differences(old, new, libraries=False) == ["another value of LLAMA_ARG_UBATCH"]

@@ -1,5 +1,6 @@
 """The tasks that apply a measured arm to production, and undo that."""
 
+import sys
 from typing import TYPE_CHECKING
 
 from invoke.context import Context
@@ -8,6 +9,8 @@ from fleet.cli.command import REPORT_FORMATS, command, is_dry, required
 
 if TYPE_CHECKING:
     from fleet.jobs.promote.switch import PromoteOptions
+    from fleet.progress import Progress
+    from fleet.records.promotion import Promotion
 
 _WINDOW = {
     "wait_idle": "Wait up to this long, as 5m, until production has no request in flight.",
@@ -52,7 +55,7 @@ def promote(
     from fleet.cli.progress import reporting
     from fleet.cli.sites import visiting
     from fleet.cli.views.pages import show_page
-    from fleet.cli.views.promotion import promotion_page, rollout_page
+    from fleet.cli.views.promotion import rollout_page
     from fleet.inventory import load
     from fleet.jobs.census.stored import find_arm
     from fleet.jobs.promote import job
@@ -70,7 +73,7 @@ def promote(
         return rollout.exit_code
     with visiting(host, inventory, yes=yes) as (site, progress):
         promotion = job.promote(site, census, measured, options, progress)
-    show_page(promotion, format, promotion_page)
+    _show(promotion, format, progress)
     return promotion.exit_code
 
 
@@ -95,7 +98,7 @@ def rollback(
     from fleet.cli.progress import reporting
     from fleet.cli.sites import visiting
     from fleet.cli.views.pages import show_page
-    from fleet.cli.views.promotion import promotion_page, rollout_page
+    from fleet.cli.views.promotion import rollout_page
     from fleet.inventory import load
     from fleet.jobs.promote import rollback as job
     from fleet.jobs.promote.group_rollback import roll_back_group
@@ -110,8 +113,16 @@ def rollback(
         return rollout.exit_code
     with visiting(required("host", host), inventory, yes=yes) as (site, progress):
         undone = job.rollback(site, service, options, progress)
-    show_page(undone, format, promotion_page)
+    _show(undone, format, progress)
     return undone.exit_code
+
+
+def _show(promotion: "Promotion", format: str, progress: "Progress") -> None:
+    from fleet.cli.views.pages import show_page
+    from fleet.cli.views.promotion import promotion_page
+
+    asked = progress.asks and sys.stdout.isatty()
+    show_page(promotion, format, lambda done: promotion_page(done, asked=asked))
 
 
 def _options(context: Context, guard: str, wait_idle: str, boot_timeout: str) -> "PromoteOptions":

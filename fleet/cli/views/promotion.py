@@ -19,12 +19,14 @@ _STATES = {
 _APPLIED = {"promote": "the new configuration serves", "rollback": "the old configuration is back"}
 
 
-def promotion_page(promotion: Promotion) -> Page:
+def promotion_page(promotion: Promotion, *, asked: bool = False) -> Page:
+    """Whoever was `asked` has just read the diff, above the question."""
+    diff = () if asked and promotion.run_id else promotion.diff
     verb = "Promotion" if promotion.action == "promote" else "Rollback"
     return Page(
         f"{verb} of {promotion.arm}: {promotion.service} on {promotion.host}",
         (f"Measured in run {promotion.measured_in}",),
-        (Verbatim("Change", promotion.diff), *_outcome(promotion, "Result")),
+        (Verbatim("Change", diff), *_outcome(promotion, "Result")),
     )
 
 
@@ -62,7 +64,9 @@ def _outcome(promotion: Promotion, title: str) -> Iterator[Block]:
     rows = [Note(Cell("warning", "warn"), warning) for warning in promotion.warnings]
     rows.append(Note(_STATES[state], reason))
     if restore:
-        rows.append(Note(restore_state(restore), restore.proof or ""))
+        verified = state == "applied" and restore.complete
+        label = Cell("verified", "good") if verified else restore_state(restore)
+        rows.append(Note(label, restore.proof or ""))
         rows.append(Note(Cell("downtime"), format_duration(promotion.downtime_s)))
     yield Verbatim("The new server's last log lines", promotion.log)
     yield Notes(title, rows)

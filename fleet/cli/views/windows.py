@@ -1,18 +1,24 @@
 """A host's windows, as people read them."""
 
+import shlex
 from collections.abc import Iterator
 
 from fleet.cli.views.census import moment
 from fleet.cli.views.page import Block, Cell, Grid, Note, Notes, Page, Verbatim
 from fleet.cli.views.restore import restore_blocks, restore_state
 from fleet.quantities import format_duration
-from fleet.window.status import Status, WindowStatus
+from fleet.window.status import LiveArm, Status, WindowStatus
 
 
 def status_page(status: Status) -> Page:
     rows = [_row(window) for window in status.windows]
     table = Grid("Windows", ("Run", "Job", "Service", "Production", "Down"), rows, figures_from=4)
-    blocks = [table, *(block for window in status.windows for block in _details(status, window))]
+    live = Notes("Promoted", [_live(status.host, each) for each in status.promoted])
+    blocks = [
+        live,
+        table,
+        *(block for window in status.windows for block in _details(status, window)),
+    ]
     waiting = [
         w for w in status.windows if not (w.running or w.collected or w.run_id in status.unrestored)
     ]
@@ -21,6 +27,12 @@ def status_page(status: Status) -> Page:
         blocks.append(Verbatim(purpose, [f"fleet attach --host {status.host}"]))
     headline = "A window is open." if status.open else "No window is open."
     return Page(f"Status of {status.host}", (headline,), blocks)
+
+
+def _live(host: str, live: LiveArm) -> Note:
+    undo = shlex.join(("fleet", "rollback", "--host", host, "--service", live.service))
+    state = f"{live.edited[0]} has been edited since" if live.edited else f"`{undo}` undoes it"
+    return Note(Cell(live.service), f"{live.arm} is live since {moment(live.since)}; {state}")
 
 
 def _row(window: WindowStatus) -> tuple[Cell, ...]:

@@ -78,11 +78,11 @@ def last_rollout(seen: Mapping[str, HostPromotion], unseen: Mapping[str, FleetEr
 def _look(site: Site, service: str | None) -> HostPromotion:
     if not site.entry.services or (service and service not in site.entry.services):
         return HostPromotion()
-    name, _ = site.service(service)
+    names = [service] if service else list(site.entry.services)
     account, windows = survey(site.host)
-    own = [window.summary for window in windows.all if window.summary.service == name]
+    own = [window.summary for window in windows.all if window.summary.service in names]
     undone = max((each.run_id for each in own if each.job == "rollback"), default="")
-    if last := last_promotion(site.host, account, name):
+    if last := last_promotion(site.host, account, *names):
         return HostPromotion(last.receipt, basename(last.folder), undone)
     return HostPromotion(rolled_back_in=undone)
 

@@ -1,5 +1,6 @@
 """The promotions that a host could undo."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -17,6 +18,8 @@ from fleet.host.scripts import Section, Sections, script
 from fleet.records.promotion import Receipt
 from fleet.records.store import Damaged
 
+_NAME = re.compile(r"\d{8}-\d{6}")
+"""A run id begins with its time."""
 _TEMPLATE = "promote/receipts.sh"
 
 
@@ -33,20 +36,25 @@ class Kept:
     """The account in whose home it is kept, where that is another's."""
 
 
-def last_promotion(host: Host, account: Account, service: str) -> Kept | None:
-    """Of any account that this one may act for."""
+def last_promotion(host: Host, account: Account, *services: str) -> Kept | None:
+    kept = reversed(promotions(host, account))
+    return next((each for each in kept if each.receipt.service in services), None)
+
+
+def promotions(host: Host, account: Account) -> list[Kept]:
+    """Oldest first, of any account that this one may act for."""
     settings = {"STATES": [account.system_state, account.user_state]}
     found = list(_listed(host.run(script(_TEMPLATE, settings), timeout=90, root=account.root)))
     for user in account.others:
         with suppress(Refused):
             theirs = as_account(host, user).run(script(_TEMPLATE, {"STATES": ()}), timeout=90)
             found += (replace(kept, owner=user) for kept in _listed(theirs))
-    own = [kept for kept in found if kept.receipt.service == service]
-    return max(own, key=lambda kept: basename(kept.folder), default=None)
+    return sorted(found, key=lambda kept: basename(kept.folder))
 
 
 def _listed(sections: Sections) -> Iterator[Kept]:
-    found = (_kept(name.removeprefix("promotion "), said) for name, said in sections.items())
+    folders = {name.removeprefix("promotion "): said for name, said in sections.items()}
+    found = (_kept(path, said) for path, said in folders.items() if _NAME.match(basename(path)))
     return filter(None, found)
 
 

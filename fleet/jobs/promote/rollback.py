@@ -24,13 +24,17 @@ def rollback(
     site: Site, service_name: str | None, options: PromoteOptions, progress: Progress
 ) -> Promotion:
     """It works on a production that has died since, which is when it is most needed."""
-    name, service = site.service(service_name)
-    progress.step(f"Looking at {name} on {site.name}")
+    names = list(site.entry.services)
+    if service_name or not names:
+        names = [site.service(service_name)[0]]
+    progress.step(f"Looking for the last promotion on {site.name}")
     account, windows = survey(site.host)
     windows.refuse_if_taken(site.name, repairing=True)
-    last = last_promotion(site.host, account, name)
+    last = last_promotion(site.host, account, *names)
     if last is None:
-        raise Refused(f"{name} on {site.name} has no promotion to undo.", "Nothing was changed.")
+        whose = f"{names[0]} on {site.name}" if len(names) == 1 else site.name
+        raise Refused(f"{whose} has no promotion to undo.", "Nothing was changed.")
+    name, service = site.service(last.receipt.service)
     if last.edited:
         raise Refused(
             f"{last.edited[0]} has changed since the promotion, and a rollback would lose that.",

@@ -71,7 +71,7 @@ def change_of(
 def switch(
     site: Site, target: Target, change: Change, planned: Promotion, progress: Progress
 ) -> Promotion:
-    for line in planned.diff:
+    for line in planned.diff if progress.asks else ():
         progress.note(line)
     for warning in planned.warnings:
         progress.warn(warning)

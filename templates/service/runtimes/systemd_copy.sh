@@ -51,7 +51,8 @@ systemd_enter() {
     local checks='/^Exec(StartPre|Condition)=/{/=[-+]*(\S*\/)?(test|\[|mountpoint|findmnt|ls|stat|grep|false)( [^!]*)?$/!d}'
     [[ ${PROPERTY[LoadState]:-} == loaded && ($SCOPE == user || ($EUID == 0 && -z ${FLEET_HOST_DIR:-})) ]] || return 0
     can_copy || return 0
-    [[ -z ${PLAIN_VIEW:-} ]] || return 0
+    # A disk image must not be mounted a second time while production may write to it.
+    [[ -z ${PLAIN_VIEW:-} ]] && ! has_setting 'RootImage|MountImages' || return 0
     # A user's manager may have no bus. It then hands the words to a shell.
     line=$(printf '%s\n' "$UNIT_TEXT" | sed -n 's/^ExecStart=//p' | tail -n 1)
     ((${#EXEC_START[@]})) || command="ExecStart=:bash -c 'sleep 900; :' $line"
