@@ -16,6 +16,7 @@ from ruamel.yaml.resolver import VersionedResolver
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 from fleet.errors import BadInput, Refused
+from fleet.inventory.comments import lift_comments, restore_comments
 from fleet.inventory.reader import read_inventory, read_text
 from fleet.inventory.schema import HostEntry, Inventory, Service
 from fleet.inventory.tree import normalised
@@ -76,14 +77,17 @@ def _rewrite(
     path: Path, text: str, change: Callable[[CommentedMap], None], wanted: Inventory
 ) -> None:
     """Nothing is written unless the new text reads back as exactly what was wanted."""
-    source = normalised(text)
+    source, comments = lift_comments(normalised(text))
     yaml = _yaml(source)
     try:
         document = yaml.load(source)
-        # ruamel.yaml drops the comments of a file that has nothing else.
-        preamble = "" if document else "".join(re.findall(r"(?m)^ *#.*\n?", source + "\n"))
-        change(document := document or CommentedMap())
-        edited = preamble + _dump(yaml, document)
+        if document:
+            change(document)
+            edited: str | None = restore_comments(_dump(yaml, document), comments)
+        else:
+            change(document := CommentedMap())
+            preamble = "".join(re.findall(r"(?m)^ *#.*\n?", normalised(text) + "\n"))
+            edited = preamble + _dump(yaml, document)
     except (YAMLError, KeyError):
         edited = None
     if edited is None or read_inventory(edited, path).model_dump() != wanted.model_dump():

@@ -147,3 +147,37 @@ def test_any_text_is_read_back_as_it_was_put(path, text):
     service = Service(unit="u", port=1, script=f"/{text}", flags=(text,), arms={"a": {"K": text}})
     put_service(path, "alpha", "s", service)
     assert services(path, "alpha")["s"].model_dump() == service.model_dump()
+
+
+COMMENTED = """\
+hosts:
+  a:
+    services:
+      chat:
+        unit: chat
+        port: 1
+        command: |
+          # part of the text
+          true
+        gpus: [0]
+      # spare: {}
+
+  # b is in the other rack
+  b:
+    services:
+      chat: {unit: chat, port: 1}
+# the end
+"""
+
+
+def test_a_comment_stays_with_what_follows_it(tmp_path):
+    path = tmp_path / "inventory.yaml"
+    path.write_text(COMMENTED)
+    for host in "ab":
+        put_service(path, host, "m", Service(unit="m", port=2, gpus=(1,)))
+        assert "# b is in the other rack\n  b:\n" in path.read_text()
+        remove_service(path, host, "m")
+        assert path.read_text() == COMMENTED
+    put_service(path, "a", "chat", Service(unit="chat", port=1))
+    remove_service(path, "a", "chat")
+    assert path.read_text().endswith(COMMENTED[COMMENTED.index("      # spare") :])
