@@ -84,11 +84,18 @@ class HostAudit(Value):
     services: tuple[ServiceAudit, ...] = ()
     gpus: tuple[GpuAudit, ...] = ()
     driver: str | None = None
+    other_services: tuple[str, ...] = ()
+    """Those that `--service` left out."""
 
 
 class FindingChange(Mark):
     host: str
-    change: Literal["new", "cleared"]
+    change: Literal["new", "cleared", "silenced"]
+    at: datetime | None = None
+    """When the audit that saw it began. An earlier audit's was not delivered then."""
+    severity: Severity | None = None
+    message: str | None = None
+    """These two are of a new finding."""
 
 
 class Notification(Value):

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from fleet.records.audit import Mark
+from fleet.records.audit import FindingChange, Mark, Severity
 from fleet.values import Document, Value
 
 
@@ -17,6 +17,11 @@ class Usual(Value):
     boot: str | None = None
     spill: str | None = None
     """What the log of that boot said about work on the CPU."""
+    restarts: int | None = None
+    loading_since: datetime | None = None
+    """When it was found loading, if no audit has seen it answer since."""
+    change: str | None = None
+    """The run id of the last window in which fleet changed it."""
 
 
 class HostHistory(Value):
@@ -28,8 +33,34 @@ class HostHistory(Value):
     seen: tuple[Mark, ...] = ()
     """The last audit's warnings and worse."""
     told: tuple[Mark, ...] = ()
-    """The same, as `notify` last took them."""
+    """The same, as the last audit with `notify` found them."""
+    unsent: tuple[FindingChange, ...] = ()
+    """What `notify` has failed to take since it last worked, oldest first."""
 
 
 class AuditHistory(Document):
     hosts: dict[str, HostHistory] = {}
+
+
+class Sighting(Value):
+    """One code on one service, over time."""
+
+    host: str
+    service: str | None
+    code: str
+    severity: Severity
+    first_seen: datetime
+    last_seen: datetime
+    open: bool
+    """No audit that could look for it has missed it since."""
+    silenced: bool = False
+    message: str
+    """The latest."""
+
+
+class FindingHistory(Document):
+    since: datetime | None = None
+    known_since: datetime | None = None
+    """When the earliest audit that it rests on began."""
+    last_audit: datetime | None = None
+    findings: tuple[Sighting, ...] = ()

@@ -63,6 +63,7 @@ def inspect_script(
     *,
     known_boots: Sequence[str | None] = (),
     shared: Mapping[str, Setting] | None = None,
+    unasked: Sequence[Service] = (),
 ) -> Script:
     """It ends within `seconds`, with whatever it has by then.
 
@@ -76,7 +77,10 @@ def inspect_script(
         "TRY_START": depth.try_start,
         "NEEDS_CURL": bool(services) and depth.escalate,
         "ROOT_SHELL": interpreter(seconds, sudo=True) if depth.escalate else (),
-        "SERVICES": [_block(s, depth, boot) for s, boot in zip(services, boots, strict=True)],
+        "SERVICES": [
+            _block(s, Depth() if s in unasked else depth, boot)
+            for s, boot in zip(services, boots, strict=True)
+        ],
     }
     return script("service/inspect.sh", settings)
 

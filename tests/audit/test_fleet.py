@@ -103,6 +103,19 @@ def test_a_host_gets_one_connection_and_one_script_for_all_its_services(box, wri
     assert [(s.name, s.answer) for s in host.services] == [("one", "ok"), (ODD, "garbled")]
 
 
+def test_one_service_can_be_audited_and_the_others_findings_stand(box, write_inventory):
+    with Scripted() as one, Scripted() as two:
+        garble(two)
+        hosts = {"b": {"services": {"one": one.service, "two": two.service}}, "c": {}}
+        inventory = write_inventory(box.config, hosts)
+        run_audit(inventory=inventory)
+        two.asked.clear()
+        alone = run_audit(inventory=inventory, service="one")
+        assert [[s.name for s in host.services] for host in alone.hosts] == [["one"]]
+        assert (alone.exit_code, alone.changes, two.asked) == (0, (), [])
+        assert run_audit(inventory=inventory).changes == ()
+
+
 def test_a_service_that_hangs_the_script_costs_no_other(box, server, write_inventory):
     services = {"hung": {**server.service, "is_active": "sleep 8"}, "well": server.service}
     inventory = write_inventory(box.config, {"box": {"services": services}})
@@ -181,6 +194,24 @@ class TestNotify:
         assert run_audit(inventory=inventory, notify="true").notification.sent
         assert run_audit(inventory=inventory, notify="true").notification is None
 
+    def test_what_came_and_went_while_it_failed_is_sent_and_the_report_says_so(
+        self, server, one_host, tmp_path
+    ):
+        garble(server)
+        run_audit(inventory=one_host(notify="false"))
+        assert "notify failed" in inv("audit", "--last", code=4).stdout
+        server.routes["/completion"] = completion()
+        run_audit(inventory=one_host(notify="cat >inbox"))
+        new, cleared = json.loads((tmp_path / "inbox").read_text())["changes"]
+        assert (new["change"], cleared["change"]) == ("new", "cleared")
+        assert (new["at"] < cleared["at"], "corrupt" in new["message"]) == (True, True)
+
+    def test_a_silenced_finding_has_not_cleared(self, server, one_host):
+        garble(server)
+        run_audit(inventory=one_host())
+        (change,) = run_audit(inventory=one_host(silence=["server-garbled"])).changes
+        assert change.change == "silenced"
+
     def test_losing_a_host_clears_none_of_its_findings(self, server, one_host):
         garble(server)
         run_audit(inventory=one_host())
@@ -235,6 +266,7 @@ class TestHistory:
     [
         ({"host": "bxo"}, "Did you mean 'box'"),
         ({"group": "gpu"}, "There is no group 'gpu'"),
+        ({"service": "chat"}, "None of these hosts has a service 'chat'"),
         ({"timeout": "soon"}, "--timeout: 'soon' is not a time"),
         ({"timeout": "10ms"}, "too short"),
         ({"parallel": "1000"}, "Use 1 to 200"),

@@ -21,6 +21,8 @@ _HELP = {
         **_HELP,
         "fail_on": "Exit 4 at this severity: info, warning (default), critical or never.",
         "last": "Show the newest stored audit, and contact no host.",
+        "since": "List the stored audits' findings of this last time, as 7d, and contact no host.",
+        "service": "Audit only the service of this name, on the hosts that have it.",
     },
     repeated=["host", "group"],
     formats=(*REPORT_FORMATS, "prometheus"),
@@ -36,6 +38,8 @@ def audit(
     prometheus: str | None = None,
     notify: str | None = None,
     last: bool = False,
+    since: str | None = None,
+    service: str | None = None,
     inventory: str | None = None,
     format: str = "text",
 ) -> int:
@@ -46,14 +50,21 @@ def audit(
     from fleet.jobs.audit.job import audit_fleet, last_audit
     from fleet.jobs.audit.options import read_options
 
+    if since is not None:
+        if last or notify or prometheus or format == "prometheus":
+            raise BadInput("--since takes no --last, --notify or Prometheus output.")
+        return _show_history(since, host or [], group or [], service, inventory, format)
     if last:
-        if host or group:
-            raise BadInput("--last shows a whole stored audit, and takes no --host or --group.")
+        if host or group or service:
+            raise BadInput(
+                "--last shows a whole stored audit: it takes no --host, --group or --service."
+            )
         show_audit(result := last_audit(fail_on), format)
         return result.exit_code
     options = read_options(
         host=host or (),
         group=group or (),
+        service=service,
         quick=quick,
         timeout=timeout,
         parallel=parallel,
@@ -69,6 +80,26 @@ def audit(
         result = audit_fleet(options, progress)
     show_audit(result, format)
     return result.exit_code
+
+
+def _show_history(
+    since: str,
+    hosts: list[str],
+    groups: list[str],
+    service: str | None,
+    inventory: str | None,
+    format: str,
+) -> int:
+    from fleet.cli.views.audit import history_page
+    from fleet.cli.views.pages import show_page
+    from fleet.inventory import load
+    from fleet.jobs.audit.sightings import findings_since
+    from fleet.quantities import parse_duration
+
+    names = set(load(inventory).select(hosts, groups)) if hosts or groups else None
+    history = findings_since(parse_duration(since, "--since"), names, service or None)
+    show_page(history, format, history_page)
+    return 0
 
 
 @command(

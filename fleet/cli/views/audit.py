@@ -10,6 +10,7 @@ from fleet.cli.views.page_text import TextPage
 from fleet.jobs.audit.dry_run import AuditDryRun
 from fleet.quantities import format_duration, format_tokens
 from fleet.records.audit import RANK, Audit, Finding, FindingChange, HostAudit, ServiceAudit
+from fleet.records.audit_history import FindingHistory, Sighting
 
 _TONES: Mapping[str, Tone] = {
     "ok": "good",
@@ -61,6 +62,28 @@ def audit_page(audit: Audit) -> Page:
     )
 
 
+def history_page(history: FindingHistory) -> Page:
+    still = sum(one.open for one in history.findings)
+    rows = [
+        [
+            Cell(_place(one.host, one)),
+            Cell(one.severity, _TONES[one.severity]),
+            *(Cell(f"{at:%m-%d %H:%M}") for at in (one.first_seen, one.last_seen)),
+            Cell("cleared", "good")
+            if not one.open
+            else Cell("silenced" if one.silenced else "open"),
+        ]
+        for one in history.findings
+    ]
+    counts = f"{still:,} open, {len(rows) - still:,} cleared"
+    first, last = (f"{at:%Y-%m-%d %H:%M}" for at in (history.known_since, history.last_audit))
+    return Page(
+        f"Findings since {history.since:%Y-%m-%d %H:%M}: {counts}",
+        [f"From the audits of {first} to {last}. Times are UTC."],
+        [Grid("", ("finding", "severity", "first seen", "last seen", "now"), rows)],
+    )
+
+
 def _prometheus(audit: Audit) -> str:
     from fleet.jobs.audit.metrics import prometheus_text
 
@@ -92,11 +115,14 @@ def _findings(audit: Audit) -> Iterator[Note]:
     for host, finding in sorted(found, key=lambda pair: -RANK[pair[1].severity]):
         label = Cell(finding.severity, _TONES[finding.severity])
         yield Note(label, f"{_place(host, finding)}: {' '.join(finding.message.splitlines())}")
-        yield Note(Cell("fix", "dim"), finding.fix or "")
+        yield Note(Cell("fix", "dim"), finding.fix or "", has_code=True)
 
 
 def _changes(audit: Audit) -> Iterator[Note]:
-    for kind in ("new", "cleared"):
+    if (notification := audit.notification) and not notification.sent:
+        text = f"{notification.problem}. The next audit sends these changes again."
+        yield Note(Cell("notify failed", "bad"), text)
+    for kind in ("new", "cleared", "silenced"):
         places = [_place(c.host, c) for c in audit.changes if c.change == kind]
         more = len(places) - _LISTED_CHANGES
         if places:
@@ -104,5 +130,5 @@ def _changes(audit: Audit) -> Iterator[Note]:
             yield Note(Cell(kind), listed)
 
 
-def _place(host: str, about: Finding | FindingChange) -> str:
+def _place(host: str, about: Finding | FindingChange | Sighting) -> str:
     return f"{host}{f'/{about.service}' if about.service else ''} {about.code}"

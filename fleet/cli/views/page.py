@@ -41,6 +41,8 @@ class Grid:
 class Note:
     label: Cell
     text: str
+    has_code: bool = False
+    """What the text has in backticks is a command."""
 
 
 @dataclass(frozen=True)

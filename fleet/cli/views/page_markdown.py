@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from fleet.cli.views.page import Block, Grid, Notes, Page, Verbatim, one_line
+from fleet.cli.views.page import Block, Grid, Note, Notes, Page, Verbatim, one_line
 
 _MARKUP = re.compile(
     r"[\\`*\[\]<>|#~&$@]"
@@ -35,11 +35,22 @@ def _draw(block: Block) -> Iterator[str]:
         if block.caption:
             yield f"\n{escaped(block.caption)}"
     elif isinstance(block, Notes):
-        yield from (f"- {escaped(n.label.text)}: {escaped(n.text)}" for n in block.rows)
+        yield from (f"- {escaped(n.label.text)}: {_note(n)}" for n in block.rows)
     elif isinstance(block, Verbatim):
         lines = [one_line(line) for line in block.rows]
         fence = "`" + max(["``", *re.findall("`+", " ".join(lines))], key=len)
         yield from (f"{fence}text", *lines, fence)
+
+
+def _note(note: Note) -> str:
+    """With an odd backtick, one is part of a command, and nothing can be told apart."""
+    parts = one_line(note.text).strip().split("`")
+    if not note.has_code or len(parts) % 2 == 0 or "" in parts[1:-1]:
+        return escaped(note.text)
+    return "".join(
+        f"`{part}`" if number % 2 else _MARKUP.sub(r"\\\g<0>", part)
+        for number, part in enumerate(parts)
+    )
 
 
 def _row(cells: Iterable[str]) -> str:

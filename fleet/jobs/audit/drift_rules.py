@@ -4,6 +4,7 @@ import posixpath
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
+from fleet.host.command import masked
 from fleet.jobs.audit.history import LastCensus, Measured
 from fleet.quantities import format_tokens
 from fleet.records.audit import Finding, ServiceAudit
@@ -27,8 +28,9 @@ def drift_findings(
     wanted = state.service.model
     if wanted and now.model and not any(_same_model(wanted, name) for name in names if name):
         yield found("model-drift", f"It serves {now.model}, and the inventory says {wanted}.")
-    if changes := list(_changes(now, usual)):
-        yield found("changed", f"Since the last audit: {'; '.join(changes)}.")
+    if changes := "; ".join(_changes(now, usual)):
+        # As the subject, it makes a second change in a row a new finding.
+        yield found("changed", f"Since the last audit: {changes}.", masked(changes))
     measured = _as_measured(now, census) if census else None
     if census and not measured and now.model and now.context_per_slot:
         shape = f"{posixpath.basename(now.model)} at {format_tokens(now.context_per_slot)} a slot"

@@ -21,5 +21,7 @@ def dry_run(options: AuditOptions) -> AuditDryRun:
         hosts=options.names,
         notify=options.notify,
         prometheus=str(options.prometheus) if options.prometheus else None,
-        script=audit_script(entry, HostHistory(), options.timeout, quick=options.quick).text,
+        script=audit_script(
+            entry, HostHistory(), options.timeout, quick=options.quick, only=options.service
+        ).text,
     )

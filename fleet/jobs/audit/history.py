@@ -13,7 +13,7 @@ from fleet.records.audit import KIND
 from fleet.records.audit_history import AuditHistory, HostHistory
 from fleet.values import Document, Value
 
-_FORGOTTEN_AFTER = timedelta(days=90)
+FORGOTTEN_AFTER = timedelta(days=90)
 _CENSUSES_SEARCHED = 200
 
 
@@ -56,7 +56,7 @@ def remember(memory: AuditHistory, hosts: Mapping[str, HostHistory], now: dateti
     recent = {
         name: host
         for name, host in memory.hosts.items()
-        if host.audited_at and now - host.audited_at < _FORGOTTEN_AFTER
+        if host.audited_at and now - host.audited_at < FORGOTTEN_AFTER
     }
     kept = AuditHistory(hosts={**recent, **hosts})
     write_atomically(memory_path(), kept.model_dump_json())

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
+from itertools import chain
 from pathlib import Path
 
 from fleet.errors import Refused
@@ -16,20 +17,25 @@ from fleet.jobs.audit.history import last_censuses, recall, remember
 from fleet.jobs.audit.judge import Expected
 from fleet.jobs.audit.notify import send
 from fleet.jobs.audit.options import TIMEOUT, AuditOptions, parse_threshold, read_options
+from fleet.jobs.audit.sightings import prune_audits
 from fleet.jobs.audit.visit import audit_host, not_audited
 from fleet.paths import write_atomically
 from fleet.progress import SILENT, Progress
 from fleet.records import store
 from fleet.records.audit import KIND, RANK, Audit, HostAudit
 from fleet.records.audit_history import AuditHistory, HostHistory
+from fleet.values import updated
 
 _Results = Mapping[str, tuple[HostAudit, HostHistory]]
+_MOST_UNSENT = 500
+"""For each host."""
 
 
 def run_audit(
     *,
     host: str | Sequence[str] = (),
     group: str | Sequence[str] = (),
+    service: str | None = None,
     quick: bool = False,
     timeout: str | float = TIMEOUT,
     parallel: str | int = PARALLEL,
@@ -46,6 +52,7 @@ def run_audit(
     options = read_options(
         host=host,
         group=group,
+        service=service,
         quick=quick,
         timeout=timeout,
         parallel=parallel,
@@ -87,7 +94,8 @@ def _visit(
 
     def expected(name: str) -> Expected:
         known = memory.hosts.get(name, HostHistory())
-        return Expected(name, loaded.host(name), loaded.inventory.audit, known, censuses, at)
+        policy = loaded.inventory.audit
+        return Expected(name, loaded.host(name), policy, known, censuses, at, options.service)
 
     def work(site: Site) -> tuple[HostAudit, HostHistory]:
         known = replace(expected(site.name), entry=site.entry)
@@ -113,27 +121,23 @@ def _worst_first(host: HostAudit) -> list[int]:
 def _tell(
     audit: Audit, results: _Results, options: AuditOptions, progress: Progress
 ) -> tuple[Audit, dict[str, HostHistory]]:
-    """A change that could not be delivered is still a change in the next audit."""
-    now = {name: standing(host, was.seen) for name, (host, was) in results.items()}
-    before = {name: was.told if options.notify else was.seen for name, (_, was) in results.items()}
-    found = [c for h in audit.hosts for c in changes(h.host, before[h.host], now[h.host])]
-    audit = audit.model_copy(update={"changes": tuple(found)})
-    delivered = False
-    if options.notify and found:
-        notification = send(options.notify, audit, options.notify_folder)
-        audit = audit.model_copy(update={"notification": notification})
-        delivered = notification.sent
-        if not delivered:
-            progress.warn(f"notify failed ({notification.problem}). The next audit tries again.")
-    return audit, {
-        name: was.model_copy(
-            update={
-                "audited_at": audit.started_at,
-                "seen": now[name],
-                "told": now[name] if delivered else was.told,
-            }
-        )
-        for name, (_, was) in results.items()
+    """What could not be delivered waits for the next audit, even if it has cleared by then."""
+    at, memories, found = audit.started_at, {}, {}
+    for host in audit.hosts:
+        was = results[host.host][1]
+        now = standing(host, was.seen)
+        before, unsent = (was.told, was.unsent) if options.notify else (was.seen, ())
+        found[host.host] = (*unsent, *changes(host, before, now, at))[-_MOST_UNSENT:]
+        memories[host.host] = updated(was, audited_at=at, seen=now)
+    audit = updated(audit, changes=tuple(chain.from_iterable(found.values())))
+    if not (options.notify and audit.changes):
+        return audit, memories
+    notification = send(options.notify, audit, options.notify_folder)
+    if not notification.sent:
+        progress.warn(f"notify failed ({notification.problem}). The next audit tries again.")
+    return updated(audit, notification=notification), {
+        name: updated(memory, told=memory.seen, unsent=() if notification.sent else found[name])
+        for name, memory in memories.items()
     }
 
 
@@ -146,7 +150,7 @@ def _keep(
 ) -> None:
     """A full disk on the controller does not cost the report."""
     try:
-        store.prune_runs(KIND, options.loaded.inventory.audit.history - 1)
+        prune_audits(options.loaded.inventory.audit.history - 1)
         store.save_run(KIND, audit.run_id, audit, {})
         remember(memory, memories, audit.started_at)
     except (Refused, OSError) as error:

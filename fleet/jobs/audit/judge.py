@@ -10,8 +10,10 @@ from fleet.checks.service import service_findings
 from fleet.inventory.codes import FindingCode
 from fleet.inventory.schema import AuditPolicy, HostEntry
 from fleet.jobs.audit import host_rules
+from fleet.jobs.audit.crash_rules import with_crash_loop
 from fleet.jobs.audit.drift_rules import ACCEPTED_AFTER, drift_findings, next_usual
 from fleet.jobs.audit.history import LastCensus
+from fleet.jobs.audit.window_rules import after_own_change, is_stopped_by_window
 from fleet.records.audit import LOADED, RANK, Finding, GpuAudit, HostAudit, HostState, ServiceAudit
 from fleet.records.audit_history import HostHistory, Usual
 from fleet.service.findings import BLOCKERS, addressed, found
@@ -31,6 +33,12 @@ class Expected:
     memory: HostHistory
     censuses: Mapping[tuple[str, str], LastCensus]
     at: datetime
+    service: str | None = None
+    """The only one to judge."""
+
+    @property
+    def others(self) -> tuple[str, ...]:
+        return tuple(name for name in self.entry.services if self.service not in (None, name))
 
 
 @dataclass(frozen=True)
@@ -47,8 +55,13 @@ class Observed:
 def judge(expected: Expected, observed: Observed) -> tuple[HostAudit, HostHistory]:
     findings = [addressed(each, expected.name) for each in _about_the_host(expected, observed)]
     blocked = any(each.code in BLOCKERS for each in findings)
-    services, usuals = [], {}
+    services, usuals = (
+        [],
+        {n: u for n, u in expected.memory.services.items() if n in expected.others},
+    )
     for name, service in expected.entry.services.items():
+        if name in expected.others:
+            continue
         audit, own, usuals[name] = _judge_service(expected, observed, name)
         services.append(audit.model_copy(update={"can_start": False}) if blocked else audit)
         findings += [
@@ -85,6 +98,7 @@ def conclude(
         host=expected.name,
         state=state or ("ok" if worst == "info" else worst),
         findings=counted,
+        other_services=expected.others,
         silenced=tuple(filter(is_silenced, ordered)),
     )
 
@@ -112,17 +126,20 @@ def _judge_service(
         audit = ServiceAudit(name=name, engine=expected.entry.services[name].engine)
         return audit, [found("incomplete", "Nothing was learnt about it in time.")], usual
     response, in_window = response_of(state), observed.windows.locked
+    stopped = is_stopped_by_window(observed.windows, name, state)
     findings = [
-        *service_findings(state, in_window=in_window),
+        *service_findings(state, in_window=stopped),
         *_answer_findings(state, response, quick=observed.quick),
         *observed.restart.get(name, ()),
     ]
+    if not stopped:
+        findings, usual = with_crash_loop(state, findings, usual, expected.at, asked=not in_window)
     audit = _summary(name, state, response, findings, checked=name in observed.restart)
     if observed.host.gpus_listed and not in_window:
         ours = {pid for each in observed.services.values() if each for pid in each.pids}
         findings += host_rules.service_gpu_findings(state, ours)
     if response.answer in LOADED:
-        usual = _with_boot(state, usual)
+        usual = _with_boot(state, after_own_change(observed.windows, name, state, usual))
         findings += host_rules.fallback_finding(state, usual.spill)
     findings += drift_findings(state, audit, usual, expected.censuses.get((expected.name, name)))
     # Where two rules reach the same finding, the first has the better reason.

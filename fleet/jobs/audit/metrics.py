@@ -12,6 +12,7 @@ _SERVICE, _GPU = ("host", "service"), ("host", "gpu")
 _GAUGES = {
     "timestamp_seconds": ("When the audit began.", ()),
     "duration_seconds": ("How long the audit took.", ()),
+    "notify_failed": ("Whether notify failed to take this audit's changes.", ()),
     "host_state": ("1 for the state that the host is in.", ("host", "state")),
     "findings": ("Findings that are not silenced.", (*_SERVICE, "code", "severity")),
     "service_active": ("Whether the service runs.", _SERVICE),
@@ -38,6 +39,7 @@ def prometheus_text(audit: Audit) -> str:
     }
     gauges["timestamp_seconds"].set(audit.started_at.timestamp())
     gauges["duration_seconds"].set(audit.seconds)
+    gauges["notify_failed"].set(bool(audit.notification and not audit.notification.sent))
     for host in audit.hosts:
         for name, labels, value in _samples(host):
             if value is not None:

@@ -9,6 +9,7 @@ from typing import get_args
 from fleet.errors import BadInput
 from fleet.host.pool import PARALLEL, check_parallel
 from fleet.inventory import Loaded, load
+from fleet.inventory.names import suggestion
 from fleet.paths import expanded
 from fleet.quantities import parse_count, parse_duration
 from fleet.records.audit import Threshold
@@ -32,12 +33,14 @@ class AuditOptions:
     notify: str | None
     notify_folder: Path | None
     """A command from the inventory runs in the inventory's folder."""
+    service: str | None = None
 
 
 def read_options(
     *,
     host: str | Sequence[str] = (),
     group: str | Sequence[str] = (),
+    service: str | None = None,
     quick: bool = False,
     timeout: str | float = TIMEOUT,
     parallel: str | int = PARALLEL,
@@ -57,10 +60,11 @@ def read_options(
             "`fleet adopt --host NAME` adds one, and `fleet audit --host lab` audits the lab.",
         )
     return AuditOptions(
+        service=service or None,
         loaded=loaded,
         hosts=_listed(host),
         groups=_listed(group),
-        names=tuple(names),
+        names=tuple(_having(loaded, names, service) if service else names),
         quick=quick,
         timeout=seconds,
         parallel=check_parallel(parse_count(str(parallel), "--parallel")),
@@ -69,6 +73,18 @@ def read_options(
         notify=notify or loaded.inventory.audit.notify,
         notify_folder=None if notify else loaded.path.parent,
     )
+
+
+def _having(loaded: Loaded, names: Sequence[str], service: str) -> list[str]:
+    """The lab's services are known only once it is up."""
+    entries = {name: loaded.host(name) for name in names}
+    having = [name for name, e in entries.items() if service in e.services or e.builtin]
+    if not having:
+        known = {name for entry in entries.values() for name in entry.services}
+        raise BadInput(
+            f"None of these hosts has a service {service!r}.", suggestion(service, known)
+        )
+    return having
 
 
 def _listed(given: str | Sequence[str]) -> tuple[str, ...]:

@@ -52,12 +52,17 @@ class _TimedRunner:
         return self.host.run(text, timeout=seconds, root=self.state.as_root, limit=8 * MIB)
 
 
-def audit_script(entry: HostEntry, memory: HostHistory, seconds: float, *, quick: bool) -> Script:
+def audit_script(
+    entry: HostEntry, memory: HostHistory, seconds: float, *, quick: bool, only: str | None = None
+) -> Script:
+    """Services other than `only` are looked at too, so that their processes are known."""
     depth = Depth(
         "describe" if quick else "completion", try_start=True, escalate=True, without_key=True
     )
     boots = [memory.services.get(name, Usual()).boot for name in entry.services]
-    return inspect_script(list(entry.services.values()), depth, seconds, known_boots=boots)
+    unasked = [one for name, one in entry.services.items() if only not in (None, name)]
+    services = list(entry.services.values())
+    return inspect_script(services, depth, seconds, known_boots=boots, unasked=unasked)
 
 
 def audit_host(
@@ -67,7 +72,10 @@ def audit_host(
     host.connect(timeout)
     left = deadline - time.monotonic()
     # The script ends early enough for a slow login, and for its output to arrive.
-    text = audit_script(expected.entry, expected.memory, left - min(left / 4, 4), quick=quick)
+    seconds = left - min(left / 4, 4)
+    text = audit_script(
+        expected.entry, expected.memory, seconds, quick=quick, only=expected.service
+    )
     limit = (2 + 3 * len(expected.entry.services)) * MIB
     try:
         sections = host.run(text, timeout=left, limit=limit)
@@ -98,6 +106,8 @@ def _observe(
     services, restart = {}, {}
     for number, (name, service) in enumerate(expected.entry.services.items()):
         services[name] = state = read_state(service, facts, sections, number)
+        if name in expected.others:
+            continue
         if state and state.complete:
             services[name] = state = _asked_further(host, state, deadline, quick=quick)
         if state and state.complete and not (state.runtime.missing(state) or windows.locked):

@@ -1,0 +1,32 @@
+"""Each command of fleet's that a fix prints runs, on an inventory as adopt writes it."""
+
+import json
+import re
+import shlex
+
+from fleet.inventory import load
+from fleet.jobs.adopt.job import adopt_host
+from fleet.service.findings import CATALOG, addressed, found
+from fleet.service.runtimes import runtime_of
+from tests.support.cli import inv
+
+
+def test_no_fix_is_bad_input_on_a_host_with_two_services_and_no_arms(whole_host, private_state):
+    (private_state / "inventory.yaml").write_text(
+        json.dumps({"ssh_config": str(whole_host.ssh_config)})
+    )
+    adopt_host("admin@whole", name="whole")
+    services = load().host("whole").services
+    assert [service.arms for service in services.values()] == [{}, {}]
+    fixes = [
+        addressed(found(code, "x"), "whole", name, runtime_of(service).hints()).fix
+        for name, service in services.items()
+        for code in CATALOG
+    ]
+    commands = dict.fromkeys(re.findall(r"`fleet ([^`]+)`", "\n".join(fixes)))
+    assert {"census", "preflight", "restore"} < {text.split()[0] for text in commands}
+    for words in map(shlex.split, commands):
+        # A dry run goes through all that can be bad input, and spares the outage.
+        done = inv(*["--dry"] * (words[0] in ("census", "restart")), *words, code=None)
+        nothing_to_follow = words[0] == "attach" and "has had no window" in done.stderr
+        assert done.returncode == 0 or nothing_to_follow, (words, done.stdout, done.stderr)

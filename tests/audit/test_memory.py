@@ -1,0 +1,149 @@
+"""What an audit makes of earlier audits and of fleet's own windows. All states are synthetic."""
+
+import json
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from fleet.cli.views.audit import audit_page
+from fleet.cli.views.page_markdown import markdown_page
+from fleet.inventory.schema import AuditPolicy, HostEntry
+from fleet.jobs.audit.changes import changes, standing
+from fleet.jobs.audit.judge import Expected, Observed, judge
+from fleet.jobs.audit.sightings import findings_since, prune_audits
+from fleet.records import store
+from fleet.records.audit import Audit, HostAudit
+from fleet.records.audit_history import HostHistory
+from fleet.records.window import WindowSummary
+from fleet.service.findings import addressed, found
+from fleet.window.handle import Event, Window, Windows
+from tests.audit.support import codes, slots
+from tests.audit.test_rules import reply, seen
+from tests.support.cli import inv
+
+NOW = datetime.now(UTC)
+NO_WINDOW = Windows((), locked=False, holder=None)
+LOADING = {"reply health": reply(503)}
+
+
+def serving(context=4096):
+    return {"reply health": reply(200), "reply slots": reply(200, slots(0, context=context))}
+
+
+def summary(**changes):
+    usual = {"run_id": "r1", "job": "census", "service": "chat", "guard": "system"}
+    who = {"operator": "ops@desk", "account": "admin", "opened_at": NOW, "lifetime_s": 600}
+    return WindowSummary(**usual | who | changes)
+
+
+class Auditor:
+    def __init__(self):
+        self.memory = HostHistory()
+
+    def __call__(self, sections, windows=NO_WINDOW, *, restarts=0, minutes=0):
+        state = seen(sections, {"NRestarts": restarts, "SubState": "dead"})
+        entry, at = HostEntry(services={"chat": state.service}), NOW + timedelta(minutes=minutes)
+        expected = Expected("a", entry, AuditPolicy(), self.memory, {}, at)
+        observed = Observed({"chat": state}, {}, state.host, windows, NOW.timestamp(), quick=True)
+        host, self.memory = judge(expected, observed)
+        return host
+
+
+@pytest.fixture
+def audit():
+    return Auditor()
+
+
+def test_a_server_that_dies_late_in_every_boot_is_critical(audit):
+    assert "crash-loop" not in codes(audit(LOADING, restarts=1))
+    assert audit(LOADING, restarts=2).state == "critical"
+    audit(serving(), restarts=7)
+    assert audit(LOADING, restarts=8).state == "warning"
+    assert "crash-loop" in codes(audit(LOADING, restarts=9))
+
+
+def test_so_is_one_whose_restarts_nothing_counts(audit):
+    assert [audit(LOADING, minutes=n).state for n in (0, 1, 15)] == ["warning"] * 2 + ["critical"]
+    audit(serving(), minutes=30)
+    assert audit(LOADING, minutes=45).state == "warning"
+
+
+@pytest.mark.parametrize(
+    ("holder", "explained"),
+    [
+        (summary(), True),
+        (summary(service="under-another-name", port=8080), True),
+        (summary(service="other", port=1, dependents=["chat.service"]), True),
+        (None, True),
+        (summary(service="other", port=1), False),
+    ],
+)
+def test_a_window_explains_only_what_it_stops(audit, holder, explained):
+    host = audit({"state": "inactive"}, Windows((), locked=True, holder=holder))
+    assert ("unit-down" not in codes(host)) == explained
+
+
+@pytest.mark.parametrize(("kept_at", "is_news"), [(905, False), (500, True)])
+def test_a_promotion_is_no_change_unless_somebody_restarted_it_since(audit, kept_at, is_news):
+    events = (Event(kept_at - 10, "opened", ""), Event(kept_at, "kept", ""))
+    promotion = Window(summary(job="promote"), "/w", "restored", False, True, 1000, events)
+    windows = Windows((promotion,), locked=False, holder=None)
+    audit(serving())
+    assert ("changed" in codes(audit(serving(8192), windows))) == is_news
+    assert "changed" in codes(audit(serving(16384), windows))
+
+
+def test_a_second_change_in_a_row_is_new(audit):
+    audit(serving())
+    before = standing(audit(serving(8192)), ())
+    host = audit(serving(16384))
+    (new,) = (c for c in changes(host, before, standing(host, before), NOW) if c.change == "new")
+    assert "8192 -> 16384" in new.message
+
+
+@pytest.mark.parametrize(("address", "warned"), [("00000000", True), ("0100007F", False)])
+def test_a_key_that_is_not_enforced_matters_beyond_loopback(audit, address, warned):
+    keyless = {
+        "keyless reply /v1/completions": reply(401),
+        "keyless reply /invocations": reply(200),
+    }
+    state = {**serving(), **keyless, "reply models": reply(401), "listening": address}
+    found = [each.subject for each in audit(state).findings if each.code == "open-port"]
+    assert found == ["/invocations"] * warned
+
+
+def stored(days_ago, *names, state="warning"):
+    findings = [addressed(found(name, "x"), "a") for name in names]
+    hosts = [HostAudit(host="a", state=state, findings=findings)]
+    when = {"started_at": NOW - timedelta(days=days_ago), "seconds": 1}
+    audit = Audit(run_id=f"{99 - days_ago}", quick=True, fail_on="warning", hosts=hosts, **when)
+    store.save_run("audit", audit.run_id, audit, {})
+    return audit
+
+
+@pytest.mark.parametrize("keep", [9, 2, 0])
+def test_since_gives_first_and_last_sight_however_many_audits_are_kept(keep):
+    stored(20, "gpu-hot", "disk-low")
+    stored(5, "disk-low", "gpu-errors")
+    stored(3, "disk-low")
+    stored(1, "unreachable", state="unreachable")
+    prune_audits(keep)
+    assert [
+        (one.code, (NOW - one.first_seen).days, (NOW - one.last_seen).days, one.open)
+        for one in findings_since(7 * 86400).findings
+    ] == [("unreachable", 1, 1, True), ("disk-low", 20, 3, True), ("gpu-errors", 5, 5, False)]
+    assert findings_since(7 * 86400, {"b"}).findings == ()
+
+
+@pytest.mark.slow
+def test_since_is_a_task():
+    assert "Run `fleet audit` first" in inv("audit", "--since", "7d", code=2).stderr
+    stored(2, "gpu-hot"), stored(1)
+    assert "0 open, 1 cleared" in inv("audit", "--since", "7d").stdout
+    (one,) = json.loads(inv("audit", "--since", "7d", "--format", "json").stdout)["findings"]
+    assert {"host", "service", "code", "severity", "first_seen", "last_seen", "open"} < set(one)
+
+
+def test_markdown_shows_a_fixs_command_as_code():
+    text = markdown_page(audit_page(stored(1, "window-open")))
+    assert "- fix: `fleet attach --host a` follows it.\n" in text
