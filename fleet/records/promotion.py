@@ -6,6 +6,8 @@ from fleet.errors import ExitCode
 from fleet.records.window import Guard, Restore
 from fleet.values import Document
 
+KIND = "promotion"
+
 State = Literal["applied", "reverted", "planned", "unchanged", "skipped", "refused", "not_reached"]
 
 

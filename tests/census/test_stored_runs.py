@@ -4,11 +4,14 @@ import pytest
 
 from fleet.cli.views.census_compare import comparison_page
 from fleet.cli.views.page_markdown import markdown_page
-from fleet.errors import BadInput
+from fleet.errors import BadInput, RecordSkipped
+from fleet.jobs.audit.history import last_censuses
 from fleet.jobs.census.compare import compare, compare_stored
-from fleet.jobs.census.stored import ChosenRun, find_run, list_runs
+from fleet.jobs.census.forecast import earlier_runs
+from fleet.jobs.census.stored import ChosenRun, choose, find_arm, find_run, list_runs
 from fleet.records import store as records
 from fleet.records.census import KIND
+from fleet.records.promotion import Promotion
 from tests.support.censuses import arm, census, failure, load_census, rate
 from tests.support.cli import inv, inv_json
 
@@ -101,6 +104,38 @@ def test_one_damaged_record_hides_no_other(stored):
     assert f"{NEW}  2 of 2" in listed and OLD in listed and "damaged" in listed
     assert "not whole JSON" in inv("report", "--run", ELSEWHERE, code=2).stderr
     assert inv_json("compare")["before"]["run_id"] == OLD
+
+
+def test_a_reader_that_passes_over_a_damaged_record_names_it(stored):
+    (records.run_dir(KIND, NEW) / records.RECORD).write_text("")
+    shown = inv("report", "--host", "gpu1")
+    assert (OLD in shown.stdout, shown.stderr.count(f"{NEW}/record.json")) == (True, 1)
+    for read in (lambda: earlier_runs("gpu1", "chat"), lambda: last_censuses({"gpu1"})):
+        with pytest.warns(RecordSkipped, match=NEW):
+            assert read()
+    with pytest.raises(BadInput, match=f"{NEW}.* may be the newest run of a"):
+        find_arm("a", None, ["gpu1"])
+    assert find_arm("a", OLD, ["gpu1"])[0].run_id == OLD
+
+
+@pytest.mark.parametrize(
+    ("text", "run", "name"),
+    [("1201", OLD, None), ("1201-08:a", OLD, "a"), ("gone", OLD, "gone"), ("a", NEW, "a")],
+)
+def test_a_part_of_an_id_or_an_earlier_runs_arm_is_enough(stored, text, run, name):
+    chosen = choose(text, None)
+    assert (chosen.census.run_id, chosen.arm and chosen.arm.name) == (run, name)
+    with pytest.raises(BadInput, match="3 runs have 'abcd'"):
+        choose("abcd", None)
+
+
+def test_runs_shows_arms_winners_and_promotions():
+    store(NEW, arms=[arm("a"), arm("b")], recommendation={"arm": "b", "reason": ""})
+    made = {"action": "promote", "host": "gpu1", "service": "chat", "state": "applied"}
+    records.save_run("promotion", NEW, Promotion(**made, arm="b", measured_in=NEW, run_id=NEW), {})
+    listed = inv("runs").stdout
+    assert "b (winner), a" in listed and "promote of b on gpu1/chat: applied" in listed
+    assert list_runs("gpu2", 5).promotions == ()
 
 
 def test_the_tasks_print_each_format(stored):

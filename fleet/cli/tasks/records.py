@@ -10,7 +10,7 @@ _HOST = "Look only at this host's runs."
 
 @command({"host": _HOST, "limit": "The most runs to list. Default: 20."}, formats=REPORT_FORMATS)
 def runs(context: Context, host: str = "", limit: str = "20", format: str = "text") -> None:
-    """List the stored censuses, newest first."""
+    """List the stored censuses and promotions, newest first."""
     from fleet.cli.views.census_runs import runs_page
     from fleet.cli.views.pages import show_page
     from fleet.jobs.census.stored import list_runs
@@ -20,20 +20,23 @@ def runs(context: Context, host: str = "", limit: str = "20", format: str = "tex
 
 
 @command(
-    {"run": "The run's id, or enough of its beginning. Default: the newest.", "host": _HOST},
+    {
+        "run": "A unique part of the run's id, or one of its arms. Default: the newest.",
+        "host": _HOST,
+    },
     formats=_FORMATS,
 )
 def report(context: Context, run: str = "", host: str = "", format: str = "text") -> None:
     """Show a stored census again."""
     from fleet.cli.views.census import show_census
-    from fleet.jobs.census.stored import find_run
+    from fleet.jobs.census.stored import choose
 
-    show_census(find_run(run, host or None), format)
+    show_census(choose(run, host or None).census, format)
 
 
 @command(
     {
-        "before": "RUN, RUN:ARM, or an ARM of the newest run. Default: the run before --after.",
+        "before": "RUN, RUN:ARM, or an ARM of any run. Default: the run before --after.",
         "after": "Likewise. Default: the newest run.",
         "host": _HOST,
     },

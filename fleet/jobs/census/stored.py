@@ -8,8 +8,9 @@ from difflib import get_close_matches
 from itertools import islice
 
 from fleet.errors import BadInput
-from fleet.records import store
+from fleet.records import promotion, store
 from fleet.records.census import KIND, Arm, Census, Verdict
+from fleet.records.promotion import Promotion
 from fleet.values import Document, Value
 
 _LIKE_A_RUN_ID = re.compile(r"\d{8}(-[0-9a-z-]*)?")
@@ -31,6 +32,8 @@ class Runs(Document):
     runs: tuple[RunSummary, ...]
     """Newest first."""
     damaged: tuple[str, ...]
+    promotions: tuple[Promotion, ...] = ()
+    """Those made from here, rollbacks too. Newest first."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,13 @@ def list_runs(host: str | None, limit: int) -> Runs:
     found = (census for census in _readable(damaged) if host in (None, census.host))
     runs = tuple(map(_summary, islice(found, limit)))
     folder = str(store.state_dir() / KIND)
-    return Runs(folder=folder, runs=runs, damaged=tuple(map(str, damaged)))
+    made = store.list_runs(promotion.KIND, Promotion)
+    return Runs(
+        folder=folder,
+        runs=runs,
+        damaged=tuple(map(str, (*damaged, *made.damaged))),
+        promotions=tuple(one for one in made.runs if host in (None, one.host))[:limit],
+    )
 
 
 def find_run(run_id: str | None, host: str | None = None) -> Census:
@@ -89,12 +98,20 @@ def find_arm(
 
 
 def choose(text: str | None, host: str | None) -> ChosenRun:
-    """Reads `RUN`, `RUN:ARM`, or an arm of the newest run as `ARM` or `:ARM`."""
+    """Reads `RUN` or `RUN:ARM`, or `ARM` or `:ARM` of the newest run that has it.
+
+    Any unique part of an id will do for RUN, unless an arm has that name.
+    """
     if not text:
         return ChosenRun(find_run(None, host))
     run_id, colon, name = text.partition(":")
-    if run_id and not _LIKE_A_RUN_ID.fullmatch(run_id):
-        run_id, name = "", text
+    if not _LIKE_A_RUN_ID.fullmatch(run_id):
+        wanted = text.removeprefix(":")
+        for run in store.readable_runs(KIND, Census):
+            if host in (None, run.host) and wanted in (arm.name for arm in every_arm(run)):
+                return ChosenRun(run, arm_named(run, wanted))
+        if not (run_id and any(run_id in known for known in store.run_ids(KIND))):
+            run_id, name = "", wanted
     census = find_run(run_id, host)
     return ChosenRun(census, arm_named(census, name) if colon or name else None)
 

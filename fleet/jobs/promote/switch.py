@@ -8,14 +8,15 @@ from statistics import median
 from fleet.checks.answer import no_token
 from fleet.engines import Engine, engine_named
 from fleet.engines.logtext import lines_of
-from fleet.errors import FleetError
+from fleet.errors import FleetError, Refused
 from fleet.host.access import Site
 from fleet.host.files import FileChange
 from fleet.inventory.editor import put_service
 from fleet.jobs.census.forecast import earlier_runs
 from fleet.progress import Progress
-from fleet.records.promotion import Promotion
+from fleet.records.promotion import KIND, Promotion
 from fleet.records.shape import Shape
+from fleet.records.store import save_run
 from fleet.records.window import Guard, Job
 from fleet.service.http import endpoint
 from fleet.service.state import ServiceState
@@ -83,7 +84,7 @@ def switch(
     cause = (
         None if done.kept else engine_named(target.service.engine).bootlog.read(done.boot.log).error
     )
-    return planned.model_copy(
+    result = planned.model_copy(
         update={
             "state": "applied" if done.kept else "reverted",
             "reason": f"{done.reason}: {cause}" if cause else done.reason,
@@ -93,6 +94,11 @@ def switch(
             "log": () if done.kept else tuple(lines_of(done.boot.log)[-_LOG_LINES:]),
         }
     )
+    try:
+        save_run(KIND, done.run_id, result, {})
+    except Refused as error:
+        progress.warn(f"`fleet runs` will not list this. {error.message}")
+    return result
 
 
 def update_inventory(
