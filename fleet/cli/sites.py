@@ -10,11 +10,11 @@ from fleet.inventory import load
 
 @contextmanager
 def visiting(
-    host: str, inventory: str, *, yes: bool = False
+    host: str, inventory: str, *, yes: bool = False, any_destination: bool = False
 ) -> Iterator[tuple[Site, ConsoleProgress]]:
     loaded, progress = load(inventory), ConsoleProgress(ask=not yes)
     try:
-        with open_site(loaded, host, progress) as site:
+        with open_site(loaded, host, progress, any_destination=any_destination) as site:
             yield site, progress
     finally:
         progress.close()

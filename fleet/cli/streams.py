@@ -59,3 +59,7 @@ def _lookalikes(error: UnicodeError) -> tuple[str, int]:
     """One character for each, so that columns stay in line."""
     assert isinstance(error, UnicodeEncodeError)
     return "".join(_ASCII.get(c, "?") for c in error.object[error.start : error.end]), error.end
+
+
+def reader_has_left() -> bool:
+    return bool(getattr(getattr(getattr(sys.stdout, "buffer", None), "raw", None), "failed", False))

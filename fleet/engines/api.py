@@ -105,6 +105,8 @@ class Api(ABC):
     """For an engine that has one model and yet requires a name."""
     other_generating_paths: tuple[str, ...] = ()
     """Those that take a completion's body too, and that the API key may not guard."""
+    version_at: tuple[str, str] | None = None
+    """The path, and the key in its reply, under which a server names its build."""
     token_pattern = '"(completion_tokens|tokens_generated)": ?[1-9]'
     many_models = False
     unusual_pattern: str | None = None

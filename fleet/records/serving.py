@@ -1,6 +1,6 @@
 """What serve and stop report, and what a host keeps about a served model."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from fleet.errors import ExitCode
 from fleet.inventory.schema import EngineName
@@ -90,10 +90,14 @@ class Serving(Document):
     url: str
     """As the host itself reaches it."""
     has_api_key: bool
+    open_paths: tuple[str, ...] = ()
+    """Those that generate without the API key, although it has one."""
     curl: str | None = None
     unit: str
     scope: Scope
     unit_text: str
+    diff: tuple[str, ...] = ()
+    """From the unit that the host had, hand edits included."""
     log: str
     choices: tuple[Choice, ...]
     warnings: tuple[str, ...] = ()
@@ -129,6 +133,9 @@ class ServedModel(Document):
     runtime: str | None
     """docker or podman, for a container."""
     boot_timeout_s: float
+    options: dict[str, Any] | None = None
+    """The arguments of that command, less its secrets. The first release did not keep them."""
+    secret_names: tuple[str, ...] = ()
 
 
 class Stopped(Document):
@@ -138,3 +145,5 @@ class Stopped(Document):
     outcome: Literal["planned", "removed", "absent"]
     removed: tuple[str, ...]
     """Paths on the host. The model stays."""
+    kept: tuple[str, ...] = ()
+    """The operator's own drop-ins, and the copy of a unit that was edited by hand."""

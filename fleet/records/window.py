@@ -27,7 +27,7 @@ class Restore(Value):
         return self.state == "restored" and not self.drained
 
 
-Job = Literal["census", "promote", "rollback", "serve", "restart"]
+Job = Literal["census", "promote", "rollback", "serve", "restart", "start", "stop"]
 
 
 class WindowSummary(Document):

@@ -129,6 +129,8 @@ def restore_of(window: Window, host: str, journal: str = "", undrain_log: str = 
 def _restore_of(window: Window, host: str, journal: str) -> Restore:
     if window.state in ("new", "untouched") and not window.running:
         return Restore(state="restored", proof="production was never stopped")
+    if window.state == "restored" and window.first("left-stopped"):
+        return Restore(state="restored", proof="it was stopped, as asked, and is left so")
     if window.state == "restored" and _as_found(window):
         return Restore(state="restored", proof="it was not serving before, and is left as found")
     starts = [event for event in window.events if event.kind == "starting"]

@@ -1,7 +1,10 @@
 # What serve decides from: GPUs, ports, engines, and the models that are served already. Read-only.
-# PLACES: ENGINE KIND PLACE PROGRAM MODULE, repeated; see fleet.serve.scene.
+# PLACES: ENGINE KIND PLACE PROGRAM MODULE, repeated; see fleet.jobs.serve.host_state.
+# LISTED: the folders that the inventory knows of models in a user's scope.
 #% include "lib/base.sh"
 #% include "lib/processes.sh"
+#% include "lib/files.sh"
+#% include "lib/secrets.sh"
 #% include "service/runtime.sh"
 #% include "lib/windows.sh"
 #% include "lib/served.sh"
@@ -44,13 +47,25 @@ own_pids() {
     return 0
 }
 
-describe_own() { # FOLDER
+describe_own() { # FOLDER UNIT_FILE
     local pids
     mapfile -t pids < <(own_pids)
     printf '%s\n' "scope=$SCOPE" "state=$(systemd_state)" "pids=${pids[*]}"
-    [[ -e $1/unverified ]] && echo unverified=1
+    [[ -e $1/unverified || " ${ABANDONED[*]} " == *" $1 "* ]] && echo unverified=1
+    printf '%s\n' "digest=$(digest "$2")" "runtime_dir=${XDG_RUNTIME_DIR:-/run/user/$EUID}"
     printf resident_kib=
     private_kib "${pids[@]// /}" | paste -s -d ' '
+}
+
+print_unit() { # FILE: a hand edit may hold a secret
+    scrub <"$1"
+}
+
+other_owner() { # who runs the model of this name under a user manager of their own
+    local pid
+    [[ -z ${FLEET_HOST_DIR:-} ]] || return
+    pid=$(pids_where cgroup -E "/user@[0-9]+\.service/(.*/)?${UNIT//./\\.}\$" | head -n 1)
+    [[ -n $pid && ! -O /proc/$pid ]] && stat -c %U "/proc/$pid"
 }
 
 main() {
@@ -61,15 +76,20 @@ main() {
     section claims digest_manifests
     for folder in "${SERVED[@]}"; do
         section "manifest $folder" head -c 4M -- "$folder/service.json"
-        [[ ${folder##*/} == "$NAME" ]] || continue
-        SCOPE=user
-        [[ $folder == "$SYSTEM_STATE"/* && -z ${FLEET_HOST_DIR:-} ]] && SCOPE=system
-        section own describe_own "$folder"
-        file=$(unit_property FragmentPath)
-        section own-unit cat -- "$file"
-        section own-promotions grep -lsZ '' -- "$file.d"/zz-fleet-*.conf
-        section own-overrides grep -lsZE '^\s*ExecStart\s*=' -- "$file.d"/*.conf
     done
+    for folder in "${ABANDONED[@]}" "${SERVED[@]}"; do
+        [[ ${folder##*/} == "$NAME" ]] || continue
+        use_served "$folder"
+        file=$(unit_property FragmentPath)
+        section own describe_own "$folder" "$file"
+        section own-unit print_unit "$file"
+        section own-promotions grep -lsZ '' -- "$file.d"/zz-fleet-*.conf
+        section own-drop-ins grep -lsZ '' -- "$file.d"/*
+    done
+    for folder in "${LISTED[@]}"; do
+        [[ " ${SERVED[*]} ${ABANDONED[*]} " == *" $folder "* ]] || is_gone "$folder" || section "elsewhere $folder" true
+    done
+    section owner other_owner
     ((${#PLACES[@]})) || return 0
     for ((i = 0; i < ${#PLACES[@]}; i += 5)); do
         section "place ${PLACES[i]}" in_subshell locate "${PLACES[@]:i+1:4}"

@@ -1,10 +1,15 @@
-# Acts on one served model; see fleet.serve.remote. A launch is on trial while the file
+# Acts on one served model; see fleet.jobs.serve.control. A launch is on trial while the file
 # `unverified` holds its LAUNCH_ID, and whoever removes that file decides whether it stays.
 #% include "service/all.sh"
 #% include "lib/windows.sh"
 #% include "lib/served.sh"
 
-TRIAL=fleet-trial-${UNIT#fleet-serve-}
+# Root has another home than the operator.
+USER_STATE=$OPERATOR_STATE
+
+name_units() {
+    TRIAL=fleet-trial-${UNIT#fleet-serve-} TRIM=fleet-trim-${DIR##*/}
+}
 
 manage() { # ARGUMENT...
     in_scope 150 systemctl --quiet "$@"
@@ -21,17 +26,27 @@ end_trial() { # fails if it has run out, or a later launch has taken the name ov
 }
 
 put() { # PATH MODE: from standard input, whole or not at all
-    (umask 077 && cat >"$1.new") && chmod "$2" -- "$1.new" && mv -fT -- "$1.new" "$1"
+    (umask 077 && cat >"$1.new") && chmod "$2" -- "$1.new" && mv -fT -- "$1.new" "$1" && return
+    rm -f -- "$1.new"
+    return 1
 }
 
 gather_secrets() { # sets SECRET_TEXT
-    local entry found='' entries=("${SECRET_VARIABLES[@]}")
-    if [[ -n $KEY_FILE ]]; then
+    local entry found='' entries=() VALUE ENVIRONMENT=()
+    [[ -z $KEPT_FROM ]] || read_environment_file "$DIR/$KEPT_FROM" || return
+    for entry in "${SECRET_VARIABLES[@]}"; do # a bare name keeps its value
+        [[ $entry == *=* ]] || { variable_value "$entry" && entry+="=$VALUE"; }
+        entries+=("$entry")
+    done
+    if [[ -n $KEY_FILE && -n $KEEP_KEY ]]; then
+        for entry in "${KEY_VARIABLES[@]}"; do variable_value "$entry" && found=${VALUE:-$found}; done
+    fi
+    if [[ -n $KEY_FILE && -z $found ]]; then
         found=$(timeout -k 1 5 "${AS_OPERATOR[@]}" head -c 64K -- "$KEY_FILE") || return
         found=$(printf '%s\n' "${found#$'\xef\xbb\xbf'}" | sed -E 's/^\s+|\s+$//g; /^(#|$)/d' | head -n 1)
         [[ $found =~ ^[!-+.-~-]+$ ]] || { echo "its first line is no key: use ASCII, with no space or comma" && return 1; }
-        for entry in "${KEY_VARIABLES[@]}"; do entries+=("$entry=$found"); done
     fi
+    [[ -z $found ]] || entries+=("${KEY_VARIABLES[@]/%/"=$found"}")
     SECRET_TEXT=$(for entry in "${entries[@]}"; do print_variable "${entry%%=*}" "${entry#*=}"; done)
 }
 
@@ -61,28 +76,62 @@ linger() {
 }
 
 write_files() {
-    local i
     # systemd opens the log before it drops root, so the server's account must not own its folder.
     mkdir -p -- "${UNIT_PATH%/*}" "$DIR/log" && chgrp "$OPERATOR_GID" -- "$DIR/log" && chmod 750 -- "$DIR/log" &&
-        printf %s "$TRIAL_SCRIPT" | put "$DIR/trial.sh" 600 && write_secrets || return
+        printf %s "$TRIAL_SCRIPT" | put "$DIR/trial.sh" 600 && write_secrets && put_files
+}
+
+put_files() {
+    local i
     for ((i = 0; i < ${#FILES[@]}; i += 2)); do
         printf %s "${FILES[i + 1]}" | put "${FILES[i]}" 644 || return
     done
+}
+
+foreign_unit() { # prints the file of a unit of this name that fleet did not write
+    local file
+    file=$(unit_property FragmentPath)
+    [[ -n $file || ! (-e $UNIT_PATH || -L $UNIT_PATH) ]] || file=$UNIT_PATH
+    [[ -n $file && ! (-d $DIR && ($file == *.control/* || $file -ef $UNIT_PATH || ! -e $file)) ]] && echo "$file"
+}
+
+check_name() { # fails where a unit or a drop-in of somebody else's is in the way
+    local file files
+    file=$(foreign_unit) && echo "$file exists, and fleet did not write it" && return 1
+    read -r -a files < <(unit_property DropInPaths)
+    for file in "$UNIT_PATH.d"/*.conf "${files[@]}"; do
+        [[ ${file##*/} != zz-fleet-* ]] && grep -qsE '^\s*ExecStart\s*=' -- "$file" || continue
+        echo "$file overrides the unit's command" && return 1
+    done
+    return 0
+}
+
+clear_abandoned() ( # those of the other scope claim nothing, and can wait
+    own=$SCOPE
+    for DIR in "${ABANDONED[@]}"; do
+        use_served "$DIR" && name_units && UNIT_PATH=${UNIT_PATH%/*}/$UNIT
+        [[ $SCOPE != "$own" ]] || erase
+    done
+)
+
+claim_name() { # a folder is never without its mark, even on a full disk
+    local draft=${DIR%/*}/.${DIR##*/}.new
+    [[ ! -d $DIR ]] || { echo "$LAUNCH_ID" >"$DIR/unverified"; return; }
+    mkdir -p -- "$draft" && echo "$LAUNCH_ID" >"$draft/unverified" && sync -- "$draft" && mv -T -- "$draft" "$DIR" && return
+    rm -rf -- "$draft"
+    return 1
 }
 
 begin() {
     umask 022
     take_lock || return
     served_folders
+    clear_abandoned
     if [[ $(digest_manifests) != "$CLAIMS" || (-d $DIR && ! -e $DIR/unverified) ]]; then
         echo "another launch came first, and may have taken the same GPUs or port"
         return 1
     fi
-    if [[ -e $UNIT_PATH && ! -d $DIR ]]; then
-        echo "$UNIT_PATH exists, and fleet did not write it"
-        return 1
-    fi
-    linger && mkdir -p -- "$DIR" && echo "$LAUNCH_ID" >"$DIR/unverified" || return
+    check_name && linger && claim_name || return
     manage stop -- "$TRIAL" "$UNIT" 2>/dev/null
     # The undo is armed before the start, so that a controller that dies leaves nothing behind.
     write_files && manage daemon-reload &&
@@ -145,23 +194,61 @@ tidy() { # removes the secrets and tables that the service does not use
 
 settle() { # after a replacement, which may have been of a service that somebody had disabled
     tidy
+    enable_units
+}
+
+enable_units() {
+    enable_trim --no-reload
     manage enable -- "$UNIT"
 }
 
+enable_trim() { # OPTION...: without it the log is unbounded, and the service still good
+    manage enable --now "$@" -- "$TRIM.timer" 2>/dev/null
+    return 0
+}
+
+disable_unit() {
+    manage disable -- "$UNIT"
+}
+
+update_files() { # of a service that runs on
+    put_files && enable_trim
+}
+
+save_unit() { # prints where the copy is
+    local copy
+    printf -v copy '%s/replaced/%s.%(%Y%m%d-%H%M%S)T' "${DIR%/*/*}" "$UNIT" -1
+    mkdir -p -- "${copy%/*}" && put "$copy" 600 <"$UNIT_PATH" && printf %s "$copy"
+}
+
 keep() {
+    timeout -k 1 30 sync -- "$UNIT_PATH" "$DIR"/*.*
     end_trial || { echo "its trial had run out, or another launch took its name" && return 1; }
     manage stop -- "$TRIAL" 2>/dev/null
-    manage enable -- "$UNIT" || { erase; return 1; }
+    enable_units || { erase; return 1; }
+    timeout -k 1 30 sync -- "$DIR" "${UNIT_PATH%/*}"/*.wants
     rm -f -- "$DIR/trial.sh"
     tidy
 }
 
-erase() {
+erase() { # only what fleet wrote
+    foreign_unit >/dev/null || erase_unit || return
+    manage disable --no-reload --now -- "$TRIM.timer" 2>/dev/null
+    rm -rf -- "${UNIT_PATH%/*}/$TRIM".{service,timer} "$DIR" && manage daemon-reload
+}
+
+erase_unit() {
+    local file
+    file=$(unit_property FragmentPath)
     manage stop -- "$UNIT" 2>/dev/null
     manage reset-failed -- "$UNIT" 2>/dev/null
     [[ $(systemd_state) == inactive ]] || { echo "$UNIT does not stop" && return 1; }
-    manage disable -- "$UNIT" 2>/dev/null
-    rm -rf -- "$UNIT_PATH" "$UNIT_PATH.d" "$DIR" && manage daemon-reload
+    manage disable --no-reload -- "$UNIT" 2>/dev/null
+    [[ $file != *.control/* ]] || rm -f -- "$file"
+    rm -f -- "$UNIT_PATH" "$UNIT_PATH.d"/zz-fleet-*.conf || return
+    for file in "${WINDOWS[@]}"; do rm -f -- {"${UNIT_PATH%/*}","$UNIT_PATH.d"}/".fleet-$file-"*; done
+    rmdir -- "$UNIT_PATH.d" 2>/dev/null
+    return 0
 }
 
 withdraw() {
@@ -177,6 +264,7 @@ remove() {
 }
 
 main() {
+    name_units
     if [[ $ACTION == trial ]]; then
         sleep "$TRIAL_S"
         end_trial && erase

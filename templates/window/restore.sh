@@ -134,7 +134,7 @@ judge_model() {
     OUTCOME=restored PROOF="token $now"
     old_server_answers && OUTCOME=failed PROOF="old-server $PID" && return
     # An operator who repairs by hand may choose another model.
-    [[ $now == "$was" || -n $REPAIRING ]] || OUTCOME=failed PROOF="other-model $now"
+    [[ $now == "$was" || -n $REPAIRING${ANY_MODEL:-} ]] || OUTCOME=failed PROOF="other-model $now"
 }
 
 start_dependents() {

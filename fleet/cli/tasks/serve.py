@@ -1,16 +1,21 @@
 """The tasks that serve a model and take it away again."""
 
+from collections.abc import Callable
+
 from invoke.context import Context
 
 from fleet.cli.command import command, is_dry, required
+from fleet.cli.tasks.operate import run_operation
 
 _HOST = "The host's name in the inventory, or any SSH destination."
+_LOOPBACK = "127.0.0.1"
 
 
 @command(
     {
         "host": _HOST,
-        "model": "A name on the hub, as org/repo or org/repo:Q4_K_M, or a path on the host.",
+        "model": "A name on the hub, as org/repo or org/repo:Q4_K_M, or a path on the host. "
+        "Without it, the model that --name names is changed and keeps its other options.",
         "engine": "atom, vllm, llamacpp or apr. Default: the first of these that can.",
         "name": "The service's name. Default: the model's.",
         "port": "Default: the first free one from 8000.",
@@ -55,7 +60,7 @@ def serve(
     engine: str | None = None,
     name: str | None = None,
     port: str | None = None,
-    bind: str = "127.0.0.1",
+    bind: str = _LOOPBACK,
     api_key_file: str | None = None,
     context_length: str | None = None,
     gpus: str | None = None,
@@ -93,40 +98,62 @@ def serve(
     from fleet.cli.output import show
     from fleet.cli.progress import reporting
     from fleet.cli.views.serve import serving_text
+    from fleet.jobs.serve.amend import amend_model
     from fleet.jobs.serve.job import serve_model
+    from fleet.records.serving import Serving
 
     for key in ("context", "yes", "format"):
         del options[key]
-    options |= {"host": required("host", host), "model": required("model", model)}
+    # The default is this very object, and an address that was typed is another.
+    if bind is _LOOPBACK:
+        del options["bind"]
+    required("host", host)
+    required("model", model or name)
+    job: Callable[..., Serving] = serve_model if model else amend_model
+    options = {key: value for key, value in options.items() if value or key != "model"}
     with reporting(yes=yes) as progress:
-        result = serve_model(**options, dry=is_dry(context), progress=progress)
+        result = job(**options, dry=is_dry(context), progress=progress)
         for warning in result.warnings:
             progress.warn(warning)
     show(result, format, serving_text)
     return result.exit_code
 
 
-@command({"host": _HOST, "name": "The served model's name.", "yes": "Do not ask first."})
+@command(
+    {
+        "host": _HOST,
+        "name": "The served model's name.",
+        "service": "The same as --name.",
+        "keep": "Remove nothing, so that `start` can start it again. For any service.",
+        "yes": "Do not ask first.",
+    }
+)
 def stop(
     context: Context,
     host: str | None = None,
     name: str | None = None,
+    service: str | None = None,
+    keep: bool = False,
     yes: bool = False,
     inventory: str | None = None,
     format: str = "text",
-) -> None:
+) -> int:
     """Stop a served model, and remove its unit and its inventory entry."""
     from fleet.cli.output import show
     from fleet.cli.progress import reporting
     from fleet.cli.views.serve import stopped_text
     from fleet.jobs.serve.stop import stop_model
 
+    if keep:
+        where = (host or "", name or service or "", inventory or "")
+        return run_operation(context, "stop", where, format, yes=yes)
     with reporting(yes=yes) as progress:
         result = stop_model(
             host=required("host", host),
-            name=required("name", name),
+            name=required("name", name or service),
             dry=is_dry(context),
             inventory=inventory,
             progress=progress,
         )
     show(result, format, stopped_text)
+    return 0

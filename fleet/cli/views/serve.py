@@ -36,6 +36,7 @@ def serving_text(result: Serving) -> RenderableType:
     parts += ["", _table(_facts(result)), "", _table(_choices(result))]
     if result.outcome == "planned":
         variables = "\n".join(f"{name}={shlex.quote(value)}" for name, value in result.env.items())
+        parts += _block("Changes", "\n".join(result.diff)) if result.diff else ()
         parts += _block("Command", shlex.join(result.argv))
         parts += _block("Environment", variables or "none")
         parts += _block(f"Unit {result.unit}", result.unit_text)
@@ -48,7 +49,8 @@ def stopped_text(result: Stopped) -> Text:
     if result.outcome == "absent":
         return plain(f"{result.name} is not on {result.host}; only the inventory listed it.")
     verb = "Would remove" if result.outcome == "planned" else "Removed"
-    return plain(f"{verb} {result.name} from {result.host}. The model's files stay.")
+    lines = [f"{verb} {result.name} from {result.host}. The model's files stay."]
+    return plain("\n".join([*lines, *(f"Kept: {path}" for path in result.kept)]))
 
 
 def _facts(result: Serving) -> Iterator[tuple[str, Text]]:
@@ -114,7 +116,9 @@ def _failure(result: Serving) -> Iterator[RenderableType]:
     if result.log_tail:
         yield from _block("The end of its log", "\n".join(result.log_tail))
     if (restore := result.restore) and not restore.complete:
-        lines = (restore.proof, *restore.journal, restore.repair and f"Run: {restore.repair}")
+        lines = [restore.proof, *restore.journal, restore.repair and f"Run: {restore.repair}"]
+        if restore.state != "restored":
+            lines.append("If it cannot return, serve it again, or remove it with `fleet stop`.")
         yield from _block("Restore", "\n".join(filter(None, lines)))
 
 

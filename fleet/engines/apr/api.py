@@ -8,6 +8,7 @@ from fleet.host.exchange import Liveness, Replies, Reply, Request
 
 
 class AprApi(Api):
+    version_at = "/health", "version"
     always_caches = False
     exact_length = False
     calls_tools = False

@@ -23,6 +23,7 @@ _NO_POOLING = re.compile(r"Pooling type .none.")
 
 
 class LlamaApi(Api):
+    version_at = "/props", "build_info"
     times_itself = True
     always_caches = False
     token_pattern = '"tokens_predicted": ?[1-9]'

@@ -30,6 +30,7 @@ _LOADED = r'"embeddings": ?\[]'
 
 
 class OllamaApi(Api):
+    version_at = "/api/version", "version"
     times_itself = True
     exact_length = False
     many_models = True

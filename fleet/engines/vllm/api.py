@@ -14,6 +14,7 @@ _UNSUPPORTED = re.compile(r"does not support \w+( \(\w+\))? API|API is not suppo
 
 
 class VllmApi(Api):
+    version_at = "/version", "version"
     unusual_pattern = "^--ssl.certfile"
 
     def tasks(self, hinted: Task) -> tuple[Task, ...]:

@@ -6,6 +6,7 @@ from typing import Any
 from fleet.inventory.names import MAX_NAME
 from fleet.inventory.schema import Keys, Service
 from fleet.jobs.adopt.document import Adopted
+from fleet.service.served import served_name
 
 
 def merged(services: Mapping[str, Service], found: Service, unknown: list[str]) -> Adopted:
@@ -30,7 +31,7 @@ def merged(services: Mapping[str, Service], found: Service, unknown: list[str]) 
                 *_differences(found.keys.model_dump(exclude_unset=True), keys, "keys."),
             ),
         )
-    stem = (found.unit or "").lstrip("-")[: MAX_NAME - 5]
+    stem = (served_name(found) or found.unit or "").lstrip("-")[: MAX_NAME - 5]
     names = (stem, *(f"{stem}-{number}" for number in range(2, len(services) + 3)))
     name = next(name for name in names if name not in services)
     return Adopted(name=name, change="added", entry=found, unknown=tuple(unknown))

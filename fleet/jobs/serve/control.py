@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from secrets import token_hex
 
@@ -21,6 +21,7 @@ from fleet.progress import Progress
 from fleet.quantities import format_duration
 from fleet.records.serving import ServedModel
 from fleet.service.http import ask, endpoint
+from fleet.service.keyless import keyless_requests, open_paths
 from fleet.service.target import Target
 
 _TEMPLATE = "serve/service.sh"
@@ -52,23 +53,41 @@ class ServiceControl:
     def server(self, manifest: ServedModel) -> "ServerControl":
         return ServerControl(self.host, self.layout, manifest)
 
-    def remove(self) -> None:
-        self._do("remove", "remove the service")
+    def check_name(self) -> None:
+        if not (said := self._run("check_name")).ok:
+            raise Refused(
+                f"On {self.host.name}, {said.text.strip()[-500:]}.",
+                "Nothing was changed. Remove that file, or choose another --name.",
+            )
 
-    def _do(self, action: str, what: str, settings: Mapping[str, Setting] | None = None) -> None:
+    def save_unit(self) -> str:
+        """Returns the path of the copy."""
+        return self._do("save_unit", "keep a copy of the edited unit")
+
+    def start_at_boot(self, *, wanted: bool) -> None:
+        self._do("enable_units" if wanted else "disable_unit", "say whether it starts at boot")
+
+    def remove(self, windows: Sequence[str] = ()) -> None:
+        """`windows` are the run ids of those that may have left drafts beside its unit."""
+        self._do("remove", "remove the service", {"WINDOWS": windows})
+
+    def _do(self, action: str, what: str, settings: Mapping[str, Setting] | None = None) -> str:
         if not (said := self._run(action, settings)).ok:
             lingering = f"On the host: sudo loginctl enable-linger {self.layout.account.user}"
             raise Refused(
                 f"Could not {what} on {self.host.name}: {said.text.strip()[-500:]}",
                 lingering if "lingering" in said.text else None,
             )
+        return said.text
 
     def _run(self, action: str, settings: Mapping[str, Setting] | None = None) -> Section:
         all_settings = {**self._settings(), "ACTION": action, **(settings or {})}
         return self.target().run(_TEMPLATE, all_settings, timeout=400)["result"]
 
     def _settings(self) -> dict[str, Setting]:
-        return {"DIR": self.layout.folder, "UNIT_PATH": self.layout.unit_path}
+        layout = self.layout
+        paths = {"DIR": layout.folder, "UNIT_PATH": layout.unit_path}
+        return {**paths, "OPERATOR_STATE": layout.account.user_state, "WINDOWS": ()}
 
 
 @dataclass(frozen=True)
@@ -88,12 +107,20 @@ class ServerControl(ServiceControl):
         trial = {**self.target().settings(), **self._settings(), "TRIAL_S": round(trial_s)}
         settings: dict[str, Setting] = {
             **_secret_settings(options, self.manifest.secrets),
-            "FILES": [word for entry in files.items() for word in entry],
+            "FILES": _words(files),
             "TRIAL_SCRIPT": program(_TEMPLATE, {**trial, "ACTION": "trial"}),
             "NEEDS_LINGER": self.layout.scope == "user" and not account.lingers,
             "CLAIMS": claims,
         }
         self._do("begin", "start the service", settings)
+
+    def update_files(self, files: Mapping[str, str]) -> None:
+        self._do("update_files", "record the service's options", {"FILES": _words(files)})
+
+    def open_paths(self) -> tuple[str, ...]:
+        """Those that generate without its API key."""
+        plan, requests = self.manifest.plan, keyless_requests(self.engine.api)
+        return open_paths(ask(self.target(plan.port), plan.url, requests, key=False))
 
     def write_secrets(self, options: ServeOptions) -> None:
         settings = _secret_settings(options, self.manifest.secrets)
@@ -155,9 +182,18 @@ class ServerControl(ServiceControl):
         }
 
 
+def _words(files: Mapping[str, str]) -> list[str]:
+    return [word for entry in files.items() for word in entry]
+
+
 def _secret_settings(options: ServeOptions, file: str | None) -> dict[str, Setting]:
     return {
-        "SECRET_VARIABLES": [f"{name}={value}" for name, value in sorted(options.secrets.items())],
+        "SECRET_VARIABLES": [
+            name if value is None else f"{name}={value}"
+            for name, value in sorted(options.secrets.items())
+        ],
+        "KEPT_FROM": options.kept.file,
+        "KEEP_KEY": options.kept.key,
         "KEY_FILE": options.extras.api_key_file,
         # Under every engine's name, so that the file does not change with the engine.
         "KEY_VARIABLES": [name for engine in ENGINES if (name := engine.launcher.key_variable)],

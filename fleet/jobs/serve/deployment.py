@@ -16,7 +16,7 @@ from fleet.jobs.serve.host_state import HostState
 from fleet.jobs.serve.options import ServeOptions
 from fleet.jobs.serve.selection import Resources, Selection, select
 from fleet.jobs.serve.source import ModelSource
-from fleet.jobs.serve.unit import MANIFEST, unit_text
+from fleet.jobs.serve.unit import MANIFEST, ServiceLayout, trim_units, unit_text
 from fleet.progress import Progress
 from fleet.records.serving import ServedModel, Serving, TakenGpu
 from fleet.service.http import is_loopback, local_url
@@ -82,8 +82,9 @@ class DeploymentPlanner:
             runtime=selection.installed.container_client,
             boot_timeout_s=options.boot_timeout_s or launcher.boot_timeout_s,
         )
-        texts = {**own.files, MANIFEST: manifest.model_dump_json(indent=1) + "\n"}
-        files = {f"{layout.folder}/{name}": text for name, text in texts.items()}
+        manifest = with_options(manifest, options)
+        files = {f"{layout.folder}/{name}": text for name, text in own.files.items()}
+        files |= bookkeeping(layout, manifest)
         size = selection.fit.model.loaded_size
         return Deployment(manifest, inner, {**files, layout.unit_path: plan.unit_text}, size)
 
@@ -192,6 +193,18 @@ class DeploymentPlanner:
         return any(f.endswith(".gguf") and f.rpartition("/")[2] not in weights for f in files)
 
 
+def with_options(manifest: ServedModel, options: ServeOptions) -> ServedModel:
+    return updated(
+        manifest, options=dict(options.given), secret_names=tuple(sorted(options.secrets))
+    )
+
+
+def bookkeeping(layout: ServiceLayout, manifest: ServedModel) -> dict[str, str]:
+    """By path, the files that the server itself does not depend on."""
+    text = manifest.model_dump_json(indent=1) + "\n"
+    return {f"{layout.folder}/{MANIFEST}": text, **trim_units(layout)}
+
+
 def inventory_entry(manifest: ServedModel, result: Serving, old: Service | None) -> Service:
     """Whatever the operator added to the entry, such as arms and probes, stays."""
     own = {
@@ -205,4 +218,7 @@ def inventory_entry(manifest: ServedModel, result: Serving, old: Service | None)
         "gpus": tuple(gpu.index for gpu in result.gpus) or None,
         "boot_timeout_s": manifest.boot_timeout_s,
     }
+    if old and (old.env_file or "").startswith(posixpath.dirname(posixpath.dirname(result.log))):
+        # Adopt takes the secrets for an env file, and their name changes with them.
+        own["env_file"] = None
     return (old or Service(port=result.port, unit=result.unit)).model_copy(update=own)

@@ -1,5 +1,6 @@
 """A host as serve finds it, from templates/serve/look.sh."""
 
+import hashlib
 import posixpath
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,13 +11,14 @@ from pydantic import ValidationError
 from fleet.engines import ENGINES, Engine
 from fleet.errors import Refused
 from fleet.host.access import Site
+from fleet.host.files import ABSENT
 from fleet.host.gpus import GpuSurvey, read_gpus
 from fleet.host.scripts import Sections, script
 from fleet.jobs.serve.installed import InstalledEngine
-from fleet.jobs.serve.unit import unit_name
 from fleet.jobs.serve.vacancies import FreeGpus, HeldGpus, Ports, sort_cards
 from fleet.records.serving import Scope, ServedModel
 from fleet.service.host_facts import listening_ports
+from fleet.service.served import served_name, unit_name
 
 _FRESH_S = 5
 
@@ -30,14 +32,26 @@ class ExistingService:
     scope: Scope
     running: bool
     verified: bool
-    edited: bool
-    """Its unit is no longer what fleet wrote."""
-    overrides: tuple[str, ...]
-    """The operator's own drop-ins that replace its command."""
+    unit_text: str
+    """As it is on the host, less any secrets."""
+    unit_digest: str
+    drop_ins: tuple[str, ...]
+    """The operator's own."""
     promotions: tuple[str, ...]
     """The drop-ins that `fleet promote` wrote."""
     pids: tuple[int, ...]
     resident_mib: float
+    runtime_dir: str
+
+    @property
+    def edited(self) -> bool:
+        """Its unit is no longer what fleet wrote."""
+        written = self.manifest.plan.unit_text if self.manifest else ""
+        return self.unit_digest != hashlib.sha256(written.encode()).hexdigest()
+
+    @property
+    def has_hand_edit(self) -> bool:
+        return self.verified and self.edited and self.unit_digest != ABSENT
 
 
 @dataclass(frozen=True)
@@ -51,6 +65,10 @@ class HostState:
     listening: frozenset[int]
     engines: Mapping[str, InstalledEngine | str]
     """Where each is; or why it is not where the inventory says."""
+    elsewhere: Mapping[str, str]
+    """By name, the folders of listed models that another account serves."""
+    owner: str | None
+    """Another account that runs a model of this name."""
     seen_at: float = field(default_factory=time.monotonic)
 
     @property
@@ -66,14 +84,23 @@ class HostState:
     @property
     def intact(self) -> ServedModel | None:
         """The live service, if its unit is as fleet wrote it."""
-        return None if self.existing and self.existing.edited else self.live
+        old = self.existing
+        return None if old and (old.edited or old.promotions) else self.live
+
+    def refuse_if_elsewhere(self, name: str, host: str, *, listed_only: bool = False) -> None:
+        if not self.existing and (name in self.elsewhere or (self.owner and not listed_only)):
+            whose = self.owner or f"the account that owns {self.elsewhere[name]}"
+            raise Refused(
+                f"{name} on {host} is a user service of {whose}, which this account cannot manage.",
+                "Nothing was changed. Log in as that account.",
+            )
 
     def vacancies(self, site: Site, wanted: Sequence[int]) -> tuple[FreeGpus, Ports]:
         """The cards and ports of other services are theirs even while they are down."""
         gpus: dict[int, str] = {}
         ports: dict[int, str] = {}
         for name, service in site.entry.services.items():
-            if service.unit != unit_name(name):
+            if (served := served_name(service)) is None or served in self.elsewhere:
                 gpus |= dict.fromkeys(service.gpus or (), name)
                 ports[service.port] = name
         for name, manifest in self.others.items():
@@ -98,10 +125,12 @@ def look(site: Site, name: str, *, everything: bool = True) -> HostState:
         launcher = engine.launcher
         places += [engine.name, kind, place, launcher.program, launcher.module or ""]
     settings = {"NAME": name, "UNIT": unit_name(name), "PLACES": places}
+    settings["LISTED"] = list(_listed_folders(site))
     sections = site.host.run(script("serve/look.sh", settings), timeout=240)
     folders = {n.partition(" ")[2]: s for n, s in sections.items() if n.startswith("manifest ")}
     found = {posixpath.basename(folder): _manifest(said.text) for folder, said in folders.items()}
     own = found.pop(name, None)
+    elsewhere = [n.partition(" ")[2] for n in sections if n.startswith("elsewhere ")]
     return HostState(
         existing=_existing(own, sections) if "own" in sections else None,
         others=found,
@@ -109,6 +138,8 @@ def look(site: Site, name: str, *, everything: bool = True) -> HostState:
         gpus=read_gpus(sections),
         listening=listening_ports(sections["listening"]) if everything else frozenset(),
         engines=dict(_engines(site, sections)) if everything else {},
+        elsewhere={posixpath.basename(folder): folder for folder in elsewhere},
+        owner=sections["owner"].text.strip() if sections["owner"].ok else None,
     )
 
 
@@ -117,6 +148,13 @@ def damaged(name: str) -> Refused:
         f"The host's record of the served model {name} is damaged, or from a newer fleet.",
         f"Nothing was changed. `fleet stop --name {name}` removes that service.",
     )
+
+
+def _listed_folders(site: Site) -> Iterator[str]:
+    for service in site.entry.services.values():
+        name, folder = served_name(service), (service.log or "").removesuffix("/log/server.log")
+        if name and service.scope == "user" and folder.endswith(f"/services/{name}"):
+            yield folder
 
 
 def _declared(site: Site, engine: Engine) -> tuple[str, str]:
@@ -136,15 +174,15 @@ def _manifest(text: str) -> ServedModel | None:
 def _existing(manifest: ServedModel | None, sections: Sections) -> ExistingService:
     said = sections["own"].fields
     promotions = tuple(sections["own-promotions"].words)
-    overrides = tuple(path for path in sections["own-overrides"].words if path not in promotions)
-    written = manifest and manifest.plan.unit_text
     return ExistingService(
         manifest=manifest,
         scope="system" if said["scope"] == "system" else "user",
         running=said["state"] in ("active", "starting"),
         verified="unverified" not in said,
-        edited=bool(overrides or promotions) or sections["own-unit"].text != written,
-        overrides=overrides,
+        unit_text=sections["own-unit"].text if sections["own-unit"].ok else "",
+        unit_digest=said["digest"],
+        drop_ins=tuple(path for path in sections["own-drop-ins"].words if path not in promotions),
+        runtime_dir=said["runtime_dir"],
         promotions=promotions,
         pids=tuple(int(word) for word in said["pids"].split() if word.isdigit()),
         resident_mib=sum(map(int, said.get("resident_kib", "").split())) / 1024,

@@ -9,7 +9,7 @@ import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from fleet.engines import flags
 from fleet.engines.launcher import EngineOptions
@@ -38,6 +38,15 @@ _CPU_LATENCY_S = 120
 
 
 @dataclass(frozen=True)
+class KeptSecrets:
+    """Those of the service that is amended, which only its host knows."""
+
+    file: str | None = None
+    key: bool = False
+    """Its API key stays, whatever the key's file holds by now."""
+
+
+@dataclass(frozen=True)
 class ServeOptions:
     model: str
     name: str
@@ -50,11 +59,15 @@ class ServeOptions:
     extras: EngineOptions = field(default_factory=EngineOptions)
     args: tuple[str, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)
-    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
+    secrets: Mapping[str, str | None] = field(default_factory=dict, repr=False)
+    """None keeps the value that the host has."""
     scope: str | None = None
     models_dir: str | None = None
     boot_timeout_s: float | None = None
     max_latency_s: float | None = None
+    given: Mapping[str, Any] = field(default_factory=dict)
+    """The arguments that it was read from, less the secrets."""
+    kept: KeptSecrets = KeptSecrets()
 
     def __post_init__(self) -> None:
         shape = self.shape
@@ -93,6 +106,7 @@ class ServeOptions:
         parts = {**vars(self), "secrets": sorted(self.secrets), "installs": installs}
         parts |= {"context": self.shape.context_per_slot, "switches": self.engine_specific}
         parts |= dict.fromkeys(("shape", "extras", "boot_timeout_s", "max_latency_s"))
+        parts |= dict.fromkeys(("given", "kept"))
         given = {key: value for key, value in parts.items() if value}
         return hashlib.sha256(json.dumps(given, sort_keys=True).encode()).hexdigest()
 

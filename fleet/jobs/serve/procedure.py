@@ -7,15 +7,30 @@ from fleet.host.access import Site
 from fleet.host.account import Account
 from fleet.inventory.editor import put_service
 from fleet.jobs.serve.control import ServiceControl
-from fleet.jobs.serve.deployment import Deployment, DeploymentPlanner, inventory_entry
+from fleet.jobs.serve.deployment import (
+    Deployment,
+    DeploymentPlanner,
+    bookkeeping,
+    inventory_entry,
+    with_options,
+)
 from fleet.jobs.serve.host_state import ExistingService, HostState, damaged, look
+from fleet.jobs.serve.leftovers import (
+    dismiss,
+    own_windows,
+    refuse_for_others,
+    undo_cut_replacements,
+)
+from fleet.jobs.serve.listing import Listed
 from fleet.jobs.serve.options import ServeOptions
 from fleet.jobs.serve.source import find_model
 from fleet.jobs.serve.start import start, verify
-from fleet.jobs.serve.unit import ServiceLayout, unit_name
+from fleet.jobs.serve.unit import ServiceLayout, unit_diff
+from fleet.jobs.serve.verdict import with_open_paths
 from fleet.progress import Progress
 from fleet.records.serving import Scope, ServedModel, Serving
 from fleet.values import updated
+from fleet.window.handle import Windows
 from fleet.window.survey import survey
 
 
@@ -23,11 +38,19 @@ from fleet.window.survey import survey
 class Procedure:
     site: Site
     options: ServeOptions
+    listed: Listed
     dry: bool
     progress: Progress
 
     def run(self) -> Serving:
-        control, state = self._inspect_host()
+        account, windows = self._survey()
+        control, state = self._inspect_host(account)
+        result = self._serve(control, state)
+        if not (self.dry or result.failure):
+            dismiss(self.site, own_windows(windows, self.listed), self.progress)
+        return result
+
+    def _serve(self, control: ServiceControl, state: HostState) -> Serving:
         secrets = control.secrets_file(self.options, state.existing)
         if live := self._started_by_same_command(state, secrets):
             return self._verify_unchanged(control, live)
@@ -40,38 +63,48 @@ class Procedure:
         if live := self._running_same_unit(state, deployment):
             return self._verify_unchanged(control, live)
         if self.dry:
-            return deployment.plan
+            return updated(deployment.plan, diff=self._diff(state, deployment))
 
         state, deployment = self._download(planner, state, deployment)
-        result = self._start_or_replace(control, state, deployment)
-        return self._add_to_inventory(deployment.manifest, result)
+        diff = self._diff(state, deployment)
+        for line in diff:
+            self.progress.note(line)
+        result = updated(self._start_or_replace(control, state, deployment), diff=diff)
+        return self._conclude(control, deployment.manifest, result)
 
-    def _inspect_host(self) -> tuple[ServiceControl, HostState]:
-        site, name = self.site, self.options.name
-        if (listed := site.entry.services.get(name)) and listed.unit != unit_name(name):
-            raise BadInput(
-                f"{site.name} has a service {name!r} that `fleet serve` did not make.",
-                "Choose another --name.",
-            )
+    def _survey(self) -> tuple[Account, Windows]:
+        site = self.site
         self.progress.step(f"Looking at {site.name}")
         account, windows = survey(site.host)
+        if not self.dry and undo_cut_replacements(site, windows, self.progress):
+            account, windows = survey(site.host)
         # While a window is open, production's GPUs look free.
-        windows.refuse_if_taken(site.name)
+        refuse_for_others(windows, self.listed, site.name)
+        return account, windows
+
+    def _inspect_host(self, account: Account) -> tuple[ServiceControl, HostState]:
+        site, name = self.site, self.options.name
         state = look(site, name)
+        state.refuse_if_elsewhere(name, site.name, listed_only=True)
         if (old := state.existing) and old.verified and old.manifest is None:
             raise damaged(name)
-        if old and old.overrides:
-            raise Refused(
-                f"{old.overrides[0]} overrides the unit's command.",
-                "Nothing was changed. Remove that file, and give its options to `fleet serve`.",
-            )
         layout = ServiceLayout(name, self._scope(account, old), account)
         layout.require_rights()
-        return ServiceControl(site.host, layout), state
+        control = ServiceControl(site.host, layout)
+        control.check_name()
+        return control, state
+
+    def _diff(self, state: HostState, deployment: Deployment) -> tuple[str, ...]:
+        if not ((old := state.existing) and old.verified and old.manifest):
+            return ()
+        before = old.unit_text if old.edited else old.manifest.plan.unit_text
+        removed = (f"--- {path} (removed)" for path in old.promotions)
+        return (*unit_diff(before, deployment.plan), *removed)
 
     def _scope(self, account: Account, old: ExistingService | None) -> Scope:
         """The system's manager where the account may use it, since it needs no lingering."""
         name, asked = self.options.name, self.options.scope
+        old = old if old and (old.verified or old.running) else None
         if old and asked not in (None, old.scope):
             raise BadInput(
                 f"{name} is a {old.scope} service, and cannot change its scope in place.",
@@ -98,7 +131,12 @@ class Procedure:
         result = updated(
             result, outcome="unchanged", replaces=False, boot_s=None, download_mib=None
         )
-        return result if self.dry else self._add_to_inventory(live, result)
+        if self.dry:
+            return result
+        if not result.failure and (recorded := with_options(live, self.options)) != live:
+            recorded = updated(recorded, order=self.options.digest(self.site.entry.engines))
+            control.server(live).update_files(bookkeeping(control.layout, recorded))
+        return self._conclude(control, live, result)
 
     def _download(
         self, planner: DeploymentPlanner, state: HostState, deployment: Deployment
@@ -108,7 +146,7 @@ class Procedure:
             return state, deployment
         source.download.fetch(source.cached, self.progress)
         # A download can take hours, in which cards and ports change hands.
-        _, state = self._inspect_host()
+        _, state = self._inspect_host(self._survey()[0])
         return state, planner.plan(state, before_download=deployment)
 
     def _start_or_replace(
@@ -121,38 +159,53 @@ class Procedure:
         from fleet.jobs.serve.replace import Replacement
 
         before = control.server(old.manifest)
-        change = Replacement(self.site, before, server, deployment, self.options, self.progress)
+        change = Replacement(
+            self.site, self.listed, before, server, deployment, self.options, self.progress
+        )
         return change.run(old, lambda: self._recheck(state, deployment))
 
     def _recheck(self, state: HostState, deployment: Deployment) -> HostState:
         """Refused where a later look shows that the cards or the ports are no longer to be had."""
         if state.is_fresh:
             return state
-        _, state = self._inspect_host()
+        was = state.existing
+        _, state = self._inspect_host(self._survey()[0])
         cards, ports = state.vacancies(self.site, self.options.gpus)
         for port in deployment.manifest.ports:
             ports.choose(port)
         lost = [gpu.index for gpu in deployment.plan.gpus if gpu.index in cards.taken]
-        if lost or deployment.plan.replaces != bool(state.live):
+        if lost or _passed(was) != _passed(state.existing):
             what = f"GPU {lost[0]}: {cards.taken[lost[0]]}" if lost else "the service's state"
             raise Refused(
                 f"The host changed meanwhile ({what}).", "Nothing was changed. Try again."
             )
         return state
 
-    def _add_to_inventory(self, manifest: ServedModel, result: Serving) -> Serving:
+    def _conclude(self, control: ServiceControl, manifest: ServedModel, result: Serving) -> Serving:
         if result.failure:
             return result
-        site, name = self.site, self.options.name
+        result = self._add_to_inventory(manifest, result)
+        if result.has_api_key:
+            result = with_open_paths(result, control.server(manifest).open_paths())
+        return result
+
+    def _add_to_inventory(self, manifest: ServedModel, result: Serving) -> Serving:
+        """Also where nothing has changed: an earlier launch may not have got this far."""
+        site, old = self.site, self.listed.entry
         site.keep()
         if site.entry.builtin and result.outcome == "started":
             self.progress.note("The lab stays up for it, until `fleet lab --down`.")
-        old = site.entry.services.get(name)
+        entry = inventory_entry(manifest, result, old)
+        if old and result.outcome == "unchanged":
+            entry = entry.model_copy(update={"boot_timeout_s": old.boot_timeout_s})
         try:
-            if result.outcome != "unchanged" or old is None:
-                entry = inventory_entry(manifest, result, old)
-                put_service(site.inventory_path, site.name, name, entry)
+            if old is None or entry.model_dump() != old.model_dump():
+                put_service(site.inventory_path, site.name, self.listed.key, entry)
         except FleetError as error:
             unlisted = f"It serves, but audit and census will not find it. {error.message}"
             return updated(result, warnings=(*result.warnings, unlisted))
         return result
+
+
+def _passed(service: ExistingService | None) -> ServedModel | None:
+    return service.manifest if service and service.verified else None

@@ -1,14 +1,17 @@
 """Where a served model's files are on its host, and its unit, in which text stays text."""
 
+import posixpath
 import re
 from dataclasses import dataclass
+from difflib import unified_diff
 
 from fleet.errors import BadInput, Refused
 from fleet.host.account import Account
 from fleet.host.command import Command
 from fleet.host.gpus.masks import MASKS
-from fleet.records.serving import Scope
-from fleet.rendering import render
+from fleet.records.serving import Scope, Serving
+from fleet.rendering import TEMPLATES, render
+from fleet.service.served import unit_name
 from fleet.service.unit_words import command_line, quoted
 
 MANIFEST = "service.json"
@@ -52,17 +55,33 @@ class ServiceLayout:
         return f"{root}/systemd/{self.scope}/{self.unit}"
 
     @property
+    def state(self) -> str:
+        return self.account.system_state if self.scope == "system" else self.account.user_state
+
+    @property
     def folder(self) -> str:
-        state = self.account.system_state if self.scope == "system" else self.account.user_state
-        return f"{state}/services/{self.name}"
+        return f"{self.state}/services/{self.name}"
+
+    def trial_path(self, runtime_dir: str) -> str:
+        """A unit here wins over the one at `unit_path`, and no reboot keeps it."""
+        root = "/run" if self.scope == "system" else runtime_dir
+        return f"{root}/systemd/{self.scope}.control/{self.unit}"
 
     @property
     def log(self) -> str:
         return f"{self.folder}/log/server.log"
 
 
-def unit_name(name: str) -> str:
-    return f"fleet-serve-{name}.service"
+def trim_units(layout: ServiceLayout) -> dict[str, str]:
+    """By path, the timer that bounds the log. It is apart from the server, which no trim stops."""
+    script = (TEMPLATES / "serve/trim_log.sh").read_text()
+    code = "; ".join(line for line in script.splitlines() if line and not line.startswith("#"))
+    stem = f"{posixpath.dirname(layout.unit_path)}/fleet-trim-{layout.name}"
+    start = command_line(("/bin/sh", "-c", code, "trim", layout.log))
+    return {
+        f"{stem}.service": render("serve/trim.service.j2", name=layout.name, start=start),
+        f"{stem}.timer": render("serve/trim.timer.j2", name=layout.name),
+    }
 
 
 def unit_text(
@@ -99,3 +118,9 @@ def unit_text(
         remove=runtime and command_line((runtime, "rm", "--force", *container)),
         stop_signal=stop_signal,
     )
+
+
+def unit_diff(before: str, plan: Serving) -> list[str]:
+    lines = unified_diff(before.splitlines(), plan.unit_text.splitlines(), n=0, lineterm="")
+    changed = [line for line in list(lines)[2:] if not line.startswith("@@")]
+    return [f"--- {plan.unit}", *changed] if changed else []

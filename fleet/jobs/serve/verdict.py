@@ -10,6 +10,8 @@ from fleet.host.exchange import Replies
 from fleet.jobs.serve import smoke
 from fleet.quantities import format_tokens
 from fleet.records.serving import Serving
+from fleet.service.http import is_loopback
+from fleet.service.keyless import PROXY
 from fleet.values import updated
 
 _TAIL_LINES = 15
@@ -61,6 +63,17 @@ def after_boot(plan: Serving, log: str, replies: Replies, max_latency_s: float) 
         failure=failure,
         warnings=(*plan.warnings, *(f"{w[0].upper()}{w[1:]}." for w in warnings)),
     )
+
+
+def with_open_paths(result: Serving, paths: tuple[str, ...]) -> Serving:
+    """`paths` generated without the server's API key."""
+    warnings = result.warnings
+    if paths and not is_loopback(result.bind):
+        answers = f"it answers {' and '.join(paths)} without its API key"
+        warnings += (
+            f"--bind {result.bind} opens the server to the network, and {answers}. {PROXY}",
+        )
+    return updated(result, open_paths=paths, warnings=warnings)
 
 
 def _curl(plan: Serving, name: str) -> str:

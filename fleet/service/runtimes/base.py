@@ -30,6 +30,8 @@ class Runtime(ABC):
     """How its functions in bash begin."""
     key: ClassVar[str]
     """The inventory key that chooses it."""
+    keeps_output_in: ClassVar[str | None] = None
+    """Where what the service prints is, if it goes to no file."""
     needs_login: ClassVar[bool] = False
     """What it starts inherits the environment of the operator's login."""
 

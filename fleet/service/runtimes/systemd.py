@@ -35,6 +35,7 @@ _LIMITS = ("MemoryMax", "MemoryHigh", "MemorySwapMax", "AllowedCPUs", "AllowedMe
 
 class Systemd(Runtime):
     name, key = "systemd", "unit"
+    keeps_output_in = "journal"
 
     missing = staticmethod(rules.missing)
     findings = staticmethod(rules.findings)

@@ -57,6 +57,9 @@ commands_reset() { :; }         # forgets failures that would hold up a start
 commands_was_throttled() { false; } # whether a limit on starts refused the last one
 commands_reload() { :; }        # takes up changed files
 
+commands_log_file() { :; } # the file to which it sends the service's output
+commands_read_log() { :; } # LINES CURSOR: what it has kept of that output; see service/logs.sh
+
 commands_log() { # [RUN_ID]: what the service has said, in that run or of late
     [[ -z ${DIR:-} ]] || tail -n 20 -- "$DIR/control.log"
 }

@@ -91,6 +91,16 @@ systemd_log() {
     in_scope 10 journalctl --quiet --no-pager --output cat "${which[@]}"
 }
 
+systemd_log_file() {
+    systemd_configuration | sed -nE 's/^Standard(Output|Error)=(append|file|truncate):(.*)/\3/p' | tail -n 1
+}
+
+systemd_read_log() {
+    local which=(--lines "$1")
+    [[ -z $2 ]] || which=(--after-cursor "$2")
+    in_scope 20 journalctl --quiet --no-pager --output cat --show-cursor --unit "$UNIT" "${which[@]}"
+}
+
 systemd_reset() {
     control_unit 10 reset-failed "$START_NAME" 2>/dev/null
 }

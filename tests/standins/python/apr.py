@@ -1,4 +1,4 @@
-"""A stand-in for apr. See standin.py. Its own mode, fallback, is the CPU's router."""
+"""A stand-in for apr. See standin.py. Modes: fallback (the CPU's router), keyless."""
 
 import argparse
 import os
@@ -37,5 +37,5 @@ if args.gpu and not visible_cards():
     sys.exit("error: --gpu was given, and no CUDA device is available")
 on_gpu = args.gpu and not args.no_gpu and MODE != "fallback"
 pages = {"/health": {"status": "healthy", "compute_mode": "gpu" if on_gpu else "cpu"}}
-key = os.environ.get("APR_API_KEY")
+key = None if MODE == "keyless" else os.environ.get("APR_API_KEY")
 listen(args.host, args.port, pages, answer, key=key, ready="Server listening on its port")

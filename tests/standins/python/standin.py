@@ -122,8 +122,10 @@ def openai_reply(text, tokens, finish_reason="length"):
     return {"choices": [{"text": text, "finish_reason": finish_reason}], "usage": usage}
 
 
-def listen(address, port, pages, answer, *, key=None, ready="Application startup complete."):
-    """`answer` gives a completion's status and body."""
+def listen(
+    address, port, pages, answer, *, key=None, also=(), ready="Application startup complete."
+):
+    """`answer` gives a completion's status and body. The paths in `also` complete too."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -131,7 +133,7 @@ def listen(address, port, pages, answer, *, key=None, ready="Application startup
 
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            self.send(*(answer(body) if self.path == "/v1/completions" else (404, {})))
+            self.send(*(answer(body) if self.path in ("/v1/completions", *also) else (404, {})))
 
         def send(self, status, body):
             guarded = key and self.path.startswith("/v1")

@@ -64,4 +64,11 @@ class ServeSubcommand:
                 return 404, {"message": f"The model `{body['model']}` does not exist."}
             return 200, openai_reply(*complete(body, MODE))
 
-        listen(args.host, args.port, pages, answer, key=os.environ.get("VLLM_API_KEY"))
+        listen(
+            args.host,
+            args.port,
+            pages,
+            answer,
+            also=("/invocations",),
+            key=os.environ.get("VLLM_API_KEY"),
+        )

@@ -1,0 +1,49 @@
+"""A service's log, from wherever it really writes."""
+
+import re
+from collections.abc import Iterator
+
+from fleet.errors import BadInput, Refused
+from fleet.host.access import Site
+from fleet.host.scripts import Setting
+from fleet.records.operations import LogLines
+from fleet.service.capture import with_files
+from fleet.service.inspect import Depth, inspect, with_target
+from fleet.window.survey import find_target
+
+MOST_LINES = 100_000
+
+_CURSOR = re.compile(r"(?m)^-- cursor: (\S+)\n*\Z")
+
+
+def read_logs(site: Site, name: str | None, lines: int, *, follow: bool) -> Iterator[LogLines]:
+    """The last lines. To `follow` is to go on with the new ones, of which there may be none."""
+    if lines > MOST_LINES:
+        raise BadInput(f"--lines: The limit is {MOST_LINES:,}.")
+    name, service = site.service(name)
+    target, _ = find_target(site.host, name, service)
+    state = inspect(target, Depth())
+    if missing := state.runtime.missing(state):
+        raise Refused(missing.message, "Check its entry in the inventory.")
+    target = with_target(target, with_files(target, state) if state.definition.words else state)
+    started = 0 if state.uptime is None else int(state.clock[0] - state.uptime)
+    settings: dict[str, Setting] = {"LINES": lines, "STARTED": started, "FOLLOW": follow}
+    settings |= {"CURSOR": None, "WAIT": False}
+    while True:
+        said = target.run("service/logs.sh", settings, timeout=120)
+        source = said["file"].text.strip() if "file" in said else state.runtime.keeps_output_in
+        if source is None:
+            raise Refused(
+                f"Nothing shows where {name} on {site.name} writes its log.",
+                "Name the file as `log` in the inventory.",
+            )
+        if not said["log"].ok:
+            raise Refused(f"{target.account.user} cannot read {source} on {site.name}.")
+        text = said["log"].text
+        if cursor := _CURSOR.search(text):
+            text, settings["CURSOR"] = text[: cursor.start()], cursor[1]
+        found = text.removesuffix("\n").split("\n") if text.strip() else []
+        yield LogLines(host=site.name, service=name, source=source, lines=tuple(found))
+        if not follow:
+            return
+        settings["WAIT"] = True

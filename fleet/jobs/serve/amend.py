@@ -1,0 +1,78 @@
+"""Changing some options of a served model, and keeping the rest."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from fleet.errors import BadInput, Refused
+from fleet.host.access import open_site
+from fleet.inventory import load
+from fleet.inventory.names import suggestion
+from fleet.jobs.serve.host_state import damaged, look
+from fleet.jobs.serve.job import read_options
+from fleet.jobs.serve.listing import find_listed
+from fleet.jobs.serve.options import KeptSecrets, ServeOptions, service_name, variables
+from fleet.jobs.serve.procedure import Procedure
+from fleet.progress import SILENT, Progress
+from fleet.records.serving import ServedModel, Serving
+
+_OPPOSITES = {
+    "no_gpu": ("gpu", "gpus", "gpu_layers", "tensor_parallel", "backend"),
+    **dict.fromkeys(("gpu", "gpus", "gpu_layers", "backend"), ("no_gpu",)),
+    "kv_type": ("no_fp8_cache",),
+}
+"""What each option takes back."""
+
+
+def amend_model(
+    *,
+    host: str,
+    name: str,
+    dry: bool = False,
+    inventory: str | Path | None = None,
+    progress: Progress = SILENT,
+    **given: Any,
+) -> Serving:
+    """`given` are arguments of `serve_model`."""
+    read_options({"model": name, **{key: value for key, value in given.items() if value}})
+    with open_site(load(inventory), host, progress, any_destination=True) as site:
+        listed = find_listed(site, service_name(name), "Change it with `fleet census` and promote.")
+        state = look(site, listed.name, everything=False)
+        state.refuse_if_elsewhere(listed.name, site.name)
+        if not ((old := state.existing) and old.verified):
+            raise BadInput(
+                f"{site.name} serves no model {name!r}, so --model is required.",
+                suggestion(name, state.others),
+            )
+        if old.manifest is None:
+            raise damaged(listed.name)
+        if old.promotions:
+            raise Refused(
+                f"{name} has a promotion, which this would not keep.",
+                "Undo it with `fleet rollback`, or give all of its options with --model.",
+            )
+        options = amended(old.manifest, given)
+        return Procedure(site, options, listed, dry, progress).run()
+
+
+def amended(old: ServedModel, given: Mapping[str, Any]) -> ServeOptions:
+    """An empty value takes an option back. `env` is merged by name."""
+    if old.options is None:
+        raise BadInput(
+            f"The host has no record of the options with which {old.plan.name} was served.",
+            "Give them all once more, with --model. If they are the same, nothing is stopped.",
+        )
+    given = {key: value for key, value in given.items() if value not in (None, False, [], ())}
+    dropped = {other for key in given if given[key] for other in _OPPOSITES.get(key, ())}
+    kept = {key: value for key, value in old.options.items() if key not in dropped}
+    merged = {**kept, **given, "env": [*kept.get("env", ()), *given.get("env", ())]}
+    options = read_options({key: value for key, value in merged.items() if value})
+    names = set(old.secret_names) - set(variables(given.get("env", ()))[1])
+    return replace(
+        options,
+        name=old.plan.name,
+        engine=options.engine or (None if "engine" in given else old.plan.engine),
+        secrets={**dict.fromkeys(names), **options.secrets},
+        kept=KeptSecrets(old.secrets, key="api_key_file" not in given),
+    )
