@@ -29,6 +29,7 @@ locate() { # KIND PLACE PROGRAM MODULE: the engine's program, or its container r
     local program
     case $1 in
     binary) find_program "$2" ;;
+    search) program=$(PATH=$2 type -P -- "$3") && printf '%s' "$program" ;;
     venv) find_program "$2/bin/$3" ;;
     path) program=$(find_program "$3") && { [[ -z $4 ]] || has_module "$program" "$4"; } && printf '%s' "$program" ;;
     image) timeout -k 1 20 "${CLIENT:?neither docker nor podman is installed}" image inspect --format '' -- "$2" ;;

@@ -27,6 +27,9 @@ def test_without_a_model_only_what_is_given_changes(bench, model):
     bench.serve(model, bind="0.0.0.0", context_length=2048, api_key_file=str(key), **given)
     assert "kept-secret" not in (bench.services / "m/service.json").read_text()
     key.unlink()
+    with pytest.raises(Refused, match="has an API key, and would have none"):
+        bench.serve(model, bind="0.0.0.0")
+    assert not amend_model(host="box", name="m", dry=True, api_key_file="").has_api_key
     planned = amend_model(host="box", name="m", dry=True, slots="2")
     assert [line[:10] for line in planned.diff[1:]] == ["-ExecStart", "+ExecStart"]
 

@@ -99,7 +99,7 @@ def test_the_spare_port_follows_the_servers_and_a_replacement_keeps_both(
 def test_every_option_makes_a_changed_command_and_no_secret_enters_the_digest():
     plain = ServeOptions("model", "m")
     values = {"env": {"A": "b"}, "secrets": {"A_KEY": "b"}}
-    apart = {"shape", "extras", "boot_timeout_s", "max_latency_s", "given", "kept"}
+    apart = {"shape", "extras", "boot_timeout_s", "max_latency_s", "given", "kept", "drops_key"}
     names = {field.name for field in fields(plain)} - apart
     changed = [replace(plain, **{name: values.get(name, "9")}) for name in names]
     for part in ("shape", "extras"):

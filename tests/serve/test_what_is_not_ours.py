@@ -143,3 +143,12 @@ def test_a_key_that_is_not_enforced_is_found(bench, model, engine, mode, paths):
     with open_site(load(), "box", Progress()) as site:
         target, _ = find_target(site.host, "m", bench.entry())
         assert open_paths(inspect(target, Depth("completion", without_key=True)).keyless) == paths
+
+
+def test_the_engine_of_an_adopted_service_is_found(bench):
+    binary = bench.lab.lab.entry.engines["llamacpp"].binary
+    bench.declare()
+    with pytest.raises(Refused, match="the host has no engine"):
+        bench.serve(model_gguf(), dry=True)
+    put_service(bench.inventory, "box", "chat", bench.lab.lab.entry.services["chat"])
+    assert bench.serve(model_gguf(), dry=True).argv[0] == binary

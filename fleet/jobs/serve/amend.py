@@ -74,5 +74,6 @@ def amended(old: ServedModel, given: Mapping[str, Any]) -> ServeOptions:
         name=old.plan.name,
         engine=options.engine or (None if "engine" in given else old.plan.engine),
         secrets={**dict.fromkeys(names), **options.secrets},
+        drops_key=given.get("api_key_file") == "",
         kept=KeptSecrets(old.secrets, key="api_key_file" not in given),
     )

@@ -14,6 +14,7 @@ from fleet.host.access import Site
 from fleet.host.files import ABSENT
 from fleet.host.gpus import GpuSurvey, read_gpus
 from fleet.host.scripts import Sections, script
+from fleet.jobs.serve.adopted import adopted_engines
 from fleet.jobs.serve.installed import InstalledEngine
 from fleet.jobs.serve.vacancies import FreeGpus, HeldGpus, Ports, sort_cards
 from fleet.records.serving import Scope, ServedModel
@@ -21,6 +22,7 @@ from fleet.service.host_facts import listening_ports
 from fleet.service.served import served_name, unit_name
 
 _FRESH_S = 5
+_Places = Mapping[str, tuple[str, str]]
 
 
 @dataclass(frozen=True)
@@ -119,9 +121,17 @@ class HostState:
 
 def look(site: Site, name: str, *, everything: bool = True) -> HostState:
     """Without `everything`, only the served models."""
-    places = []
+    declared = {engine.name: _declared(site, engine) for engine in ENGINES if everything}
+    state = _look(site, name, declared)
+    if everything and (adopted := adopted_engines(site, state.engines)):
+        return _look(site, name, declared | adopted)
+    return state
+
+
+def _look(site: Site, name: str, declared: _Places) -> HostState:
+    places, everything = [], bool(declared)
     for engine in ENGINES if everything else ():
-        kind, place = _declared(site, engine)
+        kind, place = declared[engine.name]
         launcher = engine.launcher
         places += [engine.name, kind, place, launcher.program, launcher.module or ""]
     settings = {"NAME": name, "UNIT": unit_name(name), "PLACES": places}
@@ -137,7 +147,7 @@ def look(site: Site, name: str, *, everything: bool = True) -> HostState:
         claims=sections["claims"].text.strip(),
         gpus=read_gpus(sections),
         listening=listening_ports(sections["listening"]) if everything else frozenset(),
-        engines=dict(_engines(site, sections)) if everything else {},
+        engines=dict(_engines(declared, sections)) if everything else {},
         elsewhere={posixpath.basename(folder): folder for folder in elsewhere},
         owner=sections["owner"].text.strip() if sections["owner"].ok else None,
     )
@@ -189,12 +199,12 @@ def _existing(manifest: ServedModel | None, sections: Sections) -> ExistingServi
     )
 
 
-def _engines(site: Site, sections: Sections) -> Iterator[tuple[str, InstalledEngine | str]]:
+def _engines(declared: _Places, sections: Sections) -> Iterator[tuple[str, InstalledEngine | str]]:
     runtime = sections["runtime"].text
     images = sections["images"].text.split() if sections["images"].ok else []
     for engine in ENGINES:
         launcher, said = engine.launcher, sections[f"place {engine.name}"]
-        kind, place = _declared(site, engine)
+        kind, place = declared[engine.name]
         inside = launcher.program_in_image or launcher.program
         pulled = [i for i in images if i.rpartition(":")[0].endswith(launcher.images)]
         if said.ok and kind != "image":
@@ -205,6 +215,6 @@ def _engines(site: Site, sections: Sections) -> Iterator[tuple[str, InstalledEng
             why = said.text.strip().rpartition("\n")[2][-200:]
             yield engine.name, f"the image {place} cannot be used ({why}): pull it on the host"
         elif kind != "path":
-            yield engine.name, f"the inventory's {kind} {place} has no program to run"
+            yield engine.name, f"{place} has no program that this account can run"
         elif tagged := [image for image in pulled if not image.endswith(":<none>")]:
             yield engine.name, InstalledEngine(engine, inside, tagged[0], runtime)

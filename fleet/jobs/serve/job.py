@@ -113,6 +113,7 @@ def read_options(given: Mapping[str, Any]) -> ServeOptions:
         gpus=parse.indexes(get("gpus")),
         quant=get("quant") or None,
         extras=extras,
+        drops_key=get("api_key_file") == "",
         args=parse.engine_words(get("engine_args", ())),
         env=plain,
         secrets=secrets,

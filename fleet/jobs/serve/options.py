@@ -68,6 +68,8 @@ class ServeOptions:
     given: Mapping[str, Any] = field(default_factory=dict)
     """The arguments that it was read from, less the secrets."""
     kept: KeptSecrets = KeptSecrets()
+    drops_key: bool = False
+    """An empty --api-key-file: the service is meant to lose its key."""
 
     def __post_init__(self) -> None:
         shape = self.shape
@@ -106,7 +108,7 @@ class ServeOptions:
         parts = {**vars(self), "secrets": sorted(self.secrets), "installs": installs}
         parts |= {"context": self.shape.context_per_slot, "switches": self.engine_specific}
         parts |= dict.fromkeys(("shape", "extras", "boot_timeout_s", "max_latency_s"))
-        parts |= dict.fromkeys(("given", "kept"))
+        parts |= dict.fromkeys(("given", "kept", "drops_key"))
         given = {key: value for key, value in parts.items() if value}
         return hashlib.sha256(json.dumps(given, sort_keys=True).encode()).hexdigest()
 

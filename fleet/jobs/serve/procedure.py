@@ -29,6 +29,7 @@ from fleet.jobs.serve.unit import ServiceLayout, unit_diff
 from fleet.jobs.serve.verdict import with_open_paths
 from fleet.progress import Progress
 from fleet.records.serving import Scope, ServedModel, Serving
+from fleet.service.http import is_loopback
 from fleet.values import updated
 from fleet.window.handle import Windows
 from fleet.window.survey import survey
@@ -62,6 +63,7 @@ class Procedure:
         deployment = planner.plan(state)
         if live := self._running_same_unit(state, deployment):
             return self._verify_unchanged(control, live)
+        self._refuse_to_open(state, deployment.plan)
         if self.dry:
             return updated(deployment.plan, diff=self._diff(state, deployment))
 
@@ -93,6 +95,16 @@ class Procedure:
         control = ServiceControl(site.host, layout)
         control.check_name()
         return control, state
+
+    def _refuse_to_open(self, state: HostState, new: Serving) -> None:
+        old = _passed(state.existing)
+        if not (old and old.plan.has_api_key) or new.has_api_key or self.options.drops_key:
+            return
+        loss = f"{new.name} has an API key, and would have none"
+        if not is_loopback(new.bind):
+            fix = "Give --api-key-file, or give it as '' if that is meant."
+            raise Refused(f"{loss}, on {new.bind}.", f"Nothing was changed. {fix}")
+        self.progress.warn(f"{loss}.")
 
     def _diff(self, state: HostState, deployment: Deployment) -> tuple[str, ...]:
         if not ((old := state.existing) and old.verified and old.manifest):
