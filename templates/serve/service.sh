@@ -106,13 +106,14 @@ check_name() { # fails where a unit or a drop-in of somebody else's is in the wa
     return 0
 }
 
-clear_abandoned() ( # those of the other scope claim nothing, and can wait
-    own=$SCOPE
+clear_abandoned() { # those of the other scope claim nothing, and can wait
+    local own=$SCOPE units=${UNIT_PATH%/*}
+    local DIR UNIT UNIT_PATH SCOPE TRIAL TRIM
     for DIR in "${ABANDONED[@]}"; do
-        use_served "$DIR" && name_units && UNIT_PATH=${UNIT_PATH%/*}/$UNIT
+        use_served "$DIR" && name_units && UNIT_PATH=$units/$UNIT
         [[ $SCOPE != "$own" ]] || erase
     done
-)
+}
 
 claim_name() { # a folder is never without its mark, even on a full disk
     local draft=${DIR%/*}/.${DIR##*/}.new

@@ -85,7 +85,7 @@ def test_the_operators_edit_and_drop_in_are_kept(bench, model):
         assert (result.outcome, bench.show("Nice")) == ("replaced", "3")
         assert {"-RestartSec=7", "+RestartSec=5"} < set(result.diff)
         assert "sk-by-hand" not in result.model_dump_json()
-        (copy,) = (bench.lab.host_dir / "replaced").iterdir()
+        copy = max((bench.lab.host_dir / "replaced").iterdir())
         assert (copy.read_text(), str(copy) in result.warnings[-1]) == (edited, True)
         assert (bench.show("FragmentPath"), bench.show("NeedDaemonReload")) == (str(unit), "no")
 

@@ -21,7 +21,7 @@ from fleet.jobs.serve.verdict import after_boot, after_death
 from fleet.progress import Progress
 from fleet.quantities import MIB
 from fleet.records.serving import Serving
-from fleet.service.http import endpoint
+from fleet.service.http import endpoint, is_loopback
 from fleet.service.state import ServiceState
 from fleet.service.target import Target
 from fleet.values import updated
@@ -119,6 +119,7 @@ class Replacement:
             boot_timeout_s=self.new.manifest.boot_timeout_s,
             reload=True,
             broken=broken,
+            keep_closed=plan.has_api_key and not is_loopback(plan.bind),
             new_log=plan.log,
             fatal=engine.launcher.fatal,
             requests=(*smoke.requests(engine.api), *engine.api.describe()),

@@ -65,7 +65,7 @@ def _remove(
     name = control.layout.name
     if old.running and not progress.confirm(f"Stop {name} on {control.host.name} for good?"):
         raise Refused("Not confirmed.", "Nothing was stopped.")
-    saved = [control.save_unit()] if old.has_hand_edit and old.manifest else []
+    saved = [control.save_unit()] if old.has_hand_edit else []
     progress.step(f"Stopping {name}")
     control.remove([window.summary.run_id for window in left])
     return saved
