@@ -107,10 +107,10 @@ check_name() { # fails where a unit or a drop-in of somebody else's is in the wa
 }
 
 clear_abandoned() { # those of the other scope claim nothing, and can wait
-    local own=$SCOPE units=${UNIT_PATH%/*}
+    local own=$SCOPE manager_dir=${UNIT_PATH%/*}
     local DIR UNIT UNIT_PATH SCOPE TRIAL TRIM
     for DIR in "${ABANDONED[@]}"; do
-        use_served "$DIR" && name_units && UNIT_PATH=$units/$UNIT
+        use_served "$DIR" && name_units && UNIT_PATH=$manager_dir/$UNIT
         [[ $SCOPE != "$own" ]] || erase
     done
 }
