@@ -67,10 +67,16 @@ def _quoted(value: Setting) -> str:
     return shlex.quote(value)
 
 
+def _source(name: str) -> str:
+    """Bash is static, and its double braces are Docker's and Podman's."""
+    text = (TEMPLATES / name).read_text(encoding="utf-8")
+    return text.replace("{{", '{{ "{{" }}') if name.endswith(".sh") else text
+
+
 @cache
 def _environment() -> jinja2.Environment:
     return jinja2.Environment(
-        loader=jinja2.FileSystemLoader(TEMPLATES),
+        loader=jinja2.FunctionLoader(_source),
         line_statement_prefix="#%",
         # Bash uses Jinja's usual comment opener in ${#array[@]}.
         comment_start_string="<#jinja",

@@ -24,4 +24,10 @@ def test_every_runtime_has_every_function_that_the_scripts_call(runtime):
     bash = re.sub(r"(section|local|for) runtime", "", bash)
     called = set(re.findall(r"(?<![\w/-])runtime ([a-z_]+)", bash))
     assert {"stop", "start", "run_arm"} <= called
-    assert called <= set(re.findall(rf"(?m)^{runtime.name}_(\w+)\(\)", bash))
+
+    def defined(name):
+        return set(re.findall(rf"(?m)^{name}_(\w+)\(\)", bash))
+
+    idle = set(re.findall(r"(?m)^commands_(\w+)\(\) +\{ (?::|false); \}", bash)) | {"run_arm"}
+    inherited = defined("container") if runtime.name == "compose" else set()
+    assert called <= defined(runtime.name) | inherited | idle

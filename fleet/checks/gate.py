@@ -9,6 +9,7 @@ from fleet.host.gpus.room import no_room
 from fleet.records.audit import Finding
 from fleet.records.census import Identity
 from fleet.records.shape import Settings
+from fleet.service.containers.images import image_of
 from fleet.service.findings import found, refusal
 from fleet.service.launch import Launch, portable
 from fleet.service.run_checks import Checked, run_checks
@@ -142,12 +143,16 @@ def _judged(
     if not gate:
         return CheckedLaunch(one, missing=missing)
     outcomes = checked.outcomes(_checks(state, launch, devices))
-    said, model = launch.gate(outcomes), files.get(launch.settings.model or "")
+    said, model = launch.gate(outcomes), files.get(launch.on_host(launch.settings.model or ""))
     identity = Identity(
         binary=checked.program(launch.render(), launch.argv[0]),
         version=said.version,
         model=model,
-        other_files=tuple(file for file in files.values() if file and file is not model),
+        other_files=tuple(
+            file
+            for file in (*files.values(), image_of(state, launch))
+            if file and file is not model
+        ),
     )
     late = any(outcome.status in _TIMED_OUT for outcome in outcomes.values())
     no_program = identity.binary is None and bool(said.problems)

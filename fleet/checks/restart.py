@@ -106,8 +106,8 @@ def _replaced(state: ServiceState) -> Iterator[Finding]:
 
 def _not_captured(state: ServiceState) -> Finding:
     if not state.definition.words:
-        fix = "Give the service a `script` in the inventory."
-        return found("unchecked", "What its start command would run is unknown.", fix=fix)
+        why, fix = state.runtime.no_command(state)
+        return found("unchecked", f"{why} So its next start was not checked.", fix=fix)
     why = excerpt(state.next.why_not, 300) or "it says nothing"
     # A script that is unchanged since it last worked may only miss the network or its old process.
     if state.next.isolated and (state.activity == "inactive" or state.configuration_touched):

@@ -17,6 +17,7 @@ from fleet.service.capture import with_files, with_next_launch
 from fleet.service.findings import BLOCKERS, caution, refusal
 from fleet.service.guard import logout_risk
 from fleet.service.inspect import Depth, inspect, with_target
+from fleet.service.sources import with_sources
 from fleet.service.state import ServiceState
 from fleet.service.target import Target
 from fleet.window.survey import find_target
@@ -24,6 +25,7 @@ from fleet.window.survey import find_target
 MIN_DISK_MIB = 200
 
 _WORTH_A_WARNING = ("unit-not-enabled", "unit-not-reloaded")
+_NO_UNIT = "Check `unit` and `scope` in the inventory."
 _FIX_FIRST = "Correct that first, or the restore would fail."
 
 
@@ -35,7 +37,7 @@ def look_at(
     windows.refuse_if_taken(site.name, repairing=repairing)
     state = inspect(target, Depth(ask="token", try_start=True, room=True))
     if not any(unusable(state)):
-        state = with_files(with_target(target, state), state)
+        state = with_sources(target, with_files(with_target(target, state), state))
         state = with_next_launch(with_target(target, state), state)
     target = with_target(target, state)
     return replace(target, configuration=state.configuration, needs=_needs(state)), state
@@ -48,14 +50,10 @@ def check_production(target: Target, state: ServiceState) -> CheckedLaunch:
 def unusable(state: ServiceState) -> Iterator[Finding]:
     """What makes any further check pointless."""
     if missing := state.runtime.missing(state):
-        yield missing.model_copy(update={"fix": "Check `unit` and `scope` in the inventory."})
+        yield missing.model_copy(update={"fix": missing.fix or _NO_UNIT})
     elif not state.definition.words:
         yield from blocking(state.runtime.findings(state))
-        yield refusal(
-            "no-command",
-            "Nothing says how the server is launched.",
-            "Set `script` in the inventory to the script that runs it in the foreground.",
-        )
+        yield refusal("no-command", *state.runtime.no_command(state))
     for problem in state.file_problems:
         fix = "Correct it on the host. fleet does not repair that file."
         yield refusal("config-unreadable", problem, fix)
@@ -100,9 +98,10 @@ def production_findings(
     yield from (each for each in shared if each.code in _WORTH_A_WARNING)
     yield from (caution("unchecked", why) for why in not_checked(checked))
     yield from _changes(state, checked)
-    for drift in (each for each in shared if each.code == "argv-drift"):
+    for drift in (each for each in shared if each.code in ("argv-drift", "image-moved")):
         own = differences(state.running, state.next.launch, libraries=False)
-        if accept_drift or not (own and state.next.exact):
+        matters = (own or drift.code == "image-moved") and not state.runtime.resumes
+        if accept_drift or not (matters and state.next.exact):
             yield drift
         else:
             yield refusal(

@@ -23,6 +23,8 @@ class FileChange:
     """A file on the host that gives the content instead."""
     is_unit: bool = False
     """systemd reads it, so secrets are escaped for a unit, and the manager must reload."""
+    shown_against: str | None = None
+    """What a diff takes for its old text, where the definition does not have that."""
     when: Literal["trial", "passed"] | None = None
     """It holds only while the new server is verified, or only once that has passed."""
 

@@ -31,6 +31,7 @@ FindingCode = Literal[
     "binary-missing",
     "binary-replaced",
     "library-replaced",
+    "image-moved",
     "model-missing",
     "model-replaced",
     "port-taken",

@@ -81,6 +81,7 @@ Literally = Annotated[
 Label = Annotated[str, _checked(names.label_problem)]
 Destination = Annotated[str, _checked(names.destination_problem)]
 Variable = Annotated[str, _checked(names.variable_problem)]
+ContainerName = Annotated[str, _checked(names.container_problem)]
 Unit = Annotated[str, _checked(names.unit_problem)]
 ArmName = Annotated[str, _checked(names.arm_name_problem)]
 ArmKey = Annotated[str, _checked(names.arm_key_problem)]

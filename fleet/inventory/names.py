@@ -95,3 +95,10 @@ def suggestion(wrong: str, known: Iterable[str]) -> str:
         return "There are none."
     shown = ", ".join(list(names.values())[:30])
     return f"Choose from {shown}{' and more' if len(names) > 30 else ''}."
+
+
+def container_problem(text: str) -> str | None:
+    """Of a container's name, or a Compose service's."""
+    if re.fullmatch(r"[A-Za-z0-9_][\w.-]{0,199}", text, re.ASCII):
+        return None
+    return f"{text[:60]!r} is no container's name: use letters, digits, _, . and -, up to 200."

@@ -11,6 +11,7 @@ from fleet.inventory.fields import (
     Arm,
     ArmKey,
     ArmName,
+    ContainerName,
     Destination,
     Index,
     Keyword,
@@ -74,13 +75,22 @@ class Prompt(Entry):
     max_tokens: Tokens = 256
 
 
+class ComposeService(Entry):
+    folder: Text
+    """The project's folder on the host."""
+    service: ContainerName
+
+
 class Service(Entry):
-    """One model server: a systemd unit, or start, stop and is_active commands."""
+    """One model server: a systemd unit, a container, or start, stop and is_active commands."""
 
     engine: Keyword[EngineName] = "llamacpp"
     port: Port
     unit: Unit | None = None
     scope: Keyword[Literal["system", "user"]] = "system"
+    container: ContainerName | None = None
+    """A Docker or Podman container that no unit starts."""
+    compose: ComposeService | None = None
     start: Text | None = None
     """Shell command that starts the service and returns, where systemd does not manage it."""
     stop: Text | None = None
@@ -139,13 +149,20 @@ class Service(Entry):
     def _has_one_way_to_start(self) -> Self:
         commands = {"start": self.start, "stop": self.stop, "is_active": self.is_active}
         missing = [key for key, command in commands.items() if command is None]
-        if self.unit and len(missing) < len(commands):
-            raise ValueError("Give `unit`, or `start`, `stop` and `is_active`, but not both.")
-        if not self.unit and missing:
+        named = [key for key in ("unit", "container", "compose") if getattr(self, key)]
+        if named[1:]:
+            raise ValueError(f"Give `{named[0]}` or `{named[1]}`, but not both.")
+        if named and len(missing) < len(commands):
             raise ValueError(
-                "Give `unit`, or all of `start`, `stop` and `is_active` "
+                f"Give `{named[0]}`, or `start`, `stop` and `is_active`, but not both."
+            )
+        if not named and missing:
+            raise ValueError(
+                "Give `unit`, `container` or `compose`, or all of `start`, `stop` and `is_active` "
                 f"(missing: {', '.join(missing)})."
             )
+        if (self.container or self.compose) and (self.script or self.env_file):
+            raise ValueError(f"`script` and `env_file` do not go with `{named[0]}`.")
         return self
 
     @model_validator(mode="after")

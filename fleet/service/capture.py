@@ -10,6 +10,7 @@ from fleet.engines import flags
 from fleet.engines.commandline import Role
 from fleet.host.command import Command
 from fleet.host.scripts import Section, Setting
+from fleet.service.container import is_client
 from fleet.service.definition import Definition
 from fleet.service.editing import wanted_files
 from fleet.service.launch import Changes, Launch, parse_launch
@@ -140,7 +141,7 @@ def _programs(state: ServiceState, changes: Changes) -> Iterator[str]:
     if state.running is None:
         code = " ".join((*state.definition.words, *state.definition.files.values()))
         words = re.findall(r"[\w./+-]+", code)
-        found += [word for word in words if line.recognises([word, "serve"])]
+        found += [word for word in words if line.recognises([word, "serve"]) or is_client(word)]
         told = re.compile(rf"[ =]{state.service.port}\b")
         argvs = (process.command.argv for process in state.processes.values())
         found += [a[0] for a in argvs if told.search(" ".join(a)) and not a[0].endswith("sh")]

@@ -1,21 +1,37 @@
 """The part of a `docker run` or `podman run` command that comes before the engine's own words."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
+from typing import NamedTuple
 
 from fleet.host.command import Command
 
 _BARE_OPTIONS = re.compile(
     r"-[ditPq]+|--(rm|detach|interactive|tty|init|privileged|read-only|replace|publish-all|quiet"
-    r"|no-healthcheck|oom-kill-disable|sig-proxy|no-hosts|env-host|rmi|http-proxy)"
+    r"|no-healthcheck|oom-kill-disable|sig-proxy|no-hosts|env-host|rmi|http-proxy"
+    r"|read-only-tmpfs|tls-verify|passwd|unsetenv-all|use-api-socket|disable-content-trust)"
 )
 _KEPT_FOR_CHECKS = (
     *("--gpus", "--device", "--runtime", "--group-add", "--security-opt"),
     *("-e", "--env", "--env-file", "-u", "--user", "--platform"),
 )
 """vLLM and ATOM look for a GPU even to print their help."""
+_IDENTITY = re.compile(
+    r"-[ditPpl]+|--(name|cidfile|publish|publish-all|label|label-file|restart|detach|interactive|tty"
+    r"|rm|rmi|replace|pull|hostname|ip6?|mac-address|net(work)?-alias|sdnotify|cgroups|pidfile"
+    r"|conmon-pidfile|health-.*|no-healthcheck|oom-score-adj)"
+)
+"""What makes a container one run's own, or tells Compose, a proxy or systemd which it is."""
+USUAL_PORT = 8080
+"""llama.cpp's, the one engine whose command does not always give its port."""
+
+
+class PortMapping(NamedTuple):
+    address: str
+    outside: int
+    inside: int
 
 
 @dataclass(frozen=True)
@@ -50,6 +66,29 @@ class Container:
     def values(self, *names: str) -> list[str]:
         return [value for name, value in self.options if name in names and value is not None]
 
+    @property
+    def network(self) -> str:
+        return (self.values("--network", "--net") or ["default"])[-1]
+
+    @property
+    def mappings(self) -> list[PortMapping]:
+        """Its published TCP ports. On the host's own network they mean nothing."""
+        published = self.values("-p", "--publish") if self.network != "host" else []
+        found = (re.fullmatch(r"(?:(.*):)?(\d{1,5}):(\d{1,5})(?:/tcp)?", one) for one in published)
+        return [
+            PortMapping((m[1] or "0.0.0.0").strip("[]"), int(m[2]), int(m[3])) for m in found if m
+        ]
+
+    def mapping(self, port: int | None) -> PortMapping | None:
+        return next((m for m in self.mappings if m.inside == (port or USUAL_PORT)), None)
+
+    def without(self, *names: str) -> "Container":
+        kept = (option for option in self.options if option[0] not in names)
+        return Container((*self.client, *_spelt(kept), self.image), self.client_env)
+
+    def anonymous(self) -> "Container":
+        return self.without(*(name for name, _ in self.options if _IDENTITY.fullmatch(name)))
+
     def passes(self, name: str) -> bool:
         """Whether the engine gets this variable from the client's own environment."""
         given = [item for item in self.values("-e", "--env") if item.partition("=")[0] == name]
@@ -64,17 +103,12 @@ class Container:
         stated = (f"--env={name}={variables[name]}" for name in variables if name not in passed)
         return Container(self.with_options(*stated).words, {**self.client_env, **passed})
 
-    def host_port(self, port: int) -> int:
-        for mapping in self.values("-p", "--publish"):
-            match = re.search(r"(?:^|:)(\d{1,5}):(\d{1,5})(/tcp)?$", mapping)
-            if match and int(match[2]) == port:
-                return int(match[1])
-        return port
-
     def host_path(self, path: str) -> str | None:
         """None where no bind mount holds it."""
         volume = self._volume_of(path)
-        return volume and str(volume[0] / PurePosixPath(path).relative_to(volume[1]))
+        if volume is None or not volume[0].startswith("/"):
+            return None
+        return str(volume[0] / PurePosixPath(path).relative_to(volume[1]))
 
     def beside(self, check: Command, reads: Sequence[str]) -> Command:
         """Runs in the same image, with no name, port or network, and only the volumes it reads."""
@@ -88,7 +122,7 @@ class Container:
         return Command(argv, self.client_env, check.cwd)
 
     def _volume_of(self, path: str) -> tuple[str, str] | None:
-        """The host's folder and the container's, for the deepest bind mount that holds a path."""
+        """The source and the container's folder, for the deepest mount that holds a path."""
         pairs = [tuple(volume.split(":")[:2]) for volume in self.values("-v", "--volume")]
         for mount in self.values("--mount"):
             keys = dict(item.partition("=")[::2] for item in mount.split(","))
@@ -98,7 +132,8 @@ class Container:
             (pair[0], pair[-1])
             for pair in pairs
             if len(pair) == 2
-            and all(side.startswith("/") for side in pair)
+            and re.match(r"/|\w[\w.-]*$", pair[0])
+            and pair[1].startswith("/")
             and PurePosixPath(path).is_relative_to(pair[-1])
         ]
         return max(holding, key=lambda pair: len(pair[1]), default=None)
@@ -114,13 +149,23 @@ def parse_container(words: Sequence[str], env: Mapping[str, str]) -> Container |
     return Container(tuple(words[: _options(words)[1] + 1]), env)
 
 
+def _spelt(options: Iterable[tuple[str, str | None]]) -> Iterator[str]:
+    for name, value in options:
+        if value is None:
+            yield name
+        else:
+            yield from (f"{name}={value}",) if name.startswith("--") else (name, value)
+
+
 def _options(words: Sequence[str]) -> tuple[list[tuple[str, str | None]], int]:
     """The options of `run`, and where the image stands."""
     place = words.index("run") + 1
     options: list[tuple[str, str | None]] = []
     while place < len(words) - 1 and words[place].startswith("-"):
         name, equals, value = words[place].partition("=")
-        if equals or _BARE_OPTIONS.fullmatch(name):
+        if attached := re.fullmatch(r"(-[pvelu])([^=a-z].*|.*[:=].+)", words[place]):
+            options.append((attached[1], attached[2].removeprefix("=")))
+        elif equals or _BARE_OPTIONS.fullmatch(name):
             options.append((name, value if equals else None))
         else:
             place += 1

@@ -50,6 +50,7 @@ CATALOG: Mapping[FindingCode, tuple[Severity, str]] = {
         "`fleet restart {service}` while you watch: the next start runs another build.",
     ),
     "library-replaced": ("info", "The next restart picks it up."),
+    "image-moved": ("warning", "Measure the new one first: `--arm 'next IMAGE=repo:tag'`."),
     "model-missing": ("critical", "Put it back, or name one that exists, before any restart."),
     "model-replaced": (
         "warning",

@@ -116,11 +116,12 @@ def _only(
 
 def with_target(target: Target, state: ServiceState) -> Target:
     """With what later scripts need to know of the inspection."""
-    sources = tuple(state.definition.files)
+    sources = (*state.definition.files, *state.sources)
     return replace(
         target,
         log=state.log,
         sources=sources,
+        container=state.container.name,
         plain_view=state.plain_view,
         dependents=state.dependents,
     )

@@ -23,6 +23,7 @@ class Changes:
     variables: Mapping[str, str] = field(default_factory=dict)
     edits: tuple[FlagEdit, ...] = ()
     binary: str | None = None
+    image: str | None = None
 
 
 @dataclass(frozen=True)
@@ -55,11 +56,23 @@ class Launch:
         settings, container = self.engine.commandline.read(self.command), self.container
         if container is None:
             return settings
+        mapping = container.mapping(settings.port)
         return replace(
             settings,
-            port=settings.port and container.host_port(settings.port),
+            port=mapping.outside if mapping else settings.port,
+            bind=mapping.address if mapping else settings.bind,
             files=tuple(filter(None, map(container.host_path, settings.files))),
         )
+
+    @property
+    def client(self) -> tuple[str, ...]:
+        """How its container's client is run. Of the wrappers, only sudo matters to that."""
+        sudo = ("sudo", "-n") * ("sudo" in map(posixpath.basename, self.wrappers))
+        words = self.container.client[:-1] if self.container else ()
+        return (*sudo, *(word for word in words if word != "container")) if words else ()
+
+    def on_host(self, path: str) -> str:
+        return (self.container and self.container.host_path(path)) or path
 
     def with_changes(self, changes: Changes) -> "Launch":
         command, container, implied = self.command, self.container, self.implied
@@ -90,7 +103,9 @@ class Launch:
             return {name: line.shielded(check) for name, check in checks.items()}
         asked = line.read(self.command)
         reads = [path for path in asked.files if path != asked.model]
-        return {name: container.beside(check, reads) for name, check in checks.items()}
+        sudo = self.client[:2] if self.client[0] == "sudo" else ()
+        inside = {name: container.beside(check, reads) for name, check in checks.items()}
+        return {name: replace(one, argv=(*sudo, *one.argv)) for name, one in inside.items()}
 
     def gate(self, outcomes: Mapping[str, Outcome]) -> Gate:
         return self.engine.commandline.gate(self.command, outcomes)
@@ -112,8 +127,9 @@ def portable(engine: Engine, argv: Sequence[str]) -> tuple[str, ...]:
     roles: tuple[Role, ...] = ("port", "bind", "log")
     edits = (edit for role in roles for edit in engine.commandline.set_role(role, "-"))
     own = [flag for edit in edits for flag in edit.spellings]
-    of_a_container = ("--name", "--cidfile", "-p", "--publish") * is_client(argv[0]) if argv else ()
-    return flags.without(argv, (*own, *of_a_container))
+    if container := parse_container(argv, {}):
+        return (*container.anonymous().words, *flags.without(argv[len(container.words) :], own))
+    return flags.without(argv, own)
 
 
 def _is_a_wrappers_own(before: str, word: str) -> bool:

@@ -4,10 +4,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from fleet.engines import flags
 from fleet.engines.commandline import FlagEdit, Role
 from fleet.inventory.names import is_flag
-from fleet.service.container import is_client
 from fleet.service.definition import Definition
 from fleet.service.editing import CannotEdit, names_read, private_copy, rewrite
 from fleet.service.http import is_loopback
@@ -15,6 +13,8 @@ from fleet.service.launch import Changes
 from fleet.service.state import ServiceState
 
 LOOPBACK = "127.0.0.1"
+IMAGE = "IMAGE"
+"""The key with which an arm names another image."""
 
 _SETTINGS: tuple[Role, ...] = ("model", "context", "slots", "kv_type")
 _KILLER = re.compile(r"(?<![\w./-])(?:/[\w/]*/)?(?:pkill|killall)(?= )")
@@ -24,24 +24,34 @@ def changes_for(state: ServiceState, overrides: Mapping[str, str]) -> Changes:
     """Where nothing reads one of the usual keys, it stands for its flag."""
     line, keys, read = state.engine.commandline, state.service.keys, names_read(state.definition)
     roles = {getattr(keys, role): role for role in _SETTINGS}
-    variables, binary = {}, None
+    variables: dict[str, str] = {}
+    binary = image = None
+    in_container = bool(state.next.launch and state.next.launch.container)
     edits: list[FlagEdit] = []
     for key, value in overrides.items():
         literal = key not in read and not line.reads_variable(key)
         if is_flag(key):
             edits.append(line.set_flag(key, value))
+        elif meant := state.runtime.variable_changes(state, key, value):
+            edits += meant.edits
+            variables |= meant.variables
+            image = meant.image or image
+        elif key == IMAGE and in_container:
+            image = value
+            variables |= {key: value} if key in read else {}
         elif literal and key == keys.binary:
             binary = value
         elif literal and key in roles and (found := _set_role(state, roles[key], value)):
             edits += found
         else:
             variables[key] = value
-    return Changes(variables, tuple(edits), binary)
+    return Changes(variables, tuple(edits), binary, image)
 
 
 def changed(state: ServiceState, changes: Changes) -> Definition:
     """As production would be after a promotion."""
-    return rewrite(state.definition, state.engine, changes, state.next.launch)
+    definition = state.runtime.definition_with(state, changes.image)
+    return rewrite(definition, state.engine, changes, state.next.launch)
 
 
 def in_place(state: ServiceState, changes: Changes, own: str) -> Definition:
@@ -67,13 +77,21 @@ def beside(
     # A script that ends the old server by name would end its neighbours too.
     files = {path: _KILLER.sub("true", text) for path, text in copy.files.items()}
     words = tuple(_KILLER.sub("true", word) for word in copy.words)
-    return replace(copy, files=files, words=_unnamed(words, own)), moved
+    return replace(copy, files=files, words=words), moved
 
 
 def _moved(state: ServiceState, changes: Changes, port: int, own: str) -> Changes:
     launch, keys, read = state.next.launch, state.service.keys, names_read(state.definition)
     settings = launch.settings if launch else state.settings
-    exposed = not is_loopback(settings.bind)
+    container = launch.container if launch else None
+    # A published port is moved outside the container, and the server keeps its own.
+    published = bool(container and container.mappings)
+    if container and not published and container.network != "host":
+        raise CannotEdit(
+            "its container publishes no port of its own, so an arm could not be reached",
+            "Publish the server's port on 127.0.0.1.",
+        )
+    exposed = not published and not is_loopback(settings.bind)
     variables = {
         name: LOOPBACK for name, v in state.values.items() if exposed and v == settings.bind
     }
@@ -81,26 +99,17 @@ def _moved(state: ServiceState, changes: Changes, port: int, own: str) -> Change
     edits = list(changes.edits)
     if keys.port in read:
         variables[keys.port] = str(port)
-    if not (launch and launch.container and launch.container.values("-p", "--publish")):
+    if not published:
         edits += _set_role(state, "port", str(port))
         edits += _set_role(state, "bind", LOOPBACK) if exposed else ()
     if keys.log in read:
         variables[keys.log] = f"{own}/server.log"
     if settings.log:
         logging = _set_role(state, "log", f"{own}/server.log")
-        # A script may throw the server's other output away.
-        edits += logging if state.next.isolated else (replace(e, add=()) for e in logging)
-    return Changes(variables, tuple(edits), changes.binary)
-
-
-def _unnamed(words: tuple[str, ...], own: str) -> tuple[str, ...]:
-    """An arm's container takes no name of production's, and is known by the id in its folder."""
-    place = next((n for n, word in enumerate(words) if is_client(word)), None)
-    if place is None or "run" not in words[place:]:
-        return words
-    place = words.index("run", place) + 1
-    rest = flags.without(words[place:], ("--name", "--cidfile"))
-    return (*words[:place], f"--cidfile={own}/container", *rest)
+        # A script may throw the server's other output away. A container has no such folder.
+        to_file = state.next.isolated and container is None
+        edits += logging if to_file else (replace(edit, add=()) for edit in logging)
+    return replace(changes, variables=variables, edits=tuple(edits))
 
 
 def _set_role(state: ServiceState, role: Role, value: str) -> tuple[FlagEdit, ...]:

@@ -13,6 +13,7 @@ from fleet.host.command import Command
 from fleet.host.exchange import Reply
 from fleet.host.scripts import Section, Sections
 from fleet.inventory.schema import Service
+from fleet.service.containers.facts import read_facts
 from fleet.service.definition import Definition
 from fleet.service.file_times import read_file_times
 from fleet.service.host_facts import HostFacts, read_free_space
@@ -58,6 +59,7 @@ def read_state(
         values=variables(own["values"].words),
         environment_files=tuple(own["environment-files"].words),
         configuration=about["configuration"],
+        container=read_facts(own["container"]),
         details=own["details"].fields,
         obstacles=tuple(own["obstacles"].text.splitlines()),
         file_problems=tuple(_file_problems(service, own["script"], own["env-file"])),
@@ -76,6 +78,7 @@ def read_state(
         complete="end" in given,
     )
     state = with_replies(state, given)
+    state = state.runtime.described(state)
     started = None if state.uptime is None else state.clock[0] - state.uptime
     return replace(state, files=read_file_times(started, own["times"], own["maps"]))
 

@@ -15,6 +15,7 @@ from fleet.host.gpus import Gpu
 from fleet.host.gpus.masks import apply_masks
 from fleet.inventory.schema import Service
 from fleet.records.shape import Settings
+from fleet.service.containers.facts import Facts
 from fleet.service.definition import Definition
 from fleet.service.file_times import FileTimes
 from fleet.service.host_facts import HostFacts
@@ -80,6 +81,12 @@ class ServiceState:
     """The variables that the service has once its env file is read."""
     environment_files: tuple[str, ...] = ()
     """Those that its runtime reads, rather than a script."""
+    sources: Mapping[str, str] = field(default_factory=dict)
+    """By path, the files that only its runtime understands, such as Compose's."""
+    container: Facts = field(default_factory=Facts)
+    """Empty where it has none."""
+    images: Mapping[str, Facts] = field(default_factory=dict)
+    """By name, those that arms ask for."""
     digests: Mapping[str, str] = field(default_factory=dict)
     """Of each file of the definition."""
     configuration: str = ""
@@ -155,7 +162,10 @@ class ServiceState:
 
     @cached_property
     def running(self) -> Launch | None:
-        return None if self.pid is None else self._launch(self.pid)
+        around = (launch for launch in map(self._launch, self.processes) if launch)
+        client = next((launch for launch in around if launch.container), None)
+        inside = None if self.pid is None else self._launch(self.pid)
+        return client or self.runtime.running(self) or inside
 
     @property
     def settings(self) -> Settings:
@@ -242,6 +252,8 @@ class ServiceState:
         named = self.service.log or self.values.get(self.service.keys.log)
         if named and not named.startswith("/dev/"):
             return posixpath.join(self.definition.folder, named)
+        if self.running and self.running.container and self.settings.log:
+            return self.running.container.host_path(self.settings.log)
         return self.located(self.settings.log) if self.settings.log else None
 
     @property

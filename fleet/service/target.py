@@ -40,6 +40,8 @@ class Target:
     configuration: str | None = None
     needs: tuple[str, ...] = ()
     """A window stops nothing once that digest has changed, or one of these files is gone."""
+    container: str = ""
+    """The name of the one that it runs."""
     dependents: tuple[str, ...] = ()
 
     @property

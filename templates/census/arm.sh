@@ -20,7 +20,7 @@ run_arm() { # N
         mapfile -t SERVER_PIDS < <(arm_pids)
         find_server "${SERVER_PIDS[@]}"
         find_api_key "${SERVER_PIDS[@]}" || API_KEY=$PRODUCTION_KEY
-        note_command >"$OUT/argv"
+        is_container_arm "$1" || note_command >"$OUT/argv"
         measure "$1"
         # A server that has just dropped a request may need a moment to finish dying.
         [[ $ENDING == served ]] && ! is_healthy && await_exit 100 "${SERVER:-$ARM}"
@@ -73,12 +73,15 @@ count_kills() { # sets KILLS to the processes that the kernel has killed for mem
 }
 
 boot_arm() { # N
-    local -n client=LAUNCH_$1_CLIENT
-    [[ -z $client ]] || echo "$client" >"${OWN%/*}/runtime"
+    local start=(runtime run_arm)
+    if is_container_arm "$1"; then
+        start=(run_container_arm)
+        : >"${OWN%/*}/container" && sync -- "${OWN%/*}" || cut_short disk-full
+    fi
     : >"${OWN%/*}/began"
     (
         trap - HUP INT QUIT TERM PIPE USR1
-        runtime run_arm "$1"
+        "${start[@]}" "$1"
     ) >>"$OUT/console.log" 2>&1 9>&- &
     ARM=$!
     announce arm "$ARM"
@@ -186,6 +189,7 @@ arm_pids() {
         pids_where stat -zE "${marks[@]}" /proc/[0-9]*/limits
         pids_where environ -zxF "FLEET_RUN=${DIR##*/}"
         runtime arm_pids
+        each_arm_container container_processes ''
         [[ $cgroup =~ :(/[^:]*/fleet-window-${DIR##*/}\.service)([[:space:]]|$) ]] && cgroup_pids "${BASH_REMATCH[1]}"
     } 2>/dev/null | sort -un | while read -r pid; do
         is_alive "$pid" && [[ ${STAT[3]} != "$$" && ${STAT[3]} != "$WATCHDOG" ]] && echo "$pid"
@@ -193,28 +197,16 @@ arm_pids() {
 }
 
 end_arm() { # HUNDREDTHS to wait between SIGTERM and SIGKILL
-    local pids signal=TERM wait=$1 round
-    remove_containers
+    local pids signal=TERM wait=$1 round stuck=0
+    each_arm_container end_arm_container '' || stuck=1
     for ((round = 0; round < 8; round++)); do
         mapfile -t pids < <(arm_pids)
-        ((${#pids[@]})) || { ARM='' && runtime end_arms; return 0; }
+        ((${#pids[@]})) || { ARM='' && runtime end_arms; return "$stuck"; }
         kill "-$signal" "${pids[@]}" 2>/dev/null
         await_exit "$wait" "${pids[@]}"
         signal=KILL wait=400
     done
     return 1
-}
-
-# A container is its daemon's child, not ours, so it is removed by the id that its client writes.
-remove_containers() {
-    local runtime id
-    for runtime in "$DIR"/arms/*/runtime; do
-        [[ -e $runtime ]] || continue
-        [[ -v BASE_ENVIRONMENT ]] || load_service
-        id=$("${AS_SERVICE[@]}" cat -- "${runtime%/*}/own/container" 2>/dev/null)
-        [[ $id =~ ^[0-9a-f]+$ ]] && timeout -k 1 30 "${AS_SERVICE[@]}" "$(<"$runtime")" rm --force "$id" 9>&-
-        rm -f -- "$runtime"
-    done
 }
 
 # A script that cannot be told where to log has written the arm's boot into production's log.

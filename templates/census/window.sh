@@ -2,6 +2,7 @@
 #% include "window/runner.sh"
 #% include "lib/gpus.sh"
 #% include "census/arm.sh"
+#% include "census/containers.sh"
 #% include "census/steps.sh"
 #% include "census/load.sh"
 #% include "census/memory.sh"
@@ -66,6 +67,7 @@ job_undo() {
     [[ -n $BETWEEN_ARMS ]] || end_arm $((${#BESIDE} ? 0 : 100))
     hand_to_restore
     [[ ! -e $DIR/load ]] || rm -rf -- "$DIR/load"
+    end_late_containers
 }
 
 # Lets the controller see whether production came back in the same shape.

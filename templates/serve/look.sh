@@ -71,7 +71,9 @@ other_owner() { # who runs the model of this name under a user manager of their 
 
 main() {
     local i folder file
-    CLIENT=$(type -P docker || type -P podman)
+    CLIENT=$(type -P docker)
+    # An account that may not use Docker may have its own Podman.
+    [[ -n $CLIENT ]] && timeout -k 1 10 docker ps --quiet >/dev/null 2>&1 || CLIENT=$(type -P podman || type -P docker)
     section runtime printf %s "$CLIENT"
     served_folders
     section claims digest_manifests

@@ -3,6 +3,7 @@
 #% include "service/all.sh"
 #% include "lib/windows.sh"
 #% include "lib/served.sh"
+#% include "service/containers/at_risk.sh"
 
 # Root has another home than the operator.
 USER_STATE=$OPERATOR_STATE
@@ -11,7 +12,16 @@ name_units() {
     TRIAL=fleet-trial-${UNIT#fleet-serve-} TRIM=fleet-trim-${DIR##*/}
 }
 
+may_reload() {
+    [[ $SCOPE == user || -z $(containers_at_risk) ]]
+}
+
 manage() { # ARGUMENT...
+    # systemd finds a new unit's file, and forgets a stopped one, with no reload.
+    if [[ $1 == @(daemon-reload|enable|disable) ]] && ! may_reload; then
+        [[ $1 != daemon-reload ]] || return 0
+        set -- --no-reload "$@"
+    fi
     in_scope 150 systemctl --quiet "$@"
 }
 
@@ -132,7 +142,12 @@ begin() {
         echo "another launch came first, and may have taken the same GPUs or port"
         return 1
     fi
-    check_name && linger && claim_name || return
+    check_name || return
+    if ! may_reload && [[ $(unit_property LoadState) == loaded ]]; then
+        echo "systemd still has an old $UNIT, and a reload would take the GPUs from running containers"
+        return 1
+    fi
+    linger && claim_name || return
     manage stop -- "$TRIAL" "$UNIT" 2>/dev/null
     # The undo is armed before the start, so that a controller that dies leaves nothing behind.
     write_files && manage daemon-reload &&

@@ -17,6 +17,8 @@ report_files() { # PID...
 
 print_program() { # PID: `same` or `other`, by whether its first word still names what it runs
     local ARGV ENVIRONMENT VALUE program
+    # An image never changes.
+    ((${#FACTS[@]})) && echo same && return
     read_process "$1" && [[ -r /proc/$1/exe ]] || return
     variable_value PATH
     program=${ARGV[0]}
@@ -38,6 +40,7 @@ print_times() { # PID...
     local pid word folder ARGV ENVIRONMENT files=()
     local -A links=()
     for word in "$SCRIPT" "$ENV_FILE" "${ENVIRONMENT_FILES[@]}"; do note_file "$FOLDER" "$word"; done
+    for word in "${KEY_WORDS[@]}"; do [[ $word != *MODEL*=/* ]] || note_file / "${word#*=}"; done
     for pid; do
         read_process "$pid" || continue
         folder=$(readlink "/proc/$pid/cwd") || folder=$FOLDER
@@ -53,7 +56,8 @@ print_times() { # PID...
 }
 
 note_file() { # FOLDER WORD: adds to files and links; fails where the word names no file
-    local path=$2 shards
+    local path=$2 shards OUTSIDE
+    outside "$path" && path=$OUTSIDE
     [[ $path == /* ]] || path=${1%/}/$path
     [[ -n $2 && -e $path ]] || return
     shards=("$path")

@@ -1,10 +1,14 @@
-# What starts the service. RUNTIME names one of runtimes/, and each of those defines RUNTIME_NAME
-# for the same names; commands.sh says what each is for. Needs the settings of fleet.service.runtimes.
+# What starts the service. RUNTIME names one of runtimes/, which defines RUNTIME_NAME for each name;
+# commands.sh says what each is for, and has the default for those that do nothing there.
+# Needs the settings of fleet.service.runtimes.
 
 # What the runtime knows of the service, in its own terms.
 declare -gA PROPERTY=()
+#% include "service/containers/client.sh"
 #% include "service/runtimes/commands.sh"
 #% include "service/runtimes/systemd.sh"
+#% include "service/runtimes/container.sh"
+#% include "service/runtimes/compose.sh"
 
 AS_OPERATOR=()
 if ((EUID == 0 && ${OPERATOR_UID:-0} != 0)); then
@@ -14,7 +18,13 @@ if ((EUID == 0 && ${OPERATOR_UID:-0} != 0)); then
 fi
 
 runtime() { # NAME ARGUMENT...
-    "${RUNTIME}_$1" "${@:2}"
+    if declare -F "${RUNTIME}_$1" >/dev/null; then
+        "${RUNTIME}_$1" "${@:2}"
+    elif [[ $RUNTIME == compose ]] && declare -F "container_$1" >/dev/null; then
+        "container_$1" "${@:2}"
+    else
+        "commands_$1" "${@:2}"
+    fi
 }
 
 port_is_open() {

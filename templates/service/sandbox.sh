@@ -151,6 +151,8 @@ cover_binaries() { # BINARY...
 
 shim() {
     local environment
+    # A script may stop, remove or pull before it runs its container.
+    [[ ${0##*/} == @(docker|podman) && " ${*:1:4} " != *' run '* ]] && exit 0
     is_query "$@" && exec "$SCRATCH/real$(realpath -- "$0")" "$@"
     mapfile -d '' environment </proc/$$/environ
     printf '%s\0' captured "$PWD" "$(($# + 1))" "$0" "$@" "${environment[@]}" >"$SCRATCH/own/partial"

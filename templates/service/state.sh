@@ -1,11 +1,11 @@
 # One service, as it is configured and as it runs; see fleet.service.report.
 
 report_service() { # N
-    local PREFIX="service $1 " pid pids=() state
+    local PREFIX="service $1 " pid pids=() state AUDITOR_HOME=${AUDITOR_HOME:-${HOME:-}}
     eval "${SERVICES[$1]}"
     if ((${#ROOT_SHELL[@]})) && runtime may_escalate; then
         # Where root's part fails after all, this account reports what it can.
-        { declare -p DEADLINE IN_WINDOW && printf 'ROOT_JOB=%d\n%s\n' "$1" "$SOURCE"; } | "${ROOT_SHELL[@]}" && return
+        { declare -p DEADLINE IN_WINDOW AUDITOR_HOME && printf 'ROOT_JOB=%d\n%s\n' "$1" "$SOURCE"; } | "${ROOT_SHELL[@]}" && return
     fi
     state=$(runtime state)
     section "${PREFIX}state" echo "$state"
@@ -14,6 +14,8 @@ report_service() { # N
     [[ $state == inactive ]] || mapfile -t pids < <(runtime pids)
     section "${PREFIX}pids" echo "${pids[*]}"
     pids=("${pids[@]:0:64}")
+    ((${#FACTS[@]})) || { ((${#pids[@]})) && runtime find "${pids[@]}" && read_container; }
+    ((${#FACTS[@]} == 0)) || section "${PREFIX}container" report_container
     for pid in "${pids[@]}"; do section "${PREFIX}process $pid" print_process "$pid"; done
     find_api_key "${pids[@]}" || guess_api_key
     report_configuration

@@ -6,7 +6,7 @@
 job_before() { # STATE
     OUT=$DIR/evidence/1
     mkdir -p -- "$OUT" && : >"$DIR/change.ready" && : >>"$DIR/dependents" || cut_short disk-full
-    each_file prepare_file || cut_short unwritable
+    each_file prepare_file && runtime prepare_change || cut_short unwritable
     [[ -z $RECEIPT ]] || keep_originals || cut_short disk-full
     use_endpoint 0
     WAS_CLOSED=''
@@ -170,6 +170,7 @@ job_undo() {
         [[ -z $CONSUMES ]] || rm -rf -- "$CONSUMES"
     fi
     [[ -z $RECEIPT ]] || rm -rf -- "$RECEIPT.pending"
+    [[ -e $DIR/change.applied ]] || runtime finish_change
     each_file clear_away
 }
 

@@ -6,6 +6,8 @@ REPAIRING='' OUTCOME=failed PROOF=''
 # The endpoint and the model that production should have. A job that changes them says so in job_undo.
 PRODUCTION=0 IDENTITY=identity
 
+job_clear() { :; } # what a job leaves until production is back
+
 restore() {
     set +eu
     trap '' HUP INT TERM PIPE USR1
@@ -22,6 +24,7 @@ restore() {
         change_state new untouched || { event restored as-found && change_state down restored; }
     fi
     runtime clear_arms
+    job_clear
     in_state restored || in_state untouched && rm -f -- "$DIR/login.env"
     [[ -z $WATCHDOG ]] || kill -KILL "$WATCHDOG"
 }

@@ -36,6 +36,9 @@ class LlamaCommandLine(CommandLine):
     )
     gpu_checks = frozenset({"devices"})
 
+    def entrypoint(self, image: str) -> tuple[str, ...]:
+        return ("/app/llama-server",) if "llama.cpp:server" in image else ()
+
     def recognises(self, argv: Sequence[str]) -> bool:
         named = bool(argv) and _PROGRAM.fullmatch(PurePosixPath(argv[0]).name) is not None
         return named or len(gate.program_words(argv)) > 1

@@ -144,6 +144,8 @@ def _log(
     settings: Settings, reading: Reading, state: ServiceState
 ) -> tuple[str | None, str | None]:
     """The file, and the variable that names it."""
+    if state.container:
+        return None, None
     outputs = state.processes[state.pid].outputs if state.pid else ()
     files = (path for path in outputs if re.match(r"/(?!dev/|proc/)(?!.*\(deleted\)$)", path))
     if path := settings.log or next(files, None):

@@ -11,12 +11,15 @@ from fleet.inventory import load
 from fleet.inventory.editor import put_service
 from fleet.inventory.names import label_problem
 from fleet.inventory.schema import Service
+from fleet.jobs.adopt.containers import container_entry
 from fleet.jobs.adopt.document import Adopted, Adoption, LeftOut
 from fleet.jobs.adopt.entry import entry_for, follow
 from fleet.jobs.adopt.merge import merged
 from fleet.jobs.adopt.servers import FoundServer, Unit, find_servers, read_processes, read_units
 from fleet.progress import SILENT, Progress
+from fleet.records.shape import Settings
 from fleet.service.capture import with_files
+from fleet.service.container import is_client
 from fleet.service.inspect import Depth, inspect
 from fleet.service.launch import Changes, Launch, parse_launch
 from fleet.service.runtimes import runtime_of
@@ -68,31 +71,57 @@ def _examine(site: Site, progress: Progress) -> tuple[list[Adopted], list[LeftOu
     listing = site.host.run(script("adopt/processes.sh"), timeout=120, root=account.root)
     services = dict(site.entry.services)
     adopted, left_out = [], []
-    for server in find_servers(read_processes(listing), units):
-        found = None
+    # Units first: a container that one of them runs is that unit's.
+    servers = sorted(find_servers(read_processes(listing), units), key=lambda s: s.unit is None)
+    of_units: set[str] = set()
+    for server in servers:
+        found: tuple[Service, list[str]] | str = server.why_not or "its port could not be found"
         if server.unit:
             progress.step(f"Reading {server.unit.name}")
-            found = _work_out(site, account, server, server.unit)
-        if found:
+            found = _work_out(site, account, server, server.unit, of_units) or found
+        elif server.container in of_units:
+            continue
+        elif server.container:
+            progress.step(f"Reading container {server.container[:12]}")
+            found = _in_container(site, account, server)
+        if isinstance(found, str):
+            left_out.append(_left_out(server, found))
+        else:
             adopted.append(one := merged(services, *found))
             services[one.name] = one.entry
-        else:
-            left_out.append(_left_out(server))
-    by_commands = {service.port for service in services.values() if not service.unit}
-    return adopted, [server for server in left_out if server.port not in by_commands]
+    without_unit = {service.port for service in services.values() if not service.unit}
+    return adopted, [server for server in left_out if server.port not in without_unit]
+
+
+def _in_container(
+    site: Site, account: Account, server: FoundServer
+) -> tuple[Service, list[str]] | str:
+    draft = Service.model_validate(
+        {"engine": server.engine.name, "container": server.container, "port": _ANY_PORT}
+    )
+    guard = runtime_of(draft).strongest_guard(account)
+    state = inspect(Target(site.host, "container", draft, account, guard), Depth())
+    if unit := state.container["unit"]:
+        return f"its container is run by {unit}, which this account cannot see"
+    if state.container["removed"] == "true":
+        return f"its container {state.container.name} was run with --rm, and a stop would remove it"
+    return container_entry(state, Launch(server.engine, Command(server.process.argv)))
 
 
 def _work_out(
-    site: Site, account: Account, server: FoundServer, unit: Unit
+    site: Site, account: Account, server: FoundServer, unit: Unit, containers: set[str]
 ) -> tuple[Service, list[str]] | None:
+    """Adds the unit's container, if it has one, to `containers`."""
+    port = _settings(server).port if is_client(server.process.argv[0]) else None
     given = {"engine": server.engine.name, "unit": unit.name, "scope": unit.scope}
-    draft = Service.model_validate({**given, "port": _ANY_PORT})
+    draft = Service.model_validate({**given, "port": port or _ANY_PORT})
     target = Target(
         site.host, unit.name, draft, account, runtime_of(draft).strongest_guard(account)
     )
     state = with_files(target, inspect(target, Depth(try_start=True)))
+    containers.add(state.container["id"])
     launch = state.running or Launch(server.engine, Command(server.process.argv))
-    if not launch.command.env:
+    if not (launch.command.env or launch.container):
         # Another account's process hides its environment, where the engine may find settings.
         values = follow(state, state.definition.files).values
         launch = launch.with_changes(Changes({key: v for key, v in values.items() if v}))
@@ -104,13 +133,17 @@ def _work_out(
     return entry_for(state, launch.command, port) if port else None
 
 
-def _left_out(server: FoundServer) -> LeftOut:
+def _settings(server: FoundServer) -> Settings:
     command = Command(server.process.argv)
-    settings = (parse_launch(server.engine, command) or Launch(server.engine, command)).settings
+    return (parse_launch(server.engine, command) or Launch(server.engine, command)).settings
+
+
+def _left_out(server: FoundServer, reason: str) -> LeftOut:
+    settings = _settings(server)
     return LeftOut(
         engine=server.engine.name,
         pid=server.process.pid,
         port=settings.port,
         model=settings.model and masked(settings.model),
-        reason=server.why_not or "its port could not be found",
+        reason=reason,
     )

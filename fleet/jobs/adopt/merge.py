@@ -12,11 +12,13 @@ from fleet.service.served import served_name
 def merged(services: Mapping[str, Service], found: Service, unknown: list[str]) -> Adopted:
     """An entry that the inventory already has only gains keys. None of its own is changed."""
     for name, old in services.items():
-        if ((old.unit or "").removesuffix(".service"), old.scope) != (found.unit, found.scope):
+        if _identity(old) != _identity(found):
             continue
         own_keys = {role: getattr(old.keys, role) for role in old.keys.model_fields_set}
         keys = Keys.model_validate({**found.keys.model_dump(exclude_unset=True), **own_keys})
-        facts = {key: getattr(found, key) for key in found.model_fields_set - {"keys", "unit"}}
+        facts = {
+            key: getattr(found, key) for key in found.model_fields_set - {"keys", "unit", "compose"}
+        }
         facts = {key: value for key, value in facts.items() if value is not None}
         gained = {key: value for key, value in facts.items() if key not in old.model_fields_set}
         entry = old.model_copy(update={**gained, "keys": keys})
@@ -31,10 +33,18 @@ def merged(services: Mapping[str, Service], found: Service, unknown: list[str]) 
                 *_differences(found.keys.model_dump(exclude_unset=True), keys, "keys."),
             ),
         )
-    stem = (served_name(found) or found.unit or "").lstrip("-")[: MAX_NAME - 5]
+    stem = found.compose.service if found.compose else found.container or found.unit or ""
+    stem = (served_name(found) or stem).lstrip("-")[: MAX_NAME - 5]
     names = (stem, *(f"{stem}-{number}" for number in range(2, len(services) + 3)))
     name = next(name for name in names if name not in services)
     return Adopted(name=name, change="added", entry=found, unknown=tuple(unknown))
+
+
+def _identity(service: Service) -> tuple[object, ...]:
+    """A Compose folder has many spellings, but no two services of one name share a port."""
+    if service.compose:
+        return service.compose.service, service.port
+    return (service.unit or "").removesuffix(".service"), service.scope, service.container
 
 
 def _differences(found: Mapping[str, Any], kept: object, prefix: str) -> list[str]:

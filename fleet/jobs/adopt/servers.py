@@ -9,10 +9,11 @@ from typing import Literal
 from fleet.engines import ALL_ENGINES, Engine
 from fleet.host.command import Command
 from fleet.host.scripts import Section, Sections
+from fleet.service.container import is_client
 from fleet.service.launch import parse_launch
 
 _WRAPPER = re.compile(r"(ba|da|z|k|a)?sh|fish|env|flock|timeout|sudo|runuser|su|tini|dumb-init")
-_CONTAINER = re.compile(r"docker|libpod")
+_CONTAINER = re.compile(r"(?:docker|libpod)[-/](?:payload-)?([0-9a-f]{64})")
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,12 @@ class FoundServer:
     unit: Unit | None
     """None where stopping a unit would not mean stopping just this server."""
     why_not: str = ""
+
+    @property
+    def container(self) -> str | None:
+        """The id of the one that it is in."""
+        found = _CONTAINER.search(" ".join(self.process.cgroups))
+        return found[1] if found else None
 
 
 def read_units(sections: Sections) -> list[Unit]:
@@ -65,7 +72,7 @@ def read_processes(sections: Sections) -> dict[int, Process]:
 
 
 def find_servers(processes: Mapping[int, Process], units: Sequence[Unit]) -> list[FoundServer]:
-    """A server's own workers, and the inside of a container that a unit runs, are not listed."""
+    """A server's own workers are not listed. A container's client and its server both are."""
     engines = {
         pid: engine
         for pid, process in sorted(processes.items())
@@ -77,13 +84,10 @@ def find_servers(processes: Mapping[int, Process], units: Sequence[Unit]) -> lis
         for pid, engine in engines.items()
         if not any(parent.pid in engines for parent in _ancestors(processes[pid], processes))
     ]
-    wrapped = {s.engine for s in placed if basename(s.process.argv[0]) in ("docker", "podman")}
-    return [
-        _unless_shared(server, placed)
-        for server in placed
-        if server.unit
-        or not (server.engine in wrapped and _CONTAINER.search("".join(server.process.cgroups)))
-    ]
+    # Podman may keep a container in the unit whose client runs it.
+    clients = {each.unit for each in placed if is_client(each.process.argv[0])} - {None}
+    placed = [each for each in placed if not (each.container and each.unit in clients)]
+    return [_unless_shared(server, placed) for server in placed]
 
 
 def _place(
@@ -109,7 +113,11 @@ def _place(
 
 def _only_launches(argv: Sequence[str]) -> bool:
     """A shell or the like, or `uv run` and its kin; not a supervisor, cron or sshd."""
-    return bool(_WRAPPER.fullmatch(basename(argv[0]))) or "run" in argv[1:3]
+    return (
+        bool(_WRAPPER.fullmatch(basename(argv[0])))
+        or "run" in argv[1:3]
+        or basename(argv[0]) == "conmon"
+    )
 
 
 def _unless_shared(server: FoundServer, everyone: Sequence[FoundServer]) -> FoundServer:

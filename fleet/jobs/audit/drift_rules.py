@@ -31,7 +31,9 @@ def drift_findings(
     if changes := "; ".join(_changes(now, usual)):
         # As the subject, it makes a second change in a row a new finding.
         yield found("changed", f"Since the last audit: {changes}.", masked(changes))
-    measured = _as_measured(now, census) if census else None
+    # A census knows the model's file by the host's path.
+    model = state.running.on_host(now.model) if state.running and now.model else now.model
+    measured = _as_measured(now.model_copy(update={"model": model}), census) if census else None
     if census and not measured and now.model and now.context_per_slot:
         shape = f"{posixpath.basename(now.model)} at {format_tokens(now.context_per_slot)} a slot"
         yield found("unmeasured", f"It serves {shape}, which census {census.run_id} did not.")

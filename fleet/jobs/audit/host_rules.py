@@ -94,7 +94,10 @@ def window_findings(windows: Windows, now: float) -> Iterator[Finding]:
 
 
 def _in_container(state: ServiceState) -> bool:
-    return any(parse_container(each.command.argv, {}) for each in state.processes.values())
+    """One whose processes are not known."""
+    return not state.container and any(
+        parse_container(each.command.argv, {}) for each in state.processes.values()
+    )
 
 
 def _foreign(gpu: Gpu, ours: Collection[int]) -> Iterator[Finding]:

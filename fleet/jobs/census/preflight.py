@@ -28,6 +28,8 @@ from fleet.records.audit import Finding
 from fleet.records.census import Arm, Dropped
 from fleet.records.load import LoadPlan
 from fleet.service.capture import SANDBOX_FOLDER, follow
+from fleet.service.containers.arms import set_apart
+from fleet.service.containers.images import with_images
 from fleet.service.editing import CannotEdit
 from fleet.service.findings import caution, refusal
 from fleet.service.launch import Changes
@@ -83,6 +85,8 @@ def preflight(site: Site, request: CensusOptions, progress: Progress) -> Ready:
     if problems := tuple(rules.unusable(state)):
         raise PreflightFailed(report.model_copy(update={"problems": problems}))
 
+    images = (changes_for(state, each.overrides).image for each in written)
+    state = with_images(target, state, images, progress)
     progress.step("Checking that production could start again")
     sizer = Sizer(target, state, rules.check_production(target, state))
     generated, dropped = arms_for_goal(request.goal, state, sizer, written)
@@ -127,7 +131,7 @@ def _check_arms(
             copies[name] = beside(state, own, port, SANDBOX_FOLDER)
         except CannotEdit as error:
             impossible[name] = refusal("arm-flag", error.message, error.fix)
-    launches = follow(target, state, list(copies.values()))
+    launches = [set_apart(one, port) for one in follow(target, state, list(copies.values()))]
     checked = dict(zip(copies, check_launches(target, state, launches), strict=True))
     for candidate in candidates:
         name = candidate.name

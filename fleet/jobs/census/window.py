@@ -1,5 +1,6 @@
 """From a passed pre-flight to the folder that the host runs."""
 
+import posixpath
 import secrets
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -16,7 +17,9 @@ from fleet.records.manifest import CensusManifest, Sharing, Subject
 from fleet.records.store import new_run_id
 from fleet.records.window import Restore, WindowSummary
 from fleet.service.capture import launch_settings
+from fleet.service.containers.arms import container_arm_settings
 from fleet.service.http import StepTable, endpoint, local_url
+from fleet.service.launch import Changes
 from fleet.service.overrides import beside
 from fleet.window.opening import Budget, Bundle, bundle, restore_budget, summarise
 
@@ -114,18 +117,17 @@ def _launch(ready: Ready, prepared: PreparedArm, number: int, folder: str) -> di
     state, launch = ready.state, prepared.checked.next.launch
     variables = {**prepared.checked.gate.ledger_env, **prepared.changes.variables}
     changes = replace(prepared.changes, variables=variables)
-    copy, _ = beside(state, changes, ready.port, f"{folder}/arms/{number}/own")
+    own, url = f"{folder}/arms/{number}/own", local_url(prepared.checked.settings.bind, ready.port)
+    address = {f"ENDPOINT_{number}": endpoint(url, state.engine.api.liveness())}
+    if launch and launch.container:
+        ledger = {n: v for n, v in variables.items() if n not in prepared.changes.variables}
+        launch, run_id = launch.with_changes(Changes(ledger)), posixpath.basename(folder)
+        return {**container_arm_settings(state, launch, number, run_id, own), **address}
+    copy, _ = beside(state, changes, ready.port, own)
     path = f"{folder}/arms/bin:{copy.environment.get('PATH', '')}"
     copy = replace(copy, environment={**copy.environment, "PATH": path})
-    more = {
-        "CLIENT": launch.container.words[0] if launch and launch.container else None,
-        **state.runtime.arm_settings(ready.target, state, copy),
-    }
-    url = local_url(prepared.checked.settings.bind, ready.port)
-    return {
-        **launch_settings(number, copy, more),
-        f"ENDPOINT_{number}": endpoint(url, state.engine.api.liveness()),
-    }
+    more = {"CLIENT": (), **state.runtime.arm_settings(ready.target, state, copy)}
+    return {**launch_settings(number, copy, more), **address}
 
 
 def _manifest(ready: Ready, summary: WindowSummary) -> CensusManifest:

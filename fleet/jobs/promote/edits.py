@@ -20,13 +20,17 @@ def files_for(target: Target, state: ServiceState, wanted: Definition) -> list[F
         # The runtime reads the variables from that file.
         wanted = replace(wanted, environment=now.environment)
     if (wanted.words, wanted.environment) != (now.words, now.environment):
-        files.append(state.runtime.persist(target, state, wanted))
+        files += state.runtime.persist(target, state, wanted)
     return files
 
 
 def diff_of(now: Definition, files: Sequence[FileChange]) -> tuple[str, ...]:
     """The changed lines alone: those around them may hold secrets."""
-    lines = (line for file in files for line in _diff(file, now.files.get(file.path)))
+    lines = (
+        line
+        for file in files
+        for line in _diff(file, file.shown_against or now.files.get(file.path))
+    )
     return tuple(masked(line).encode(errors="replace").decode().rstrip() for line in lines)
 
 

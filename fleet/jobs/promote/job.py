@@ -9,7 +9,7 @@ from fleet.checks.gate import CheckedLaunch, check_launches, launch_findings, un
 from fleet.checks.losses import lost_flags, lost_protections
 from fleet.errors import Refused
 from fleet.host.access import Site
-from fleet.host.command import REDACTED
+from fleet.host.command import masked
 from fleet.jobs.census.arm_rules import gpus_of
 from fleet.jobs.promote import rules
 from fleet.jobs.promote.edits import diff_of, files_for
@@ -21,8 +21,9 @@ from fleet.records.audit import Finding
 from fleet.records.census import Arm, Census
 from fleet.records.promotion import Promotion, Receipt
 from fleet.service.capture import SANDBOX_FOLDER, follow
+from fleet.service.containers.images import with_images
 from fleet.service.findings import caution, refusal
-from fleet.service.launch import Changes
+from fleet.service.launch import Changes, portable
 from fleet.service.overrides import changed, changes_for, in_place
 from fleet.service.state import ServiceState
 from fleet.service.target import Target
@@ -47,6 +48,7 @@ def promote(
 
     progress.step("Checking the measurement against the host")
     changes = changes_for(state, arm.overrides)
+    state = with_images(target, state, [changes.image], progress)
     [coming] = follow(target, state, [(in_place(state, changes, SANDBOX_FOLDER), changes)])
     old, new = check_launches(target, state, [state.next, coming])
     warnings = _hold_to_measurement(state, census, arm, old, new)
@@ -158,5 +160,9 @@ def _not_serving(state: ServiceState) -> Iterator[Finding]:
 
 def _new_arguments(old: CheckedLaunch, new: CheckedLaunch) -> list[str]:
     """Seeing these on the new server shows that the edit took effect. A guess shows nothing."""
-    words = new.portable[1:] if new.next.exact else ()
-    return [word for word in words if word not in old.argv and REDACTED not in word]
+    words = (
+        portable(new.next.launch.engine, new.command.argv)[1:]
+        if new.next.exact and new.next.launch and new.command
+        else ()
+    )
+    return [word for word in words if word not in old.argv and masked(word) == word]

@@ -18,6 +18,7 @@ from fleet.records.promotion import KIND, Promotion
 from fleet.records.shape import Shape
 from fleet.records.store import save_run
 from fleet.records.window import Guard, Job
+from fleet.service.containers.reloading import require_safe_reload
 from fleet.service.http import endpoint
 from fleet.service.state import ServiceState
 from fleet.service.target import Target
@@ -59,7 +60,7 @@ def change_of(
         old_endpoint=address,
         new_endpoint=address,
         boot_timeout_s=options.boot_timeout_s or service.boot_timeout_s,
-        reload=any(file.is_unit for file in files),
+        reload=state.runtime.reloads(files),
         broken=bool(no_token(state)) or state.activity not in ("active", "inactive"),
         new_log=state.log,
         requests=(*api.describe(), completion),
@@ -72,6 +73,8 @@ def change_of(
 def switch(
     site: Site, target: Target, change: Change, planned: Promotion, progress: Progress
 ) -> Promotion:
+    if target.runtime.reloads_the_system(change.files):
+        require_safe_reload(target.host, target.account, target.container)
     for line in planned.diff if progress.asks else ():
         progress.note(line)
     for warning in planned.warnings:

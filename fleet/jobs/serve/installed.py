@@ -18,7 +18,11 @@ _DEVICES = {
     ),
     "nvidia": ("--gpus=all",),
 }
-_SERVER = ("--init", "--network=host", "--shm-size=16G", "--ulimit=memlock=-1")
+_FOR_PODMAN = {
+    "--gpus=all": "--device=nvidia.com/gpu=all",
+    "--group-add=video": "--group-add=keep-groups",
+}
+_SERVER = ("--init", "--network=host", "--shm-size=16G")
 
 
 @dataclass(frozen=True)
@@ -49,10 +53,14 @@ class InstalledEngine:
         if self.image is None:
             return Launch(self.engine, inner)
         # The volume keeps compiled kernels, which take ten minutes to build, across restarts.
-        server = (f"--name={container}", *_SERVER, "--volume=fleet-cache:/root/.cache")
+        server = [f"--name={container}", *_SERVER, "--volume=fleet-cache:/root/.cache"]
+        # Locked memory is for GPUs, and rootless Podman cannot raise a limit.
+        server += ["--ulimit=memlock=-1"] if vendor and not self._is_podman else []
         options = (
             *("--rm", "--pull=never"),
             *(server if container else ("--network=none",)),
+            # Under SELinux it would not see its mounts.
+            *(("--security-opt=label=disable",) if self._is_podman else ()),
             *self._devices(vendor),
             # Unlike --volume, this does not create a source that is missing.
             *(f"--mount=type=bind,source={path},target={path},readonly" for path in _mounts(reads)),
@@ -64,14 +72,17 @@ class InstalledEngine:
         return Launch(self.engine, inner, container=around, implied=1)
 
     def _devices(self, vendor: str | None) -> Sequence[str]:
-        if vendor == "nvidia" and PurePosixPath(self.runtime).name == "podman":
-            return ("--device=nvidia.com/gpu=all",)
-        return _DEVICES.get(vendor or "", ())
+        devices = _DEVICES.get(vendor or "", ())
+        return [_FOR_PODMAN.get(word, word) for word in devices] if self._is_podman else devices
+
+    @property
+    def _is_podman(self) -> bool:
+        return PurePosixPath(self.runtime).name == "podman"
 
 
 def _mounts(paths: Sequence[str]) -> list[str]:
-    """A snapshot in the hub's cache is links into the folder two above it."""
-    folders = [re.sub(r"(/models--[^/]+)/snapshots/.*", r"\1", p, flags=re.DOTALL) for p in paths]
+    """A snapshot in the hub's cache is links, which may lead anywhere in that cache."""
+    folders = [re.sub(r"(?<=.)/models--[^/]+/snapshots/.*", "", p, flags=re.DOTALL) for p in paths]
     for folder in folders:
         if odd := re.search('[,"\r\n]', folder):
             raise BadInput(

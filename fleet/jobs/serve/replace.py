@@ -21,6 +21,7 @@ from fleet.jobs.serve.verdict import after_boot, after_death
 from fleet.progress import Progress
 from fleet.quantities import MIB
 from fleet.records.serving import Serving
+from fleet.service.containers.reloading import require_safe_reload
 from fleet.service.http import endpoint, is_loopback
 from fleet.service.state import ServiceState
 from fleet.service.target import Target
@@ -49,6 +50,8 @@ class Replacement:
     def run(self, existing: ExistingService, recheck: Callable[[], object]) -> Serving:
         """`recheck` refuses if the cards or the port were taken while the operator thought."""
         target, state = self._check_old()
+        if target.service.scope == "system":
+            require_safe_reload(target.host, target.account, self.old.layout.container)
         # One that dies over and over may be between two starts.
         broken = not _serves(state) and (existing.running or state.activity != "inactive")
         change = self._change(existing, broken=broken)

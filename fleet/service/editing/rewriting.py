@@ -34,7 +34,7 @@ def rewrite(
     editor = _Editor(definition, engine, server)
     for name, value in changes.variables.items():
         editor.set_variable(name, value)
-    if (changes.edits or changes.binary) and not editor.starts():
+    if (changes.edits or changes.binary or changes.image) and not editor.starts():
         scripts = [use.path for use in Trace(definition).uses if use.interpreter is not None]
         where = (
             f"line of {' or '.join(dict.fromkeys(scripts))}" if scripts else "word of its command"
@@ -45,6 +45,9 @@ def rewrite(
             editor.edit_flag(number, edit)
     if changes.binary:
         editor.apply([s for start in editor.starts() for s in _binary(start, changes.binary)])
+    for start in editor.starts() if changes.image else ():
+        if start.image and (word := start.call.arguments[start.image]).value != changes.image:
+            editor.apply(word.replaced(changes.image or ""))
     return editor.definition
 
 

@@ -3,9 +3,11 @@
 from fleet.inventory.schema import Service
 from fleet.service.runtimes.base import Runtime
 from fleet.service.runtimes.commands import Commands
+from fleet.service.runtimes.compose import Compose
+from fleet.service.runtimes.container import PlainContainer
 from fleet.service.runtimes.systemd import Systemd
 
-RUNTIMES: tuple[type[Runtime], ...] = (Systemd, Commands)
+RUNTIMES: tuple[type[Runtime], ...] = (Systemd, PlainContainer, Compose, Commands)
 
 
 def runtime_of(service: Service) -> Runtime:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from fleet.records.audit import Finding
     from fleet.records.window import Guard
     from fleet.service.definition import Definition
+    from fleet.service.launch import Changes, Launch
     from fleet.service.state import ServiceState
     from fleet.service.target import Target
 
@@ -34,6 +35,8 @@ class Runtime(ABC):
     """Where what the service prints is, if it goes to no file."""
     needs_login: ClassVar[bool] = False
     """What it starts inherits the environment of the operator's login."""
+    resumes: ClassVar[bool] = False
+    """A start after a stop runs just what ran before, whatever its files say by then."""
 
     def settings(self) -> dict[str, Setting]:
         service = self.service
@@ -65,6 +68,23 @@ class Runtime(ABC):
     @abstractmethod
     def hints(self) -> Mapping[str, str]:
         """What the catalog's fixes name: `log`, `start` and the like."""
+
+    def described(self, state: ServiceState) -> ServiceState:
+        """With the parts of its definition that the host's report leaves to the runtime."""
+        return state
+
+    def sources(self, state: ServiceState) -> Sequence[str]:
+        """The paths for `ServiceState.sources`."""
+        return ()
+
+    def running(self, state: ServiceState) -> Launch | None:
+        """Where its processes do not show the whole launch."""
+        return None
+
+    def no_command(self, state: ServiceState) -> tuple[str, str]:
+        """Why its definition has no words, and the fix."""
+        fix = "Set `script` in the inventory to the script that runs it in the foreground."
+        return "Nothing says how the server is launched.", fix
 
     def missing(self, state: ServiceState) -> Finding | None:
         """Where the service does not exist."""
@@ -99,7 +119,23 @@ class Runtime(ABC):
 
     def host_path(self, state: ServiceState, path: str) -> str:
         """Where the host has a file that the service knows by this path."""
-        return path
+        return state.next.launch.on_host(path) if state.next.launch else path
+
+    def variable_changes(self, state: ServiceState, name: str, value: str) -> Changes | None:
+        """Where an arm's key is a variable of the runtime's own, what it comes to."""
+        return None
+
+    def definition_with(self, state: ServiceState, image: str | None) -> Definition:
+        """With all that would follow from another image."""
+        return state.definition
+
+    def clone(self, state: ServiceState, launch: Launch) -> Sequence[str]:
+        """Where an arm's container is cloned rather than run, the records for that."""
+        return ()
+
+    def as_run(self, state: ServiceState, launch: Launch) -> Launch:
+        """With whatever its container runs before the server."""
+        return launch
 
     def holds_arms(self, target: Target) -> bool:
         """Whether it starts arms itself, as it starts production. If not, the window does."""
@@ -124,8 +160,17 @@ class Runtime(ABC):
         """For the guard's unit, where arms run inside it."""
         return ()
 
-    def persist(self, target: Target, state: ServiceState, wanted: Definition) -> FileChange:
-        """The file that gives the service these words and variables from now on."""
+    def reloads(self, files: Sequence[FileChange]) -> bool:
+        """Whether it must take up these files before a start."""
+        return False
+
+    def reloads_the_system(self, files: Sequence[FileChange]) -> bool:
+        return False
+
+    def persist(
+        self, target: Target, state: ServiceState, wanted: Definition
+    ) -> Sequence[FileChange]:
+        """The files that give the service these words and variables from now on."""
         raise Refused(
             "There is no unit or env file that could hold this arm.",
             "Set `env_file`, and use variables.",

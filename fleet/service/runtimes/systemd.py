@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
@@ -15,6 +15,7 @@ from fleet.host.files import ABSENT, FileChange
 from fleet.quantities import MIB
 from fleet.service.findings import caution, refusal
 from fleet.service.guard import sudoers_fix
+from fleet.service.runtimes import systemd_container as in_container
 from fleet.service.runtimes import systemd_rules as rules
 from fleet.service.runtimes.base import Runtime
 from fleet.service.unit_words import quoted
@@ -38,7 +39,7 @@ class Systemd(Runtime):
     keeps_output_in = "journal"
 
     missing = staticmethod(rules.missing)
-    findings = staticmethod(rules.findings)
+    running = staticmethod(in_container.running)
     window_findings = staticmethod(rules.window_findings)
     restarts = staticmethod(rules.restarts)
     longest_stop_s = staticmethod(rules.longest_stop_s)
@@ -93,6 +94,18 @@ class Systemd(Runtime):
             "status": f"see `{systemctl} status {unit}`",
         }
 
+    def findings(self, state: ServiceState) -> Iterable[Finding]:
+        return (*rules.findings(state), *in_container.findings(state))
+
+    def sources(self, state: ServiceState) -> Sequence[str]:
+        return list(filter(None, [in_container.quadlet_file(state)]))
+
+    def reloads(self, files: Sequence[FileChange]) -> bool:
+        return any(file.is_unit or file.path.endswith(".container") for file in files)
+
+    def reloads_the_system(self, files: Sequence[FileChange]) -> bool:
+        return self.service.scope == "system" and self.reloads(files)
+
     def why_down(self, state: ServiceState) -> str:
         return f" ({state.details['SubState']}, result {state.details['Result']})"
 
@@ -104,7 +117,7 @@ class Systemd(Runtime):
         return int(limit) / MIB if limit.isdigit() else None
 
     def host_path(self, state: ServiceState, path: str) -> str:
-        details, wanted = state.details, PurePosixPath(path)
+        details, wanted = state.details, PurePosixPath(path := super().host_path(state, path))
         binds = f"{details.get('BindPaths', '')} {details.get('BindReadOnlyPaths', '')}".split()
         mounts = {(parts := bind.lstrip("-").split(":"))[:2][-1]: parts[0] for bind in binds}
         mounts.setdefault("/", details.get("RootDirectory") or "/")
@@ -138,8 +151,15 @@ class Systemd(Runtime):
         if quota := rules.seconds(unit.get("CPUQuotaPerSecUSec", "")):
             yield f"CPUQuota={round(100 * quota)}%"
 
-    def persist(self, target: Target, state: ServiceState, wanted: Definition) -> FileChange:
-        """A drop-in. They apply in the order of their names, so the newest promotion wins."""
+    def persist(
+        self, target: Target, state: ServiceState, wanted: Definition
+    ) -> Sequence[FileChange]:
+        if path := in_container.quadlet_file(state):
+            return [in_container.persist(state, path, wanted)]
+        return [self._drop_in(target, state, wanted)]
+
+    def _drop_in(self, target: Target, state: ServiceState, wanted: Definition) -> FileChange:
+        """They apply in the order of their names, so the newest promotion wins."""
         now, user = state.definition, self.service.scope == "user"
         variables = {k: v for k, v in wanted.environment.items() if now.environment.get(k) != v}
         if not (user or target.as_root or target.account.uid == 0):

@@ -56,6 +56,9 @@ commands_run_id() { :; }        # names this run of the service, and no later on
 commands_reset() { :; }         # forgets failures that would hold up a start
 commands_was_throttled() { false; } # whether a limit on starts refused the last one
 commands_reload() { :; }        # takes up changed files
+commands_prepare_change() { :; } # before production stops for one
+commands_finish_change() { :; }  # once it is kept or undone
+commands_find() { false; }       # PID...: sets CLIENT and CONTAINER_REF to the service's container
 
 commands_log_file() { :; } # the file to which it sends the service's output
 commands_read_log() { :; } # LINES CURSOR: what it has kept of that output; see service/logs.sh

@@ -2,6 +2,7 @@
 # needs, if any, and START_NAME and STOP_NAME are the unit as sudoers spells it.
 #% include "service/runtimes/systemd_unit.sh"
 #% include "service/runtimes/systemd_copy.sh"
+#% include "service/runtimes/systemd_container.sh"
 
 in_scope() { # SECONDS PROGRAM ARGUMENT...: systemctl or its kin, for the service's manager
     if [[ $SCOPE == user ]]; then
@@ -38,6 +39,10 @@ systemd_state() { # a unit that waits to restart has died
 }
 
 systemd_pids() {
+    unit_pids | with_unit_container
+}
+
+unit_pids() {
     local cgroup roots
     cgroup=$(unit_property ControlGroup)
     [[ -n $cgroup ]] && cgroup_pids "$cgroup" && return

@@ -87,7 +87,7 @@ systemd_details() {
     for name in Id LoadState SubState UnitFileState Transient NRestarts Result MainPID KillMode DynamicUser \
         NeedDaemonReload TriggeredBy WantedBy RequiredBy RefuseManualStart RefuseManualStop TimeoutStopUSec \
         Memory{Max,High,SwapMax,Limit} CPUQuotaPerSecUSec Allowed{CPUs,MemoryNodes} \
-        RootDirectory Bind{,ReadOnly}Paths argv0 flags copied; do
+        SourcePath RootDirectory Bind{,ReadOnly}Paths argv0 flags copied; do
         echo "$name=${PROPERTY[$name]:-}"
     done
     echo "settings=$(printf '%s\n' "$UNIT_TEXT" | sed -nE 's/^(\w+)=.+/\1/p' | sort -u | paste -s -d ' ')"
@@ -96,6 +96,7 @@ systemd_details() {
     stop_signal_is SigIgn && echo ignores_stop=1
     stop_signal_is SigCgt && echo catches_stop=1
     [[ -n ${PROPERTY[copied]:-} && -z $SANDBOXED ]] && echo plain_view=1
+    name_is_kept && echo "name_kept=${FACT[name]}"
     echo "oom_kills=$(count_oom_kills)"
     [[ $UNIT_TEXT =~ DeviceAllow=/dev/(nvidia[0-9]|dri/) ]] && echo confined=1
     [[ $SCOPE == user && -z ${FLEET_HOST_DIR:-} && ! -e /var/lib/systemd/linger/$SERVICE_USER ]] && echo no_linger=1
@@ -141,5 +142,6 @@ systemd_obstacles() {
     read -r -a units <<<"${PROPERTY[Requires]:-} ${PROPERTY[Requisite]:-} ${PROPERTY[BindsTo]:-}"
     ((${#units[@]} == 0)) || unit_properties Id,LoadState "${units[@]//\"/}" |
         sed -nE '/^Id=/h; /^LoadState=(not-found|masked)/{g; s/^Id=/gone Requires=/p}'
+    missing_env_files
     [[ -z $COPY_FAILURE ]] || echo "$COPY_FAILURE"
 }

@@ -6,6 +6,7 @@ As with the real one, a container gets only the variables, folders and devices t
 import argparse
 import os
 import signal
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -33,15 +34,14 @@ def container(name):
 
 def run(words):
     parser = argparse.ArgumentParser(prog="docker run", allow_abbrev=False)
-    for flag in ("--rm", "--init"):
+    for flag in ("--rm", "--init", "--no-healthcheck"):
         parser.add_argument(flag, action="store_true")
     for flag in ("--name", "--pull", "--network", "--entrypoint", "--shm-size", "--gpus"):
         parser.add_argument(flag)
     for flag in ("--env", "--volume", "--device", "--group-add", "--cap-add", "--security-opt"):
         parser.add_argument(flag, action="append", default=[])
-    for flag in ("--ulimit", "--mount"):
+    for flag in ("--ulimit", "--mount", "--label", "--oom-score-adj"):
         parser.add_argument(flag, action="append", default=[])
-    parser.add_argument("--cidfile")
     parser.add_argument("image")
     parser.add_argument("rest", nargs=argparse.REMAINDER)
     args = parser.parse_args(words)
@@ -60,14 +60,16 @@ def run(words):
         for found in (p.resolve() for p in inside if word[:1] == "/"):
             if "--help" not in args.rest and not any(map(found.is_relative_to, mounts)):
                 sys.exit(f"FileNotFoundError: {found} is not in the container")
+    if args.name and (container(args.name) or args.network != "host"):
+        sys.exit("docker: the name is in use, or nothing could reach the container")
+    server = subprocess.Popen([folder / "bin" / args.entrypoint, *args.rest], env=env)
     if args.name:
-        if container(args.name) or args.network != "host":
-            sys.exit("docker: the name is in use, or nothing could reach the container")
-        (STATE / args.name).write_text(str(os.getpid()))
-    if args.cidfile:
-        Path(args.cidfile).write_text(f"{os.getpid():012x}")
-    program = folder / "bin" / args.entrypoint
-    os.execve(program, [program, *args.rest], env)
+        (STATE / args.name).write_text(str(server.pid))
+    # The client stays, hands signals on, and ends as its container does.
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda number, _: server.send_signal(number))
+    status = server.wait()
+    sys.exit(status if status >= 0 else 128 - status)
 
 
 match sys.argv[1:]:
@@ -85,7 +87,9 @@ match sys.argv[1:]:
     case ["wait", name]:
         while container(name):
             time.sleep(0.02)
-    case ["rm", "--force", name] if not container(name):
+    case ["rm", "--force", *_, name]:
+        if pid := container(name):
+            os.kill(pid, signal.SIGKILL)
         (STATE / name).unlink(missing_ok=True)
     case _:
         sys.exit("Error response from daemon: No such container")

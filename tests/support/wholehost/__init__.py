@@ -31,6 +31,7 @@ from tests.support.wholehost import image
 BUILDS = (5649, 7700, 9222)
 BINARY = "/opt/llama/b9222/bin/llama-server"
 MODEL = "/opt/models/SmolLM2-135M-Instruct-Q8_0.gguf"
+POWER = Path(__file__).with_name("power.sh")
 
 
 def unavailable():
@@ -43,7 +44,7 @@ def unavailable():
 
 
 @contextmanager
-def whole_host(folder, binds=()):
+def whole_host(folder, binds=(), kind=None):
     """A freshly installed host, with production answering. It ends with this process.
 
     `binds` are further folders of this machine to show it, as OUTSIDE or OUTSIDE:INSIDE.
@@ -51,7 +52,7 @@ def whole_host(folder, binds=()):
     folder = Path(folder)
     (folder / "disk").mkdir(parents=True)
     with locked(folder / keeper.USERS, fcntl.LOCK_SH):
-        host = WholeHost(folder, binds)
+        host = (kind or WholeHost)(folder, binds)
         try:
             host.await_boot()
             yield host
@@ -87,18 +88,13 @@ class WholeHost:
         self._seed()
         binds = [*binds, *(f"{llama_build(build)}:/opt/llama/b{build}" for build in BUILDS)]
         binds.append(f"{model_gguf().parent}:{Path(MODEL).parent}")
-        power = Path(__file__).with_name("power.sh")
-        command = [
-            *NAMESPACES,
-            "--cgroup",
-            "bash",
-            power,
-            folder,
-            f"{image.layer()}:{image.base()}",
-        ]
+        command = [*NAMESPACES, "--cgroup", *self._power()]
         cgroups = [own_cgroup() / name, *filter(None, [self.memory_cgroup])]
         command += [f"--bind-ro={bind}" for bind in binds]
         self.keeper = keeper.launch(folder, str(folder / "seed"), cgroups, command)
+
+    def _power(self):
+        return ["bash", POWER, self.folder, f"{image.layer()}:{image.base()}"]
 
     def _seed(self):
         seed = self.folder / "seed"

@@ -11,41 +11,48 @@ PACKAGES = (
     "systemd,systemd-sysv,dbus,dbus-user-session,libpam-systemd,openssh-server,sudo,zsh,curl,procps"
 )
 SETUP = Path(__file__).with_name("setup.sh")
+OWN_MOUNTS = ("unshare", "--mount", "--pid", "--fork", "--kill-child")
 
 
 def base():
     """The machine's own release, from the mirror that apt is set up with."""
-    return cached("debian-" + _digest(PACKAGES), _bootstrap) / "root"
+    return cached("debian-" + digest(PACKAGES), _bootstrap) / "root"
 
 
 def layer():
     """What setup.sh adds to the base, as an overlay's layer."""
     below = base()
-    name = "whole-host-" + _digest(PACKAGES + SETUP.read_text())
-    return cached(name, lambda folder: _set_up(below, folder)) / "upper"
+    name = "whole-host-" + digest(PACKAGES + SETUP.read_text())
+    return cached(name, lambda folder: set_up(below, folder, SETUP.read_text())) / "upper"
 
 
-def _digest(text):
+def digest(text):
     return hashlib.sha256(text.encode()).hexdigest()[:8]
 
 
-def _run(*argv, **options):
+def run(*argv, **options):
     done = subprocess.run(argv, capture_output=True, text=True, **options)
     assert done.returncode == 0, (done.stdout + done.stderr)[-2000:]
     return done.stdout
 
 
+def release():
+    return run("sh", "-c", '. /etc/os-release && echo "$VERSION_CODENAME"').strip()
+
+
+def mirror():
+    """The one that apt is set up with, if any."""
+    wanted = ("Component: main", f"Release: {release()}")
+    return run("apt-get", "indextargets", "--format", "$(REPO_URI)", *wanted).split()[:1]
+
+
 def _bootstrap(folder):
     shutil.rmtree(folder / "root", ignore_errors=True)
-    release = _run("sh", "-c", '. /etc/os-release && echo "$VERSION_CODENAME"').strip()
-    wanted = ("Component: main", f"Release: {release}")
-    mirrors = _run("apt-get", "indextargets", "--format", "$(REPO_URI)", *wanted).split()
-    options = ("--variant=minbase", f"--include={PACKAGES}", release, folder / "root", *mirrors[:1])
-    # Its mounts stay in a namespace that ends with it.
-    _run("unshare", "--mount", "--pid", "--fork", "--kill-child", "debootstrap", *options)
+    options = ("--variant=minbase", f"--include={PACKAGES}", release(), folder / "root", *mirror())
+    run(*OWN_MOUNTS, "debootstrap", *options)
 
 
-def _set_up(below, folder):
+def set_up(below, folder, script):
     for name in ("upper", "work", "root"):
         shutil.rmtree(folder / name, ignore_errors=True)
         (folder / name).mkdir()
@@ -53,5 +60,4 @@ def _set_up(below, folder):
         'mount -t overlay -o "lowerdir=$1,upperdir=upper,workdir=work" overlay root'
         " && exec chroot root bash -s"
     )
-    script = SETUP.read_text()
-    _run("unshare", "--mount", "sh", "-c", enter, "-", below, cwd=folder, input=script)
+    run("unshare", "--mount", "sh", "-c", enter, "-", below, cwd=folder, input=script)

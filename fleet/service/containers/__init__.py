@@ -1,0 +1,1 @@
+"""Docker and Podman containers: reading one, arms beside it, and the files that define it."""

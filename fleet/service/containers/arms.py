@@ -1,0 +1,56 @@
+"""An arm that is a container: production's own, with nothing by which it could be taken for it."""
+
+from dataclasses import replace
+
+from fleet.host.scripts import Setting
+from fleet.service.capture import SANDBOX_FOLDER, launch_settings
+from fleet.service.definition import Definition
+from fleet.service.launch import Changes, Launch
+from fleet.service.state import NextLaunch, ServiceState
+
+_LABELS = (
+    *("com.docker.compose.project=", "com.docker.compose.service=", "traefik.enable=false"),
+    "com.centurylinklabs.watchtower.enable=false",
+)
+_PROXY_VARIABLES = ("VIRTUAL_HOST", "LETSENCRYPT_HOST")
+_OWN = ("--rm", "--pull=never", "--no-healthcheck", "--oom-score-adj=1000")
+
+
+def set_apart(found: NextLaunch, port: int) -> NextLaunch:
+    """With no name, label or restart policy, and with one port, on loopback."""
+    launch = found.launch
+    if launch is None or launch.container is None:
+        return found
+    container = launch.container.anonymous()
+    if mapping := launch.container.mapping(launch.engine.commandline.read(launch.command).port):
+        container = container.with_options(f"--publish=127.0.0.1:{port}:{mapping.inside}")
+    return replace(found, launch=replace(launch, container=container))
+
+
+def container_arm_settings(
+    state: ServiceState, launch: Launch, number: int, run_id: str, own: str
+) -> dict[str, Setting]:
+    """The window runs the client itself. A unit's or a script's other commands are about
+    production's container, which they may stop, remove or pull anew.
+    """
+    unlisted = {name: "" for name in _PROXY_VARIABLES if name in launch.command.env}
+    launch = launch.with_changes(Changes(unlisted))
+    assert launch.container
+    clone = list(state.runtime.clone(state, launch))
+    if clone:
+        ports = [f"port={mapping.inside}" for mapping in launch.container.mappings]
+        clone = [*ports, *clone, *(f"label={label}" for label in _LABELS)]
+    launch = state.runtime.as_run(state, launch)
+    assert launch.container
+    options = (f"--name=fleet-arm-{run_id}-{number}", *_OWN, *(f"--label={x}" for x in _LABELS))
+    command = replace(launch, container=launch.container.with_options(*options)).render()
+    folder = command.cwd or state.definition.folder
+    argv = (*("env", "-C", folder) * (folder != state.definition.folder), *command.argv)
+    definition = Definition(
+        words=tuple(word.replace(SANDBOX_FOLDER, own).replace("$", "$$") for word in argv),
+        # With this one, Podman would label the arm as the unit's.
+        environment={n: v for n, v in command.env.items() if n != "PODMAN_SYSTEMD_UNIT"},
+        folder=folder,
+    )
+    more: dict[str, Setting] = {"CLIENT": launch.client, "CLONE": clone, "UNIT": None}
+    return launch_settings(number, definition, more)

@@ -1,0 +1,159 @@
+"""A container as the `run` command that would make it, so that it reads and changes as any launch.
+
+Podman keeps that command. Docker does not, so for Docker it holds only what fleet's own checks
+need, and a new container is cloned from the old: see `clone_records`.
+"""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from fleet.engines import Engine
+from fleet.host.command import PLACEHOLDER
+from fleet.service.container import Container, parse_container
+from fleet.service.containers.facts import Facts
+from fleet.service.containers.server import ServerCommand, find_server
+from fleet.service.definition import Definition
+from fleet.service.editing import CannotEdit
+from fleet.service.launch import Launch
+
+_RESOLVED = ("-v", "--volume", "-e", "--env", "--env-file", "--env-host", "--entrypoint")
+"""What these meant depended on the folder and the environment of whoever ran the command."""
+_PODMANS_OWN = re.compile(r"(container|HOSTNAME|TERM)=.*|HOME=(/root)?|\w+=\*{7}")
+
+
+def server_in(engine: Engine, facts: Facts, image: Facts) -> ServerCommand | None:
+    """`image` is another one to run, if any."""
+    env = dict(entry.split("=", 1) for entry in facts.all("env") if "=" in entry)
+    return find_server(engine, _argv_in(facts, image), env)
+
+
+def as_definition(engine: Engine, facts: Facts, base: Definition, image: Facts) -> Definition:
+    """`base` has the client's environment."""
+    made, server = _made(facts), server_in(engine, facts, image)
+    if server is None and image and (own := server_in(engine, facts, Facts())):
+        raise CannotEdit(
+            f"{image['name']} does not start the server as {own.whole[0]} does",
+            "Give production an entry point of its own.",
+        )
+    if server is None or (facts.is_podman and made is None):
+        return base
+    program, *arguments = server.argv
+    variables = dict(entry.split("=", 1) for entry in _own_variables(facts))
+    secrets = {name: value for name, value in variables.items() if PLACEHOLDER.search(value)}
+    words = (
+        *facts.all("client"),
+        "run",
+        *(_podman_options(facts, made) if made else _docker_options(facts)),
+        *(f"--env={n}" if n in secrets else f"--env={n}={v}" for n, v in variables.items()),
+        f"--entrypoint={program}",
+        image["name"] or (facts["image_id"] if facts.tag_moved else facts["image"]),
+        *arguments,
+    )
+    escaped = tuple(word.replace("$", "$$") for word in words)
+    return replace(base, words=escaped, environment={**base.environment, **secrets})
+
+
+def whole_argv(launch: Launch, facts: Facts, image: Facts) -> tuple[str, ...]:
+    """With what stands before the server."""
+    server = server_in(launch.engine, facts, image)
+    assert server
+    return server.whole_with(launch.command.argv)
+
+
+def with_lead(launch: Launch, facts: Facts, image: Facts) -> Launch:
+    argv = whole_argv(launch, facts, image)
+    if argv == launch.command.argv or launch.container is None:
+        return launch
+    container = launch.container.with_options(f"--entrypoint={argv[0]}")
+    return replace(launch, container=container, command=replace(launch.command, argv=argv))
+
+
+def clone_records(launch: Launch, facts: Facts, image: Facts) -> list[str]:
+    """What makes Docker's clone of production into this launch."""
+    assert launch.container
+    argv, own = whole_argv(launch, facts, image), facts.under("own")
+    entrypoint = (image or own).all("argv")
+    split = len(entrypoint) if entrypoint and argv[: len(entrypoint)] == entrypoint else 1
+    inherited = {"User": "user", "WorkingDir": "workdir"} if image else {}
+    return [
+        f"Image={launch.container.image}",
+        *(f"{key}={image[n]}" for key, n in inherited.items() if facts[n] == own[n]),
+        *(f"entrypoint={word}" for word in argv[:split]),
+        *(f"cmd={word}" for word in argv[split:]),
+        *(f"env={name}={value}" for name, value in launch.command.env.items()),
+    ]
+
+
+def podman_records(launch: Launch, facts: Facts, image: Facts) -> list[str]:
+    """The command that makes this launch's container, beside production's and not yet started."""
+    launch = with_lead(launch, facts, image)
+    assert launch.container
+    name = f"{facts.name}-after-{facts['id'][:12]}"
+    dropped = ("--name", "-d", "--detach", "--replace", "--cidfile", "--restart", "--pull")
+    container = launch.container.without(*dropped, "--volumes-from").with_options(
+        *(f"--name={name}", f"--label=fleet.replaces={facts['id']}", "--pull=never"),
+        f"--volumes-from={facts['id']}",
+    )
+    command = replace(launch, container=container).render()
+    place = command.argv.index("run")
+    words = (*command.argv[:place], "create", *command.argv[place + 1 :])
+    return [*(f"word={word}" for word in words), *_variables("variable", command.env)]
+
+
+def _variables(name: str, env: Mapping[str, str]) -> Iterator[str]:
+    return (f"{name}={key}={value}" for key, value in env.items())
+
+
+def _argv(facts: Facts) -> tuple[str, ...]:
+    argv = facts.all("argv")
+    return argv[2:] if argv[:2] == ("/run/podman-init", "--") else argv
+
+
+def _argv_in(facts: Facts, image: Facts) -> tuple[str, ...]:
+    """An entry point that came from the old image gives way to the new one's."""
+    argv, inherited = _argv(facts), facts.all("own.argv")
+    if inherited and image.all("argv") and argv[: len(inherited)] == inherited:
+        return (*image.all("argv"), *argv[len(inherited) :])
+    return argv
+
+
+def _own_variables(facts: Facts) -> Iterator[str]:
+    for entry in sorted(set(facts.all("env")) - set(facts.all("own.env"))):
+        if "=" in entry and not (facts.is_podman and _PODMANS_OWN.fullmatch(entry)):
+            yield entry
+
+
+def _made(facts: Facts) -> Container | None:
+    words = list(facts.all("made"))
+    verb = next((n for n, word in enumerate(words) if word in ("run", "create")), None)
+    return None if verb is None else parse_container(("podman", "run", *words[verb + 1 :]), {})
+
+
+def _podman_options(facts: Facts, made: Container) -> Sequence[str]:
+    mounts = [value for value in made.values("--mount") if not re.search("=(bind|volume)", value)]
+    return (
+        *made.without(*_RESOLVED, "--mount", "--volumes-from").words[2:-1],
+        *(f"--mount={value}" for value in mounts),
+        *(f"--volume={bind}" for bind in sorted(facts.all("bind"))),
+    )
+
+
+def _docker_options(facts: Facts) -> Iterator[str]:
+    yield f"--network={facts['network']}"
+    yield from (f"--publish={each.lstrip(':')}" for each in map(_bracketed, facts.all("publish")))
+    for inside, _, outside in sorted(mount.partition(":") for mount in facts.all("mount")):
+        if outside and not re.fullmatch("[0-9a-f]{64}", outside):
+            yield f"--volume={outside}:{inside}"
+    yield from (option for option in facts.all("option") if option != "--runtime=runc")
+    yield from [f"--user={facts['user']}"] if facts["user"] != facts["own.user"] else []
+    for driver, count, ids in (request.split(" ") for request in facts.all("request")):
+        if driver == "cdi":
+            yield from (f"--device={name}" for name in ids.split(","))
+        else:
+            yield f'--gpus="device={ids}"' if ids else f"--gpus={'all' if count == '-1' else count}"
+
+
+def _bracketed(mapping: str) -> str:
+    address, outside, inside = mapping.rsplit(":", 2)
+    return f"[{address}]:{outside}:{inside}" if ":" in address else mapping

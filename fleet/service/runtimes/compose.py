@@ -1,0 +1,194 @@
+"""A service of a Compose project. Its container is production; its files are what must change."""
+
+from __future__ import annotations
+
+import json
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from fleet.engines.flags import is_flag, uses
+from fleet.errors import Refused
+from fleet.host.files import FileChange
+from fleet.service.containers import commands, rules
+from fleet.service.containers.difference import ContainerChange, difference
+from fleet.service.containers.facts import Facts
+from fleet.service.containers.interpolation import names_in
+from fleet.service.containers.server import find_server
+from fleet.service.findings import found, refusal
+from fleet.service.launch import Changes, parse_launch
+from fleet.service.runtimes.container import PlainContainer
+
+if TYPE_CHECKING:
+    from fleet.host.scripts import Setting
+    from fleet.inventory.schema import ComposeService
+    from fleet.records.audit import Finding
+    from fleet.service.containers.compose_files import ComposeFiles
+    from fleet.service.definition import Definition
+    from fleet.service.state import ServiceState
+    from fleet.service.target import Target
+
+_UNCHANGED = "Nothing was changed."
+
+
+class Compose(PlainContainer):
+    name, key = "compose", "compose"
+
+    @property
+    def compose(self) -> ComposeService:
+        assert self.service.compose
+        return self.service.compose
+
+    @property
+    def title(self) -> str:
+        return f"container of {self.compose.service} in {self.compose.folder}"
+
+    def settings(self) -> dict[str, Setting]:
+        own = {"COMPOSE_FOLDER": self.compose.folder, "COMPOSE_SERVICE": self.compose.service}
+        return {**super().settings(), **own}
+
+    def hints(self) -> Mapping[str, str]:
+        logs = f"`docker compose logs {shlex.quote(self.compose.service)}` in {self.compose.folder}"
+        return {"log": self.service.log or logs, "start": self._up}
+
+    def sources(self, state: ServiceState) -> Sequence[str]:
+        return [*_paths(state.container["compose.project.config_files"]), *_env_paths(state)]
+
+    def window_findings(self, state: ServiceState) -> Iterator[Finding]:
+        if (replicas := state.details.get("replicas", "1")) != "1":
+            message = f"{self.compose.service} has {replicas} containers, and fleet handles one."
+            yield refusal("unsteady", message, "Give each its own service.")
+
+    def variable_changes(self, state: ServiceState, name: str, value: str) -> Changes | None:
+        """A variable of the project stands for what it changes in this service."""
+        if name not in names_in(" ".join(state.sources.values())):
+            return None
+        with suppress(Refused, ValueError):
+            old = self._files(state)
+            new, line = replace(old, given={name: value}), state.engine.commandline
+            was_argv, will_argv = (_server(state, files.argv) for files in (old, new))
+            was, will = list(uses(was_argv)), list(uses(will_argv))
+            gone = [flag for flag in dict(was) if flag not in dict(will)]
+            edits = [replace(line.set_flag(flag, ""), add=()) for flag in gone]
+            edits += [line.set_flag(flag, to or "") for flag, to in will if (flag, to) not in was]
+            for before, after in zip(_operands(was_argv), _operands(will_argv), strict=False):
+                if before != after and state.next.launch:
+                    edits += line.set_role("model", after, state.next.launch.command.argv)
+            variables = dict(new.environment.items() - old.environment.items())
+            image = new.image if new.image != old.image else None
+            if edits or variables or image or old.values.get(name) == value:
+                return Changes(variables, tuple(edits), image=image)
+        return None
+
+    def persist(
+        self, target: Target, state: ServiceState, wanted: Definition
+    ) -> Sequence[FileChange]:
+        self._require_in_step(state)
+        old, new = state.next.launch, parse_launch(state.engine, wanted.command)
+        assert old and new and new.container
+        # An entry point that comes with another image is not the file's to write.
+        image = state.images.get(new.container.image, Facts())
+        server = commands.server_in(state.engine, state.container, image)
+        assert server
+        whole = server.whole_with(new.command.argv)
+        change = replace(difference(old, new), old=server.whole, new=whole)
+        result = self._files(state).with_difference(change)
+        texts = {**result.files, **result.env_files}
+        edited = {path: text for path, text in texts.items() if text != state.sources[path]}
+        self._try(target, edited, change)
+        return [
+            FileChange(path, text, state.digests[path], shown_against=state.sources[path])
+            for path, text in edited.items()
+        ]
+
+    @property
+    def _up(self) -> str:
+        return (
+            f"`docker compose up -d {shlex.quote(self.compose.service)}` in {self.compose.folder}"
+        )
+
+    @property
+    def _missing_fix(self) -> str:
+        return f"Correct `compose` in the inventory, or run {self._up}."
+
+    def _own_findings(self, state: ServiceState) -> Iterator[Finding]:
+        files = state.details["files"]
+        yield from rules.image(state, made_anew=True)
+        yield from rules.at_boot(state, "Give it `restart: unless-stopped` in its Compose file.")
+        if files == "unreadable":
+            message = f"Compose cannot read its files: {state.details['complaint']}"
+            yield found("config-unreadable", message)
+        elif files == "differs" and not state.container.tag_moved:
+            message = "Its Compose files no longer match its container, so `up` would make it anew."
+            yield found("argv-drift", message, "compose", f"Undo the edit, or run {self._up}.")
+        elif files == "unknown":
+            fix = "Install Compose 2.18 or newer for Docker, and let this account read the files."
+            yield found("unchecked", "Its Compose files were not checked.", "compose", fix)
+
+    def _require_in_step(self, state: ServiceState) -> None:
+        """Applying the files applies all of them, and an undo must give back what runs now."""
+        if state.container.tag_moved:
+            raise Refused(
+                f"{state.container['image']} has moved, so no rollback could bring back what runs.",
+                f"{_UNCHANGED} Name the running image in the Compose file, and run {self._up}.",
+            )
+        if state.details["files"] == "unknown" or set(self.sources(state)) - set(state.sources):
+            fix = (
+                f"{_UNCHANGED} It needs Docker, Compose 2.18 or newer, and files that it can read."
+            )
+            raise Refused("fleet cannot have Compose check this project's files.", fix)
+        if state.details["files"] != "same":
+            raise Refused(
+                "The Compose files do not match what runs, and a promotion would apply them all.",
+                f"{_UNCHANGED} Undo that edit or apply it. Variables of a shell belong in .env.",
+            )
+
+    def _files(self, state: ServiceState) -> ComposeFiles:
+        # Only a census or a promotion needs YAML's parser here.
+        from fleet.service.containers.compose_files import ComposeFiles
+
+        env_files = {path: t for path, t in state.sources.items() if path in _env_paths(state)}
+        files = {path: text for path, text in state.sources.items() if path not in env_files}
+        return ComposeFiles(self.compose.service, files, env_files)
+
+    def _try(self, target: Target, edited: Mapping[str, str], change: ContainerChange) -> None:
+        wanted = {**change.variables, **({"image": change.image} if change.image else {})}
+        settings: dict[str, Setting] = {
+            "EDITED": [word for file in edited.items() for word in file],
+            "KEYS": [f'"{key}":' for key in (*wanted, "image")],
+        }
+        said = target.run("service/compose_trial.sh", settings, timeout=180)
+        if "after" not in said or not said["after"].ok:
+            why = said["after"].text.strip()[-300:] if "after" in said else "it could not be copied"
+            raise Refused(f"Compose rejects the edit: {why}", _UNCHANGED)
+        before, after = (set(said[name].text.splitlines()) for name in ("before", "after"))
+        touched = {line.split()[0] for line in after - before if len(line.split()) == 2}
+        if others := sorted(touched - {self.compose.service}):
+            raise Refused(
+                f"The edit would also change {', '.join(others)}, which shares those lines.",
+                f"{_UNCHANGED} Give {self.compose.service} lines of its own.",
+            )
+        seen = [json.loads(f"{{{line.rstrip(',')}}}") for line in said["keys"].words]
+        for key, value in wanted.items():
+            if {key: value} not in seen and {key: value.replace("$", "$$")} not in seen:
+                raise Refused(f"Compose would not give the service {key}={value}.", _UNCHANGED)
+
+
+def _paths(listed: str) -> list[str]:
+    return [path for path in listed.split(",") if path]
+
+
+def _env_paths(state: ServiceState) -> list[str]:
+    return _paths(state.details.get("env_files", ""))
+
+
+def _server(state: ServiceState, written: tuple[str, ...]) -> tuple[str, ...]:
+    server = find_server(state.engine, written, state.running.command.env if state.running else {})
+    return server.argv if server else written
+
+
+def _operands(argv: Sequence[str]) -> Sequence[str]:
+    """The words before the first flag, where vLLM has its model."""
+    return argv[: next((n for n, word in enumerate(argv) if is_flag(word)), len(argv))]

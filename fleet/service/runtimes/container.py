@@ -1,0 +1,157 @@
+"""A service that is a Docker or Podman container, which its restart policy keeps running."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from fleet.host.files import ABSENT, FileChange
+from fleet.quantities import MIB
+from fleet.service.containers import commands, rules
+from fleet.service.containers.facts import Facts
+from fleet.service.findings import found, refusal
+from fleet.service.launch import Launch, parse_launch
+from fleet.service.runtimes.base import Runtime
+
+if TYPE_CHECKING:
+    from fleet.host.account import Account
+    from fleet.host.scripts import Setting
+    from fleet.records.audit import Finding
+    from fleet.records.window import Guard
+    from fleet.service.definition import Definition
+    from fleet.service.state import ServiceState
+    from fleet.service.target import Target
+
+
+class PlainContainer(Runtime):
+    name, key, resumes = "container", "container", True
+    keeps_output_in = "its container's log"
+
+    @property
+    def title(self) -> str:
+        return f"container {self.service.container}"
+
+    def settings(self) -> dict[str, Setting]:
+        return {**super().settings(), "CONTAINER": self.service.container}
+
+    def strongest_guard(self, account: Account) -> Guard:
+        if account.root:
+            return "system"
+        # Podman's monitor, started from a user's unit, ends with a manager that does not linger.
+        return "user" if account.user_manager and account.lingers else "process"
+
+    def missing_rights(
+        self, account: Account, guard: Guard, dependents: Iterable[str]
+    ) -> Iterable[Finding]:
+        """Whoever can see a container can stop it."""
+        return ()
+
+    def control_commands(self, account: Account, guard: Guard) -> tuple[str, str]:
+        return f"stop the {self.title}", f"start the {self.title}"
+
+    def hints(self) -> Mapping[str, str]:
+        name = shlex.quote(self.service.container or "")
+        return {
+            "log": self.service.log or f"`docker logs {name}` (or Podman's)",
+            "start": f"`docker start {name}`",
+        }
+
+    def described(self, state: ServiceState) -> ServiceState:
+        return replace(state, definition=self.definition_with(state, None))
+
+    def definition_with(self, state: ServiceState, image: str | None) -> Definition:
+        other = state.images.get(image or "", Facts())
+        return commands.as_definition(state.engine, state.container, state.definition, other)
+
+    def running(self, state: ServiceState) -> Launch | None:
+        """A container's command never changes."""
+        return parse_launch(state.engine, state.definition.command) if state.active else None
+
+    def missing(self, state: ServiceState) -> Finding | None:
+        if state.container:
+            return None
+        if state.details.get("answered"):
+            message = f"No {self.title} is known to a Docker or Podman that this account can use."
+            return found("unit-missing", message, fix=self._missing_fix)
+        fix = "Start the daemon, or give the account the docker group or sudo."
+        return found("unit-missing", "Neither Docker nor Podman answers this account.", fix=fix)
+
+    def no_command(self, state: ServiceState) -> tuple[str, str]:
+        if commands.server_in(state.engine, state.container, Facts()) is None:
+            return (
+                f"The {self.title} starts its server in a way that fleet cannot follow.",
+                "Make the server its last command, in plain words, or check `engine`.",
+            )
+        return "Podman keeps no command for this container.", "Make it with `podman run`."
+
+    def findings(self, state: ServiceState) -> Iterator[Finding]:
+        facts = state.container
+        if facts["removed"] == "true":
+            message = "It was run with --rm, so it is gone once it has stopped."
+            fix = "Run it with a restart policy instead, or name the unit that starts it."
+            yield found("cannot-start", message, "--rm", fix)
+        yield from rules.obstacles(state)
+        yield from rules.deaths(state)
+        yield from self._own_findings(state)
+
+    def window_findings(self, state: ServiceState) -> Iterator[Finding]:
+        if unit := state.container["unit"]:
+            message = f"{unit} runs this container, and would start it again."
+            yield refusal("unsteady", message, "Name that unit in the inventory instead.")
+
+    def why_down(self, state: ServiceState) -> str:
+        return f" ({state.container['status']}, status {state.container['exit']})"
+
+    def restarts(self, state: ServiceState) -> int | None:
+        return int(state.container["restarts"]) if state.container else None
+
+    def memory_limit_mib(self, state: ServiceState) -> float | None:
+        return int(state.container["memory"] or 0) / MIB or None
+
+    def clone(self, state: ServiceState, launch: Launch) -> Sequence[str]:
+        facts = state.container
+        return (
+            () if facts.is_podman else commands.clone_records(launch, facts, _image(state, launch))
+        )
+
+    def as_run(self, state: ServiceState, launch: Launch) -> Launch:
+        return commands.with_lead(launch, state.container, _image(state, launch))
+
+    def reloads(self, files: Sequence[FileChange]) -> bool:
+        return True
+
+    def persist(
+        self, target: Target, state: ServiceState, wanted: Definition
+    ) -> Sequence[FileChange]:
+        """The new container's record, as container_change.sh reads it."""
+        facts = state.container
+        path = f"{target.state}/containers/{facts.name}.{facts['id']}"
+        old, new = (_record(state, each) for each in (state.definition, wanted))
+        return [FileChange(path, new, ABSENT, "600", shown_against=old)]
+
+    @property
+    def _missing_fix(self) -> str:
+        return "Correct `container` in the inventory, or use the account that owns it."
+
+    def _own_findings(self, state: ServiceState) -> Iterator[Finding]:
+        facts = state.container
+        policy = "always" if facts.is_podman else "unless-stopped"
+        update = f"{facts['client'].rpartition('/')[2]} update --restart={policy} {facts.name}"
+        yield from rules.image(state, made_anew=False)
+        yield from rules.at_boot(state, f"On the host: `{update}`.")
+
+
+def _image(state: ServiceState, launch: Launch) -> Facts:
+    """Empty where it is production's own."""
+    return state.images.get(launch.container.image, Facts()) if launch.container else Facts()
+
+
+def _record(state: ServiceState, definition: Definition) -> str:
+    launch = parse_launch(state.engine, definition.command)
+    assert launch
+    records = commands.podman_records if state.container.is_podman else commands.clone_records
+    return "".join(
+        f"{each}\x1f\n" for each in records(launch, state.container, _image(state, launch))
+    )

@@ -1,0 +1,6 @@
+# Whether the system manager may be reloaded.
+#% include "service/containers/at_risk.sh"
+
+main() {
+    section containers containers_at_risk
+}

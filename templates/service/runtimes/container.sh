@@ -1,0 +1,138 @@
+# A service that is the Docker or Podman container CONTAINER. It is stopped and started, and only a
+# change makes it anew.
+#% include "service/containers/make.sh"
+#% include "service/runtimes/container_change.sh"
+
+container_find() { # sets CLIENT and CONTAINER_REF
+    [[ -n $CONTAINER_REF ]] || with_any_client is_container "$CONTAINER"
+}
+
+ask_container() { # TEMPLATE
+    runtime find && inspect_container "$1"
+}
+
+container_state() { # one that waits to restart has died
+    case $(ask_container '{{.State.Status}}') in
+    running) echo active ;;
+    created | configured | initialized | exited | stopped | dead | restarting) echo inactive ;;
+    stopping | removing) echo stopping ;;
+    paused) echo unknown ;;
+    *) if { ((${#CLIENT[@]})) && client 10 ps --quiet || with_any_client client 10 ps --quiet; } >/dev/null 2>&1; then echo inactive; else echo unknown; fi ;;
+    esac
+}
+
+container_pids() {
+    runtime find && container_processes "$CONTAINER_REF"
+}
+
+container_load() {
+    local record
+    FOLDER=/
+    runtime find && read_container || { FACTS=() && with_any_client client 10 ps --quiet >/dev/null && PROPERTY[answered]=1; }
+    load_account "${CLIENT_USER:-$EUID}"
+    BASE_ENVIRONMENT=("${CLIENT_ENVIRONMENT[@]:-PATH=$PATH}")
+    for record in "${MOUNTS[@]}"; do
+        "${AS_USER[@]}" test -r "${record#*:}" || is_gone "${record#*:}" || UNSEEN=${record#*:}
+    done
+}
+
+container_may_escalate() {
+    ((EUID != 0)) && [[ -z ${FLEET_HOST_DIR:-} && -z ${DOCKER_HOST:-} && ! -S /run/user/$EUID/docker.sock ]] &&
+        timeout -k 1 5 sudo -n -k systemd-run --version >/dev/null && ! (runtime find && is_podman)
+}
+
+container_details() {
+    echo "answered=${PROPERTY[answered]:-}"
+    ((${#FACTS[@]})) || return 0
+    local unit=docker.service scope=--system
+    is_podman && unit='podman-restart.service'
+    is_podman && ((SERVICE_UID != 0)) && scope=--user
+    printf '%s\n' "starter=$unit" "starter_scope=$scope" \
+        "starter_state=$(timeout -k 1 10 "${CLIENT_AS[@]}" systemctl "$scope" is-enabled "$unit" 2>/dev/null)"
+    [[ $scope == --user && ! -e /var/lib/systemd/linger/$SERVICE_USER ]] && echo no_linger=1
+    return 0
+}
+
+container_configuration() { # the same on two hosts that run the same thing
+    printf '%s\0' "${FACTS[@]}" | grep -z '^argv='
+    printf '%s\0' "${FACTS[@]}" | grep -zE '^(mount=.*:/|(image|publish|request|option|env)=)' | grep -zvE '^env=HO(ME|STNAME)=' | sort -z
+}
+
+container_obstacles() {
+    local mount
+    for mount in "${MOUNTS[@]}"; do is_gone "${mount#*:}" && echo "gone ${mount#*:}"; done
+    return 0
+}
+
+container_run_id() {
+    ask_container '{{json .State.StartedAt}}' | tr -d '"'
+}
+
+container_log() {
+    local which=(--tail 20)
+    [[ -z ${1:-} ]] || which=(--since "$1")
+    runtime find && client 20 logs "${which[@]}" -- "$CONTAINER_REF" 2>&1
+}
+
+container_read_log() { # the cursor is the last line's time
+    local which=(--tail "$1")
+    [[ -z $2 ]] || which=(--since "$2")
+    runtime find && client 20 logs --timestamps "${which[@]}" -- "$CONTAINER_REF" 2>&1 | sort -s -k 1,1 |
+        grep -av "^${2:-none} " | sed -E '${h; s/^\S+ ?//; p; g; s/ .*//; s/^/-- cursor: /; b}; s/^\S+ ?//'
+}
+
+container_may_control() {
+    runtime find
+}
+
+# Docker remembers a stop, and `unless-stopped` would then leave production down after a reboot. So
+# the policy is `always` for as long as production is stopped.
+container_stop() {
+    local policy
+    runtime find || return 1
+    if [[ ! -s $DIR/policy ]]; then
+        policy=$(restart_policy) && echo "$policy" >"$DIR/policy" && sync -- "$DIR/policy"
+    fi
+    if [[ -e $DIR/was-running && $(<"$DIR/policy") == unless-stopped ]] && ! is_podman; then
+        set_policy always
+    fi
+    client "$1" stop -- "$CONTAINER_REF" >/dev/null
+}
+
+restart_policy() {
+    inspect_container '{{with .HostConfig.RestartPolicy}}{{or .Name "no"}}{{with .MaximumRetryCount}}:{{.}}{{end}}{{end}}' "${1:-}"
+}
+
+set_policy() { # POLICY [CONTAINER]
+    [[ $(restart_policy "${2:-}") == "$1" ]] || client 20 update "--restart=$1" -- "${2:-$CONTAINER_REF}" >/dev/null
+}
+
+container_has_stopped() {
+    [[ $(container_state) == inactive ]]
+}
+
+container_before_restore() {
+    # A start would work during a shutdown, and prove nothing.
+    ! { [[ $CUT == signal ]] && system_is_stopping; }
+}
+
+# Podman's monitor holds the container's port, and would end with the window's cgroup.
+container_start() {
+    local outside=()
+    runtime find || return 1
+    is_podman && [[ $GUARD != process ]] && outside=(systemd-run "--$GUARD" --scope --quiet --collect)
+    (
+        trap - HUP INT TERM PIPE USR1
+        cd / && exec setsid "${outside[@]}" timeout -k 1 "$1" "${CLIENT_AS[@]}" "${CLIENT[@]}" start -- "$CONTAINER_REF"
+    ) 9>&- >/dev/null || return 1
+    [[ ! -s $DIR/policy ]] || set_policy "$(<"$DIR/policy")"
+    return 0
+}
+
+container_is_started() {
+    [[ $(ask_container '{{.State.Status}}') == running ]]
+}
+
+container_has_died() {
+    ! container_is_started
+}
