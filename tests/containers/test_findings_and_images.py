@@ -40,7 +40,8 @@ def test_an_image_is_pulled_measured_and_promoted_with_a_variable_of_the_project
     running = shapes.start(host, shapes.compose)
     host.load_image(name=OTHER_IMAGE)
     host.run(
-        f"systemctl start docker-registry; docker tag {OTHER_IMAGE} {NEXT}; "
+        f"systemctl start docker-registry; until curl -s 127.0.0.1:5000; do sleep 0.1; done\n"
+        f"docker tag {OTHER_IMAGE} {NEXT}; "
         f"docker push {NEXT} && docker rmi {NEXT}"
     )
     place, before = (

@@ -13,7 +13,7 @@ from tests.support.sshd import wait_until
 from tests.support.wholehost import MODEL
 from tests.support.wholehost.containers import IMAGE
 
-HUB = "/var/tmp/hub"
+HUB = "/stores/hub"
 SNAPSHOT = f"{HUB}/models--a--b/snapshots/1/model.gguf"
 RELOADS = "journalctl -b --output cat _PID=1 | grep -c '^Reload' || true"
 # A stand-in for NVIDIA's runtime: runc under its name, which opens no device.

@@ -55,7 +55,7 @@ class InstalledEngine:
         # The volume keeps compiled kernels, which take ten minutes to build, across restarts.
         server = [f"--name={container}", *_SERVER, "--volume=fleet-cache:/root/.cache"]
         # Locked memory is for GPUs, and rootless Podman cannot raise a limit.
-        server += ["--ulimit=memlock=-1"] if vendor and not self._is_podman else []
+        server += ["--ulimit=memlock=-1"] if vendor in _DEVICES and not self._is_podman else []
         options = (
             *("--rm", "--pull=never"),
             *(server if container else ("--network=none",)),
