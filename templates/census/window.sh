@@ -23,8 +23,11 @@ job_before() { # STATE
 }
 
 measure_production() {
+    # Its users would skew its rates, and be slowed by a load.
+    [[ -z $DRAIN_FIRST ]] || drain
     clock
     local began=$NOW
+    DEADLINE=$((NOW + BEFORE_S * 100))
     event arm 0 ready
     use_endpoint 0
     OUT=$DIR/evidence/0 SERVER_PIDS=("${PRODUCTION_PIDS[@]}")

@@ -2,7 +2,7 @@
 # the DRAIN command until an undrain has succeeded, so whoever restores knows that one is owed.
 
 drain() {
-    [[ -n $DRAIN ]] || return 0
+    [[ -n $DRAIN && ! -e $DIR/drained ]] || return 0
     : >"$DIR/drained" && timeout -k 1 5 sync -- "$DIR" || cut_short disk-full
     event draining
     clock

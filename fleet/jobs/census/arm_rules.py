@@ -65,7 +65,7 @@ def unchanged(
     own = changes_for(state, written.overrides)
     if any(state.values.get(key) != value for key, value in own.variables.items()):
         return
-    if (own.edits or own.binary) and arm.portable != production.portable:
+    if written.overrides and arm.portable != production.portable:
         return
     types = (state.engine.commandline.full_kv_type, *state.engine.memory.smaller_kv_types)
     meant = written.name in types and written.name != production.settings.kv_type

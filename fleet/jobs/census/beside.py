@@ -47,14 +47,16 @@ class Beside:
         mask = self._mask(changes) if self.asked else {}
         return replace(changes, variables={**changes.variables, **mask})
 
-    def check(
-        self, arm: CheckedLaunch, copy: Definition, changes: Changes
-    ) -> tuple[list[Finding], tuple[Claim, ...]]:
+    def claims(self, arm: CheckedLaunch, changes: Changes) -> tuple[Claim, ...]:
+        return self.room.claims(arm, self._gpus(arm, changes))
+
+    def findings(self, arm: CheckedLaunch, copy: Definition, changes: Changes) -> list[Finding]:
         """`copy` is what the arm would run."""
+        return [*self._disturbances(arm, copy), *self.room.findings(arm, self._gpus(arm, changes))]
+
+    def _gpus(self, arm: CheckedLaunch, changes: Changes) -> tuple[Gpu, ...]:
         would_move = not self.asked and self._mask(changes)
-        gpus = self.cards if would_move else gpus_of(self.sizer.state, self.sizer.production, arm)
-        findings = [*self._disturbances(arm, copy), *self.room.findings(arm, gpus)]
-        return findings, self.room.claims(arm, gpus)
+        return self.cards if would_move else gpus_of(self.sizer.state, self.sizer.production, arm)
 
     def _disturbances(self, arm: CheckedLaunch, copy: Definition) -> Iterator[Finding]:
         whole = replace(copy, files={**self.sizer.state.definition.files, **copy.files})

@@ -57,6 +57,7 @@ class Work:
     load: LoadPlan | None = None
     doubling: float = _USUAL_DOUBLING
     """The depth at which a token takes twice as long as the first."""
+    generates: bool = True
     on_cpu: bool = False
     quantized_cache: bool = False
 
@@ -144,7 +145,7 @@ def sample_speed(target: Target, state: ServiceState, production: Arm) -> Speed 
     """One short completion, from a production that has nothing else to do."""
     if not state.active or state.served.busy_slots:
         return None
-    api, model = state.engine.api, state.served.model
+    api, model = state.api, state.served.model
     requests = [api.timed("decode", filler(176), max_tokens=24, model=model)]
     if not api.times_itself:
         requests.insert(0, api.timed("prefill", filler(176), max_tokens=1, model=model))

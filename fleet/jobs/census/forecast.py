@@ -1,6 +1,6 @@
 """How long a window will keep production down."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import inf
@@ -26,6 +26,8 @@ class ArmTime:
     """Its first token, the operator's command, and its end."""
     timed: bool = False
     """The boot was measured, rather than guessed."""
+    spared: tuple[str, ...] = ()
+    """The probes that it had lost before, the last time."""
 
     @property
     def total_s(self) -> float:
@@ -43,6 +45,11 @@ class Forecast:
     """What production's stop last took."""
     baseline: ArmTime = field(default_factory=lambda: ArmTime(0))
     arms: tuple[ArmTime, ...] = ()
+
+    def sparing(self, optional: Collection[str]) -> "Forecast":
+        """Without those of these probes that an arm will be spared again."""
+        saved = (arm.probes_s.get(n, 0) for arm in self.arms for n in arm.spared if n in optional)
+        return replace(self, downtime_s=round(self.downtime_s - sum(saved), 1))
 
 
 @dataclass(frozen=True)
@@ -105,7 +112,8 @@ class _Past:
         served = [old for old in self._timed if old.boot_s and (old.probes_s or not old.probes)]
         rests = [_rest(old) for old in ([twin] if twin in served and twin else served)]
         rest_s = median(rests or [0.3]) + self._gap_s
-        return ArmTime(boot_s, self.probes(planned, probes), rest_s, timed)
+        spared = [name for name, was in twin.probes.items() if was.code == "spared"] if twin else []
+        return ArmTime(boot_s, self.probes(planned, probes), rest_s, timed, tuple(spared))
 
     def boot(self, arm: Arm) -> tuple[float, bool]:
         """Seconds, and whether this model's boot was ever timed."""
@@ -134,7 +142,7 @@ class _Past:
             then = [probe_seconds(name, work_of(old, name, work), speed) for old in ran]
             pairs = zip(ran, then, strict=True)
             return median(old.probes_s[name] * (now / was if was else 1) for old, was in pairs)
-        if probe_seconds(name, work, Speed(1, 1)) == 0:
+        if not work.generates or probe_seconds(name, work, Speed(1, 1)) == 0:
             return 0
         known = self._rated(arm) or self._scaled(arm)
         return probe_seconds(name, work, known) if known else _GUESSED_PROBE_S

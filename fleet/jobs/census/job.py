@@ -140,7 +140,8 @@ def _cleared(
         progress.warn(f"Leaving out {problem.arm}: {problem.message}")
     for dropped in report.dropped:
         progress.note(f"Leaving out {dropped.name}: {dropped.reason}")
-    if ready.state.active and ready.load:
+    drained = ready.target.service.drain and not request.no_outage
+    if ready.state.active and ready.load and not drained:
         progress.warn(production_notice(ready.load))
     if report.could_run_beside and not request.no_outage:
         progress.note("These arms have room beside production: --no-outage would stop nothing.")

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from fleet.checks import probes
 from fleet.checks.answer import why_no_token
-from fleet.checks.probes.result import skipped
 from fleet.engines import Engine, engine_named
 from fleet.engines.bootlog import BootLog
 from fleet.engines.logtext import lines_of
@@ -26,7 +25,11 @@ from fleet.window.timeline import between, cut_reason, downtime, drain_warnings
 from fleet.window.watch import Ended
 
 _NOTHING = ArmEvidence({}, {})
-_SPARED = "it could no longer be recommended; --probes runs a probe on every arm"
+_SPARED = ProbeResult(
+    status="skipped",
+    code="spared",
+    detail="it could no longer be recommended; --probes runs a probe on every arm",
+)
 _DECIDED = "--first-fit ended the window, as it could no longer be recommended"
 
 
@@ -134,7 +137,7 @@ class _Judge:
         )
         if setup.load and "ready" in evidence.events:
             results["load"] = probes.load.judge(setup, evidence.files)
-        results |= dict.fromkeys(evidence.spared, skipped(_SPARED))
+        results |= dict.fromkeys(evidence.spared, _SPARED)
         ran = [name for name, result in results.items() if result.status != "skipped"]
         timed = "rate" in results or "load" in results
         return arm.model_copy(

@@ -21,7 +21,7 @@ from fleet.jobs.census.report import CheckedArm, Preflight, PreflightFailed
 from fleet.jobs.census.room import Claim, Room
 from fleet.jobs.census.sizing import Sizer
 from fleet.jobs.census.stop_time import stop_findings, worst_downtime_s
-from fleet.jobs.census.timing import forecast_for, long_probes
+from fleet.jobs.census.timing import forecast_for, long_probes, optional_probes
 from fleet.progress import Progress
 from fleet.quantities import format_duration
 from fleet.records.audit import Finding
@@ -101,7 +101,8 @@ def preflight(site: Site, request: CensusOptions, progress: Progress) -> Ready:
     servers = [each.arm for each in (production, *passed)]
     load = fitted(load, servers)
     launched = [(each.arm, each.checked) for each in (production, *passed)]
-    expected = forecast_for(target, sizer, request, launched, load)
+    optional = optional_probes(request, service)
+    expected = forecast_for(target, sizer, request, launched, load).sparing(optional)
     findings = [
         *load_findings(load, servers),
         *_host_findings(target, sizer, request),
@@ -112,7 +113,7 @@ def preflight(site: Site, request: CensusOptions, progress: Progress) -> Ready:
         ),
         *_plan_findings(request, expected, dropped, none_left=not arms and bool(dropped)),
     ]
-    long = tuple(long_probes(request, service, expected))
+    long = tuple(long_probes(optional, expected))
     ready = Ready(
         request, report, target, state, port, production, passed, expected, sizer, room, long, load
     )
@@ -133,6 +134,7 @@ def _check_arms(
             impossible[name] = refusal("arm-flag", error.message, error.fix)
     launches = [set_apart(one, port) for one in follow(target, state, list(copies.values()))]
     checked = dict(zip(copies, check_launches(target, state, launches), strict=True))
+    all_could = True
     for candidate in candidates:
         name = candidate.name
         found = checked.get(name, CheckedLaunch(NextLaunch()))
@@ -140,14 +142,17 @@ def _check_arms(
         findings = findings or [
             *arm_findings(target, state, sizer.production, found, changes[name], port)
         ]
-        if not (findings or candidate.generated):
+        if not (candidate.generated or rules.refusals(findings)):
             findings += unchanged(state, sizer.production, found, candidate)
         problems = rules.refusals(findings) or [
             refusal("model-damaged", d) for d in sizer.damage(found)
         ]
         prepared = _prepared(sizer, sizer.production, candidate, found)
-        if not problems:
-            obstacles, claims = beside_it.check(found, copies[name][0], changes[name])
+        # Unless it was asked for, one arm without room settles whether --no-outage would do.
+        if not problems and (beside_it.asked or all_could):
+            obstacles = beside_it.findings(found, copies[name][0], changes[name])
+            all_could &= not obstacles
+            claims = beside_it.claims(found, changes[name])
             prepared = replace(prepared, claims=claims, could_run_beside=not obstacles)
             problems = obstacles if beside_it.asked else []
         yield replace(

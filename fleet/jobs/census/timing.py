@@ -48,6 +48,7 @@ def forecast_for(
         drift_depth=depth,
         prompts=len(service.prompts),
         load=load,
+        generates=state.task == "generate",
         on_cpu=not sizer.gpus,
     )
     production, *arms = (_planned(sizer, each, usual, request.fill_slots) for each in servers)
@@ -77,13 +78,17 @@ def clock_settings(expected: Forecast) -> dict[str, Setting]:
     }
 
 
-def long_probes(request: CensusOptions, listed: Service, expected: Forecast) -> Iterator[str]:
-    """For production and each arm, those that it may be spared. `listed` is the inventory's."""
+def optional_probes(request: CensusOptions, listed: Service) -> set[str]:
+    """The long ones that nobody named. `listed` is the service as the inventory has it."""
     named = request.probes or (listed.probes if "probes" in listed.model_fields_set else ())
-    unnamed = {*LONG_PROBES} - {*named, *["load"] * bool(request.load)}
+    return {*LONG_PROBES} - {*named, *["load"] * bool(request.load)}
+
+
+def long_probes(optional: set[str], expected: Forecast) -> Iterator[str]:
+    """For production and each arm, those that it may be spared."""
     yield ""
     for time in expected.arms:
-        long = [name for name in sorted(unnamed) if time.probes_s.get(name, 0) >= _WORTH_ASKING_S]
+        long = [name for name in sorted(optional) if time.probes_s.get(name, 0) >= _WORTH_ASKING_S]
         yield f" {' '.join(long)} "
 
 

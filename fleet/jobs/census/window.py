@@ -51,6 +51,7 @@ def census_bundle(ready: Ready, *, watched: bool = True) -> Bundle:
         "MAX_LOG_BYTES": _log_limit(ready),
         "LIMIT_MARK": 10**12 + secrets.randbelow(10**12),
         "STEPS_AFTER": table.add(described),
+        "DRAIN_FIRST": bool({"rate", "load"} & {*target.service.probes}),
         "FIRST_FIT": ready.request.first_fit,
         "LONG_PROBES": [names if watched else "" for names in ready.long_probes],
         "ANSWER_CS": _ANSWER_S * 100,
@@ -104,7 +105,13 @@ def _beside(ready: Ready) -> dict[str, Setting]:
         f"NEEDS_{number}": pairs((claim.device, claim.need + claim.margin) for claim in each.claims)
         for number, each in enumerate(ready.arms, 1)
     }
-    return {"BESIDE": True, "UNDRAIN": None, "FLOORS": pairs(floors.items()), **needs}
+    return {
+        "BESIDE": True,
+        "DRAIN": None,
+        "UNDRAIN": None,
+        "FLOORS": pairs(floors.items()),
+        **needs,
+    }
 
 
 def _reserve(ready: Ready) -> float:
