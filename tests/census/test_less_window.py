@@ -27,7 +27,7 @@ def test_first_fit_skips_the_coarser_caches_once_the_first_fits(lab, declare):
 def test_production_is_not_stopped_when_its_own_probes_show_that_no_arm_could_finish(lab, declare):
     declare()
     pid = lab.main_pid()
-    options = ("--arm", "q4_0", "--probes", "rate", "--max-downtime", "2s")
+    options = ("--arm", "q4_0", "--probes", "chat,tools", "--max-downtime", "1s")
     said = inv("census", "--host", "lab", *options, code=3).stderr
     assert "no arm could finish" in said
     assert "Did you mean 'q4_0 KV_CACHE_TYPE=q4_0'?" in " ".join(said.split())

@@ -74,7 +74,6 @@ def test_a_census_a_killed_runner_and_a_rollout_both_ways_fail_no_request(whole_
 def test_without_a_drain_the_same_client_loses_requests(whole_host, tmp_path):
     servers = {"one": whole_host.port, "two": whole_host.neighbour_port}
     with haproxy(tmp_path, servers) as balancer, balancer.traffic() as outcomes:
-        inv("census", *place(whole_host), "--arm", "a", "--probes", "chat")
         inv("census", *place(whole_host, drain=None, undrain=None), "--arm", "a")
     assert any(outcomes)
 
@@ -120,3 +119,13 @@ def test_a_runner_killed_while_it_drains_is_undrained_with_nothing_stopped(whole
     cli.finish(controller, code=4)
     assert (host.main_pid("chat"), noted(host)) == (pid, ["undrain"])
     assert not host.run("pgrep -f '^sleep 20'", check=False)
+
+
+@pytest.mark.optin
+def test_a_load_meets_production_only_once_it_is_drained(whole_host):
+    load = "concurrency=1 input=32 output=4 requests=2"
+    done = inv("census", *place(whole_host), "--arm", "a", "--load", load)
+    events = whole_host.run("cat /var/lib/fleet/windows/*/events")
+    assert events.index(" drained") < events.index(" arm 0 ready")
+    assert noted(whole_host) == ["drain", "undrain"]
+    assert "slows its users" not in done.stderr
