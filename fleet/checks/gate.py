@@ -76,6 +76,9 @@ def check_launches(
 
 
 def launch_findings(checked: CheckedLaunch) -> Iterator[Finding]:
+    if checked.next.unfetched:
+        fix = "Check the name, and the service's token, endpoint and cache."
+        yield found("model-missing", checked.next.unfetched, fix=fix)
     for path in checked.missing[:_SHOWN]:
         message = f"{path} is missing, or the service's user cannot read it."
         yield found("model-missing", message, path)
@@ -143,7 +146,8 @@ def _judged(
     if not gate:
         return CheckedLaunch(one, missing=missing)
     outcomes = checked.outcomes(_checks(state, launch, devices))
-    said, model = launch.gate(outcomes), files.get(launch.on_host(launch.settings.model or ""))
+    named = launch.settings.model_file or launch.settings.model or ""
+    said, model = launch.gate(outcomes), files.get(launch.on_host(named))
     identity = Identity(
         binary=checked.program(launch.render(), launch.argv[0]),
         version=said.version,

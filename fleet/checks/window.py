@@ -1,6 +1,6 @@
 """Whether production may be stopped: the audit's rules, and those that only a window needs."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from fleet.checks.answer import no_token
@@ -11,14 +11,18 @@ from fleet.checks.service import service_findings
 from fleet.errors import Refused
 from fleet.host.access import Site
 from fleet.inventory.schema import Service
+from fleet.progress import SILENT, Progress
 from fleet.records.audit import Finding
 from fleet.records.window import Guard
 from fleet.service.capture import with_files, with_next_launch
+from fleet.service.fetching import with_fetched_models
 from fleet.service.findings import BLOCKERS, caution, refusal
 from fleet.service.guard import logout_risk
-from fleet.service.inspect import Depth, inspect, with_target
+from fleet.service.inspect import Depth, inspect, questioner, with_target
+from fleet.service.launch import Changes
+from fleet.service.many_models import chosen_model, model_findings, of_the_model, presets_path
+from fleet.service.state import NextLaunch, ServiceState
 from fleet.service.sources import with_sources
-from fleet.service.state import ServiceState
 from fleet.service.target import Target
 from fleet.window.survey import find_target
 
@@ -37,14 +41,35 @@ def look_at(
     windows.refuse_if_taken(site.name, repairing=repairing)
     state = inspect(target, Depth(ask="token", try_start=True, room=True))
     if not any(unusable(state)):
-        state = with_sources(target, with_files(with_target(target, state), state))
+        state = with_files(with_target(target, state), state, *filter(None, [presets_path(state)]))
+        state = with_sources(target, state)
         state = with_next_launch(with_target(target, state), state)
     target = with_target(target, state)
     return replace(target, configuration=state.configuration, needs=_needs(state)), state
 
 
+def about_model(target: Target, state: ServiceState, name: str | None) -> ServiceState:
+    """On a server of many models, the state as it concerns the one that a job is about."""
+    if (model := chosen_model(state, name)) is None:
+        return state
+    if model.name not in state.by_model:
+        state = questioner(target, Depth(ask="token")).of_model(state, model)
+    return state.about(model)
+
+
 def check_production(target: Target, state: ServiceState) -> CheckedLaunch:
-    return check_launches(target, state, [state.next])[0]
+    return check_changed(target, state, [(state.next, Changes())])[0]
+
+
+def check_changed(
+    target: Target,
+    state: ServiceState,
+    launches: Sequence[tuple[NextLaunch, Changes]],
+    progress: Progress = SILENT,
+) -> list[CheckedLaunch]:
+    """Each launch with the changes that led to it. Its model is on the host afterwards."""
+    own = [of_the_model(state, launch, changes) for launch, changes in launches]
+    return check_launches(target, state, with_fetched_models(target, state, own, progress))
 
 
 def unusable(state: ServiceState) -> Iterator[Finding]:
@@ -98,6 +123,7 @@ def production_findings(
     yield from (each for each in shared if each.code in _WORTH_A_WARNING)
     yield from (caution("unchecked", why) for why in not_checked(checked))
     yield from _changes(state, checked)
+    yield from model_findings(state)
     for drift in (each for each in shared if each.code in ("argv-drift", "image-moved")):
         own = differences(state.running, state.next.launch, libraries=False)
         matters = (own or drift.code == "image-moved") and not state.runtime.resumes

@@ -36,6 +36,8 @@ class ListedModel:
     task: Task | None = None
     """None where the server has not said."""
     path: str | None = None
+    arguments: tuple[str, ...] = ()
+    """Those with which a router starts this model's own server."""
     context: int | None = None
     """What a request must ask for, or the server would load the model anew."""
     fragile: bool = False
@@ -107,6 +109,7 @@ class Api(ABC):
     """Those that take a completion's body too, and that the API key may not guard."""
     version_at: tuple[str, str] | None = None
     """The path, and the key in its reply, under which a server names its build."""
+    completion_key = "text"
     token_pattern = '"(completion_tokens|tokens_generated)": ?[1-9]'
     many_models = False
     unusual_pattern: str | None = None
@@ -120,7 +123,7 @@ class Api(ABC):
     def about(self, settings: Settings, model: ListedModel | None = None) -> "Api":
         """For the server that has these settings."""
         if model is None and settings.many_models and settings.served_name:
-            model = ListedModel(settings.served_name)
+            model = ListedModel(settings.served_name, path=settings.model_file)
         return type(self)(settings.task, model)
 
     def named(self, model: str | None = None) -> str | None:
@@ -171,6 +174,7 @@ class Api(ABC):
             health_path="/health",
             token=token,
             token_pattern=pattern,
+            proof_kind={"embed": "vector", "rerank": "ranking"}.get(self.task, "token"),
             identity_path="/v1/models",
             identity_pattern='"id": ?"([^"]*)"',
             busy_path="/metrics",

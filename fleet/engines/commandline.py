@@ -3,12 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, Protocol
 
 from fleet.host.command import Command, Outcome
 from fleet.records.shape import Settings
 
-Role = Literal["model", "port", "bind", "log", "context", "slots", "kv_type"]
+Role = Literal["model", "port", "bind", "log", "context", "slots", "kv_type", "presets"]
 
 _LIBRARY_NAMES = ("PATH", "HOME", "TMPDIR", "LD_LIBRARY_PATH", "LD_PRELOAD", "GLIBC_TUNABLES")
 _LIBRARY_PREFIXES = (
@@ -70,7 +70,40 @@ class Gate:
     """Why the engine was not asked at all."""
 
 
+class Presets(Protocol):
+    """A file in which a router keeps each model's own settings."""
+
+    def takes(self, edit: FlagEdit, router: Command) -> bool:
+        """Whether this change would take effect there, rather than on the command line."""
+
+    def edited(self, text: str, model: str, edits: Sequence[FlagEdit]) -> str:
+        """BadInput for a value that the file cannot hold."""
+
+    def combined(self, router: Command, own: Sequence[str]) -> Command:
+        """One command with all that holds for a model whose server is given `own`."""
+
+
+class Downloads(Protocol):
+    """Having the engine itself fetch a model that its command names by repository or URL."""
+
+    offline: Mapping[str, str]
+    """Variables with which it starts from its cache alone."""
+
+    def fetching(self, command: Command) -> Command | None:
+        """A command that fetches and then ends. None where there is nothing to fetch."""
+
+    def fetched(self, output: str) -> str | None:
+        """The model's file, where that command got it."""
+
+    def complaint(self, output: str) -> str: ...
+
+    def overwrites(self, command: Command, other: Command) -> bool:
+        """Whether fetching for `command` would replace the file that `other` runs from."""
+
+
 class CommandLine(ABC):
+    presets: Presets | None = None
+    downloads: Downloads | None = None
     roles: Mapping[Role, Option]
     placing_flags: tuple[str, ...] = (
         *("--device", "-dev", "--device-draft", "-devd", "--main-gpu", "-mg", "--gpus"),

@@ -72,3 +72,10 @@ def total(sizes: Iterable[float | None]) -> float | None:
     """The sum of the known sizes; None where none is known."""
     known = [size for size in sizes if size is not None]
     return round(sum(known), 2) if known else None
+
+
+def errors_in(text: str) -> str:
+    """What may still be read from a log in which the figures are another model's."""
+    return "\n".join(
+        line for line in lines_of(text) if re.search(r"(?i)error|fail|: line \d", line)
+    )

@@ -115,6 +115,7 @@ class Loadable:
     load: Request
     proof: Request
     proof_pattern: str
+    busy_path: str | None = None
 
 
 @dataclass(frozen=True)
@@ -139,3 +140,5 @@ class Liveness:
     """Matches a reply to `describe` while the model is unloaded. A later request would wake it."""
     loading_pattern: str | None = None
     """On a server of many models, matches the list at `identity_path` while one is loading."""
+    proof_kind: str = "token"
+    """What `token` asks for: a token, a vector or a ranking."""

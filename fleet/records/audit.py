@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import Literal
 
 from fleet.errors import ExitCode
+from fleet.inventory.schema import Task
 from fleet.values import Document, Value
 
 KIND = "audit"
@@ -23,7 +24,7 @@ Answer = Literal[
     "error",
     "unauthorized",
 ]
-"""`ok`: it generated sound text. `ready`: it answered, and was not asked to generate."""
+"""`ok`: it gave sound text, vectors or scores. `ready`: it answered, and was given no work."""
 LOADED: tuple[Answer, ...] = ("ok", "ready", "busy", "garbled")
 
 RANK = {"ok": 0, "info": 1, "warning": 2, "critical": 3, "unreachable": 4, "never": 5}
@@ -49,6 +50,18 @@ class Finding(Mark):
         return Mark(code=self.code, service=self.service, subject=self.subject)
 
 
+class ModelAudit(Value):
+    """One of the models of a router or of Ollama."""
+
+    name: str
+    status: str
+    """loaded, loading, asleep or unloaded."""
+    task: Task | None = None
+    answer: Answer | None = None
+    context_per_slot: int | None = None
+    decode_tps: float | None = None
+
+
 class ServiceAudit(Value):
     name: str
     engine: str
@@ -64,6 +77,9 @@ class ServiceAudit(Value):
     decode_tps: float | None = None
     uptime_s: float | None = None
     restarts: int | None = None
+    task: Task | None = None
+    """None for a server of many models, unless the inventory names one."""
+    models: tuple[ModelAudit, ...] = ()
 
 
 class GpuAudit(Value):

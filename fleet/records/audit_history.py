@@ -22,6 +22,8 @@ class Usual(Value):
     """When it was found loading, if no audit has seen it answer since."""
     change: str | None = None
     """The run id of the last window in which fleet changed it."""
+    unheard_since: datetime | None = None
+    """Since when every audit of that boot has found it at work, and had no answer."""
 
 
 class HostHistory(Value):

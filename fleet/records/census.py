@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import Literal
 
 from fleet.errors import ExitCode
+from fleet.inventory.schema import Task
 from fleet.inventory.workload import Load, Objective
 from fleet.records.files import FileIdentity
 from fleet.records.ledger import Ledger
@@ -128,6 +129,9 @@ class Census(Document):
     host: str
     service: str
     engine: str
+    task: Task = "generate"
+    model: str | None = None
+    """On a server of many models, the one whose settings the arms changed."""
     started_at: datetime
     guard: Guard
     hardware: Hardware = Hardware()
@@ -146,7 +150,7 @@ class Census(Document):
     """Why the window ended before its last arm did."""
     restore: Restore
     baseline: Arm | None = None
-    """None where production was not running."""
+    """None where production was not running, or had not loaded the model."""
     arms: tuple[Arm, ...] = ()
     dropped: tuple[Dropped, ...] = ()
     goal: Goal | None = None

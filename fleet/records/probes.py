@@ -60,6 +60,9 @@ class ProbeResult(Value):
     kl_divergence_deep: float | None = None
     """The same over the deep positions alone."""
     positions: int | None = None
+    cosine: float | None = None
+    """The mean over texts, between its vectors and production's; for a reranker, its scores."""
+    cosine_min: float | None = None
     missed: tuple[str, ...] = ()
     """The names of the operator's prompts that did not pass."""
     levels: tuple[LoadLevel, ...] = ()

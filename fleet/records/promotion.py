@@ -64,4 +64,6 @@ class Receipt(Document):
     diff: tuple[str, ...]
     model_before: str | None = None
     context_before: int | None = None
+    api_prefix_before: str = ""
+    tls_before: bool = False
     """Per slot."""

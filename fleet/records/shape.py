@@ -57,6 +57,10 @@ class Settings:
     tls: bool = False
     many_models: bool = False
     """It loads models on demand, and each request names one: llama.cpp's router, or Ollama."""
+    presets: str | None = None
+    """The file that holds the settings of each of its many models."""
+    model_file: str | None = None
+    """Where the model is, for a command that names it otherwise or not at all."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property

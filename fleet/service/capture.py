@@ -31,11 +31,11 @@ _CAPTURE_S = 45
 _MAX_FILES = 32
 
 
-def with_files(runner: ScriptRunner, state: ServiceState) -> ServiceState:
+def with_files(runner: ScriptRunner, state: ServiceState, *more: str) -> ServiceState:
     """With the text of its scripts and env files, each of which may name more."""
     asked: list[str] = []
     while True:
-        wanted = dict.fromkeys((*state.environment_files, *wanted_files(state.definition)))
+        wanted = dict.fromkeys((*state.environment_files, *wanted_files(state.definition), *more))
         paths = [path for path in wanted if path not in asked][: _MAX_FILES - len(asked)]
         if not paths:
             return state

@@ -42,6 +42,8 @@ def endpoint(url: str, liveness: Liveness) -> dict[str, str | int | None]:
         "IDENTITY_PATTERN": liveness.identity_pattern,
         "BUSY_PATH": liveness.busy_path,
         "BUSY_PATTERN": liveness.busy_pattern,
+        "PROOF_KIND": liveness.proof_kind,
+        "MANY_MODELS": None,
     }
 
 

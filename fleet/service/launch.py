@@ -38,6 +38,8 @@ class Launch:
     """How many of the engine's words are an image's entry point, and so are not written."""
     started_in: str | None = None
     """The folder that the wrappers start in, where one of them leaves it."""
+    model_file: str | None = None
+    """Where its model is, which only the engine could say."""
 
     @property
     def argv(self) -> tuple[str, ...]:
@@ -54,6 +56,9 @@ class Launch:
     def settings(self) -> Settings:
         """With its port and its files as the host knows them."""
         settings, container = self.engine.commandline.read(self.command), self.container
+        if self.model_file:
+            files = tuple(dict.fromkeys((self.model_file, *settings.files)))
+            settings = replace(settings, model_file=self.model_file, files=files)
         if container is None:
             return settings
         mapping = container.mapping(settings.port)

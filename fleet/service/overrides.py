@@ -10,6 +10,7 @@ from fleet.service.definition import Definition
 from fleet.service.editing import CannotEdit, names_read, private_copy, rewrite
 from fleet.service.http import is_loopback
 from fleet.service.launch import Changes
+from fleet.service.many_models import in_presets
 from fleet.service.state import ServiceState
 
 LOOPBACK = "127.0.0.1"
@@ -24,6 +25,7 @@ def changes_for(state: ServiceState, overrides: Mapping[str, str]) -> Changes:
     """Where nothing reads one of the usual keys, it stands for its flag."""
     line, keys, read = state.engine.commandline, state.service.keys, names_read(state.definition)
     roles = {getattr(keys, role): role for role in _SETTINGS}
+    roles |= {name: role for role in _SETTINGS for name in [*line.role_variables(role, "")][:1]}
     variables: dict[str, str] = {}
     binary = image = None
     in_container = bool(state.next.launch and state.next.launch.container)
@@ -43,6 +45,8 @@ def changes_for(state: ServiceState, overrides: Mapping[str, str]) -> Changes:
             binary = value
         elif literal and key in roles and (found := _set_role(state, roles[key], value)):
             edits += found
+        elif key in roles and key not in read and (own := line.role_variables(roles[key], value)):
+            variables = {**own, **variables}
         else:
             variables[key] = value
     return Changes(variables, tuple(edits), binary, image)
@@ -50,19 +54,24 @@ def changes_for(state: ServiceState, overrides: Mapping[str, str]) -> Changes:
 
 def changed(state: ServiceState, changes: Changes) -> Definition:
     """As production would be after a promotion."""
+    changes, presets = in_presets(state, changes)
     definition = state.runtime.definition_with(state, changes.image)
-    return rewrite(definition, state.engine, changes, state.next.launch)
+    definition = rewrite(definition, state.engine, changes, state.next.launch)
+    return replace(definition, files={**definition.files, **presets})
 
 
 def in_place(state: ServiceState, changes: Changes, own: str) -> Definition:
     """A private copy of that, on production's own port and log, which is only for the sandbox."""
-    return private_copy(state.definition, changed(state, changes), own)
+    changes, presets = _with_own_presets(state, changes, own)
+    copy = private_copy(state.definition, changed(state, changes), own)
+    return replace(copy, files={**copy.files, **presets})
 
 
 def beside(
     state: ServiceState, changes: Changes, port: int, own: str
 ) -> tuple[Definition, Changes]:
     """A private copy that runs on a spare loopback port with its own log, and all its changes."""
+    changes, presets = _with_own_presets(state, changes, own)
     moved = _moved(state, changes, port, own)
     try:
         definition = changed(state, moved)
@@ -77,7 +86,16 @@ def beside(
     # A script that ends the old server by name would end its neighbours too.
     files = {path: _KILLER.sub("true", text) for path, text in copy.files.items()}
     words = tuple(_KILLER.sub("true", word) for word in copy.words)
-    return replace(copy, files=files, words=words), moved
+    return replace(copy, files=files | presets, words=words), moved
+
+
+def _with_own_presets(
+    state: ServiceState, changes: Changes, own: str
+) -> tuple[Changes, dict[str, str]]:
+    rest, edited = in_presets(state, changes)
+    copies = {f"{own}/presets.ini": text for text in edited.values()}
+    pointing = (edit for path in copies for edit in _set_role(state, "presets", path))
+    return replace(rest, edits=(*rest.edits, *pointing)), copies
 
 
 def _moved(state: ServiceState, changes: Changes, port: int, own: str) -> Changes:
@@ -101,6 +119,7 @@ def _moved(state: ServiceState, changes: Changes, port: int, own: str) -> Change
         variables[keys.port] = str(port)
     if not published:
         edits += _set_role(state, "port", str(port))
+        variables |= state.engine.commandline.role_variables("port", str(port))
         edits += _set_role(state, "bind", LOOPBACK) if exposed else ()
     if keys.log in read:
         variables[keys.log] = f"{own}/server.log"

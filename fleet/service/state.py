@@ -49,6 +49,8 @@ class NextLaunch:
     why_not: str = ""
     isolated: bool = False
     """The script was run in the sandbox. If it gave no launch there, it starts no server."""
+    unfetched: str | None = None
+    """Why its model could not be fetched."""
 
 
 @dataclass(frozen=True)
@@ -149,6 +151,10 @@ class ServiceState:
     def plain_view(self) -> bool:
         """It runs, and sees the files as the host does."""
         return self.active and "plain_view" in self.details
+
+    @property
+    def serves_its_model(self) -> bool:
+        return self.active and (self.model is None or self.model.resident)
 
     @property
     def sees_all(self) -> bool:

@@ -126,6 +126,13 @@ def restore_of(window: Window, host: str, journal: str = "", undrain_log: str = 
     )
 
 
+def _proved(kind: str, models: str) -> str:
+    if kind == "models":
+        return f"{models} loaded and answered" if models else "lists its models; none was loaded"
+    did = "generated a token" if kind not in ("vector", "ranking") else f"gave a {kind}"
+    return f"{models or 'its model'} {did}"
+
+
 def _restore_of(window: Window, host: str, journal: str) -> Restore:
     if window.state in ("new", "untouched") and not window.running:
         return Restore(state="restored", proof="production was never stopped")
@@ -143,7 +150,7 @@ def _restore_of(window: Window, host: str, journal: str) -> Restore:
         first = next((e for e in starts if repair is None or e.at > repair.at), None)
         return Restore(
             state="restored",
-            proof=f"it is active, and {detail or 'its model'} generated a token{left_down}",
+            proof=f"it is active, and {_proved(kind, detail)}{left_down}",
             seconds=between(first, window.last("verified")),
             attempts=len(starts) or None,
         )

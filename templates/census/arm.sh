@@ -160,11 +160,20 @@ await_boot() { # sets ENDING when the arm does not come up
         [[ -z $ENDING ]] || return 1
         nap 0.04
     done
+    [[ -z $MANY_MODELS ]] || await_models $((began + BOOT_S * 100)) || return 1
     # Production will take about as long to boot as an arm does, and that time counts too.
     clock
     local needed=$(((NOW - began) * 3 / 2 + 100))
     ((needed <= RESERVE_CS)) || DEADLINE=$((DOWN_AT + MAX_DOWNTIME_S * 100 - needed)) RESERVE_CS=$needed
     return 0
+}
+
+await_models() { # DEADLINE: sets ENDING where one of them does not come up
+    in_background load_models $(($1 < DEADLINE ? $1 : DEADLINE)) "$WANTED" && return 0
+    ENDING=died
+    before "$1" || ENDING='boot-timeout'
+    before "$DEADLINE" || ENDING=budget
+    return 1
 }
 
 log_floods() {

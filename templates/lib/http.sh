@@ -5,6 +5,7 @@ API_KEY='' REPLY_ENDING='\n%{http_code} %{time_total}'
 use_endpoint() { # N: sets URL, HEALTH_PATH and the others that it has
     local -n endpoint=ENDPOINT_$1
     local name
+    PROVEN=$'\n'
     for name in "${!endpoint[@]}"; do printf -v "$name" %s "${endpoint[$name]}"; done
 }
 
@@ -40,21 +41,32 @@ end_reply() { # CURL_STATUS
     printf ' %d\n' "$1" && return "$1"
 }
 
+# Behind a prefix even this path may want the key, which whoever takes a window over has yet to find.
 is_healthy() {
-    http 2 "$HEALTH_PATH" --fail --output /dev/null
+    local status
+    status=$(become_curl 2 "$HEALTH_PATH" --output /dev/null --write-out '%{http_code}') || return 1
+    [[ $status == [23]?? || ($status == 401 && -z $API_KEY) ]]
 }
 
-generates_token() { # SECONDS
+# A server of many models proves itself by loading those that it should have.
+generates_token() { # SECONDS [DEADLINE_FOR_LOADING [MODELS]]
+    if [[ -n $MANY_MODELS ]]; then
+        clock
+        load_models "${2:-$((NOW + $1 * 100))}" "${3-$WANTED}" && return 0
+        return 1
+    fi
     [[ $(fetch "$1" "$TOKEN_PATH" --data-binary "$TOKEN_BODY") =~ $TOKEN_PATTERN ]]
 }
 
 model_identity() {
+    [[ -z $MANY_MODELS ]] || { loaded_models && return 0; return 1; }
     [[ $(fetch 10 "$IDENTITY_PATH") =~ $IDENTITY_PATTERN ]] && printf '%s\n' "${BASH_REMATCH[1]}"
 }
 
 # Status 0: a request is in flight. 1: none is. 2: the server does not say.
 is_busy() {
     local reply
+    [[ -z $MANY_MODELS ]] || { any_model_is_busy; return $?; }
     [[ -n $BUSY_PATH ]] && reply=$(fetch 5 "$BUSY_PATH") && [[ -n $reply ]] || return 2
     [[ $reply =~ $BUSY_PATTERN ]]
 }

@@ -5,5 +5,6 @@
 #% include "lib/variables.sh"
 #% include "lib/files.sh"
 #% include "lib/http.sh"
+#% include "lib/models.sh"
 #% include "service/runtime.sh"
 #% include "service/load.sh"

@@ -65,7 +65,7 @@ await_service() { # sets WHY
         nap 0.03
     done
     WHY=no-token
-    generates_token "$REQUEST_S" || { load_anew && generates_token "$REQUEST_S"; } || return
+    generates_token "$REQUEST_S" "$deadline" || { load_anew && generates_token "$REQUEST_S" "$deadline"; } || return
     event serving
 }
 
@@ -95,6 +95,8 @@ verify() { # sets WHY
     [[ -z $WAS_CLOSED ]] || refuses_strangers || return
     WHY=died
     [[ $(runtime state) == active ]] && ! old_server_answers && model_identity >"$DIR/identity.new" || return
+    # The model that was changed may have taken the place of one that clients were using.
+    [[ -z $MANY_MODELS || ! -e $DIR/identity ]] || cp -- "$DIR"/identity{,.new} || return
     ((ANSWER_S == 0)) || await_answer
 }
 

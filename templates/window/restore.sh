@@ -117,7 +117,11 @@ answers() { # DEADLINE
     clock
     local tried=$API_KEY seconds=$((($1 - NOW) / 100 + 5))
     ((seconds <= 60)) || seconds=60
-    generates_token "$seconds" || { load_production; [[ $API_KEY != "$tried" ]] && generates_token "$seconds"; }
+    local proof=(generates_token "$seconds" "$1" "$(<"$DIR/$IDENTITY")")
+    "${proof[@]}" || { load_production; [[ $API_KEY != "$tried" ]] && "${proof[@]}"; } && return 0
+    # An operator who repairs by hand may have done away with a model that no longer loads.
+    [[ -n $REPAIRING && -n $MANY_MODELS ]] && loaded_models >"$DIR/loaded" && mv -fT -- "$DIR/loaded" "$DIR/$IDENTITY"
+    return 1
 }
 
 # A server that outlived its stop answers, while the service's new process cannot have the port.
@@ -134,7 +138,8 @@ old_server_answers() { # sets PID
 judge_model() {
     local now was PID
     now=$(model_identity) was=$(<"$DIR/$IDENTITY")
-    OUTCOME=restored PROOF="token $now"
+    OUTCOME=restored PROOF="$PROOF_KIND $now"
+    [[ -z $MANY_MODELS ]] || now=$was PROOF="models ${was//$'\n'/, }"
     old_server_answers && OUTCOME=failed PROOF="old-server $PID" && return
     # An operator who repairs by hand may choose another model.
     [[ $now == "$was" || -n $REPAIRING${ANY_MODEL:-} ]] || OUTCOME=failed PROOF="other-model $now"

@@ -9,7 +9,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.standins.hub import COMMIT, entry
 
-_ROUTE = re.compile(r"/(?:api/models/|v2/)?([^/]+/[^/]+)/(refs|tree|manifests|resolve)(?:/[^/]+/(.*))?")
+_ROUTE = re.compile(
+    r"/(?:api/models/|v2/)?([^/]+/[^/]+)/(refs|tree|manifests|resolve)(?:/[^/]+/(.*))?"
+)
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -17,6 +19,8 @@ class _Handler(BaseHTTPRequestHandler):
         route = _ROUTE.match(self.path)
         repository, verb, name = route.groups() if route else (None, None, None)
         files = self.server.repositories.get(repository, {})
+        if self.headers["Authorization"] != f"Bearer {self.server.token}":
+            return self.send(401, b"{}")
         if not files or (verb == "resolve" and name not in files):
             return self.send(404, b"{}")
         if verb == "resolve":
@@ -47,6 +51,7 @@ class _Handler(BaseHTTPRequestHandler):
 def gguf_hub(repositories):
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as hub:
         hub.repositories, hub.downloads = repositories, []
+        hub.token = "hf_" + "a" * 34
         hub.url = f"http://127.0.0.1:{hub.server_port}"
         threading.Thread(target=hub.serve_forever, args=(0.05,), daemon=True).start()
         try:

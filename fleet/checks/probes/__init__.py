@@ -8,7 +8,18 @@ evidence than replies, so each has a judge of its own.
 from collections.abc import Iterator
 from typing import Protocol
 
-from fleet.checks.probes import chat, drift, fill, load, prompts, rate, tools, vision
+from fleet.checks.probes import (
+    chat,
+    drift,
+    encoder_drift,
+    encoder_rate,
+    fill,
+    load,
+    prompts,
+    rate,
+    tools,
+    vision,
+)
 from fleet.checks.probes.command import judge_command
 from fleet.engines import Engine
 from fleet.engines.api import Api
@@ -36,6 +47,7 @@ _IN_ORDER: dict[str, Probe] = {
     "drift": drift,
     "fill": fill,
 }
+_FOR_ENCODERS: dict[str, Probe] = {"rate": encoder_rate, "drift": encoder_drift}
 
 
 def steps(engine: Engine, setup: ProbeSetup) -> tuple[Step, ...]:
@@ -54,6 +66,7 @@ def judge(
 
 
 def _chosen(setup: ProbeSetup) -> Iterator[tuple[str, Probe]]:
-    for name, probe in _IN_ORDER.items():
+    known = _IN_ORDER if setup.settings.task == "generate" else _FOR_ENCODERS
+    for name, probe in known.items():
         if name in setup.names or (name == "prompts" and setup.prompts):
             yield name, probe

@@ -13,7 +13,7 @@ from statistics import fmean
 from fleet.checks.probes import texts
 from fleet.checks.probes.result import failed, inconclusive, passed, skipped, unanswered
 from fleet.engines.api import Api
-from fleet.engines.replies import list_at, payload, trouble
+from fleet.engines.replies import count_at, list_at, payload, trouble
 from fleet.host.exchange import Replies, Step
 from fleet.records.probes import ProbeResult, ProbeSetup
 from fleet.values import updated
@@ -100,7 +100,10 @@ def _prefixes(text: str, wanted: int) -> list[str]:
 
 
 def _tokens(replies: Replies) -> list[object]:
-    return list_at(payload(replies.get("drift-tokens")), "tokens")
+    """Or just their number, from an engine that lists none."""
+    body = payload(replies.get("drift-tokens"))
+    count = count_at(body, "usage", "prompt_tokens")
+    return list_at(body, "tokens") or ([count] if count else [])
 
 
 def _compare(api: Api, name: str, replies: Replies, reference: Replies) -> Position | None:

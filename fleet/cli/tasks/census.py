@@ -6,6 +6,7 @@ from fleet.cli.command import REPORT_FORMATS, command, is_dry, required
 
 _ARMS = {
     "arm": "'NAME KEY=VALUE ...', or an inventory arm's name. May be repeated.",
+    "model": "On a router or Ollama, the model to measure. Default: the only one loaded.",
     "want": "A goal to make arms for: slots x context per slot, as 2x128k, or max-context.",
     "max_downtime": "The longest that production may be down. Default: 15m.",
     "skip_failing": "Leave out the arms that fail pre-flight, and go on with the rest.",
@@ -52,6 +53,7 @@ def census(
     accept_drift: bool = False,
     no_outage: bool = False,
     first_fit: bool = False,
+    model: str = "",
 ) -> int:
     """Measure many candidate shapes in one outage window, and restore production."""
     from functools import partial
@@ -78,6 +80,7 @@ def census(
         margin=margin,
         load=load,
         slo=slo,
+        model=model,
         accept_drift=accept_drift,
         no_outage=no_outage,
         first_fit=first_fit,
@@ -123,6 +126,7 @@ def preflight(
     slo: str = "",
     accept_drift: bool = False,
     no_outage: bool = False,
+    model: str = "",
 ) -> int:
     """Check everything that a census checks, with nothing stopped."""
     from functools import partial
@@ -146,6 +150,7 @@ def preflight(
         margin=margin,
         load=load,
         slo=slo,
+        model=model,
         accept_drift=accept_drift,
         no_outage=no_outage,
     )

@@ -40,6 +40,7 @@ def census_page(census: Census, *, on_a_terminal: bool = True) -> Page:
         tables.speed_table(arms),
         *charts.speed_charts(arms),
         tables.drift_table(arms),
+        tables.cosine_table(arms),
         charts.drift_chart(arms),
         tables.probe_table(arms),
         tables.metrics_table(arms),
@@ -50,8 +51,9 @@ def census_page(census: Census, *, on_a_terminal: bool = True) -> Page:
     urgent = census.restore.state != "restored" and not on_a_terminal
     machine = _hardware(census.hardware)
     about = (subject(census), machine, f"Run {census.run_id}, {moment(census.started_at)}")
+    what = f"{census.model} in {census.service}" if census.model else census.service
     return Page(
-        f"Census of {census.service} on {census.host}",
+        f"Census of {what} on {census.host}",
         list(filter(None, about)),
         (*window, *blocks) if urgent else (*blocks, *window),
     )

@@ -160,6 +160,16 @@ def drift_table(arms: Sequence[Arm]) -> Grid:
     return Grid("Drift from production", headers, rows, 1)
 
 
+def cosine_table(arms: Sequence[Arm]) -> Grid:
+    drifts = ((arm.name, probe(arm, "drift")) for arm in arms)
+    rows = [
+        [Cell(name), Cell(f"{drift.cosine:.4f}"), Cell(f"{drift.cosine_min:.4f}")]
+        for name, drift in drifts
+        if drift.cosine is not None and drift.cosine_min is not None
+    ]
+    return Grid("Cosine with production", ("arm", "mean", "lowest"), rows, 1)
+
+
 def probe_table(arms: Sequence[Arm]) -> Grid:
     asked = [arm for arm in arms if any(p.status != "skipped" for p in arm.probes.values())]
     fullest_first = sorted(asked, key=lambda arm: -len(arm.probes))

@@ -8,6 +8,8 @@ from pathlib import PurePosixPath
 from fleet.engines.commandline import CommandLine, FlagEdit, Gate, Option, Role
 from fleet.engines.flags import Arguments, replacement
 from fleet.engines.llamacpp import gate, options
+from fleet.engines.llamacpp.downloads import LlamaDownloads
+from fleet.engines.llamacpp.presets import LlamaPresets
 from fleet.host.command import Command, Outcome
 from fleet.models.shards import shard_names
 from fleet.records.shape import Settings, Shape
@@ -26,7 +28,10 @@ class LlamaCommandLine(CommandLine):
         "log": options.LOG,
         "context": options.CONTEXT,
         "slots": options.SLOTS,
+        "presets": options.PRESETS,
     }
+    presets = LlamaPresets()
+    downloads = LlamaDownloads()
     full_kv_type = "f16"
     # Not all of LLAMA_: scripts have names of their own there, such as LLAMA_BIN.
     variable_prefixes = (
@@ -59,6 +64,7 @@ class LlamaCommandLine(CommandLine):
             has_api_key=bool(given.text(options.API_KEY) or given.text(options.API_KEY_FILE)),
             problems=(*_misread_numbers(given), *_bad_combinations(given, v_type)),
             task=_task(given),
+            presets=given.text(options.PRESETS),
             api_prefix=given.text(options.API_PREFIX) or "",
             tls=bool(given.text(options.TLS_KEY) and given.text(options.TLS_CERTIFICATE)),
             many_models=(given.has(options.MODELS_DIR) or given.has(options.PRESETS))
@@ -126,6 +132,7 @@ def _files(given: Arguments, *, downloads: bool) -> Iterator[str]:
         yield from shard_names(path)
     others = (options.PROJECTOR, options.TEMPLATE_FILE, options.API_KEY_FILE)
     yield from filter(None, map(given.text, (*others, options.TLS_KEY, options.TLS_CERTIFICATE)))
+    yield from filter(None, [given.text(options.PRESETS)])
     for adapter in (*given.every(options.LORA), *given.every(options.CONTROL_VECTOR)):
         yield from filter(None, (adapter or "").split(","))
 

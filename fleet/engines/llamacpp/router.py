@@ -9,6 +9,7 @@ from urllib.parse import quote
 from fleet.engines.api import ListedModel, Served
 from fleet.engines.llamacpp.api import LlamaApi
 from fleet.engines.llamacpp.commandline import COMMANDLINE
+from fleet.engines.logtext import errors_in
 from fleet.engines.replies import at, json_pattern, list_at, payload, post, text_at
 from fleet.host.command import Command
 from fleet.host.exchange import Liveness, Loadable, Replies, Request
@@ -40,11 +41,7 @@ class RouterApi(LlamaApi):
         return tuple(filter(None, map(_model, listed))) if isinstance(listed, list) else None
 
     def liveness(self) -> Liveness:
-        return replace(
-            super().liveness(),
-            busy_path=self._own("/slots") if self.model else None,
-            loading_pattern='"value": ?"loading"',
-        )
+        return replace(super().liveness(), loading_pattern='"value": ?"loading"')
 
     def proof(self) -> tuple[Request, str]:
         request, pattern = super().proof()
@@ -67,13 +64,14 @@ class RouterApi(LlamaApi):
         name = self.model.name
         status = r'[^{]*\{ ?"value": ?"(loaded|loading|sleeping)"'
         loaded = f'"id": ?{json_pattern(name)}{status}'
-        return Loadable(name, loaded, post("load", "/models/load", model=name), *self.proof())
+        load = post("load", "/models/load", model=name)
+        return Loadable(name, loaded, load, *self.proof(), self._own("/slots"))
 
     def own_log(self, text: str) -> str:
         """The router marks each line of a model's server with that server's port."""
         ports = [port for name, port in _SPAWNED.findall(text) if name == self.named()]
         if not ports:
-            return text
+            return errors_in(text)
         lines = ((_OF_A_CHILD.match(line), line) for line in text.splitlines())
         return "\n".join(line for mark, line in lines if mark and mark[1] == ports[-1])
 
@@ -92,4 +90,4 @@ def _model(entry: Any) -> ListedModel | None:
     argv = tuple(word for word in list_at(entry, "status", "args") if isinstance(word, str))
     settings = COMMANDLINE.read(Command(argv or ("llama-server",)))
     status = _STATUS.get(text_at(entry, "status", "value"))
-    return ListedModel(name, status or "unloaded", settings.task, settings.model)
+    return ListedModel(name, status or "unloaded", settings.task, settings.model, argv[1:])

@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from fleet.engines.api import Api, Completion, ListedModel, NextToken, Served, SlotSize
+from fleet.engines.logtext import errors_in
 from fleet.engines.replies import (
     at,
     count_at,
@@ -26,6 +27,7 @@ _TOP_TOKENS = 20
 _LEAST_DEFAULT_CONTEXT = 4096
 _ABOUT_TO_EXPIRE_S = 20
 _FOR_EVER_S = 10 * 365 * 86400
+_RUNNER = re.compile(r'msg="starting runner".* --model (.+?)(?: --|")')
 _LOADED = r'"embeddings": ?\[]'
 
 
@@ -33,7 +35,9 @@ class OllamaApi(Api):
     version_at = "/api/version", "version"
     times_itself = True
     exact_length = False
+    takes_images = False  # Its command line does not say which of its models could.
     many_models = True
+    completion_key = "response"
     token_pattern = '"eval_count": ?[1-9]'
 
     def liveness(self) -> Liveness:
@@ -89,6 +93,19 @@ class OllamaApi(Api):
         load = post("load", "/api/embed", **body)
         proof = self.proof() if model.task else (load, _LOADED)
         return Loadable(model.name, f'"name": ?{json_pattern(model.name)}', load, *proof)
+
+    def own_log(self, text: str) -> str:
+        """Up to the end of this model's last load, which is the one that the log's reader takes."""
+        loads = list(_RUNNER.finditer(text))
+        path = self.model.path if self.model else None
+        own = [number for number, load in enumerate(loads) if load[1] == path]
+        if not own:
+            return errors_in(text)
+        return text[: loads[own[-1] + 1].start()] if loads[own[-1] + 1 :] else text
+
+    def tokenize(self, name: str, text: str, model: str | None) -> Request:
+        """It has no route for this. The count includes the few tokens of the chat template."""
+        return super().completion(name, text, max_tokens=1, model=model)
 
     def slot_size(self) -> SlotSize:
         name = json_pattern(self.named() or "")

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 
 from fleet.host.command import masked
+from fleet.checks.answer import Response
 from fleet.jobs.audit.history import LastCensus, Measured
-from fleet.quantities import format_tokens
+from fleet.quantities import format_duration, format_tokens
 from fleet.records.audit import Finding, ServiceAudit
 from fleet.records.audit_history import Usual
 from fleet.service.findings import found
@@ -16,6 +17,8 @@ SLOW = 0.5
 """Of the usual rate. One short completion is too noisy for a finer line."""
 ACCEPTED_AFTER = timedelta(days=7)
 """A loss of speed, or of a GPU, that lasts this long becomes the usual."""
+LONGEST_PREFILL = timedelta(minutes=30)
+"""A hung GPU keeps a CPU busy too, so silence that lasts this long is not taken for work."""
 
 _ROUNDING = 256
 
@@ -26,18 +29,35 @@ def drift_findings(
     yield from _context(state, now)
     names = (state.settings.model, state.served.model_path, state.served.model)
     wanted = state.service.model
-    if wanted and now.model and not any(_same_model(wanted, name) for name in names if name):
+    if state.many_models:
+        if wanted and state.models and not any(model.is_named(wanted) for model in state.models):
+            yield found("model-drift", f"It has no model {wanted}, which the inventory names.")
+    elif wanted and now.model and not any(_same_model(wanted, name) for name in names if name):
         yield found("model-drift", f"It serves {now.model}, and the inventory says {wanted}.")
     if changes := "; ".join(_changes(now, usual)):
         # As the subject, it makes a second change in a row a new finding.
         yield found("changed", f"Since the last audit: {changes}.", masked(changes))
     # A census knows the model's file by the host's path.
     model = state.running.on_host(now.model) if state.running and now.model else now.model
-    measured = _as_measured(now.model_copy(update={"model": model}), census) if census else None
+    there = now.model_copy(update={"model": model})
+    measured = _as_measured(there, census, state.served.model_path) if census else None
     if census and not measured and now.model and now.context_per_slot:
         shape = f"{posixpath.basename(now.model)} at {format_tokens(now.context_per_slot)} a slot"
         yield found("unmeasured", f"It serves {shape}, which census {census.run_id} did not.")
     yield from _speed(state, now, usual, measured)
+
+
+def with_patience(
+    response: Response, usual: Usual, boot: str | None, at: datetime
+) -> tuple[Response, Usual]:
+    since = (usual.unheard_since if usual.boot == boot else None) or at
+    usual = usual.model_copy(update={"unheard_since": since if response.unheard else None})
+    if response.unheard and at - since >= LONGEST_PREFILL:
+        lasted = format_duration((at - since).total_seconds())
+        response = Response(
+            "wedged", f"{response.message} So it has been in every audit for {lasted}."
+        )
+    return response, usual
 
 
 def next_usual(now: ServiceAudit, usual: Usual, at: datetime) -> Usual:
@@ -73,14 +93,14 @@ def _changes(now: ServiceAudit, usual: Usual) -> Iterator[str]:
             yield f"{what} {was} -> {has}"
 
 
-def _as_measured(now: ServiceAudit, census: LastCensus) -> Measured | None:
+def _as_measured(now: ServiceAudit, census: LastCensus, path: str | None) -> Measured | None:
     """Of those that served this shape, the slowest: an arm may have been promoted since."""
     alike = [
         arm
         for arm in (census.baseline, *census.arms)
         if arm
         and arm.context_per_slot == now.context_per_slot
-        and (arm.model is None or _same_model(arm.model, now.model or ""))
+        and (arm.model is None or any(_same_model(arm.model, n) for n in (now.model, path) if n))
     ]
     return min(alike, key=lambda arm: arm.decode_tps or float("inf"), default=None)
 

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import cast
 
-from fleet.checks.answer import Response, response_of
+from fleet.checks.answer import Response, response_of, responses_by_model
 from fleet.checks.service import service_findings
 from fleet.inventory.codes import FindingCode
 from fleet.inventory.schema import AuditPolicy, HostEntry
 from fleet.jobs.audit import host_rules
 from fleet.jobs.audit.crash_rules import with_crash_loop
-from fleet.jobs.audit.drift_rules import ACCEPTED_AFTER, drift_findings, next_usual
+from fleet.jobs.audit.drift_rules import ACCEPTED_AFTER, drift_findings, next_usual, with_patience
 from fleet.jobs.audit.history import LastCensus
 from fleet.jobs.audit.window_rules import after_own_change, is_stopped_by_window
-from fleet.records.audit import LOADED, RANK, Finding, GpuAudit, HostAudit, HostState, ServiceAudit
+from fleet.records.audit import LOADED, RANK, Finding, GpuAudit, HostAudit, HostState, ModelAudit, ServiceAudit
 from fleet.records.audit_history import HostHistory, Usual
 from fleet.service.findings import BLOCKERS, addressed, found
 from fleet.service.host_facts import HostFacts
@@ -127,6 +127,7 @@ def _judge_service(
         return audit, [found("incomplete", "Nothing was learnt about it in time.")], usual
     response, in_window = response_of(state), observed.windows.locked
     stopped = is_stopped_by_window(observed.windows, name, state)
+    response, usual = with_patience(response, usual, state.boot, expected.at)
     findings = [
         *service_findings(state, in_window=stopped),
         *_answer_findings(state, response, quick=observed.quick),
@@ -173,7 +174,23 @@ def _summary(
         decode_tps=response.decode_tps,
         uptime_s=state.uptime,
         restarts=state.runtime.restarts(state),
+        task=state.task if state.model or not state.many_models else None,
+        models=tuple(_models(state)),
     )
+
+
+def _models(state: ServiceState) -> Iterable[ModelAudit]:
+    responses = responses_by_model(state)
+    for model in state.models if state.many_models else ():
+        response = responses.get(model.name, Response(None))
+        yield ModelAudit(
+            name=model.name,
+            status=model.status,
+            task=model.task,
+            answer=response.answer,
+            context_per_slot=state.about(model).served.shape.context_per_slot,
+            decode_tps=response.decode_tps,
+        )
 
 
 def _with_boot(state: ServiceState, usual: Usual) -> Usual:

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from fleet.engines import Engine
+from fleet.engines.api import Api
 from fleet.engines.bootlog import BootLog, LogReader
 from fleet.engines.flags import uses
 from fleet.host.command import Command
-from fleet.host.exchange import Reply
+from fleet.host.exchange import Replies, Reply
 from fleet.records.census import Arm
 from fleet.service.http import read_replies
 from fleet.service.launch import parse_launch, portable
@@ -69,12 +70,13 @@ class ArmEvidence:
     def logs(self) -> list[str]:
         return [self.files[name] for name in ("console.log", "server.log") if self.files.get(name)]
 
-    def boot(self, reader: LogReader) -> BootLog:
+    def boot(self, reader: LogReader, api: Api) -> BootLog:
         """One boot may be in both logs, or its start in one and its death in the other."""
-        boots = [reader.read(text) for text in reversed(self.logs)]
+        logs = [api.own_log(text) for text in reversed(self.logs)]
+        boots = [reader.read(text) for text in logs]
         if len(boots) == 2 and all(boot.ledger.model_mib for boot in boots):
             return next((boot for boot in boots if boot.error), boots[0])
-        return reader.read("\n".join(reversed(self.logs)))
+        return reader.read("\n".join(logs))
 
 
 def evidence_by_arm(window: Window, files: Mapping[str, str]) -> dict[str, ArmEvidence]:
@@ -92,6 +94,16 @@ def evidence_by_arm(window: Window, files: Mapping[str, str]) -> dict[str, ArmEv
             arm, phase, *_ = event.detail.split()
             events.setdefault(arm, {})[phase] = event
     return {arm: ArmEvidence(own.get(arm, {}), events.get(arm, {})) for arm in own.keys() | events}
+
+
+def beside_others(api: Api, arm: Arm, production: Replies, own: Replies) -> Arm:
+    """A server of many models makes room for a larger one by unloading others."""
+    before, now = api.models(production, 0) or (), api.models(own, 0) or ()
+    had = {model.name for model in before if model.resident}
+    if lost := ", ".join(model.name for model in now if model.name in had and not model.resident):
+        warning = f"it unloaded {lost}, which production holds beside it"
+        return arm.model_copy(update={"warnings": (*arm.warnings, warning)})
+    return arm
 
 
 def as_it_ran(engine: Engine, arm: Arm, argv: tuple[str, ...]) -> Arm:

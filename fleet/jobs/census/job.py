@@ -45,6 +45,7 @@ def run_census(
     slo: str | None = None,
     no_outage: bool = False,
     first_fit: bool = False,
+    model: str | None = None,
     inventory: str | Path | None = None,
     progress: Progress = SILENT,
 ) -> Census:
@@ -71,6 +72,7 @@ def run_census(
         slo=slo,
         no_outage=no_outage,
         first_fit=first_fit,
+        model=model,
     )
     with open_site(load_inventory(inventory), host, progress) as site:
         return census(site, request, progress)

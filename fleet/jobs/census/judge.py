@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from fleet.checks import probes
 from fleet.checks.answer import why_no_token
 from fleet.engines import Engine, engine_named
+from fleet.engines.api import Api
 from fleet.engines.bootlog import BootLog
 from fleet.engines.logtext import lines_of
 from fleet.engines.replies import excerpt
 from fleet.host.exchange import Replies
 from fleet.jobs.census import sharing
-from fleet.jobs.census.evidence import ArmEvidence, as_it_ran, evidence_by_arm
+from fleet.jobs.census.evidence import ArmEvidence, as_it_ran, beside_others, evidence_by_arm
 from fleet.jobs.census.host_rules import is_contention
 from fleet.jobs.census.memory import read_memory
 from fleet.jobs.census.recommend import recommend
@@ -54,7 +55,7 @@ def judge(manifest: CensusManifest, ended: Ended) -> Census:
         judging.judged(arm, manifest.subjects[number], found.get(str(number), _NOTHING))
         for number, arm in enumerate(census.arms, 1)
     )
-    after = judging.engine.api.served(found.get("after", _NOTHING).replies).shape
+    after = judging.api(manifest.subjects[0]).served(found.get("after", _NOTHING).replies).shape
     return census.model_copy(
         update={
             "downtime_s": downtime(window),
@@ -84,6 +85,9 @@ class _Judge:
     cut: str | None
     decided: Event | None
 
+    def api(self, subject: Subject) -> Api:
+        return self.engine.api.about(subject.setup.settings)
+
     def judged(self, arm: Arm, subject: Subject, evidence: ArmEvidence) -> Arm:
         ending, events = evidence.ending, evidence.events
         started = between(self.began, events.get("boot"))
@@ -93,8 +97,12 @@ class _Judge:
             return arm.model_copy(
                 update={"verdict": "skipped", "reason": reason, "started_s": started}
             )
-        boot = evidence.boot(self.engine.bootlog)
-        arm = as_it_ran(self.engine, self.measured(arm, subject, evidence, boot), evidence.argv)
+        boot = evidence.boot(self.engine.bootlog, self.api(subject))
+        arm = self.measured(arm, subject, evidence, boot)
+        if subject.setup.settings.many_models:
+            arm = beside_others(self.api(subject), arm, self.reference, evidence.replies)
+        else:
+            arm = as_it_ran(self.engine, arm, evidence.argv)
         if subject.sharing:
             memory = sharing.without_production(arm.memory, subject.sharing)
             arm = arm.model_copy(update={"memory": memory})
@@ -103,7 +111,7 @@ class _Judge:
             ending,
             boot,
             was_ready="ready" in events,
-            no_token=why_no_token(self.engine.api.liveness(), evidence.replies),
+            no_token=why_no_token(self.api(subject).liveness(), evidence.replies),
             last_line=excerpt(lines[-1], 300) if lines else None,
             died_under_load="load.died" in evidence.files,
             may_spill=subject.setup.settings.host_offload or not subject.on_gpu,
@@ -127,11 +135,11 @@ class _Judge:
     def measured(
         self, arm: Arm, subject: Subject, evidence: ArmEvidence, boot: BootLog | None = None
     ) -> Arm:
-        boot = boot or evidence.boot(self.engine.bootlog)
+        boot = boot or evidence.boot(self.engine.bootlog, self.api(subject))
         replies, setup = evidence.replies, subject.setup
         served = Shape()
         if "ready" in evidence.events:
-            served = _shape(self.engine.api.served(replies).shape, boot.shape)
+            served = _shape(self.api(subject).served(replies).shape, boot.shape)
         results = probes.judge(
             self.engine, setup, replies, None if setup.baseline else self.reference
         )

@@ -38,6 +38,7 @@ class CensusOptions:
     slo: str | None
     no_outage: bool = False
     first_fit: bool = False
+    model: str | None = None
 
     def applied_to(self, service: Service) -> Service:
         """The boot timeout is left out: a short one for the arms must not hurry the restore."""
@@ -69,9 +70,11 @@ def read_request(
     slo: str | None = None,
     no_outage: bool = False,
     first_fit: bool = False,
+    model: str | None = None,
 ) -> CensusOptions:
     return CensusOptions(
         service=service or None,
+        model=model or None,
         arms=(arms,) if isinstance(arms, str) else tuple(arms),
         goal=parse_goal(want) if want else None,
         max_downtime_s=parse_duration(str(max_downtime), "--max-downtime"),

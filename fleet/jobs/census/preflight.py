@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from fleet.checks import window as rules
-from fleet.checks.gate import CheckedLaunch, check_launches
+from fleet.checks.gate import CheckedLaunch
 from fleet.host.access import Site
 from fleet.jobs.census.arm_rules import arm_findings, gpus_of, unchanged
 from fleet.jobs.census.arms import BASELINE, Candidate, written_arms
@@ -33,6 +33,7 @@ from fleet.service.containers.images import with_images
 from fleet.service.editing import CannotEdit
 from fleet.service.findings import caution, refusal
 from fleet.service.launch import Changes
+from fleet.service.many_models import of_the_model, reach_findings
 from fleet.service.overrides import beside, changes_for
 from fleet.service.state import NextLaunch, ServiceState
 from fleet.service.target import Target
@@ -85,6 +86,7 @@ def preflight(site: Site, request: CensusOptions, progress: Progress) -> Ready:
     if problems := tuple(rules.unusable(state)):
         raise PreflightFailed(report.model_copy(update={"problems": problems}))
 
+    state = rules.about_model(target, state, request.model)
     images = (changes_for(state, each.overrides).image for each in written)
     state = with_images(target, state, images, progress)
     progress.step("Checking that production could start again")
@@ -96,7 +98,7 @@ def preflight(site: Site, request: CensusOptions, progress: Progress) -> Ready:
     port = random.choice([port for port in _SPARE_PORTS if port not in taken])
     room = Room(sizer)
     beside_it = Beside(sizer, room, free_cards(sizer, site.entry.services), request.no_outage)
-    arms = list(_check_arms(target, beside_it, [*written, *generated], port))
+    arms = list(_check_arms(target, beside_it, [*written, *generated], port, progress))
     passed, production = tuple(arm for arm in arms if not arm.problems), _production(sizer)
     servers = [each.arm for each in (production, *passed)]
     load = fitted(load, servers)
@@ -121,7 +123,7 @@ def preflight(site: Site, request: CensusOptions, progress: Progress) -> Ready:
 
 
 def _check_arms(
-    target: Target, beside_it: Beside, candidates: Sequence[Candidate], port: int
+    target: Target, beside_it: Beside, candidates: Sequence[Candidate], port: int, progress: Progress
 ) -> Iterator[PreparedArm]:
     sizer = beside_it.sizer
     state = sizer.state
@@ -133,14 +135,16 @@ def _check_arms(
         except CannotEdit as error:
             impossible[name] = refusal("arm-flag", error.message, error.fix)
     launches = [set_apart(one, port) for one in follow(target, state, list(copies.values()))]
-    checked = dict(zip(copies, check_launches(target, state, launches), strict=True))
+    pairs = list(zip(launches, (changes[name] for name in copies), strict=True))
+    checked = dict(zip(copies, rules.check_changed(target, state, pairs, progress), strict=True))
     all_could = True
     for candidate in candidates:
         name = candidate.name
         found = checked.get(name, CheckedLaunch(NextLaunch()))
         findings = [impossible[name]] if name in impossible else []
         findings = findings or [
-            *arm_findings(target, state, sizer.production, found, changes[name], port)
+            *arm_findings(target, state, sizer.production, found, changes[name], port),
+            *reach_findings(state, changes[name]),
         ]
         if not (candidate.generated or rules.refusals(findings)):
             findings += unchanged(state, sizer.production, found, candidate)
@@ -168,7 +172,8 @@ def _production(sizer: Sizer) -> PreparedArm:
     state, found = sizer.state, sizer.production
     if running := state.running:
         running = replace(running, command=replace(running.command, cwd=state.located(".")))
-        found = replace(found, next=NextLaunch(running, exact=True))
+        running = replace(running, model_file=found.settings.model_file)
+        found = replace(found, next=of_the_model(state, NextLaunch(running, exact=True), Changes()))
     return _prepared(sizer, found, Candidate(BASELINE, {}), found)
 
 

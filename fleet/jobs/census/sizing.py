@@ -98,7 +98,8 @@ class Sizer:
     def _on_host(self, launch: CheckedLaunch) -> Settings:
         """A sandbox may give the model another path than the host does."""
         settings, on_host = launch.settings, partial(self.state.runtime.host_path, self.state)
-        model, projector = (path and on_host(path) for path in (settings.model, settings.projector))
+        paths = (settings.model_file or settings.model, settings.projector)
+        model, projector = (path and on_host(path) for path in paths)
         return replace(settings, model=model, projector=projector)
 
 

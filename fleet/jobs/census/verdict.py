@@ -108,4 +108,6 @@ def _shortfall(arm: Arm) -> str | None:
     short = [
         f"{got:,} {what} of {want:,}" for got, want, what in pairs if got and want and got < want
     ]
+    if served.kv_type == "f16" and (asked.kv_type or "").startswith("q"):
+        short.append(f"an f16 cache in place of the {asked.kv_type}")
     return f"it serves {' and '.join(short)} asked for" if short else None

@@ -18,7 +18,8 @@ from fleet.records.store import new_run_id
 from fleet.records.window import Restore, WindowSummary
 from fleet.service.capture import launch_settings
 from fleet.service.containers.arms import container_arm_settings
-from fleet.service.http import StepTable, endpoint, local_url
+from fleet.service.endpoints import as_changed, as_it_runs
+from fleet.service.http import StepTable, api_url, local_url
 from fleet.service.launch import Changes
 from fleet.service.overrides import beside
 from fleet.window.opening import Budget, Bundle, bundle, restore_budget, summarise
@@ -35,11 +36,13 @@ def census_bundle(ready: Ready, *, watched: bool = True) -> Bundle:
     names = [each.arm.name for each in ready.arms]
     summary = summarise(target, new_run_id(), "census", budget, names)
     manifest = _manifest(ready, summary)
-    liveness, table = engine.api.liveness(), StepTable()
-    described = engine.api.describe()
+    api, table = engine.api.about(manifest.subjects[0].setup.settings), StepTable()
+    described, token = api.describe(), api.liveness().token
+    # Ollama may load its model anew for a request, and only then has the shape that is measured.
+    first = (token, *described) if state.many_models else (*described, token)
     settings: dict[str, Setting] = {
         "PAUSE": target.service.pause,
-        "ENDPOINT_0": endpoint(state.address, liveness),
+        "ENDPOINT_0": as_it_runs(state),
         "ARMS": len(names),
         "ARM_NAMES": names,
         "ARM_PORT": ready.port,
@@ -60,7 +63,9 @@ def census_bundle(ready: Ready, *, watched: bool = True) -> Bundle:
     }
     for number, subject in enumerate(manifest.subjects):
         steps = (step for step in probes.steps(engine, subject.setup) if step not in described)
-        settings[f"STEPS_{number}"] = table.add((*described, liveness.token, *steps))
+        settings[f"STEPS_{number}"] = table.add((*first, *steps))
+    if manifest.census.baseline is None:
+        settings["STEPS_0"] = ()
     for number, each in enumerate(ready.arms, 1):
         settings |= _launch(ready, each, number, f"{target.state}/windows/{summary.run_id}")
     files = {"manifest.json": manifest.model_dump_json(), **table.files()}
@@ -123,9 +128,11 @@ def _reserve(ready: Ready) -> float:
 def _launch(ready: Ready, prepared: PreparedArm, number: int, folder: str) -> dict[str, Setting]:
     state, launch = ready.state, prepared.checked.next.launch
     variables = {**prepared.checked.gate.ledger_env, **prepared.changes.variables}
+    if (downloads := state.engine.commandline.downloads) and prepared.checked.settings.model_file:
+        variables |= downloads.offline
     changes = replace(prepared.changes, variables=variables)
     own, url = f"{folder}/arms/{number}/own", local_url(prepared.checked.settings.bind, ready.port)
-    address = {f"ENDPOINT_{number}": endpoint(url, state.engine.api.liveness())}
+    address = {f"ENDPOINT_{number}": as_changed(state, api_url(url, prepared.checked.settings))}
     if launch and launch.container:
         ledger = {n: v for n, v in variables.items() if n not in prepared.changes.variables}
         launch, run_id = launch.with_changes(Changes(ledger)), posixpath.basename(folder)
@@ -161,7 +168,9 @@ def _manifest(ready: Ready, summary: WindowSummary) -> CensusManifest:
         no_outage=request.no_outage,
         expected_downtime_s=report.expected_downtime_s,
         restore=Restore(state="unknown"),
-        baseline=ready.production.arm if state.active else None,
+        model=state.model.name if state.model else None,
+        task=state.task,
+        baseline=ready.production.arm if state.serves_its_model else None,
         arms=tuple(each.arm for each in ready.arms),
         dropped=(*report.dropped, *failing),
         goal=request.goal,
@@ -181,7 +190,7 @@ def _subject(ready: Ready, each: PreparedArm) -> Subject:
     service = ready.target.service
     setup = ProbeSetup(
         names=service.probes,
-        settings=each.checked.settings,
+        settings=ready.state.of_its_kind(each.checked.settings),
         prompts=service.prompts,
         fill_slots=ready.request.fill_slots,
         model=ready.state.served.model if each is ready.production else None,

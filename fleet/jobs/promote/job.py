@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from fleet.checks import window as checks
 from fleet.checks.answer import no_token
-from fleet.checks.gate import CheckedLaunch, check_launches, launch_findings, unseen_launch
+from fleet.checks.gate import CheckedLaunch, launch_findings, unseen_launch
 from fleet.checks.losses import lost_flags, lost_protections
 from fleet.errors import Refused
 from fleet.host.access import Site
@@ -24,6 +24,7 @@ from fleet.service.capture import SANDBOX_FOLDER, follow
 from fleet.service.containers.images import with_images
 from fleet.service.findings import caution, refusal
 from fleet.service.launch import Changes, portable
+from fleet.service.many_models import reach_findings
 from fleet.service.overrides import changed, changes_for, in_place
 from fleet.service.state import ServiceState
 from fleet.service.target import Target
@@ -47,15 +48,18 @@ def promote(
         return planned.model_copy(update={"state": "unchanged", "reason": "it is already promoted"})
 
     progress.step("Checking the measurement against the host")
+    state = checks.about_model(target, state, census.model)
     changes = changes_for(state, arm.overrides)
     state = with_images(target, state, [changes.image], progress)
     [coming] = follow(target, state, [(in_place(state, changes, SANDBOX_FOLDER), changes)])
-    old, new = check_launches(target, state, [state.next, coming])
+    old, new = checks.check_changed(
+        target, state, [(state.next, Changes()), (coming, changes)], progress
+    )
     warnings = _hold_to_measurement(state, census, arm, old, new)
     findings = [*_findings(target, state, old, new, options), *_losses(old, new, changes, options)]
     checks.refuse(findings)
     files = files_for(target, state, changed(state, changes))
-    findings += other_readers(site, target, files)
+    findings += (*other_readers(site, target, files), *reach_findings(state, changes))
     diff, warnings = diff_of(state.definition, files), (*warnings, *checks.warnings(findings))
     planned = planned.model_copy(update={"diff": diff, "warnings": warnings})
     if not files:
@@ -65,24 +69,30 @@ def promote(
     if options.dry:
         return planned
 
+    # On a server of many models, the inventory describes at most one of them.
+    described = state.model is None or state.model.is_named(service.model)
     receipt = Receipt(
         service=name,
         arm=arm.name,
         measured_in=census.run_id,
         paths=tuple(file.path for file in files),
         diff=diff,
-        model_before=old.settings.model,
-        context_before=state.served.shape.context_per_slot,
+        model_before=None if state.many_models else old.settings.model,
+        context_before=state.served.shape.context_per_slot if described else None,
+        api_prefix_before=old.settings.api_prefix,
+        tls_before=old.settings.tls,
     )
     change = replace(
-        change_of("promote", state, files, arm.served, options),
+        change_of("promote", state, files, arm.served, options, new.settings),
         keep_closed=not options.allow_open,
-        expect_arguments=_new_arguments(old, new),
+        # A router spells the flags of its models as it likes.
+        expect_arguments=() if state.many_models else _new_arguments(old, new),
         receipt=receipt.model_dump_json(),
     )
     done = switch(site, target, change, planned, progress)
-    if done.state == "applied":
-        model = new.settings.model if new.settings.model != old.settings.model else None
+    if done.state == "applied" and described:
+        same = state.many_models or new.settings.model == old.settings.model
+        model = None if same else new.settings.model
         update_inventory(site, name, model, arm.served.context_per_slot, progress)
     return done
 

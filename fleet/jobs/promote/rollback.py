@@ -61,7 +61,10 @@ def rollback(
     )
     if options.dry:
         return planned
-    change = change_of("rollback", state, last.undo, Shape(), options)
+    before = replace(
+        state.known_settings, api_prefix=receipt.api_prefix_before, tls=receipt.tls_before
+    )
+    change = change_of("rollback", state, last.undo, Shape(), options, before)
     done = switch(site, target, replace(change, consumes=last.folder), planned, progress)
     if done.state == "applied":
         promoted = state.next.launch and state.next.launch.settings.model

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from statistics import median
 
 from fleet.checks.answer import no_token
-from fleet.engines import Engine, engine_named
+from fleet.engines import engine_named
+from fleet.engines.api import Api
 from fleet.engines.logtext import lines_of
 from fleet.errors import FleetError, Refused
 from fleet.host.access import Site
@@ -15,11 +16,13 @@ from fleet.inventory.editor import put_service
 from fleet.jobs.census.forecast import earlier_runs
 from fleet.progress import Progress
 from fleet.records.promotion import KIND, Promotion
-from fleet.records.shape import Shape
+from fleet.records.shape import Settings, Shape
 from fleet.records.store import save_run
 from fleet.records.window import Guard, Job
 from fleet.service.containers.reloading import require_safe_reload
-from fleet.service.http import endpoint
+from fleet.service.endpoints import as_changed, as_it_runs
+from fleet.service.http import api_url
+from fleet.service.questions import PROMPT
 from fleet.service.state import ServiceState
 from fleet.service.target import Target
 from fleet.window.change import Change, Expectation, apply_change
@@ -46,26 +49,29 @@ def change_of(
     files: Sequence[FileChange],
     shape: Shape,
     options: PromoteOptions,
+    coming: Settings | None = None,
 ) -> Change:
     """The host alone holds the new server to `shape`, and to a real completion."""
-    api, service = state.engine.api, state.service
-    address = endpoint(state.address, api.liveness())
-    completion = api.completion(
-        "completion", "The capital of France is", max_tokens=_TOKENS, exact=True
-    )
-    generated = Expectation("completion", r'"text": ?"(\\.|[^"\\])*[^"\\ ]', "it completed no text")
+    service, coming = state.service, state.of_its_kind(coming or state.known_settings)
+    api = state.engine.api.about(coming)
+    requests, expect = list(api.describe()), list(_expected(api, shape))
+    # A vector or a ranking is whole in the proof, which every new server must give.
+    if api.task == "generate" and (api.model or not state.many_models):
+        requests.append(api.completion("completion", PROMPT, max_tokens=_TOKENS, exact=True))
+        text = rf'"{api.completion_key}": ?"(\\.|[^"\\])*[^"\\ ]'
+        expect.append(Expectation("completion", text, "it completed no text"))
     return Change(
         job=job,
         files=files,
-        old_endpoint=address,
-        new_endpoint=address,
+        old_endpoint=as_it_runs(state),
+        new_endpoint=as_changed(state, api_url(state.address, coming)),
         boot_timeout_s=options.boot_timeout_s or service.boot_timeout_s,
         reload=state.runtime.reloads(files),
         broken=bool(no_token(state)) or state.activity not in ("active", "inactive"),
         new_log=state.log,
-        requests=(*api.describe(), completion),
+        requests=requests,
         request_timeout_s=_REQUEST_S,
-        expect=(*_expected(state.engine, shape), generated),
+        expect=expect,
         wait_idle_s=options.wait_idle_s,
     )
 
@@ -120,14 +126,14 @@ def update_inventory(
         progress.warn(f"The inventory's {' and '.join(stale)} is now out of date: {error.message}")
 
 
-def _expected(engine: Engine, shape: Shape) -> Iterator[Expectation]:
-    where = engine.api.slot_size()
+def _expected(api: Api, shape: Shape) -> Iterator[Expectation]:
+    where = api.slot_size()
     for pattern, number, what in (
         (where.context_pattern, shape.context_per_slot, "tokens a slot"),
         (where.slots_pattern, shape.slots, "slots"),
     ):
-        name = re.match(r'"\w+"', pattern)
-        if number and name:
+        if number:
             # Not every engine reports both, so only a figure that is there can be wrong.
-            exact = f"{name[0]}: ?{number}[^0-9]"
-            yield Expectation(where.reply, exact, f"it does not serve {number:,} {what}", name[0])
+            exact = pattern.replace("([0-9]+)", f"{number}[^0-9]")
+            key = re.findall(r'"\w+"', pattern)[-1]
+            yield Expectation(where.reply, exact, f"it does not serve {number:,} {what}", key)

@@ -1,0 +1,51 @@
+"""How fast does an embedding or reranking server read?"""
+
+from fleet.checks.probes.result import failed, inconclusive, spread_of, unanswered
+from fleet.checks.probes.texts import filler
+from fleet.engines.api import Api
+from fleet.engines.encoding import QUERY, Encoded
+from fleet.host.exchange import Replies, Reply, Step
+from fleet.records.probes import ProbeResult, ProbeSetup
+
+_REPEATS = 3
+_TEXTS = 8
+_TOKENS = 96
+"""With a query it still fits a slot of 128."""
+
+
+def steps(api: Api, setup: ProbeSetup) -> tuple[Step, ...]:
+    requests = []
+    for repeat in range(_REPEATS):
+        # Each begins differently, or a decoder would read it from its prompt cache.
+        texts = [f"{repeat}{n} {setup.nonce} {filler(_TOKENS)}" for n in range(_TEXTS)]
+        name, model = f"rate-{repeat}", setup.model_name
+        embeds = api.task == "embed"
+        requests.append(
+            api.embed(name, texts, model) if embeds else api.rerank(name, QUERY, texts, model)
+        )
+    return tuple(requests)
+
+
+def judge(api: Api, setup: ProbeSetup, replies: Replies, reference: Replies | None) -> ProbeResult:
+    rates, tokens = [], 0
+    for repeat in range(_REPEATS):
+        reply = replies.get(f"rate-{repeat}")
+        found = read(api, reply)
+        if reply is None or found is None:
+            return unanswered(reply)
+        if not found.finite or len(found.rows) != _TEXTS:
+            return failed("garbage", f"it did not give finite numbers for each of {_TEXTS} texts")
+        if not (found.tokens and reply.seconds):
+            return inconclusive("untimed", "a reply came without a count of tokens")
+        rates.append(found.tokens / reply.seconds)
+        tokens = found.tokens
+    return ProbeResult(
+        status="pass",
+        detail=f"{_TEXTS} texts a request, timed from outside, with the cost of HTTP",
+        prefill_tps=spread_of(rates),
+        depth_tokens=tokens // _TEXTS,
+    )
+
+
+def read(api: Api, reply: Reply | None) -> Encoded | None:
+    return api.read_vectors(reply) if api.task == "embed" else api.read_scores(reply)

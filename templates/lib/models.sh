@@ -1,0 +1,61 @@
+# A server of many models, which loads them on demand. MODELS has these lines for each: its name, the
+# pattern of its being loaded, its busy path, and the paths, bodies and pattern that load and prove it.
+
+MANY_MODELS='' PROVEN=$'\n'
+
+loaded_models() { # their names, one a line
+    local list table i
+    list=$(fetch 10 "$IDENTITY_PATH") && [[ -n $list ]] || return 1
+    mapfile -t table <<<"$MODELS"
+    for ((i = 0; i + 7 < ${#table[@]}; i += 8)); do
+        [[ $list =~ ${table[i + 1]} ]] && printf '%s\n' "${table[i]}"
+    done
+    return 0
+}
+
+find_model() { # NAME: sets ROW to its lines
+    local table i
+    mapfile -t table <<<"$MODELS"
+    for ((i = 0; i + 7 < ${#table[@]}; i += 8)); do
+        [[ ${table[i]} == "$1" ]] && ROW=("${table[@]:i:8}") && return 0
+    done
+    return 1
+}
+
+# Clients may evict a model as soon as it is back, so each has to prove itself only once.
+load_models() { # DEADLINE NAMES: one a line
+    local name ROW
+    loaded_models >/dev/null || return 1
+    while IFS= read -r name; do
+        [[ -z $name || $PROVEN == *$'\n'"$name"$'\n'* ]] && continue
+        find_model "$name" && load_model "$1" || return 1
+        PROVEN+=$name$'\n'
+    done <<<"$2"
+    return 0
+}
+
+load_model() { # DEADLINE, with ROW
+    await_loading "$1" || return 1
+    http $((($1 - NOW) / 100 + 1)) "${ROW[3]}" --data-binary "${ROW[4]}" --output /dev/null
+    await_loading "$1" || return 1
+    [[ $(fetch $((($1 - NOW) / 100 + 1)) "${ROW[5]}" --data-binary "${ROW[6]}") =~ ${ROW[7]} ]] || return 1
+}
+
+await_loading() { # DEADLINE
+    while [[ -n $LOADING_PATTERN && $(fetch 10 "$IDENTITY_PATH") =~ $LOADING_PATTERN ]]; do
+        before "$1" || return 1
+        sleep 0.1 9>&-
+    done
+    before "$1" || return 1
+}
+
+any_model_is_busy() { # with the statuses of is_busy
+    local name names reply ROW
+    names=$(loaded_models) || return 2
+    while IFS= read -r name; do
+        find_model "$name" || continue
+        [[ -n ${ROW[2]} ]] && reply=$(fetch 5 "${ROW[2]}") && [[ -n $reply ]] || return 2
+        [[ $reply =~ $BUSY_PATTERN ]] && return 0
+    done <<<"$names"
+    return 1
+}
