@@ -4,8 +4,7 @@ from datetime import datetime
 from typing import Literal
 
 from fleet.errors import ExitCode
-from fleet.inventory.schema import Task
-from fleet.values import Document, Value
+from fleet.values import Document, Task, Value
 
 KIND = "audit"
 

@@ -4,7 +4,6 @@ from datetime import datetime
 from typing import Literal
 
 from fleet.errors import ExitCode
-from fleet.inventory.schema import Task
 from fleet.inventory.workload import Load, Objective
 from fleet.records.files import FileIdentity
 from fleet.records.ledger import Ledger
@@ -12,7 +11,7 @@ from fleet.records.plan import Predicted
 from fleet.records.probes import ProbeResult
 from fleet.records.shape import Shape
 from fleet.records.window import Guard, Restore
-from fleet.values import Document, Value
+from fleet.values import Document, Task, Value
 
 KIND = "census"
 

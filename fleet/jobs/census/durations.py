@@ -143,7 +143,7 @@ def work_of(old: Arm, name: str, today: Work) -> Work:
 
 def sample_speed(target: Target, state: ServiceState, production: Arm) -> Speed | None:
     """One short completion, from a production that has nothing else to do."""
-    if not state.active or state.served.busy_slots:
+    if not state.serves_its_model or state.task != "generate" or state.served.busy_slots:
         return None
     api, model = state.api, state.served.model
     requests = [api.timed("decode", filler(176), max_tokens=24, model=model)]

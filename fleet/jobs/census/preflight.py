@@ -123,7 +123,11 @@ def preflight(site: Site, request: CensusOptions, progress: Progress) -> Ready:
 
 
 def _check_arms(
-    target: Target, beside_it: Beside, candidates: Sequence[Candidate], port: int, progress: Progress
+    target: Target,
+    beside_it: Beside,
+    candidates: Sequence[Candidate],
+    port: int,
+    progress: Progress,
 ) -> Iterator[PreparedArm]:
     sizer = beside_it.sizer
     state = sizer.state
