@@ -1,4 +1,3 @@
-import json
 import os
 from pathlib import Path
 
@@ -9,11 +8,12 @@ from tests.servers.support import Served
 
 @pytest.fixture
 def served(lab):
-    """A unit of the test's own on the lab, which is adopted once it has started."""
+    """A unit of the test's own on the lab, which the inventory takes for any host."""
     lab.require_manager()
     inventory = Path(os.environ["FLEET_INVENTORY"])
-    hosts = {"lab": {"builtin": True, "services": {}}}
-    inventory.write_text(json.dumps({"audit": {"min_disk": 0}, "hosts": hosts}, indent=1))
-    server = Served(lab, inventory)
+    inventory.write_text(
+        f"ssh_config: {lab.ssh_config}\naudit:\n  min_disk: 0\nhosts:\n  box:\n    ssh: lab\n"
+    )
+    server = Served(lab)
     yield server
     server.remove()

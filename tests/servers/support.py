@@ -12,8 +12,8 @@ KEY = "sk-for-the-test"
 
 
 class Served:
-    def __init__(self, lab, inventory):
-        self.lab, self.inventory = lab, inventory
+    def __init__(self, lab):
+        self.lab = lab
         self.name, self.port = f"own-{secrets.token_hex(3)}", free_port()
         self.folder = lab.home / self.name
         self.folder.mkdir()
@@ -29,7 +29,7 @@ class Served:
         )
         ask = f"curl -sfk -H 'Authorization: Bearer {KEY}' --noproxy '*' {health.format(self.port)}"
         wait_until(lambda: self.lab.run(ask, check=False), self.name, 40)
-        found = inv_json("adopt", "--host", "lab")["services"]
+        found = inv_json("adopt", "--host", "box")["services"]
         return next(service for service in found if service["name"] == self.name)
 
     def remove(self):
@@ -49,7 +49,7 @@ class Served:
 
     def audit(self):
         """Its own part, which must be clean."""
-        (host,) = inv_json("audit", "--host", "lab", "--timeout", "3m", code=None)["hosts"]
+        (host,) = inv_json("audit", "--host", "box", "--timeout", "3m", code=None)["hosts"]
         own = [f for f in host["findings"] if f["service"] == self.name]
         assert [f for f in own if f["severity"] != "info" and f["code"] != "slow"] == []
         return next(service for service in host["services"] if service["name"] == self.name)
@@ -62,7 +62,7 @@ class Served:
         return " ".join((done.stdout + done.stderr).split())
 
     def promote(self, census, arm):
-        words = ("--host", "lab", "--run", census["run_id"], "--arm", arm, "--yes")
+        words = ("--host", "box", "--run", census["run_id"], "--arm", arm, "--yes")
         done = inv_json("promote", *words)
         assert done["state"] == "applied", done
         return done
@@ -72,7 +72,7 @@ class Served:
 
     @property
     def _own(self):
-        return "--host", "lab", "--service", self.name
+        return "--host", "box", "--service", self.name
 
 
 def llama_server():

@@ -20,7 +20,7 @@ def test_silence_at_work_is_busy_and_silence_at_rest_is_wedged(served):
     request = f"POST /completion HTTP/1.1\r\nHost: x\r\nContent-Length: {len(body)}\r\n\r\n{body}"
 
     def answer():
-        (host,) = inv_json("audit", "--host", "lab", "--timeout", "25s", "--quick", code=None)[
+        (host,) = inv_json("audit", "--host", "box", "--timeout", "25s", "--quick", code=None)[
             "hosts"
         ]
         return next(s["answer"] for s in host["services"] if s["name"] == served.name)
