@@ -119,8 +119,8 @@ answers() { # DEADLINE
     ((seconds <= 60)) || seconds=60
     local proof=(generates_token "$seconds" "$1" "$(<"$DIR/$IDENTITY")")
     "${proof[@]}" || { load_production; [[ $API_KEY != "$tried" ]] && "${proof[@]}"; } && return 0
-    # An operator who repairs by hand may have done away with a model that no longer loads.
-    [[ -n $REPAIRING && -n $MANY_MODELS ]] && loaded_models >"$DIR/loaded" && mv -fT -- "$DIR/loaded" "$DIR/$IDENTITY"
+    # An operator who repairs or restarts may have done away with a model that no longer loads.
+    [[ -n $REPAIRING${ANY_MODEL:-} && -n $MANY_MODELS ]] && loaded_models >"$DIR/loaded" && mv -fT -- "$DIR/loaded" "$DIR/$IDENTITY"
     return 1
 }
 

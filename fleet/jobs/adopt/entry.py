@@ -160,7 +160,7 @@ def _log(
 
 def _unknown(entry: Service, reading: Reading, state: ServiceState) -> Iterator[str]:
     start, survey = start_of(state), state.host.gpus
-    if not entry.model:
+    if not (entry.model or state.many_models):
         yield "model: its command names none."
     if not entry.gpus and (survey.gpus or survey.problem):
         yield "gpus: none of the host's cards lists its processes."

@@ -4,8 +4,8 @@ import posixpath
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
-from fleet.host.command import masked
 from fleet.checks.answer import Response
+from fleet.host.command import masked
 from fleet.jobs.audit.history import LastCensus, Measured
 from fleet.quantities import format_duration, format_tokens
 from fleet.records.audit import Finding, ServiceAudit

@@ -55,6 +55,15 @@ def fallback_finding(state: ServiceState, spill: str | None) -> Iterator[Finding
     survey = state.host.gpus
     if state.settings.host_offload or state.service.gpus == ():
         return
+    if state.many_models:
+        # Its log tells of loads long past, and with no model loaded it needs no GPU.
+        loaded = [model for model in state.models if model.status == "loaded"]
+        on_cpu = [model.name for model in loaded if state.about(model).served.on_cpu]
+        if survey.gpus and on_cpu:
+            yield found("cpu-fallback", f"It runs {', '.join(on_cpu)} on the CPU.")
+        if on_cpu or not loaded:
+            return
+        spill = None
     if spill:
         yield found("cpu-fallback", f"Its log says that {spill}.")
     elif survey.gpus and state.served.on_cpu:

@@ -14,7 +14,16 @@ from fleet.jobs.audit.crash_rules import with_crash_loop
 from fleet.jobs.audit.drift_rules import ACCEPTED_AFTER, drift_findings, next_usual, with_patience
 from fleet.jobs.audit.history import LastCensus
 from fleet.jobs.audit.window_rules import after_own_change, is_stopped_by_window
-from fleet.records.audit import LOADED, RANK, Finding, GpuAudit, HostAudit, HostState, ModelAudit, ServiceAudit
+from fleet.records.audit import (
+    LOADED,
+    RANK,
+    Finding,
+    GpuAudit,
+    HostAudit,
+    HostState,
+    ModelAudit,
+    ServiceAudit,
+)
 from fleet.records.audit_history import HostHistory, Usual
 from fleet.service.findings import BLOCKERS, addressed, found
 from fleet.service.host_facts import HostFacts

@@ -18,8 +18,8 @@ from fleet.records.audit import Finding
 from fleet.records.operations import Action, Operation
 from fleet.records.store import new_run_id
 from fleet.records.window import Guard
+from fleet.service.endpoints import as_changed
 from fleet.service.findings import caution, refusal
-from fleet.service.http import endpoint
 from fleet.service.served import served_name
 from fleet.service.state import ServiceState
 from fleet.service.target import Target
@@ -134,7 +134,7 @@ def _in_a_window(
     summary = summarise(target, new_run_id(), action, budget)
     settings = {
         "ACTION": action,
-        "ENDPOINT_0": endpoint(state.address, state.api.liveness()),
+        "ENDPOINT_0": as_changed(state, state.address),
         "UNSERVING": action == "stop" or not state.active or bool(no_token(state)),
     }
     files = {"manifest.json": '{"schema": 1}'}
