@@ -92,6 +92,13 @@ def model_findings(state: ServiceState) -> Iterator[Finding]:
         yield caution("unchecked", message)
 
 
+def unbounded_findings(state: ServiceState) -> Iterator[Finding]:
+    """For arms that would run beside production."""
+    if len(state.models) > 1:
+        message = "Production may load another model at any time, so no room beside it is sure."
+        yield refusal("no-fit", message, "Leave out --no-outage.")
+
+
 def reach_findings(state: ServiceState, changes: Changes) -> Iterator[Finding]:
     """A change outside the model's own section is a change to models that were not measured."""
     if state.model and len(state.models) > 1:

@@ -3,10 +3,14 @@
 
 MANY_MODELS='' PROVEN=$'\n'
 
+lines_of() { # TEXT: a here-string would need room on the disk
+    printf '%s\n' "$1"
+}
+
 loaded_models() { # their names, one a line
     local list table i
     list=$(fetch 10 "$IDENTITY_PATH") && [[ -n $list ]] || return 1
-    mapfile -t table <<<"$MODELS"
+    mapfile -t table < <(lines_of "$MODELS")
     for ((i = 0; i + 7 < ${#table[@]}; i += 8)); do
         [[ $list =~ ${table[i + 1]} ]] && printf '%s\n' "${table[i]}"
     done
@@ -15,7 +19,7 @@ loaded_models() { # their names, one a line
 
 find_model() { # NAME: sets ROW to its lines
     local table i
-    mapfile -t table <<<"$MODELS"
+    mapfile -t table < <(lines_of "$MODELS")
     for ((i = 0; i + 7 < ${#table[@]}; i += 8)); do
         [[ ${table[i]} == "$1" ]] && ROW=("${table[@]:i:8}") && return 0
     done
@@ -30,7 +34,7 @@ load_models() { # DEADLINE NAMES: one a line
         [[ -z $name || $PROVEN == *$'\n'"$name"$'\n'* ]] && continue
         find_model "$name" && load_model "$1" || return 1
         PROVEN+=$name$'\n'
-    done <<<"$2"
+    done < <(lines_of "$2")
     return 0
 }
 
@@ -56,6 +60,6 @@ any_model_is_busy() { # with the statuses of is_busy
         find_model "$name" || continue
         [[ -n ${ROW[2]} ]] && reply=$(fetch 5 "${ROW[2]}") && [[ -n $reply ]] || return 2
         [[ $reply =~ $BUSY_PATTERN ]] && return 0
-    done <<<"$names"
+    done < <(lines_of "$names")
     return 1
 }

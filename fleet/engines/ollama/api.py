@@ -37,7 +37,6 @@ class OllamaApi(Api):
     exact_length = False
     takes_images = False  # Its command line does not say which of its models could.
     many_models = True
-    version_at = ("/api/version", "version")
     completion_key = "response"
     token_pattern = '"eval_count": ?[1-9]'
 

@@ -33,7 +33,7 @@ from fleet.service.containers.images import with_images
 from fleet.service.editing import CannotEdit
 from fleet.service.findings import caution, refusal
 from fleet.service.launch import Changes
-from fleet.service.many_models import of_the_model, reach_findings
+from fleet.service.many_models import of_the_model, reach_findings, unbounded_findings
 from fleet.service.overrides import beside, changes_for
 from fleet.service.state import NextLaunch, ServiceState
 from fleet.service.target import Target
@@ -107,6 +107,7 @@ def preflight(site: Site, request: CensusOptions, progress: Progress) -> Ready:
     expected = forecast_for(target, sizer, request, launched, load).sparing(optional)
     findings = [
         *load_findings(load, servers),
+        *(unbounded_findings(state) if request.no_outage else ()),
         *_host_findings(target, sizer, request),
         *(
             beside_findings(target, state)
