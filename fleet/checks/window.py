@@ -21,8 +21,8 @@ from fleet.service.guard import logout_risk
 from fleet.service.inspect import Depth, inspect, questioner, with_target
 from fleet.service.launch import Changes
 from fleet.service.many_models import chosen_model, model_findings, of_the_model, presets_path
-from fleet.service.state import NextLaunch, ServiceState
 from fleet.service.sources import with_sources
+from fleet.service.state import NextLaunch, ServiceState
 from fleet.service.target import Target
 from fleet.window.survey import find_target
 

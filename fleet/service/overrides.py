@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from fleet.engines.commandline import FlagEdit, Role
 from fleet.inventory.names import is_flag
+from fleet.inventory.schema import Keys
 from fleet.service.definition import Definition
 from fleet.service.editing import CannotEdit, names_read, private_copy, rewrite
 from fleet.service.http import is_loopback
@@ -25,7 +26,10 @@ def changes_for(state: ServiceState, overrides: Mapping[str, str]) -> Changes:
     """Where nothing reads one of the usual keys, it stands for its flag."""
     line, keys, read = state.engine.commandline, state.service.keys, names_read(state.definition)
     roles = {getattr(keys, role): role for role in _SETTINGS}
-    roles |= {name: role for role in _SETTINGS for name in [*line.role_variables(role, "")][:1]}
+    for role in _SETTINGS:
+        # An engine that is set by variables takes a setting under its own name and the usual one.
+        for name in [*line.role_variables(role, "")][:1]:
+            roles |= {name: role, getattr(Keys(), role): role}
     variables: dict[str, str] = {}
     binary = image = None
     in_container = bool(state.next.launch and state.next.launch.container)

@@ -108,7 +108,14 @@ def test_an_arm_loads_the_neighbours_of_a_loaded_model_first():
 def test_ollamas_arm_is_variables_on_a_loopback_port():
     replies = {"models": {"models": [{"name": "a:latest"}]}, "running": {"models": []}}
     state = about(
-        state_of("ollama", "/bin/ollama serve", replies, {"OLLAMA_HOST": "0.0.0.0:81"}), "a"
+        state_of(
+            "ollama",
+            "/bin/ollama serve",
+            replies,
+            {"OLLAMA_HOST": "0.0.0.0:81"},
+            keys={"slots": "OLLAMA_NUM_PARALLEL"},
+        ),
+        "a",
     )
     changes = changes_for(state, {"PARALLEL": "2", "OLLAMA_KV_CACHE_TYPE": "q8_0"})
     own = {
