@@ -123,7 +123,7 @@ class Compose(PlainContainer):
         elif files == "differs" and not state.container.tag_moved:
             message = "Its Compose files no longer match its container, so `up` would make it anew."
             yield found("argv-drift", message, "compose", f"Undo the edit, or run {self._up}.")
-        elif files == "unknown":
+        elif files == "unknown" and not state.container.tag_moved:
             fix = "Install Compose 2.18 or newer for Docker, and let this account read the files."
             yield found("unchecked", "Its Compose files were not checked.", "compose", fix)
 

@@ -55,7 +55,7 @@ compose_configuration() {
 # Status 0: `up` would leave the container alone, and COMPOSE_HOME is the `~` with which it was made.
 # 1: it would make it anew. 2: the files cannot be read, and SAID says why. 3: nothing can tell.
 compose_matches() {
-    local homes owner
+    local homes owner status
     ! is_podman && client 10 compose version >/dev/null 2>&1 && [[ $UNSEEN == '' || -r ${COMPOSE_FILES[0]:-} ]] || return 3
     owner=$(getent passwd "$(stat -c %u -- "$COMPOSE_DIR" 2>/dev/null)" | cut -d : -f 6)
     mapfile -t homes < <(printf '%s\n' "${OPERATOR_HOME:-${AUDITOR_HOME:-}}" "$owner" "$SERVICE_HOME" ~root | grep . | uniq)
@@ -63,12 +63,13 @@ compose_matches() {
         SAID=$(compose 20 config --hash "$COMPOSE_SERVICE" 2>&1) || return 2
         [[ $SAID == *" ${FACT[compose.config-hash]}"* ]] && return 0
         # Some versions leave env files out of that hash.
-        SAID=$(compose 20 --dry-run up --no-start --no-deps --no-build --pull never -- "$COMPOSE_SERVICE" 2>&1) || {
-            [[ $SAID == *'unknown flag'* ]] && return 3
-            [[ $SAID == *[Ii]mage* ]] && return 1
-            return 2
-        }
-        [[ $SAID == *Recreate* ]] || return 0
+        SAID=$(compose 20 --dry-run up --no-start --no-deps --no-build --pull never -- "$COMPOSE_SERVICE" 2>&1)
+        status=$?
+        # A dry run may fail after it has said so, on the container that it has not made.
+        [[ $SAID != *Recreate* ]] || continue
+        ((status != 0)) || return 0
+        SAID=$(compose 20 config --quiet 2>&1) && return 3
+        return 2
     done
     return 1
 }
