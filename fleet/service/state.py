@@ -16,6 +16,7 @@ from fleet.host.gpus.masks import apply_masks
 from fleet.inventory.schema import Service
 from fleet.records.shape import Settings
 from fleet.service.containers.facts import Facts
+from fleet.service.containers.gpus import granted
 from fleet.service.definition import Definition
 from fleet.service.file_times import FileTimes
 from fleet.service.host_facts import HostFacts
@@ -289,7 +290,16 @@ class ServiceState:
             return tuple(gpu for gpu in cards if gpu.index in self.service.gpus)
         if self.gpus_held or env is None:
             return self.gpus_held
-        return tuple(gpu for gpu in apply_masks(cards, env) if gpu.visible is not False)
+        return self.visible_gpus(env)
+
+    def visible_gpus(self, env: Mapping[str, str]) -> tuple[Gpu, ...]:
+        """Those that its container, if it has one, and the masks in `env` leave."""
+        launch, cards = self.running or self.next.launch, self.host.gpus.gpus
+        masked = apply_masks(granted(launch.container if launch else None, cards), env)
+        left = {gpu.index: gpu.visible for gpu in masked if gpu.visible is not False}
+        return tuple(
+            g.model_copy(update={"visible": left[g.index]}) for g in cards if g.index in left
+        )
 
     def _launch(self, pid: int) -> Launch | None:
         command, words = self.processes[pid].command, self.definition.words

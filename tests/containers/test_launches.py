@@ -4,11 +4,13 @@ from dataclasses import replace
 
 import pytest
 
+from fleet.host.gpus import Gpu, GpuSurvey
 from fleet.inventory.schema import Service
 from fleet.service.containers.arms import container_arm_settings, set_apart
 from fleet.service.containers.facts import Facts
 from fleet.service.containers.images import pull_summary
 from fleet.service.definition import Definition
+from fleet.service.host_facts import HostFacts
 from fleet.service.launch import parse_launch
 from fleet.service.overrides import beside, changes_for
 from fleet.service.state import NextLaunch, ServiceState
@@ -126,6 +128,22 @@ def test_a_script_that_cannot_be_followed_has_no_launch_and_says_why(script):
 def test_each_fault_of_a_container_is_its_own_finding(changes, code):
     state = state_of(**changes)
     assert [finding.code for finding in state.runtime.findings(state)] == [code]
+
+
+@pytest.mark.parametrize(
+    ("request_", "mask", "cards"),
+    [
+        ("nvidia 0 2,3", None, [2, 3]),
+        ("nvidia 0 2,3", "1", [3]),
+        (" -1 ", "1", [1]),
+        (" 1 ", None, [0]),
+    ],
+)
+def test_a_mask_counts_the_cards_that_the_container_is_given(request_, mask, cards):
+    gpus = tuple(Gpu(index=n, runtime_index=n, vendor="nvidia", name="H100") for n in range(4))
+    state = replace(state_of(request=[request_]), host=HostFacts(gpus=GpuSurvey(gpus=gpus)))
+    seen = state.gpus({"CUDA_VISIBLE_DEVICES": mask} if mask else {})
+    assert [gpu.index for gpu in seen] == cards
 
 
 def test_a_pull_is_counted_in_layers():

@@ -7,7 +7,7 @@ from fleet.checks.gate import CheckedLaunch, launch_findings, not_checked, unsee
 from fleet.checks.losses import lost_flags, lost_protections
 from fleet.engines.flags import dashed, uses
 from fleet.host.gpus import Gpu
-from fleet.host.gpus.masks import MASKS, apply_masks
+from fleet.host.gpus.masks import MASKS
 from fleet.host.gpus.values import IDLE_MIB
 from fleet.jobs.census.arms import Candidate
 from fleet.records.audit import Finding
@@ -165,8 +165,7 @@ def _other_gpus(
 
 
 def _visible(state: ServiceState, launch: CheckedLaunch) -> tuple[Gpu, ...]:
-    masked = apply_masks(state.host.gpus.gpus, launch.command.env) if launch.command else ()
-    return tuple(gpu for gpu in masked if gpu.visible is not False)
+    return state.visible_gpus(launch.command.env) if launch.command else ()
 
 
 def _masks(launch: CheckedLaunch) -> list[str | None]:
