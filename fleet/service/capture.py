@@ -138,7 +138,6 @@ def _programs(state: ServiceState, changes: Changes) -> Iterator[str]:
     named = (*changes.variables.items(), *state.values.items())
     found = [value for name, value in named if value and (name == key or line.recognises([value]))]
     found += filter(None, [changes.binary, state.running.program if state.running else None])
-    found += filter(is_client, state.definition.words)
     if state.running is None:
         code = " ".join((*state.definition.words, *state.definition.files.values()))
         words = re.findall(r"[\w./+-]+", code)

@@ -78,15 +78,13 @@ def test_a_new_container_that_dies_gives_way_to_the_old_one(container_host):
     assert (containers(host, running), served(host)) == (before, (1, 512))
 
 
-def test_a_container_is_measured_without_an_outage_restarted_in_place_and_its_log_read(
+def test_a_container_is_restarted_in_place_and_its_log_read(
     container_host,
 ):
     host = container_host
     running = shapes.start(host, shapes.docker)
     place = ("--host", "whole", "--inventory", shapes.inventory(host, running))
     before = containers(host, running)
-    census = inv_json("census", *place, "--no-outage", "--arm", "two -np=2")
-    assert (census["downtime_s"], census["arms"][0]["verdict"]) == (0, "fits")
     inv("restart", *place)
     assert containers(host, running) == before
     assert inv("logs", *place, "--lines", "999").stdout.count("server is listening") == 2

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from fleet.engines import Engine
 from fleet.engines.flags import is_flag
 from fleet.host.command import Command
+from fleet.service.container import is_client
 from fleet.service.definition import Definition
 from fleet.service.editing.programs import INERT, is_shell, program_at, shebang
 from fleet.service.editing.shell import NAME, statements, tokens
@@ -43,7 +44,8 @@ class Start(NamedTuple):
 def wanted_files(definition: Definition) -> list[str]:
     """Those that it may run or source, and that are not yet known."""
     paths = dict.fromkeys((definition.env_file, *Trace(definition).missing))
-    return [path for path in paths if path and path not in definition.files]
+    # A container's client may be a script too, as Podman's `docker` is, but not the service's.
+    return [p for p in paths if p and p not in definition.files and not is_client(p)]
 
 
 def names_read(definition: Definition) -> frozenset[str]:

@@ -101,10 +101,6 @@ class PlainContainer(Runtime):
             message = f"{unit} runs this container, and would start it again."
             yield refusal("unsteady", message, "Name that unit in the inventory instead.")
 
-    def beside_findings(self, target: Target, state: ServiceState) -> Iterable[Finding]:
-        """An arm has a container and a port of its own."""
-        return ()
-
     def why_down(self, state: ServiceState) -> str:
         return f" ({state.container['status']}, status {state.container['exit']})"
 
