@@ -1,9 +1,9 @@
-"""The error of the planner's figures against public boots on real GPUs. Nothing is timed."""
+"""The error of the planner's figures on cases that they were not fitted to. Nothing is timed."""
 
 import sys
 
 from benchmarks.figure import Figure
-from tests.support.boots import estimates
+from tests.support.boots import held_out
 from tests.support.recordings import RECORDINGS
 
 _TARGETS = {"vLLM tokens, from the logged KV GiB": 0.01}
@@ -13,7 +13,7 @@ def run():
     if not RECORDINGS.is_dir():
         print("estimates: left out. Set FLEET_RECORDINGS to the recordings.", file=sys.stderr)
         return
-    for title, errors in estimates().items():
+    for title, errors in held_out().items():
         target = _TARGETS.get(title)
         yield Figure(
             f"Plan: error of {title}",

@@ -37,11 +37,13 @@ def test_cache_and_state_equal_the_engines_for_each_architecture_that_has_rules(
             words = FitParams().arguments(str(path), shape, gpu=False)
             done = subprocess.run([tools / "llama-fit-params", *words], capture_output=True)
             usage = fit_on(memory, model, [main_memory(0, 0)], shape).footprint.all_devices
-            theirs = int(done.stdout.split()[2]) if done.returncode == 0 else done.stderr[-200:]
+            if done.returncode:
+                continue  # In 1.0.0 the tool itself aborts on three of these cases.
+            theirs = int(done.stdout.split()[2])
             checked.add(model.architecture)
             if theirs != int(usage.kv_cache + usage.state):
                 wrong.append((path.stem, shape.slots, usage.kv_cache + usage.state, theirs))
         path.unlink()
     print(f"{len(checked)} architectures", *wrong, sep="\n")
     assert not wrong
-    assert len(checked) > 100
+    assert len(checked) > 120

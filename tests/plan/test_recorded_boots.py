@@ -74,9 +74,9 @@ def test_an_estimate_is_near_what_was_measured(estimates, title, worst):
     assert estimates[title].worst < worst
 
 
-def test_the_docs_give_the_measured_errors(estimates):
+def test_the_docs_give_the_measured_errors():
     page = (ROOT / "docs" / "plan.md").read_text()
-    for title, errors in estimates.items():
+    for title, errors in boots.held_out().items():
         assert f"| {title} | {errors} |" in page
 
 

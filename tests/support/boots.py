@@ -7,13 +7,15 @@ from dataclasses import dataclass, replace
 from statistics import median
 
 from fleet.capacity.fit import fit_on
-from fleet.capacity.hardware import parse_hardware
+from fleet.capacity.hardware import main_memory, parse_hardware
 from fleet.capacity.speed import throughput
 from fleet.engines import engine_named
 from fleet.engines.memory import Device, PlannedShape
 from fleet.models.config import describe_config
 from fleet.models.fields import Fields
 from fleet.models.gguf import describe
+from tests.support import h200
+from tests.support.recent import GEMMA_31B, QWEN_35B, described
 from tests.support.recordings import recording
 
 LLAMA, VLLM = engine_named("llamacpp"), engine_named("vllm")
@@ -156,8 +158,42 @@ def _family(row):
     return next((part for part in _CONFIGS if part in row["model"].lower()), None)
 
 
+def held_out():
+    """The errors that docs/plan.md gives: only on cases that no constant was fitted to."""
+    by_rule, runs = estimates(), h200.PROBED
+    newest = PlannedShape(context_per_slot=1024, slots=2, kv_type="q8_0")
+    on_a_cpu = fit_on(LLAMA.memory, h200.SMALL, [main_memory(0, 0)], newest)
+    found = {
+        "llama.cpp peak memory, from headers": [
+            (run.expected_peak, run.peak) for run in (*runs, h200.FILLED)
+        ],
+        "llama.cpp compute buffer": [
+            *((run.fit.estimated_compute[0], run.compute) for run in runs),
+            (on_a_cpu.estimated_compute[0], 15.64),
+        ],
+        "llama.cpp overhead": [
+            (usage.overhead - usage.growth, run.peak - run.logged)
+            for run in runs
+            for usage in run.fit.footprint.devices
+        ],
+        "llama.cpp decode speed, under 2k tokens deep": [
+            (
+                throughput(run.fit.having(context_per_slot=run.depth)).single_decode_tps,
+                run.decode_tps,
+            )
+            for run in runs
+        ],
+        "Weights in mixed formats, from the config": [
+            (described(GEMMA_31B).loaded_size / 2**30, 31.04),
+            (sum(described(QWEN_35B).sizes.values()) / 1e9, 24),
+        ],
+    }
+    ruled = [title for title in by_rule if "weights" in title or "tokens" in title]
+    return {t: Errors(tuple(pairs)) for t, pairs in found.items()} | {t: by_rule[t] for t in ruled}
+
+
 def estimates():
-    """The errors that docs/plan.md gives, by the title of their row."""
+    """The errors on the recordings. Compute, overhead and speed were fitted to these."""
     llama = [(llamacpp_fit(row), row) for row in llamacpp_rows()]
     vllm = [(fit_on(VLLM.memory, *vllm_case(row)), row) for row in vllm_rows()]
 

@@ -157,3 +157,22 @@ def write_shards(folder, keys, tensors, count, stem="m"):
 
 def write_projector(path, mib=64):
     return write_gguf(path, "clip", {}, {"v.blk.0.ffn_up.weight": ((1024, 512 * mib), "F16")})
+
+
+def write_lora(path, *, layers, hidden, rank):
+    """It changes each layer's query matrix."""
+    halves = {"lora_a": (hidden, rank), "lora_b": (rank, hidden)}
+    tensors = {
+        f"blk.{layer}.attn_q.weight.{half}": (shape, "F16")
+        for layer in range(layers)
+        for half, shape in halves.items()
+    }
+    general = {"general.type": "adapter", "adapter.type": "lora", "adapter.lora.alpha": 1.0}
+    return write_gguf(path, "llama", {}, tensors, general=general)
+
+
+def made_up_tokenizer(vocabulary):
+    """Arguments of `write_gguf` for a model that a server can generate text with."""
+    tokens = [f"tok{n}" for n in range(vocabulary)]
+    special = {f"tokenizer.ggml.{name}_token_id": 0 for name in ("bos", "eos")}
+    return {"tokens": tokens, "general": {"tokenizer.ggml.pre": "gpt-2", **special}}
