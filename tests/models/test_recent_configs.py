@@ -9,7 +9,7 @@ from fleet.models.patterns import bounded_pattern
 from fleet.models.reader import read_model
 from tests.support import recent
 from tests.support.recent import DENSE, FP4, FP8, described, saved
-from tests.support.weights import TINY_BYTES, TINY_CONFIG, write_checkpoint
+from tests.support.weights import TINY_CONFIG, write_checkpoint
 
 ROUTED = DENSE | {"model_type": "qwen3_moe", "num_experts": 8, "moe_intermediate_size": 512}
 
@@ -162,9 +162,9 @@ def test_a_pattern_that_could_take_for_ever_is_refused(text):
 
 def test_shards_win_over_the_config_and_the_difference_is_told(tmp_path):
     write_checkpoint(tmp_path)
-    assert read_model(str(tmp_path)).notes == ()
+    true = read_model(str(tmp_path))
     model = read_model(str(saved(tmp_path, TINY_CONFIG, intermediate_size=8192)))
-    assert (model.loaded_size, model.weights_exact) == (TINY_BYTES, True)
+    assert (model.loaded_size, model.weights_exact, true.notes) == (true.loaded_size, True, ())
     assert "by the shards" in model.notes[0]
 
 

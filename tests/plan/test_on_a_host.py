@@ -149,8 +149,34 @@ def test_a_real_census_gives_the_lab_a_total_near_its_peak(lab):
     made = make_plan(model=model_gguf(), host="lab", seq_len=512)
     assert (made.censuses, made.memory_budget.basis.overhead) == ((run["run_id"],), "measured")
     assert made.memory_budget.kv_cache_mib == arm["ledger"]["kv_mib"] == arm["predicted"]["kv_mib"]
+    assert made.memory_budget.basis.compute == "engine"
+    assert made.memory_budget.compute_mib == arm["ledger"]["compute_mib"]
     peak = arm["memory"]["peak_mib"]
     assert peak - 10 < made.memory_budget.total_mib < peak + arm["ledger"]["compute_mib"]
+
+
+def test_the_hosts_own_tool_gives_the_compute_buffer_and_its_flags_the_build(lab):
+    """The lab's b9222 calls itself build 1. The newest rules would give a sixth of this."""
+    made = make_plan(model=model_gguf(), host="lab", seq_len=3000, micro_batch=256)
+    assert made.memory_budget.basis.compute == "engine"
+    assert made.memory_budget.compute_mib == pytest.approx(256 * 4 * 49152 / 2**20, rel=0.1)
+    assert "The compute buffer is llama.cpp's own figure, from llama-fit-params." in made.notes
+
+
+@pytest.mark.parametrize(("own", "others", "runs"), [(9000, 0, 1), (23_000, 0, 0), (9000, 900, 0)])
+def test_the_tool_opens_no_context_on_a_full_card_or_on_somebody_elses(box, own, others, runs):
+    """A stand-in for the tool, which notes the cards that it is shown."""
+    tool, seen = box.folder / "llama-fit-params", box.folder / f"seen-{own}-{others}"
+    tool.write_text(f'#!/bin/sh\necho "$CUDA_VISIBLE_DEVICES" >{seen}\necho CUDA0 1 2 345\n')
+    tool.chmod(0o755)
+    box.gpus.add_process(0, box.pid, own)
+    box.gpus.add_process(0, os.getpid(), others)
+    try:
+        budget = make_plan(model="m.gguf", host="box").memory_budget
+    finally:
+        tool.unlink()
+    assert (budget.compute_mib == 345, budget.basis.compute == "engine") == (runs, runs)
+    assert (seen.read_text() if seen.exists() else None) == ("0\n" if runs else None)
 
 
 def predictor_for(engine, *argv):

@@ -16,6 +16,7 @@ from fleet.engines.memory import (
     Footprint,
     MemoryModel,
     PlannedShape,
+    SizingTool,
     Usage,
     unknown_choice,
     with_recipe,
@@ -45,7 +46,7 @@ class LlamaMemory(MemoryModel):
     )
     smaller_kv_types = ("q8_0", "q4_0")
     smaller_quantizations = ("Q8_0", "Q6_K", "Q5_K_M", "Q4_K_M", "Q3_K_M")
-    sizing_tool = FitParams()
+    sizing_tool: SizingTool | None = FitParams()
     eras = ERAS
 
     def prepare(self, model: Model, quantization: str | None) -> Model:

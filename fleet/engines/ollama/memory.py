@@ -6,6 +6,8 @@ from fleet.host.command import Command
 
 
 class OllamaMemory(LlamaMemory):
+    sizing_tool = None
+
     def tuned(self, shape: PlannedShape, command: Command) -> PlannedShape:
         return shape.having(shared_pool=False)
 
