@@ -11,6 +11,7 @@ from fleet.models.description import Model
 
 MOST_CONTEXT = 2**24
 MOST_SLOTS = 2**16
+_USUAL_SEQUENCES = 256
 
 
 @dataclass(frozen=True)
@@ -176,6 +177,12 @@ class Fit:
             return None
         found = [self.memory.most_sequences(m, self.shape, pool) for m, pool in self._stage_pools]
         return min((count for count in found if count is not None), default=None)
+
+    @property
+    def safe_sequences(self) -> int | None:
+        """Half of that, as the pool is an estimate and the states must leave room for a cache."""
+        most = self.most_sequences
+        return None if most is None else min(max(most // 2, 1), _USUAL_SEQUENCES)
 
     @property
     def _pools(self) -> list[float]:

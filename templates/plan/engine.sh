@@ -15,7 +15,7 @@ locate() {
 }
 
 run() {
-    timeout -k 5 "$LIMIT_S" env "${VARIABLES[@]}" "$@" </dev/null 2>&1
+    timeout -k 5 "$LIMIT_S" env "${VARIABLES[@]}" "$@" </dev/null 2>&1 | tail -c 200000
 }
 
 main() {

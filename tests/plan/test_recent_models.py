@@ -182,6 +182,19 @@ def test_a_recurrent_model_does_not_boot_with_more_sequences_than_blocks(tmp_pat
     assert made.would_fit[0] == f"--max-sequences {made.max_sequences}"
 
 
+@pytest.mark.parametrize(("engine", "card"), [(VLLM, "RTX-5090"), (ATOM, "MI355X")])
+def test_the_sequences_that_serve_passes_leave_room_and_only_a_recurrent_model_has_any(
+    engine, card
+):
+    plain, recurrent = (
+        fit_on(engine.memory, described(config), parse_hardware(card), PlannedShape())
+        for config in (DENSE, recent.QWEN_35B)
+    )
+    assert plain.safe_sequences is None
+    assert 1 < recurrent.safe_sequences < recurrent.most_sequences
+    assert recurrent.having(max_sequences=recurrent.safe_sequences).fits_with_margin
+
+
 def test_atom_reserves_state_for_each_sequence_that_it_may_run_in_sixteen_bits():
     model, card = described(recent.QWEN_35B), parse_hardware("MI355X")
     default, told = (

@@ -6,6 +6,7 @@ from fleet.engines.llamacpp.overrides import DENSE, to_host
 from fleet.engines.memory import PlannedShape, SizingTool
 
 _ROW = re.compile(r"(?m)^(\S+) \d{1,9} \d{1,9} (\d{1,9}) *$")
+_LOGGED = re.compile(r"CPU compute buffer size = +(\d{1,9}\.\d+) MiB")
 
 
 class FitParams(SizingTool):
@@ -38,9 +39,12 @@ class FitParams(SizingTool):
         }
         words = [w for flag, given in valued.items() if given is not None for w in (flag, given)]
         words += ["--swa-full"] * shape.swa_full + ["--no-kv-offload"] * (not shape.kv_offload)
+        words += ["--verbose"] * (not gpu)
         return tuple(map(str, words))
 
     def compute_mib(self, output: str, *, gpu: bool) -> tuple[float, ...]:
-        """It rounds down to whole MiB."""
+        """Its table rounds down, and counts main memory's buffer twice in a build with BLAS."""
         rows = _ROW.findall(output)
-        return tuple(float(mib) for device, mib in rows if (device != "Host") == gpu)
+        if rows and not gpu:
+            return tuple(map(float, _LOGGED.findall(output)[-1:]))
+        return tuple(float(mib) for device, mib in rows if device != "Host")

@@ -67,7 +67,7 @@ def engines_compute(
     check = engine.commandline.shielded(Command((program, *words)))
     variables = _libraries(machine.commands.get(engine.name)) | mask
     said = _run(host, variables, {"SIZING": check.argv})["sizing"]
-    given = tool.compute_mib(said.text, gpu=gpu) if said.ok else ()
+    given = tool.compute_mib(said.text, gpu=gpu)
     if len(given) != len(fit.devices):
         return None
     return ComputeFigure(fit.estimated_compute, given, tool.program)

@@ -104,7 +104,7 @@ class DeploymentPlanner:
             spare_port=spare_port,
             folder=self.control.layout.folder,
             options=self.options.extras,
-            max_sequences=self.options.shape.slots,
+            max_sequences=self.options.shape.slots or fit.safe_sequences,
         )
 
     def _path(self, selection: Selection) -> dict[str, str]:
