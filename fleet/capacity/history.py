@@ -161,7 +161,12 @@ def _overhead_mib(arm: Arm) -> float | None:
     parts = (ledger.model_mib, ledger.kv_mib, ledger.state_mib, ledger.compute_mib)
     expected = arm.predicted.growth_mib if arm.predicted else None
     grown = _grown_mib(arm) if expected is None else min(_grown_mib(arm), expected)
-    return max(used - grown - sum(size or 0 for size in (*parts, ledger.extra_mib, *idle)), 0)
+    return max(
+        used
+        - grown
+        - sum(size or 0 for size in (*parts, ledger.extra_mib, ledger.other_mib, *idle)),
+        0,
+    )
 
 
 def _rates(arms: Sequence[Arm], engine: Engine, model: Model) -> Iterator[MeasuredRate]:

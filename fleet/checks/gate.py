@@ -72,7 +72,12 @@ def check_launches(
         ((launch.render(), launch.argv[0]) for launch in known if gate),
         seconds=seconds,
     )
-    return [_judged(state, one, checked, gate=gate, devices=devices) for one in launches]
+    judged = [_judged(state, one, checked, gate=gate, devices=devices) for one in launches]
+    configured = [_with_defaults(each) for each in judged]
+    if configured == list(launches):
+        return judged
+    # The engine's own configuration may name files, which have yet to be looked for.
+    return check_launches(runner, state, configured, devices=devices, seconds=seconds)
 
 
 def launch_findings(checked: CheckedLaunch) -> Iterator[Finding]:
@@ -122,6 +127,13 @@ def _for_checks(state: ServiceState, launch: Launch) -> Launch:
     keys = {*service.keys.model_dump().values(), service.env_file_var}
     env = {name: v for name, v in launch.command.env.items() if reads(name) or name not in keys}
     return replace(launch, command=replace(launch.command, env=env))
+
+
+def _with_defaults(checked: CheckedLaunch) -> NextLaunch:
+    launch = checked.next.launch
+    if launch is None or launch.defaults or not checked.gate.defaults:
+        return checked.next
+    return replace(checked.next, launch=replace(launch, defaults=checked.gate.defaults))
 
 
 def _no_room(state: ServiceState, launch: Launch) -> str | None:

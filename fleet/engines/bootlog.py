@@ -1,8 +1,9 @@
 """What an engine's log says about its boot."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
+from fleet.engines.logtext import total
 from fleet.records.ledger import Ledger
 from fleet.records.shape import Shape
 
@@ -21,6 +22,21 @@ class BootLog:
     spill: str | None = None
     """Why it seems that layers or cache went to the CPU although a GPU was there."""
     warnings: tuple[str, ...] = ()
+
+    def held_against(self, file_mib: float) -> "BootLog":
+        """Without its ledger, if that lists less of the weights than any conversion would leave."""
+        weights = total(device.model_mib for device in self.ledger.devices)
+        if not self.ready or weights is None or weights >= file_mib / 10:
+            return self
+        why = wrong_weights(weights, file_mib)
+        return replace(self, ledger=Ledger(), warnings=(why, *self.warnings))
+
+
+def wrong_weights(listed_mib: float, file_mib: float) -> str:
+    return (
+        f"the ledger is unknown: the log lists {listed_mib:.2f} MiB of weights for a file of "
+        f"{file_mib:.2f}, so its wording may be new"
+    )
 
 
 class LogReader(Protocol):

@@ -68,6 +68,10 @@ class Gate:
     """Why it would not run on the libraries in its own folder."""
     unchecked: str | None = None
     """Why the engine was not asked at all."""
+    defaults: Mapping[str, str] = field(default_factory=dict)
+    """What the engine's own configuration files set, as variables."""
+    empties: str | None = None
+    """A log that those files name, which every start empties whatever its flags say."""
 
 
 class Presets(Protocol):

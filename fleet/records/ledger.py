@@ -1,5 +1,7 @@
 """The buffers that an engine logs as it boots."""
 
+from pydantic import Field
+
 from fleet.values import Value
 
 
@@ -21,4 +23,6 @@ class Ledger(Value):
     compute_mib: float | None = None
     extra_mib: float | None = None
     """A draft model and a projector, which the figures above leave out."""
+    other_mib: float | None = Field(default=None, exclude_if=lambda value: value is None)
+    """The model's remaining buffers, such as a cache of experts."""
     devices: tuple[DeviceLedger, ...] = ()

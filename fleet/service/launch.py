@@ -40,6 +40,8 @@ class Launch:
     """The folder that the wrappers start in, where one of them leaves it."""
     model_file: str | None = None
     """Where its model is, which only the engine could say."""
+    defaults: Mapping[str, str] = field(default_factory=dict)
+    """What the engine's own configuration files set, as variables, once the gate has read them."""
 
     @property
     def argv(self) -> tuple[str, ...]:
@@ -55,7 +57,8 @@ class Launch:
     @cached_property
     def settings(self) -> Settings:
         """With its port and its files as the host knows them."""
-        settings, container = self.engine.commandline.read(self.command), self.container
+        command = replace(self.command, env={**self.defaults, **self.command.env})
+        settings, container = self.engine.commandline.read(command), self.container
         if self.model_file:
             files = tuple(dict.fromkeys((self.model_file, *settings.files)))
             settings = replace(settings, model_file=self.model_file, files=files)

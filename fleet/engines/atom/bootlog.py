@@ -14,7 +14,11 @@ UNTUNED = "not found tuned config"
 
 _PREFIX = re.compile(r"^\[(?:atom|aiter)[ \d:]*\] *")
 _BUDGET = re.compile(r"Memory budget: .*block_bytes=(\d+), num_kvcache_blocks=(\d+)")
-_OUT_OF_MEMORY = (r"Not enough memory for KV cache", TORCH_OUT_OF_MEMORY, "OUT_OF_RESOURCES")
+_OUT_OF_MEMORY = (
+    r"Not enough memory for KV cache|Per-request cache tensor",
+    TORCH_OUT_OF_MEMORY,
+    "OUT_OF_RESOURCES",
+)
 _FAULTS = (r"Memory access fault", r"HSA_STATUS_ERROR")
 _AFTERMATH = (r"InductorError|cluster_dims", r"proc died", r"SHUTDOWN signal")
 

@@ -42,6 +42,7 @@ class AtomLauncher(Launcher):
     stop_signal = "SIGINT"
     boot_timeout_s = 2700
     fatal = "proc died|Memory access fault|HSA_STATUS_ERROR|Not enough memory for KV cache"
+    fatal += "|Per-request cache tensor"
     uses_spare_port = True
     observe = staticmethod(gemm.observe)
 

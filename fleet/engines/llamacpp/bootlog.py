@@ -22,11 +22,11 @@ from fleet.records.shape import Shape
 _PREFIX = re.compile(r"^(?:\[ *\d+\] )?(?:\d+\.\d\d\.\d{3}\.\d{3} )?(?:[DIWE] )?")
 _MILESTONES = (
     r"^ggml_cuda_init: (found|failed)",
-    r"^build(_info)?: |^log_info: verbosity",
+    r"^build(_info)?: |^log_info: verbosity|^cmn .* verbosity = \d",
     r"^srv +load_model: loading model ",
 )
 _REJECTED = r"^error: (invalid|unknown)|^error while handling"
-_READY = r"(?<!HTTP )server is listening on|llama_server: listening on|HTTP server listening"
+_READY = r"(?<!HTTP )server is listening on|^srv +\S+ +listening on|HTTP server listening"
 _OUT_OF_MEMORY = (
     r"cudaMalloc failed: out of memory|(CUDA|ROCm|HIP) error: out of memory",
     r"Device memory allocation of size \d+ failed|ErrorOutOfDeviceMemory",
@@ -65,7 +65,7 @@ def read(text: str) -> BootLog:
     start = last_boot(logged, _MILESTONES, ready=_READY, stillborn=f"{_REJECTED}|{CANNOT_START}")
     lines = without_trials(logged[start:])
     main, extra = split(lines)
-    ledger = read_ledger(main, extra)
+    ledger, doubts = read_ledger(main, extra)
     ready_at = next((n for n, line in enumerate(lines) if re.search(_READY, line)), None)
     out_of_memory = first_line(lines, _OUT_OF_MEMORY)
     if ready_at is None:
@@ -80,7 +80,7 @@ def read(text: str) -> BootLog:
         out_of_memory=out_of_memory,
         error=None if ready_at is None and _recovered(lines, error) else error,
         spill=next(_spills(main, ledger), None),
-        warnings=tuple(filter(None, (first_line(lines, [sign]) for sign in _WARNINGS))),
+        warnings=(*doubts, *filter(None, (first_line(lines, [sign]) for sign in _WARNINGS))),
     )
 
 

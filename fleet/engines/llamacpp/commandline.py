@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 
 from fleet.engines.commandline import CommandLine, FlagEdit, Gate, Option, Role
 from fleet.engines.flags import Arguments, replacement
-from fleet.engines.llamacpp import gate, options
+from fleet.engines.llamacpp import config, gate, options
 from fleet.engines.llamacpp.downloads import LlamaDownloads
 from fleet.engines.llamacpp.presets import LlamaPresets
 from fleet.host.command import Command, Outcome
@@ -72,7 +72,10 @@ class LlamaCommandLine(CommandLine):
         )
 
     def set_flag(self, flag: str, value: str) -> FlagEdit:
-        return replacement(flag, value, options.SYNONYMS, options.RIVALS, options.LISTS)
+        edit = replacement(flag, value, options.SYNONYMS, options.RIVALS, options.LISTS)
+        # A build that has this one has dropped the others.
+        dropped = options.OLD_LOAD_MODES if edit.add[0] in options.LOAD_MODE.spellings else ()
+        return replace(edit, spellings=(*edit.spellings, *dropped))
 
     def set_role(self, role: Role, value: str, argv: Sequence[str] = ()) -> tuple[FlagEdit, ...]:
         if role != "kv_type":
@@ -90,12 +93,19 @@ class LlamaCommandLine(CommandLine):
         return gate.checks(command)
 
     def shielded(self, check: Command) -> Command:
-        return gate.shielded(check)
+        return config.shielded(check)
 
     def gate(self, command: Command, outcomes: Mapping[str, Outcome]) -> Gate:
         said = gate.judge(command, outcomes)
-        problems = said.problems + self.read(command).problems
-        return replace(said, problems=problems, borrowed=gate.borrowed_libraries(outcomes))
+        defaults = gate.configured(outcomes)
+        asked = self.read(replace(command, env={**defaults, **command.env}))
+        return replace(
+            said,
+            problems=said.problems + asked.problems,
+            borrowed=gate.borrowed_libraries(outcomes),
+            defaults=defaults,
+            empties=defaults.get(options.LOG.variable or ""),
+        )
 
 
 def _switch(given: Arguments, on: Option, off: Option) -> bool | None:
@@ -127,14 +137,16 @@ def _shape(given: Arguments, kv_type: str) -> Shape:
 
 
 def _files(given: Arguments, *, downloads: bool) -> Iterator[str]:
-    models = (options.DRAFT,) if downloads else (options.MODEL, options.DRAFT)
+    draft = options.DRAFT if given.has(options.DRAFT) else options.OLD_DRAFT
+    models = (draft,) if downloads else (options.MODEL, draft)
     for path in filter(None, map(given.text, models)):
         yield from shard_names(path)
     others = (options.PROJECTOR, options.TEMPLATE_FILE, options.API_KEY_FILE)
     yield from filter(None, map(given.text, (*others, options.TLS_KEY, options.TLS_CERTIFICATE)))
     yield from filter(None, [given.text(options.PRESETS)])
-    for adapter in (*given.every(options.LORA), *given.every(options.CONTROL_VECTOR)):
-        yield from filter(None, (adapter or "").split(","))
+    for option in (options.SHARDS, options.LORA, options.CONTROL_VECTOR):
+        for paths in given.every(option):
+            yield from filter(None, (paths or "").split(","))
 
 
 def _host_offload(given: Arguments) -> bool:
@@ -143,7 +155,7 @@ def _host_offload(given: Arguments) -> bool:
         (layers is not None and 0 <= layers < _EVERY_LAYER)
         or given.text(options.DEVICE) == "none"
         or any("=CPU" in (rule or "") for rule in given.every(options.TENSOR_OVERRIDE))
-        or given.positive(options.CPU_MOE_LAYERS) is not None
+        or any(map(given.positive, (options.CPU_MOE_LAYERS, options.CPU_FFN_LAYERS)))
         or _switch(given, options.CPU_MOE, options.NO_CPU_MOE) is True
         or _switch(given, options.KV_OFFLOAD, options.NO_KV_OFFLOAD) is False
     )

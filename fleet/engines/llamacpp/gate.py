@@ -6,18 +6,14 @@ checks everything before it and loads no model.
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import PurePosixPath
 
 from fleet.engines import flags
 from fleet.engines.commandline import Gate, ListedDevice
-from fleet.engines.llamacpp import options
+from fleet.engines.llamacpp import config, options
 from fleet.engines.logtext import lines_of
 from fleet.engines.replies import excerpt
 from fleet.host.command import Command, Outcome
-from fleet.host.scripts import TEMPLATES
-
-SYSTEM_CONFIG = "/etc/llama.cpp/config.ini"
 
 _ONE_PROGRAM = re.compile(r"llama([-_.](?!(sh|bash|py)$)[\w.-]+)?")
 _NO_SUCH_FLAG = "--fleet-no-such-flag"
@@ -58,11 +54,6 @@ def program_words(argv: Sequence[str]) -> tuple[str, ...]:
     )
 
 
-def shielded(check: Command) -> Command:
-    shield = (TEMPLATES / "engines" / "llamacpp_shield.sh").read_text()
-    return replace(check, argv=("/bin/sh", "-c", shield, "sh", SYSTEM_CONFIG, *check.argv))
-
-
 def checks(command: Command) -> dict[str, Command]:
     program, args = program_words(command.argv), _harmless(command)
     env = {name: value for name, value in command.env.items() if name not in _ACTS_WHEN_PARSED}
@@ -85,6 +76,7 @@ def checks(command: Command) -> dict[str, Command]:
         "control": alone(_NO_SUCH_FLAG, "--version"),
         "help": alone("--help"),
         "devices": alone("--list-devices"),
+        "config": config.listing(alone()),
         "libraries": Command(("bash", "-c", _BORROWED, "-", program[0]), plain, command.cwd),
         "banner": Command(
             ("bash", "-c", _UNTIL_LOGGED, "-", *program, *_CANNOT_BOOT), plain, command.cwd
@@ -113,6 +105,12 @@ def judge(command: Command, outcomes: Mapping[str, Outcome]) -> Gate:
         return Gate("none", (f"{program} gives neither llama-server's version nor help: {said}",))
     problems = flags.missing_from_help(command.argv[1:], known)
     return Gate("help", problems, version, devices, ledger_env)
+
+
+def configured(outcomes: Mapping[str, Outcome]) -> dict[str, str]:
+    """Only a build with a semantic version, or that says so, reads config.ini."""
+    reads = re.search(r"version: \d+\.\d+\.|using config file", _output(outcomes, "version"))
+    return config.defaults(_output(outcomes, "config")) if reads else {}
 
 
 def borrowed_libraries(outcomes: Mapping[str, Outcome]) -> str | None:
@@ -158,6 +156,8 @@ def _rejections(command: Command, outcomes: Mapping[str, Outcome]) -> tuple[str,
     reason = next(filter(_REJECTION.search, lines), None) or flags.last_words(parse)
     if "--version" in reason:
         return (f"{_harmless(command)[-1]} needs a value on this build",)
+    if reason.endswith(options.OLD_LOAD_MODES) and "--load-mode" in _output(outcomes, "help"):
+        reason += "; this build takes --load-mode none, mmap, mlock or mmap+mlock"
     # The parser stops at its first complaint; the help can show the rest in the same run.
     known = _known(_output(outcomes, "help"))
     if known.isdisjoint(options.MODEL.spellings):

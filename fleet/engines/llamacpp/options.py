@@ -13,7 +13,9 @@ MODEL_URL = _option("--model-url -mu", "MODEL_URL")
 ALIAS = _option("--alias -a", "ALIAS")
 PROJECTOR = _option("--mmproj -mm", "MMPROJ")
 PROJECTOR_URL = _option("--mmproj-url -mmu", "MMPROJ_URL")
-DRAFT = _option("--model-draft -md --spec-draft-model", "MODEL_DRAFT")
+DRAFT = _option("--model-draft -md --spec-draft-model", "SPEC_DRAFT_MODEL")
+OLD_DRAFT = _option("", "MODEL_DRAFT")
+SHARDS = _option("--shard --ple", "SHARD")
 LORA = _option("--lora")
 CONTROL_VECTOR = _option("--control-vector")
 TEMPLATE_FILE = _option("--chat-template-file", "CHAT_TEMPLATE_FILE")
@@ -23,7 +25,7 @@ LOG = _option("--log-file", "LOG_FILE")
 PROMPT_LOG = _option("--log-prompts-dir")
 CONTEXT = _option("--ctx-size -c", "CTX_SIZE")
 SLOTS = _option("--parallel -np", "N_PARALLEL")
-SLOT_LIMIT = _option("--kv-unified-per-slot")
+SLOT_LIMIT = _option("--kv-unified-per-slot", "KV_UNIFIED_PER_SLOT")
 K_TYPE = _option("--cache-type-k -ctk", "CACHE_TYPE_K")
 V_TYPE = _option("--cache-type-v -ctv", "CACHE_TYPE_V")
 FLASH_ATTENTION = _option("--flash-attn -fa", "FLASH_ATTN")
@@ -31,6 +33,11 @@ GPU_LAYERS = _option("--n-gpu-layers --gpu-layers -ngl", "N_GPU_LAYERS")
 DEVICE = _option("--device -dev", "DEVICE")
 TENSOR_OVERRIDE = _option("--override-tensor -ot", "OVERRIDE_TENSOR")
 CPU_MOE_LAYERS = _option("--n-cpu-moe -ncmoe", "N_CPU_MOE")
+CPU_FFN_LAYERS = _option("--n-cpu-ffn -ncffn", "N_CPU_FFN")
+EXPERT_CACHE = _option("--moe-cache-mib", "MOE_CACHE_MIB")
+LOAD_MODE = _option("--load-mode -lm", "LOAD_MODE")
+OLD_LOAD_MODES = ("--mlock", "--mmap", "--no-mmap")
+CORS_ORIGINS = _option("--cors-origins", "CORS_ORIGINS")
 RPC = _option("--rpc", "RPC")
 BATCH = _option("--batch-size -b", "BATCH")
 MICRO_BATCH = _option("--ubatch-size -ub", "UBATCH")
@@ -55,14 +62,14 @@ NO_KV_OFFLOAD = _option("--no-kv-offload -nkvo", "NO_KV_OFFLOAD")
 CPU_MOE = _option("--cpu-moe -cmoe", "CPU_MOE")
 NO_CPU_MOE = _option("--no-cpu-moe", "NO_CPU_MOE")
 
-PLAIN_V_TYPES = ("f32", "f16", "bf16")
+PLAIN_V_TYPES = ("f32", "f16", "bf16", "f8_e4m3")
 """Any other V cache needs flash attention."""
 ON = ("on", "1", "true", "enabled")
 OFF = ("off", "0", "false", "disabled")
 
 WHOLE_NUMBERS = (
     *(CONTEXT, SLOTS, SLOT_LIMIT, FIT_CONTEXT, BATCH, MICRO_BATCH),
-    *(PORT, THREADS, GPU_LAYERS, CPU_MOE_LAYERS, CACHE_RAM),
+    *(PORT, THREADS, GPU_LAYERS, CPU_MOE_LAYERS, CPU_FFN_LAYERS, EXPERT_CACHE, CACHE_RAM),
 )
 
 BATCHING = _option("--cont-batching -cb")
@@ -86,7 +93,8 @@ SYNONYMS = (
     *(option.spellings for option in (KV_OFFLOAD, NO_KV_OFFLOAD, BATCHING, NO_BATCHING)),
     *(option.spellings for option in WHOLE_NUMBERS),
     *(option.spellings for option in (ALIAS, PROJECTOR, DRAFT, K_TYPE, V_TYPE, FLASH_ATTENTION)),
-    *(option.spellings for option in (DEVICE, TENSOR_OVERRIDE, CPU_MOE)),
+    *(option.spellings for option in (DEVICE, TENSOR_OVERRIDE, CPU_MOE, SHARDS, LOAD_MODE)),
+    ("--lazy-mode", "-lzm"),
     ("--fit", "-fit"),
     ("--fit-target", "-fitt"),
     ("--tensor-split", "-ts"),

@@ -14,7 +14,8 @@ _PREFIX = re.compile(
 )
 _BOOT_BEGINS = r"^(non-default )?args: "
 _OUT_OF_MEMORY = (
-    r"Free memory on device .* on startup is less than desired",
+    r"Free memory on device .* on startup is less than",
+    r"exceeds available Mamba cache blocks",
     r"To serve at least one request with the model.?s max seq len",
     r"is larger than the maximum number of tokens that can be stored in KV cache",
     r"No available memory for the cache blocks",
@@ -22,11 +23,25 @@ _OUT_OF_MEMORY = (
     TORCH_OUT_OF_MEMORY,
 )
 _SIZES = {
-    "model_mib": r"(?:Loading model weights|Model loading) took ",
-    "kv_mib": r"(?:Available KV cache memory: |kv_cache_size=|reserved for KV Cache is )",
-    "compute_mib": r"(?:torch peak memory increase: |activation peak memory takes )",
+    "model_mib": (r"(?:Loading model weights|Model loading) took ",),
+    # Where the cache is sized after the warm-up, what is available before it is only an estimate.
+    "kv_mib": (
+        r"Extended KV cache to \d+ blocks \(",
+        r"(?:Available KV cache memory: |kv_cache_size=|reserved for KV Cache is )",
+    ),
+    # The second has the estimate of the graphs in it.
+    "compute_mib": (
+        r"(?:torch peak memory increase: |activation peak memory takes )",
+        r" (?=[\d.]+ GiB for peak activation)",
+    ),
 }
-_WARNINGS = (r"support for FP8 computation", r"Cannot use FlashAttention", r"is preempted by")
+"""What stands before each figure, the best wording first."""
+_WARNINGS = (
+    r"support for FP8 computation",
+    r"Cannot use FlashAttention",
+    r"is preempted by",
+    r"api_server` command is deprecated",
+)
 
 
 def read(text: str) -> BootLog:
@@ -70,8 +85,12 @@ def _ledger(lines: Sequence[str]) -> Ledger:
     def ranks(kind: str) -> int:
         return last_integer(lines, rf"\b{kind}_parallel_size(?:': |=)(\d{{1,3}})") or 1
 
-    logged = {name: last_gib_as_mib(lines, before) for name, before in _SIZES.items()}
-    sizes = {name: size for name, size in logged.items() if size is not None}
+    logged = (
+        (name, last_gib_as_mib(lines, before))
+        for name in _SIZES
+        for before in reversed(_SIZES[name])
+    )
+    sizes = {name: size for name, size in logged if size is not None}
     # Stages of a pipeline differ, and the log has the figures of only some.
     if ranks("pipeline") > 1 or not sizes:
         return Ledger()

@@ -134,7 +134,7 @@ class VllmCommandLine(CommandLine):
 
 def _find(argv: Sequence[str]) -> _ServerWords | None:
     words = tuple(argv)
-    if start := after_module(words, r"vllm\.entrypoints\.[\w.]*api_server"):
+    if start := after_module(words, r"vllm\.entrypoints\.[\w.]*api_server(\.entry)?"):
         return _ServerWords(words[:start], words[start:])
     start = after_program(words, "vllm") or after_module(words, r"vllm[\w.]*\.main")
     if start and words[start : start + 1] == ("serve",):

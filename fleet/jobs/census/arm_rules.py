@@ -48,7 +48,7 @@ def arm_findings(
         yield from _losses(production, arm, own)
         yield from _lost_keys(state, production, arm, own)
         yield from () if unread else _without_effect(state, production, arm, own)
-    if arm.settings.log and arm.settings.log == production.settings.log:
+    if arm.gate.empties or (arm.settings.log and arm.settings.log == production.settings.log):
         kept = ", of which a copy is kept" * bool(state.log)
         yield caution("arm-log", f"it will write to production's log file{kept}")
     for why in set(not_checked(arm)) - set(not_checked(production)):

@@ -61,7 +61,8 @@ class Beside:
     def _disturbances(self, arm: CheckedLaunch, copy: Definition) -> Iterator[Finding]:
         whole = replace(copy, files={**self.sizer.state.definition.files, **copy.files})
         effects = side_effects(whole, SANDBOX_FOLDER)
-        if arm.settings.log and arm.settings.log == self.sizer.production.settings.log:
+        log = arm.settings.log
+        if arm.gate.empties or (log and log == self.sizer.production.settings.log):
             effects.append("writes production's log")
         for effect in effects:
             yield refusal("disturbs", f"its launch {effect}, which could disturb production", _FIX)

@@ -17,6 +17,7 @@ from fleet.jobs.census.host_rules import is_contention
 from fleet.jobs.census.memory import read_memory
 from fleet.jobs.census.recommend import recommend
 from fleet.jobs.census.verdict import ArmOutcome, Limits, verdict_of
+from fleet.quantities import MIB
 from fleet.records.census import Arm, Census
 from fleet.records.manifest import CensusManifest, Subject
 from fleet.records.probes import ProbeResult
@@ -136,6 +137,8 @@ class _Judge:
         self, arm: Arm, subject: Subject, evidence: ArmEvidence, boot: BootLog | None = None
     ) -> Arm:
         boot = boot or evidence.boot(self.engine.bootlog, self.api(subject))
+        if file := arm.identity.model:
+            boot = boot.held_against(file.size_bytes / MIB)
         replies, setup = evidence.replies, subject.setup
         served = Shape()
         if "ready" in evidence.events:

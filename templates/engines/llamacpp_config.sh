@@ -1,7 +1,7 @@
 #!/bin/sh
-# Usage: SYSTEM_CONFIG COMMAND...
-# llama.cpp applies its config.ini files before any flag, and empties the log that one names. This
-# runs COMMAND on copies without the keys that act when they are read. Status 75: that cannot be done.
+# Usage: SYSTEM_CONFIG run COMMAND..., or SYSTEM_CONFIG list KEYS
+# llama.cpp applies its config.ini files before any flag, and empties the log that one names.
+# `run` gives COMMAND copies without the keys that act when they are read, or else ends with 75.
 
 acting='log-file|log-prompts-dir|rpc|LLAMA_ARG_(LOG_FILE|RPC)'
 # These may name the remote devices, which the check will not have.
@@ -26,10 +26,17 @@ give_up() {
     exit 75
 }
 
-system=$1
-shift
+system=$1 action=$2
+shift 2
 folder=${XDG_CONFIG_HOME:-${HOME:-$(tool getent passwd "$(tool id -u)" | tool cut -d: -f6)}/.config}
 user=$folder/llama.cpp/config.ini
+if [ "$action" = list ]; then
+    for file in "$system" "$user"; do
+        echo 'fleet: file'
+        lines "$file" | tool grep -aE "^(\[|($1)[[:blank:]]*=)"
+    done
+    exit 0
+fi
 sets "$acting" "$system" || sets "$acting" "$user" || exec "$@"
 if sets 'rpc|LLAMA_ARG_RPC' "$system" || sets 'rpc|LLAMA_ARG_RPC' "$user"; then
     acting="$acting|$placing"
