@@ -4,6 +4,8 @@ import json
 import re
 import shlex
 
+import pytest
+
 from fleet.inventory import load
 from fleet.jobs.adopt.job import adopt_host
 from fleet.service.findings import CATALOG, addressed, found
@@ -11,7 +13,8 @@ from fleet.service.runtimes import runtime_of
 from tests.support.cli import inv
 
 
-def test_no_fix_is_bad_input_on_a_host_with_two_services_and_no_arms(whole_host, private_state):
+@pytest.mark.parametrize("name", ["chat", pytest.param("neighbour", marks=pytest.mark.optin)])
+def test_no_fix_is_bad_input_with_two_services_and_no_arms(whole_host, private_state, name):
     (private_state / "inventory.yaml").write_text(
         json.dumps({"ssh_config": str(whole_host.ssh_config)})
     )
@@ -19,8 +22,7 @@ def test_no_fix_is_bad_input_on_a_host_with_two_services_and_no_arms(whole_host,
     services = load().host("whole").services
     assert [service.arms for service in services.values()] == [{}, {}]
     fixes = [
-        addressed(found(code, "x"), "whole", name, runtime_of(service).hints()).fix
-        for name, service in services.items()
+        addressed(found(code, "x"), "whole", name, runtime_of(services[name]).hints()).fix
         for code in CATALOG
     ]
     commands = dict.fromkeys(re.findall(r"`fleet ([^`]+)`", "\n".join(fixes)))

@@ -70,6 +70,7 @@ def test_a_model_from_the_first_release_needs_its_command_once(bench, model):
     assert (bench.serve(model).outcome, promoted.exists()) == ("replaced", False)
 
 
+@pytest.mark.optin
 def test_a_kept_model_stays_down_until_it_is_started_on_a_free_card(bench, model):
     bench.serve(model)
     assert inv_json("stop", *M, "--keep")["outcome"] == "stopped"

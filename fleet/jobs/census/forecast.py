@@ -8,7 +8,7 @@ from statistics import median
 
 from fleet.jobs.census.durations import Speed, Work, probe_seconds, speed_of, work_of
 from fleet.records.census import KIND, Arm, Census
-from fleet.records.store import list_runs
+from fleet.records.store import readable_runs
 
 _RECENT = 10
 _GUESSED_BOOT_S = 3
@@ -62,7 +62,7 @@ class PlannedArm:
 
 def earlier_runs(host: str, service: str) -> list[Census]:
     """Newest first."""
-    runs = list_runs(KIND, Census).runs
+    runs = readable_runs(KIND, Census)
     return [run for run in runs if (run.host, run.service) == (host, service)][:_RECENT]
 
 
