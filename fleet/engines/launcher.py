@@ -75,6 +75,11 @@ class ServerSpec:
     def on_gpu(self) -> bool:
         return self.devices[0].is_gpu
 
+    @property
+    def sequences(self) -> int | None:
+        """Always stated for a recurrent model: the engines' defaults need state for hundreds."""
+        return self.max_sequences or (self.shape.slots if self.model.recurrent else None)
+
 
 @dataclass(frozen=True)
 class EngineCommand:
@@ -90,6 +95,8 @@ class EngineCommand:
 class Launcher(ABC):
     program: str
     """Its name on a PATH, and in a virtual environment's bin."""
+    other_programs: Words = ()
+    """Looked for on a PATH that lacks `program`."""
     module: str | None = None
     """The package that `program` must have, where that is an interpreter."""
     images: Words = ()
@@ -99,6 +106,8 @@ class Launcher(ABC):
     """Of two engines that can serve a model, the lower is chosen."""
     takes: frozenset[str]
     """The `EngineOptions`, and the fields of a shape, that it has an equivalent for."""
+    needs: Mapping[str, str] = {}
+    """For those that only some builds have, the name in `Build.features`."""
     backends: Words = ("cpu", "cuda", "rocm")
     managed: Mapping[str, str]
     """By fleet's option, the flags and variables that it decides, between spaces."""
@@ -114,9 +123,10 @@ class Launcher(ABC):
     """It can leave layers on the host."""
     most_devices = 8
 
-    def refusal(self, given: Mapping[str, object]) -> str | None:
+    def refusal(self, given: Mapping[str, object], build: Build | None = None) -> str | None:
         """Which of the options that were given it has no equivalent for."""
-        lacking = [option_name(name) for name in given if name not in self.takes]
+        absent = {name for name, need in self.needs.items() if build and need not in build.features}
+        lacking = [option_name(name) for name in given if name not in self.takes - absent]
         if given.get("backend") not in (None, *self.backends) and "backend" in self.takes:
             lacking.append(f"--backend {given['backend']}")
         return f"has no equivalent of {', '.join(lacking)}" if lacking else None

@@ -26,12 +26,17 @@ sys.exit(not any(os.path.isdir(os.path.join(folder, part)) for folder in folders
 }
 
 locate() { # KIND PLACE PROGRAM MODULE: the engine's program, or its container runtime and image
-    local program
+    local program name
     case $1 in
     binary) find_program "$2" ;;
     search) program=$(PATH=$2 type -P -- "$3") && printf '%s' "$program" ;;
-    venv) find_program "$2/bin/$3" ;;
-    path) program=$(find_program "$3") && { [[ -z $4 ]] || has_module "$program" "$4"; } && printf '%s' "$program" ;;
+    venv) find_program "$2/bin/${3%% *}" ;;
+    path)
+        for name in $3; do
+            program=$(find_program "$name") && { [[ -z $4 ]] || has_module "$program" "$4"; } && printf '%s' "$program" && return
+        done
+        return 1
+        ;;
     image) timeout -k 1 20 "${CLIENT:?neither docker nor podman is installed}" image inspect --format '' -- "$2" ;;
     esac
 }

@@ -20,7 +20,7 @@ from tests.support.architectures import Size, sparse_model
 from tests.support.recordings import recording
 
 ALL = ("atom", "vllm", "llamacpp", "apr")
-BUILD = Build(features=frozenset({"--online_quant_config", "ck", "flash-switch", "run"}))
+BUILD = Build(features=frozenset({"--online_quant_config", "ck", "flash-switch", "run", "cors"}))
 LARGE = Size(layers=48, heads=40, kv_heads=8, wide=27648)
 
 

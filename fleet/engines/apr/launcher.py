@@ -6,6 +6,12 @@ from fleet.engines import flags
 from fleet.engines.launcher import Build, EngineCommand, Launcher, ServerSpec, Words, valued
 from fleet.host.command import Outcome
 
+# `apr devices` denies CUDA even where it is built in, but only such a binary names its library.
+_HAS_CUDA = (
+    'file=$(command -v "$1") && head -c 4 "$file" | grep -qa ELF && '
+    '{ grep -qaF libcuda.so "$file"; echo "cuda $?"; }'
+)
+
 
 class AprLauncher(Launcher):
     program = "apr"
@@ -26,23 +32,30 @@ class AprLauncher(Launcher):
     most_devices = 1
 
     def probes(self, program: str, model: str | None, tables: Words) -> Mapping[str, Words]:
-        return {"help": (program, "serve", "--help")}
+        return {
+            "help": (program, "serve", "--help"),
+            "flags": (program, "serve", "run", "--help"),
+            "cuda": ("/bin/sh", "-c", _HAS_CUDA, "sh", program),
+        }
 
     def read_build(self, outcomes: Mapping[str, Outcome]) -> Build:
         has_run = any(line.split()[:1] == ["run"] for line in outcomes["help"].output.splitlines())
+        has = {"run": has_run, "layers": "--gpu-layers" in outcomes["flags"].output}
+        cuda = () if "cuda 1" in outcomes["cuda"].output else ("nvidia",)
         return Build(
             problem=flags.cannot_run(self.program, outcomes["help"]),
-            runs_on=frozenset({"cpu", "nvidia", "wgpu"}),
-            features=frozenset({"run"} if has_run else ()),
+            runs_on=frozenset({"cpu", "wgpu", *cuda}),
+            features=frozenset(filter(has.get, has)),
         )
 
     def launch(self, spec: ServerSpec) -> EngineCommand:
         asked = spec.options
+        on_gpu = ("--gpu-layers", "all") if "layers" in spec.build.features else ("--gpu", True)
         words = valued(
             ("--host", spec.bind),
             ("--port", spec.port),
             ("--context-length", spec.shape.context_per_slot),
-            ("--gpu" if spec.on_gpu else "--no-gpu", True),
+            on_gpu if spec.on_gpu else ("--no-gpu", True),
             ("--backend", asked.backend),
             ("--batch", asked.batch),
             ("--no-cors", asked.no_cors),

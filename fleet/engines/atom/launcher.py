@@ -88,7 +88,7 @@ class AtomLauncher(Launcher):
             ("--port", spec.spare_port),
             ("-tp", len(spec.devices)),
             ("--max-model-len", shape.context_per_slot),
-            ("--max-num-seqs", spec.max_sequences),
+            ("--max-num-seqs", spec.sequences),
             ("--gpu-memory-utilization", shape.gpu_memory_utilization),
             ("--kv_cache_dtype", shape.kv_type),
             ("--online_quant_config", shape.quantization and _online(shape.quantization)),

@@ -15,7 +15,7 @@ from fleet.engines.logtext import lines_of
 from fleet.engines.replies import excerpt
 from fleet.host.command import Command, Outcome
 
-_ONE_PROGRAM = re.compile(r"llama([-_.](?!(sh|bash|py)$)[\w.-]+)?")
+_ONE_PROGRAM = re.compile(r"llama([-_.][bv]?\d[\w.-]*)?")
 _NO_SUCH_FLAG = "--fleet-no-such-flag"
 _NOWHERE = "/dev/null/fleet"
 # Neither path can exist, so this prints the first lines of a boot and exits.

@@ -8,6 +8,7 @@ from fleet.engines.commandline import Option
 from fleet.engines.launcher import Build, EngineCommand, Launcher, ServerSpec, Words, valued
 from fleet.engines.llamacpp import options
 from fleet.engines.llamacpp.builds import build_of
+from fleet.engines.llamacpp.gate import program_words
 from fleet.engines.memory import Device
 from fleet.host.command import Outcome
 from fleet.models.description import Model
@@ -18,6 +19,7 @@ _FEATURES = {
     "flash-switch": r"--flash-attn +\W?(on|auto)\b",
     "flash": r"--flash-attn\b",
     "jinja": r"--jinja\b",
+    "cors": r"--cors-origins\b",
     "device": r"--device\b",
 }
 _VENDORS = {"CUDA": ("nvidia",), "ROCm": ("amd",), "Vulkan": ("nvidia", "amd")}
@@ -27,15 +29,21 @@ def _spelt(*group: Option) -> str:
     return " ".join(flag for option in group for flag in option.spellings)
 
 
+def _server(program: str) -> Words:
+    return program_words((program, "serve"))
+
+
 class LlamaLauncher(Launcher):
     program = "llama-server"
+    other_programs = ("llama",)
     images = ("ghcr.io/ggml-org/llama.cpp",)
     program_in_image = "/app/llama-server"
     rank = 2
     takes = frozenset(
         {"gpu", "no_gpu", "backend", "batch", "no_metrics", "trace", "no_fp8_cache"}
-        | {"api_key_file", "slots", "kv_type", "gpu_layers"}
+        | {"api_key_file", "slots", "kv_type", "gpu_layers", "no_cors"}
     )
+    needs = {"no_cors": "cors"}
     managed = {
         "--model": _spelt(options.MODEL, options.HUB_MODEL, options.MODEL_URL),
         "--port": _spelt(options.PORT),
@@ -53,7 +61,8 @@ class LlamaLauncher(Launcher):
     most_devices = 16
 
     def probes(self, program: str, model: str | None, tables: Words) -> Mapping[str, Words]:
-        return {"help": (program, "--help"), "devices": (program, "--list-devices")}
+        server = _server(program)
+        return {"help": (*server, "--help"), "devices": (*server, "--list-devices")}
 
     def read_build(self, outcomes: Mapping[str, Outcome]) -> Build:
         listing = outcomes.get("devices", Outcome(0, "")).output.partition("Available devices:")
@@ -93,11 +102,12 @@ class LlamaLauncher(Launcher):
             ("--fit", "fit-switch" in has and "off"),
             ("--jinja", "jinja" in has),
             ("--cont-batching", asked.batch),
+            ("--cors-origins", asked.no_cors and "localhost"),
             ("--metrics", not asked.no_metrics),
             ("--verbose", asked.trace),
         )
         notes = ("--trace writes every prompt and reply to the log.",) if asked.trace else ()
-        return EngineCommand((spec.program, *words), notes=notes)
+        return EngineCommand((*_server(spec.program), *words), notes=notes)
 
 
 LAUNCHER = LlamaLauncher()

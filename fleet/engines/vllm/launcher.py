@@ -7,13 +7,15 @@ from pathlib import PurePosixPath
 
 from fleet.engines.launcher import Build, EngineCommand, Launcher, ServerSpec, Words, valued
 from fleet.engines.memory import Device
+from fleet.engines.vllm.memory import MEMORY
 from fleet.host.command import Outcome
 from fleet.models.description import Model
 
-_TORCH_VERSION = "import importlib.metadata as m; print('torch', m.version('torch'))"
+_VERSIONS = "import importlib.metadata as m; [print(n, m.version(n)) for n in ('torch', 'vllm')]"
 _BUILT_FOR = {"cpu": "cpu", "rocm": "amd", "cu": "nvidia"}
 _FP8_ON_AMD = ("gfx942", "gfx950")
-_FP8_FROM_CAPABILITY = 7.5
+_FP8_WEIGHTS_FROM, _FP8_CACHE_FROM = 7.5, 8.0
+_FP8_RENAMED = 35
 
 
 class VllmLauncher(Launcher):
@@ -42,30 +44,39 @@ class VllmLauncher(Launcher):
 
     def probes(self, program: str, model: str | None, tables: Words) -> Mapping[str, Words]:
         """Importing vLLM takes many seconds, and the name of its torch says what it runs on."""
-        return {"torch": (str(PurePosixPath(program).with_name("python3")), "-c", _TORCH_VERSION)}
+        return {"torch": (str(PurePosixPath(program).with_name("python3")), "-c", _VERSIONS)}
 
     def read_build(self, outcomes: Mapping[str, Outcome]) -> Build:
         built = re.search(r"(?m)^torch \S+\+(cpu|rocm|cu)", outcomes["torch"].output)
-        return Build(runs_on=frozenset({_BUILT_FOR[built[1]]}) if built else None)
+        version = re.search(r"(?m)^vllm (\S+)", outcomes["torch"].output)
+        return Build(
+            runs_on=frozenset({_BUILT_FOR[built[1]]}) if built else None,
+            number=MEMORY.build_of(version and version[1], ""),
+        )
 
     def quantizations(self, build: Build, model: Model, device: Device) -> Words:
-        return ("FP8",) if model.quantization.is_float and _has_fp8(device) else ()
+        return (
+            ("FP8",) if model.quantization.is_float and _has_fp8(device, _FP8_WEIGHTS_FROM) else ()
+        )
 
     def cache_types(self, model: Model, device: Device) -> tuple[str | None, ...]:
-        return (None, "fp8") if _has_fp8(device) else (None,)
+        return (None, "fp8") if _has_fp8(device, _FP8_CACHE_FROM) else (None,)
 
     def launch(self, spec: ServerSpec) -> EngineCommand:
         shape, asked = spec.shape, spec.options
+        scheme = shape.quantization and shape.quantization.lower()
+        if scheme == "fp8" and (spec.build.number or 0) >= _FP8_RENAMED:
+            scheme = "fp8_per_tensor"
         words = valued(
             ("--served-model-name", spec.served_name),
             ("--host", spec.bind),
             ("--port", spec.port),
             ("--tensor-parallel-size", len(spec.devices)),
             ("--max-model-len", shape.context_per_slot),
-            ("--max-num-seqs", spec.max_sequences),
+            ("--max-num-seqs", spec.sequences),
             ("--gpu-memory-utilization", shape.gpu_memory_utilization if spec.on_gpu else None),
             ("--kv-cache-dtype", shape.kv_type),
-            ("--quantization", shape.quantization and shape.quantization.lower()),
+            ("--quantization", scheme),
             ("--allowed-origins", asked.no_cors and "[]"),
             ("--disable-log-stats", asked.no_metrics),
             ("--enable-log-requests", asked.trace),
@@ -80,10 +91,10 @@ class VllmLauncher(Launcher):
         )
 
 
-def _has_fp8(device: Device) -> bool:
+def _has_fp8(device: Device, capability: float) -> bool:
     architecture = device.architecture or ""
     if re.fullmatch(r"\d+\.\d+", architecture):
-        return float(architecture) >= _FP8_FROM_CAPABILITY
+        return float(architecture) >= capability
     return architecture in _FP8_ON_AMD
 
 

@@ -144,7 +144,9 @@ class DeploymentPlanner:
             kv_type=str(fit.shape.kv_type),
             gemm_backend=own.gemm.backend if own.gemm else None,
             gemm=own.gemm,
-            slots=fit.shape.slots if launcher.private_caches else options.shape.slots,
+            slots=fit.shape.slots
+            if launcher.private_caches or fit.shape.shared_pool
+            else options.shape.slots,
             planned_context_length=fit.shape.context_per_slot,
             context_length=fit.shape.context_per_slot,
             argv=command.argv,

@@ -133,7 +133,8 @@ def _look(site: Site, name: str, declared: _Places) -> HostState:
     for engine in ENGINES if everything else ():
         kind, place = declared[engine.name]
         launcher = engine.launcher
-        places += [engine.name, kind, place, launcher.program, launcher.module or ""]
+        names = " ".join((launcher.program, *launcher.other_programs))
+        places += [engine.name, kind, place, names, launcher.module or ""]
     settings = {"NAME": name, "UNIT": unit_name(name), "PLACES": places}
     settings["LISTED"] = list(_listed_folders(site))
     sections = site.host.run(script("serve/look.sh", settings), timeout=240)

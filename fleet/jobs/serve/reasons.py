@@ -27,7 +27,7 @@ def choices(search: ShapeSearch, fit: Fit) -> Iterator[Choice]:
     if "kv_type" in launcher.takes:
         yield _cache(search, fit)
     yield _context(search, fit)
-    if launcher.private_caches:
+    if launcher.private_caches or search.pools_state:
         yield _slots(search, fit)
     if launcher.offloads and on_gpu:
         yield _offload(search, fit)
@@ -160,6 +160,8 @@ def _slots(search: ShapeSearch, fit: Fit) -> Choice:
     reason = f"as many whole contexts as fit, up to {MOST_SLOTS}"
     if search.options.shape.slots:
         reason = ASKED
+    elif search.pools_state:
+        reason = "each sequence has recurrent state, which is reserved for all of them"
     elif not (fit.devices[0].is_gpu or search.options.extras.batch):
         reason = "a CPU has no time to share"
     return choice("slots", fit.shape.slots, reason, "--slots")

@@ -119,6 +119,8 @@ def _prepare(
     build = probe(installed)
     if build.problem:
         raise Refused(f"{engine.title} cannot be used: {build.problem}.")
+    if refusal := engine.launcher.refusal(options.engine_specific, build):
+        raise BadInput(f"This {engine.title} {refusal}.")
     devices = _devices(engine, build, options, resources)
     if build.architectures and model.classes and build.architectures.isdisjoint(model.classes):
         raise Refused(f"{engine.title} cannot load {model.classes[0]}.")

@@ -16,6 +16,7 @@ from fleet.records.shape import Shape
 USEFUL_CONTEXT = 32768
 LEAST_CONTEXT = 4096
 MOST_SLOTS = 4
+MOST_SEQUENCES = 32
 AS_STORED = "none"
 _FROM_FLAGS = {"micro_batch", "flash_attention", "swa_full", "batched_tokens", "kv_offload"}
 _FROM_FLAGS |= {"cpu_ffn", "override_tensor", "moe_cache_mib", "mtp", "draft_tokens"}
@@ -35,6 +36,12 @@ class ShapeSearch:
     @property
     def engine(self) -> Engine:
         return self.installed.engine
+
+    @property
+    def pools_state(self) -> bool:
+        """Its sequences share one cache, and yet each has recurrent state of its own."""
+        launcher = self.engine.launcher
+        return self.model.recurrent and "slots" in launcher.takes and not launcher.private_caches
 
     def best(self) -> Fit | None:
         fit = next(self._whole(), None) or next(self._offloaded(), None)
@@ -59,7 +66,8 @@ class ShapeSearch:
             build=self.build.number,
             **asked.model_dump(include={"gpu_layers", "gpu_memory_utilization"}),
             context_per_slot=context,
-            slots=slots if self.engine.launcher.private_caches else 1,
+            slots=slots if self.engine.launcher.private_caches or self.pools_state else 1,
+            shared_pool=self.pools_state,
             kv_type=kv_type,
             quantization=quant,
         )
@@ -126,6 +134,10 @@ class ShapeSearch:
 
     def _grown(self, fit: Fit) -> Fit:
         on_gpu = fit.devices[0].is_gpu
+        if self.pools_state and not self.options.shape.slots:
+            fit = fit.having(
+                slots=min(fit.largest_batch(), MOST_SEQUENCES if on_gpu else MOST_SLOTS)
+            )
         if not self.options.shape.context_per_slot:
             # Main memory is the whole host's, and a model of unknown limit may not reach further.
             bounded = not on_gpu or not self.model.context_limit
