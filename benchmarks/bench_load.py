@@ -9,6 +9,7 @@ import os
 import threading
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
 
 from benchmarks.figure import Figure
@@ -19,7 +20,7 @@ from tests.support.loads import load_run, scripted, seen
 GUIDELLM = "guidellm==0.8.1"
 STREAMS, REQUESTS, OUTPUT = 4, 24, 24
 LOAD = f"concurrency={STREAMS} input=32 output={OUTPUT} requests={REQUESTS}"
-TTFT_MS, ITL_MS = 1000, 50
+TTFT_MS, ITL_MS = 1000, 100
 
 
 def run():
@@ -102,16 +103,16 @@ def _figure(what, ours, theirs, unit, target, met):
 
 def _against_known_delays(folder):
     with scripted(f"ttft={TTFT_MS / 1000},itl={ITL_MS / 1000}") as port:
-        text = "concurrency=256 input=32 output=48 requests=768"
+        text = "concurrency=256 input=32 output=32 requests=768"
         (level,) = load_run(folder / "known", port, text).run().result.levels
-        most = seen(port)["most"]
+        most, delays = (seen(port)[key] for key in ("most", "delays"))
     if level.failed or most != 256:
         raise RuntimeError(f"{most} streams were open at once, and {level.failed} failed.")
     for what, ours, known in (
-        ("time to first token", level.ttft_ms.p50, TTFT_MS),
-        ("time between tokens", level.itl_ms.p50, ITL_MS),
+        ("time to first token", level.ttft_ms.p50, 1000 * median(first for first, _ in delays)),
+        ("time between tokens", level.itl_ms.p50, 1000 * median(gap for _, gap in delays)),
     ):
-        cells = f"{ours:,.2f} ms", f"scripted {known:,} ms", f"{ours - known:+.2f} ms"
+        cells = f"{ours:,.2f} ms", f"the server's stamps {known:,.2f} ms", f"{ours - known:+.2f} ms"
         yield Figure(
             f"Load: median {what} at 256 streams", *cells, "within 2 ms", abs(ours - known) <= 2
         )

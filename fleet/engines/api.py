@@ -227,7 +227,7 @@ class Api(ABC):
         return post(
             "load",
             "/v1/chat/completions" if chat else "/v1/completions",
-            model=model or self.default_model,
+            model=self.named(model),
             **{"messages" if chat else "prompt": prompt},
             max_tokens=tokens,
             temperature=0,

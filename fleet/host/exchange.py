@@ -76,6 +76,8 @@ class Streams:
     sample: int
     count: Request | None
     token_pattern: str
+    count_keys: str
+    """The JSON keys that hold counts of tokens, with spaces between."""
     blank_pattern: str
     end_pattern: str
     error_pattern: str

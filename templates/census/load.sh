@@ -83,24 +83,38 @@ run_level() { # NUMBER SAMPLE_TOKENS STREAMS GAP_MICROSECONDS REQUESTS: fails if
 }
 
 watch_level() { # GROUP
-    clock
-    local last=$((${step[duration_cs]:-0} ? NOW + ${step[duration_cs]:-0} : DEADLINE))
+    local duration=${step[duration_cs]:-0} last=0
     while is_alive "$1"; do
         before "$DEADLINE" || { kill -KILL -- "-$1"; return 1; }
+        ((last == 0 && duration)) && [[ -e began ]] && last=$((NOW + duration))
         # curl opens a body as it sends it. Without them, each stream ends after its current request.
-        [[ -d bodies ]] && { [[ -s late ]] || ((STREAMS && NOW >= last)); } && mv bodies unsent
+        [[ -d bodies ]] && { [[ -s late ]] || ((last && NOW >= last)); } && mv bodies unsent
         read -rt 0.05 -u 6
     done
     wait "$1"
     return 0
 }
 
+# Starting a curl costs more than a request does. So each waits for its empty configuration until
+# all have started, and they then set off 2 ms apart.
 closed_loop() {
-    local first next numbers
-    for ((first = 0; first < STREAMS && first < REQUESTS; first++)); do
+    local first next numbers gates=() curls
+    for ((first = 0; first < STREAMS && first < REQUESTS; first++)); do gates+=("gate-$first"); done
+    mkfifo "${gates[@]}" || return
+    for first in "${!gates[@]}"; do
         numbers=$first
         for ((next = first + STREAMS; next < REQUESTS; next += STREAMS)); do numbers+=,$next; done
-        start_stream "$first" "$numbers"
+        start_stream "$first" "$numbers" --config "${gates[first]}"
+    done
+    jobs -p >curls && mapfile -t curls <curls
+    for next in "${curls[@]}"; do
+        while read_stat "$next" && [[ ${STAT[0]} == [RD] ]]; do read -rt 0.01 -u 6; done
+    done
+    : >began
+    for first in "${!curls[@]}"; do
+        note_start "$first"
+        is_alive "${curls[first]}" && : >"${gates[first]}"
+        read -rt 0.002 -u 6
     done
     wait
 }
@@ -120,6 +134,7 @@ open_loop() {
             [[ -e /proc/${running[other]} ]] || unset "running[other]"
         done
         ((${#running[@]} < most)) || { echo dropped >>marks/dropped && continue; }
+        note_start "$number"
         start_stream "$number" "$number"
         running+=($!)
     done
@@ -133,23 +148,24 @@ microseconds() { # sets MICROSECONDS. Before bash 5 they come in hundredths of a
 }
 
 # A connection that is kept open would hold one of llama-server's few threads between requests.
-start_stream() { # NAME BODY_NUMBERS
-    {
-        microseconds
-        echo "fleet-stream $MICROSECONDS"
-        TZ=UTC0 become_curl "$PROBE_S" "${step[path]}" --http1.1 --header 'Connection: close' \
-            --no-globoff --request POST --upload-file "bodies/{$2}" --no-buffer \
-            --trace-time --trace-ascii - --write-out '\nfleet-status %{http_code}\n'
-    } | {
+start_stream() { # NAME BODY_NUMBERS CURL_ARGUMENT...
+    TZ=UTC0 become_curl "$PROBE_S" "${step[path]}" "${@:3}" --http1.1 --header 'Connection: close' \
+        --no-globoff --request POST --upload-file "bodies/{$2}" \
+        --trace-time --trace-ascii - --write-out '\nfleet-status %{http_code}\n' | {
         ulimit -c 0 -f 131072 -v 524288
         LC_ALL=C exec sed -nE -f marker.sed
-    } >"marks/$1" &
+    } >>"marks/$1" &
+}
+
+note_start() { # NAME
+    microseconds
+    echo "stream $MICROSECONDS" >>"marks/$1"
 }
 
 # curl writes a stamp, a dump of the bytes, and then the bytes themselves, which may stop within a
 # line. The dumps go, and with them the API key. A part of a line waits in the hold space.
 write_marker() {
-    local stamp='[0-9]{2}:[0-9]{2}:[0-9]{2}\.[0-9]{6} (<= Recv|=> Send|== Info:|\*) ' count
+    local stamp='[0-9]{2}:[0-9]{2}:[0-9]{2}\.[0-9]{6} (<=|=>|==|\*) ' count
     cat <<SCRIPT
 /^[0-9a-f]{4,}: /d
 /^$stamp/b stamp
@@ -160,15 +176,15 @@ H; z; x; s/\n//g
 /${step[blank_pattern]}/i b
 /${step[end_pattern]}/i end
 SCRIPT
-    for count in prompt_tokens completion_tokens cached_tokens; do
+    for count in ${step[count_keys]}; do
         echo "/\"$count\": ?[0-9]/{ h; s/.*\"$count\": ?/$count /; s/[^a-z_ 0-9].*//p; z; x; }"
     done
     cat <<SCRIPT
-/${step[error_pattern]}/{ s/^(.{300}).*/\1/; s/^/error /p; }
+/${step[error_pattern]}/{ s/./\n/300; s/^/error /; P; }
 d
 :stamp
-/^.{16}<= Recv data/{ s/ .*//p; d; }
-/^.{16}[=*].*(Trying|Connected to)/{ s/ .*//; s/^/start /p; d; }
+/^[^ ]* <= Recv data/{ s/ .*//p; d; }
+/Trying|Connected to/{ s/ .*//; s/^/start /p; d; }
 /timed out/{ s/.*/late/p; w late
 }
 SCRIPT

@@ -69,7 +69,7 @@ number_in() { # REPLY PATTERN FALLBACK
 }
 
 count_tokens() { # REPLY
-    local reply counted='"(count|prompt_tokens)": *([0-9]+)' listed='"tokens": *\[([^]]+)\]'
+    local reply counted='"(count|prompt_tokens|prompt_eval_count)": *([0-9]+)' listed='"tokens": *\[([^]]+)\]'
     reply=$(<"$OUT/$1.reply")
     [[ $reply =~ $counted ]] && echo "${BASH_REMATCH[2]}" && return
     [[ $reply =~ $listed ]] && echo "$(($(printf %s "${BASH_REMATCH[1]}" | tr -cd , | wc -c) + 1))"

@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from fleet.records.shape import Settings
 from tests.support.loads import load_run, scripted, seen
 
 pytestmark = pytest.mark.slow
@@ -95,3 +96,12 @@ def test_the_windows_deadline_ends_every_stream(tmp_path):
     with scripted("hangs_at=1") as port:
         run = load_run(tmp_path, port, "concurrency=4 input=8 output=2", window_s=1).run()
     assert (run.files["ending"], run.result.code) == ("budget\n", "cut_short")
+
+
+def test_an_embedding_server_is_timed_by_the_request(tmp_path):
+    with scripted("ttft=0.1") as port:
+        text, settings = "concurrency=2 input=20 requests=4", Settings(task="embed")
+        run = load_run(tmp_path, port, text, "latency.p50<9s", settings=settings).run()
+    (level,) = run.result.levels
+    assert (run.result.status, level.meets_slo, level.input_tokens) == ("pass", True, 20)
+    assert level.latency_ms.p50 >= 100 and (level.ttft_ms.p50, level.output_tps) == (None, None)

@@ -9,8 +9,8 @@ It takes llama-server's flags. `--alias` holds its script, as `ttft=0.2,itl=0.02
 | per_word | Tokens that its tokenizer makes of a word. |
 | dies_at, refuses_at, breaks_at, hangs_at | What happens with this many requests in flight. |
 
-Headers and a blank event come at once. GET /seen lists the bodies that it got, their key, and the
-most that were in flight.
+Headers and a blank event come at once. GET /seen lists the bodies that it got, their key, the
+most that were in flight, and each answer's real delays to its first token and between tokens.
 """
 
 import asyncio
@@ -24,7 +24,7 @@ class StreamServer:
     def __init__(self, script, context=4096, slots=1):
         self.script = {k: float(v) for k, v in (w.split("=") for w in script.split(",") if w)}
         self.context, self.slots = context, slots
-        self.running, self.seen = 0, {"bodies": [], "most": 0, "key": None}
+        self.running, self.seen = 0, {"bodies": [], "most": 0, "key": None, "delays": []}
 
     async def serve(self, port):
         async with await asyncio.start_server(self.handle, "127.0.0.1", port, backlog=1024) as one:
@@ -71,7 +71,8 @@ class StreamServer:
 
     async def answer(self, writer, path, body):
         clock, script = asyncio.get_running_loop().time, self.script
-        due, breaks = clock() + script.get("ttft", 0), self.reached("breaks_at")
+        began = clock()
+        due, breaks = began + script.get("ttft", 0), self.reached("breaks_at")
         if self.reached("dies_at"):
             os._exit(134)
         if self.reached("refuses_at"):
@@ -89,14 +90,16 @@ class StreamServer:
             return json.dumps({"choices": [{**said, "finish_reason": reason}]})
 
         await self.send(writer, piece(""))
-        step = int(script.get("per_event", 1))
+        step, sent = int(script.get("per_event", 1)), []
         for number in range(0, body["max_tokens"], step):
             due += script.get("pause", 0) * (number == 2)
             await asyncio.sleep(due - clock())
             await self.send(writer, piece(' "error": é'))
+            sent.append(clock())
             due += script.get("itl", 0) * step
             if breaks:
                 return None
+        self.seen["delays"].append((sent[0] - began, (sent[-1] - sent[0]) / max(1, len(sent) - 1)))
         usage["completion_tokens"] = body["max_tokens"]
         for event in (piece("", "length"), json.dumps({"choices": [], "usage": usage}), "[DONE]"):
             await self.send(writer, event)

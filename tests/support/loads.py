@@ -91,7 +91,7 @@ def load_run(
     service = Service(port=port, unit="x.service", probes=("load",), load=text, slo=slo)
     plan = plan_load(service, folder)
     setup = ProbeSetup(("load",), load=updated(plan, seed=seed or plan.seed), **setup)
-    api, table = engine_named(engine).api, StepTable()
+    api, table = engine_named(engine).api.about(setup.settings), StepTable()
     settings = {
         "STEPS": table.add(load.steps(api, setup)),
         "ENDPOINT_1": endpoint(f"http://127.0.0.1:{port}", api.liveness()),

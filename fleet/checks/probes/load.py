@@ -4,12 +4,14 @@ import json
 import random
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
+from typing import Any
 
 from fleet.checks.probes.levels import judge_level
 from fleet.checks.probes.result import failed, inconclusive, passed, skipped
-from fleet.checks.probes.streams import TimedRequest, read_marks
+from fleet.checks.probes.streams import COUNTS, TimedRequest, read_marks
 from fleet.checks.probes.texts import SHORT_WORDS
 from fleet.engines.api import Api
+from fleet.engines.encoding import QUERY
 from fleet.host.exchange import FILL, Request, Step, Streams
 from fleet.inventory.workload import MAX_STREAMS
 from fleet.records.load import LoadLevel, LoadPlan
@@ -17,11 +19,18 @@ from fleet.records.probes import ProbeResult, ProbeSetup
 from fleet.values import updated
 
 _EVENTS = {
-    "token_pattern": r'"(text|content|reasoning_content|reasoning)": ?"[^"]|"tool_calls": ?\[\{',
-    "blank_pattern": '"(text|content)": ?"".*"finish_reason": ?null',
-    "end_pattern": r'^data: ?\[DONE]|"finish_reason": ?"|"usage": ?\{',
+    "token_pattern": (
+        r'"(text|content|response|reasoning_content|reasoning|thinking)": ?"[^"]'
+        r'|"tool_calls": ?\[\{'
+    ),
+    "blank_pattern": '"(text|content|response)": ?"".*"(finish_reason": ?null|done": ?false)',
+    "end_pattern": (
+        r'^data: ?\[DONE]|"finish_reason": ?"|"usage": ?\{|"done": ?true|"prompt_eval_count"'
+    ),
     "error_pattern": r'^error:|"(error|detail)": ?[{"]|"object": ?"error"',
+    "count_keys": " ".join(COUNTS),
 }
+"""What a line of a reply holds, in OpenAI's dialect or Ollama's."""
 _WIDTH = 5
 _POOL_WORDS = 4093
 """A prime, so that prompts start at as many different places."""
@@ -51,7 +60,7 @@ def steps(api: Api, setup: ProbeSetup) -> tuple[Step, ...]:
         width=_WIDTH,
         **_EVENTS,
         sample=sample,
-        count=api.tokenize("load-count", _pool()[: sample * _WIDTH], model) if load.input else None,
+        count=_count(api, _pool()[: sample * _WIDTH], model) if load.input else None,
     )
     return (step,)
 
@@ -61,7 +70,7 @@ def judge(setup: ProbeSetup, files: Mapping[str, str]) -> ProbeResult:
     plan = setup.load
     if plan is None:
         return skipped("no load was given")
-    levels = []
+    levels, streamed = [], setup.settings.task == "generate"
     timed = plan.load.duration_s and plan.load.concurrency
     for number, (streams, rate) in enumerate(plan.load.levels):
         if text := files.get(f"load-{number}.marks"):
@@ -69,7 +78,7 @@ def judge(setup: ProbeSetup, files: Mapping[str, str]) -> ProbeResult:
             if marks.whole and not timed and not any(one.timed_out for one in marks.requests):
                 lost = TimedRequest(0, 0, unsent="the host could not send it")
                 marks.requests += [lost] * (plan.counts[number] - len(marks.requests))
-            levels.append(judge_level(marks, streams, rate, plan.slo, streamed=True))
+            levels.append(judge_level(marks, streams, rate, plan.slo, streamed=streamed))
     return updated(_outcome(plan, levels, died="load.died" in files), levels=tuple(levels))
 
 
@@ -81,6 +90,10 @@ def client_ticks(files: Mapping[str, str]) -> int:
 
 def _requests(api: Api, plan: LoadPlan, model: str | None) -> Iterator[Request]:
     """The host puts a prompt, or a tag that defeats the prompt cache, in place of FILL."""
+    if api.task != "generate":
+        for text in [_text(line) for line in plan.lines] or [""]:
+            yield _encoded(api, "load", FILL + text, model)
+        return
     if not plan.lines:
         yield api.streamed(FILL, plan.load.output, model, exact=True)
     chat = any("messages" in line for line in plan.lines)
@@ -98,6 +111,22 @@ def _requests(api: Api, plan: LoadPlan, model: str | None) -> Iterator[Request]:
             yield api.streamed([{"content": tagged, **others}, *rest], tokens, model)
         else:
             yield api.streamed(FILL + line["prompt"], tokens, model)
+
+
+def _text(line: Mapping[str, Any]) -> str:
+    return line.get("prompt") or "\n".join(str(one.get("content")) for one in line["messages"])
+
+
+def _encoded(api: Api, name: str, text: str, model: str | None) -> Request:
+    if api.task == "rerank":
+        return api.rerank(name, QUERY, [text], model)
+    return api.embed(name, [text], model)
+
+
+def _count(api: Api, text: str, model: str | None) -> Request:
+    if api.task == "generate":
+        return api.tokenize("load-count", text, model)
+    return _encoded(api, "load-count", text, model)
 
 
 def _halves(request: Request) -> tuple[str, str]:

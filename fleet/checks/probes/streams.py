@@ -1,6 +1,6 @@
 """The marks that a host keeps of one level of a load, read into the times of each request.
 
-A line is `stream MICROSECONDS` as a curl begins, `start TIME` and `status CODE` around a request,
+A line is `stream MICROSECONDS` as a curl sets off, `start TIME` and `status CODE` around a request,
 a bare time as bytes arrive, and then what those bytes held: `t` a token, `b` an event with no
 text, `end`, a count, or `error`. See templates/census/load.sh.
 """
@@ -15,7 +15,14 @@ from fleet.inventory.workload import MAX_STREAMS
 _TIME = re.compile(r"(\d\d):(\d\d):(\d\d\.\d{6})")
 _MESSAGE = re.compile(r'"(?:message|error|detail)": ?"((?:[^"\\]|\\.)*)')
 _DAY_S = 86400
-_COUNTS = ("prompt_tokens", "completion_tokens", "cached_tokens")
+COUNTS = {
+    "prompt_tokens": "input",
+    "prompt_eval_count": "input",
+    "completion_tokens": "output",
+    "eval_count": "output",
+    "cached_tokens": "cached",
+}
+"""OpenAI's keys and Ollama's."""
 
 
 @dataclass
@@ -39,7 +46,7 @@ class TimedRequest:
     @property
     def tokens(self) -> int:
         """An event may hold several, so the server's count goes first."""
-        return self.counts.get("completion_tokens") or self.events
+        return self.counts.get("output") or self.events
 
     def failure(self, *, streamed: bool) -> str | None:
         if self.unsent or self.timed_out or not self.status:
@@ -102,8 +109,8 @@ def _note(request: TimedRequest, word: str, rest: str, number: int, clock: "_Str
     # Before the first token, an event with no text only names the speaker.
     if word == "t" or (word == "b" and request.events):
         request.note_token()
-    elif word in _COUNTS:
-        request.counts[word] = number
+    elif word in COUNTS:
+        request.counts[COUNTS[word]] = number
     elif word == "end":
         request.finished = True
     elif word == "error":
@@ -118,7 +125,7 @@ def _note(request: TimedRequest, word: str, rest: str, number: int, clock: "_Str
 class _StreamClock:
     """curl stamps a time of day, and before version 8 two curls may disagree by a whole second.
 
-    So only the steps between one curl's stamps count, from the moment that bash started it.
+    So only the steps between one curl's stamps count, from the moment that bash let it go.
     """
 
     now: float

@@ -21,6 +21,7 @@ _TONES: Mapping[str, Tone] = {
 }
 _CAN_START = {True: Cell("yes"), False: Cell("NO", "bad"), None: Cell(NOTHING)}
 _HEADERS = ("host", "state", "service", "answer", "can start", "context", "tok/s")
+_RATE = "tok/s is one short completion at a depth of about 5 tokens. Deep in a context it is less."
 _LISTED_CHANGES = 10
 
 
@@ -51,11 +52,12 @@ def audit_page(audit: Audit) -> Page:
     silenced = sum(len(host.silenced) for host in audit.hosts)
     about = [f"{audit.started_at:%Y-%m-%d %H:%M:%S} UTC", format_duration(audit.seconds)]
     about += ["quick: nothing generated"] * audit.quick + [f"{silenced} silenced"] * bool(silenced)
+    timed = any(service.decode_tps for host in audit.hosts for service in host.services)
     return Page(
         f"Audit: {', '.join(f'{count:,} {state}' for state, count in states.items())}",
         [", ".join(about)],
         [
-            Grid("", _HEADERS, [row for host in audit.hosts for row in _rows(host)], 5),
+            Grid("", _HEADERS, [row for host in audit.hosts for row in _rows(host)], 5, _RATE * timed),
             Notes("Findings", list(_findings(audit))),
             Notes("Changes", list(_changes(audit))),
         ],

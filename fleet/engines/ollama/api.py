@@ -123,6 +123,15 @@ class OllamaApi(Api):
     ) -> Request:
         return self._generate(name, prompt, max_tokens, model)
 
+    def streamed(
+        self, prompt: str | list[object], tokens: int, model: str | None, *, exact: bool = False
+    ) -> Request:
+        options = {**(self._options() or {}), "num_predict": tokens, "temperature": 0}
+        body = {"model": self.named(model), "options": options}
+        if isinstance(prompt, list):
+            return post("load", "/api/chat", **body, messages=prompt)
+        return post("load", "/api/generate", **body, prompt=prompt, raw=True)
+
     def read_completion(self, reply: Reply | None) -> Completion | None:
         body = payload(reply)
         if (text := text_at(body, "response")) is None:

@@ -6,14 +6,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from fleet.errors import BadInput
-from fleet.inventory.schema import Service
+from fleet.inventory.schema import Service, Task
 from fleet.inventory.workload import MAX_REQUESTS, Load, parse_load, parse_slo
 from fleet.jobs.census.load_file import read_requests
 from fleet.quantities import format_duration, format_list, format_tokens
 from fleet.records.audit import Finding
 from fleet.records.census import Arm
 from fleet.records.load import LoadPlan
-from fleet.service.findings import caution
+from fleet.service.findings import caution, refusal
 from fleet.values import updated
 
 MAX_OUTPUT_IN_ALL = 2 * 1024**2
@@ -73,13 +73,19 @@ def fitted(plan: LoadPlan | None, servers: Sequence[Arm]) -> LoadPlan | None:
     return updated(plan, load=updated(load, **left_out))
 
 
-def load_findings(plan: LoadPlan | None, servers: Sequence[Arm]) -> Iterator[Finding]:
-    if plan is None or not plan.load.input:
+def load_findings(plan: LoadPlan | None, servers: Sequence[Arm], task: Task) -> Iterator[Finding]:
+    if plan is None:
         return
-    need = plan.load.input + plan.load.output
+    tokenwise = [one.name for one in plan.slo if one.metric != "latency"]
+    if tokenwise and task != "generate":
+        message = f"This server writes no tokens, so {tokenwise[0]} cannot be met."
+        yield refusal("slo", message, "Set a limit on latency, as --slo 'latency.p95<200ms'.")
+    if not plan.load.input:
+        return
+    need = plan.load.input + plan.load.output * (task == "generate")
     if small := [arm.name for arm in servers if (arm.requested.context_per_slot or need) < need]:
         yield caution(
-            "context",
+            "load",
             f"A request of the load takes {format_tokens(need)} tokens, "
             f"more than a slot of {format_list(small)}.",
         )

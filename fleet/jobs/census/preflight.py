@@ -106,7 +106,7 @@ def preflight(site: Site, request: CensusOptions, progress: Progress) -> Ready:
     optional = optional_probes(request, service)
     expected = forecast_for(target, sizer, request, launched, load).sparing(optional)
     findings = [
-        *load_findings(load, servers),
+        *load_findings(load, servers, production.checked.settings.task),
         *(unbounded_findings(state) if request.no_outage else ()),
         *_host_findings(target, sizer, request),
         *(
