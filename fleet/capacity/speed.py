@@ -93,6 +93,7 @@ def throughput(fit: Fit, rates: Sequence[MeasuredRate] = ()) -> Throughput:
         shallow_decode_tps=_rounded(1 / shallow_s),
         shallow_depth=shallow,
         shallow_basis=shallow_basis,
+        disturbed=any(rate.disturbed for rate in rates),
     )
 
 

@@ -111,6 +111,8 @@ class Throughput(Value):
     """One stream, after a prompt of `shallow_depth` tokens."""
     shallow_depth: int | None = None
     shallow_basis: Basis | None = None
+    disturbed: bool = False
+    """They rest on rates taken beside other work or live traffic, so they may be too low."""
 
 
 class Contract(Value):

@@ -5,6 +5,7 @@ import sys
 from tests.standins import stream_server
 from tests.support.cli import inv, inv_json
 from tests.support.engines import llama_binary
+from tests.support.sshd import wait_until
 
 STAND_IN = """#!/bin/bash
 [[ " $* " == *" --jinja "* && " $* " != *" --version "* ]] || exec {real} "$@"
@@ -59,4 +60,20 @@ def test_production_and_every_arm_take_the_load(lab, tmp_path):
         None,
         "two",
     )
+    assert record["restore"]["state"] == "restored" and lab.generates()
+
+
+def test_a_production_that_dies_under_the_load_is_started_again(lab):
+    lab.require_manager()
+    words = ("--host", "lab", "--arm", "two PARALLEL=2", "--probes", "none", "--detach")
+    opened = inv_json("census", *words, "--load", "rate=4 duration=4s input=8 output=1")
+    folder = next(lab.host_dir.rglob(opened["windows"][0]["run_id"]))
+    wait_until((folder / "load" / "marks" / "0").exists, "the load")
+    lab.run("systemctl --user stop lab-chat")
+
+    record = inv_json("attach", "--host", "lab", code=4)
+
+    assert "production died under the load" in record["cut_short"]
+    assert record["baseline"]["probes"]["load"]["code"] == "died"
+    assert not record["recommendation"]["arm"] and not (folder / "load").exists()
     assert record["restore"]["state"] == "restored" and lab.generates()

@@ -8,8 +8,6 @@ import pytest
 from fleet.records.shape import Settings
 from tests.support.loads import load_run, scripted, seen
 
-pytestmark = pytest.mark.slow
-
 
 def test_a_closed_loop_times_tokens_and_not_headers_or_blank_events(tmp_path):
     with scripted("ttft=0.3,itl=0.02,pause=0.2,split=1,per_word=2") as port:

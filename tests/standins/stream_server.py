@@ -1,4 +1,4 @@
-"""A stand-in that streams tokens after known delays, in llama-server's dialect.
+"""A stand-in that streams tokens after known delays, with events shaped as vLLM's.
 
 It takes llama-server's flags. `--alias` holds its script, as `ttft=0.2,itl=0.02,dies_at=4`:
 
@@ -87,7 +87,8 @@ class StreamServer:
 
         def piece(text, reason=None):
             said = {"delta": {"content": text}} if "chat" in path else {"text": text}
-            return json.dumps({"choices": [{**said, "finish_reason": reason}]})
+            choice = {"index": 0, **said, "logprobs": None, "finish_reason": reason}
+            return json.dumps({"choices": [{**choice, "stop_reason": None}], "usage": None})
 
         await self.send(writer, piece(""))
         step, sent = int(script.get("per_event", 1)), []

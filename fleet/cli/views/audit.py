@@ -57,7 +57,9 @@ def audit_page(audit: Audit) -> Page:
         f"Audit: {', '.join(f'{count:,} {state}' for state, count in states.items())}",
         [", ".join(about)],
         [
-            Grid("", _HEADERS, [row for host in audit.hosts for row in _rows(host)], 5, _RATE * timed),
+            Grid(
+                "", _HEADERS, [row for host in audit.hosts for row in _rows(host)], 5, _RATE * timed
+            ),
             Notes("Findings", list(_findings(audit))),
             Notes("Changes", list(_changes(audit))),
         ],

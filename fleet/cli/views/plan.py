@@ -151,6 +151,8 @@ def _speed(plan: Plan) -> Iterator[tuple[str, str]]:
         if rates.shallow_decode_tps and (rates.shallow_depth or 0) < plan.seq_len:
             depth = format_tokens(rates.shallow_depth or 0)
             yield "", f"{rates.shallow_decode_tps:,.1f} tokens/s at {depth} ({rates.shallow_basis})"
+        if rates.disturbed:
+            yield "", "may be too low: the census ran beside other work or live traffic"
     yield (
         "A token",
         f"reads {format_mib(roof.read_per_token_mib)}, {roof.gflop_per_token:.3g} GFLOP",
@@ -159,7 +161,7 @@ def _speed(plan: Plan) -> Iterator[tuple[str, str]]:
         text = f"{roof.bandwidth_ceiling_tps:,.0f} tokens/s by bandwidth"
         if roof.compute_ceiling_tps:
             text += f", {roof.compute_ceiling_tps:,.0f} by compute: {roof.bottleneck}-bound"
-        yield "Ceilings", text
+        yield "Ceilings", f"{text}, at {format_tokens(plan.seq_len)}"
 
 
 def _contracts(plan: Plan) -> Table:

@@ -116,7 +116,8 @@ def _speed(
         ("the last census saw", measured.decode_tps if measured else None, SLOW),
     ):
         if rate and now.decode_tps < share * rate:
-            yield found("slow", f"It gives {now.decode_tps:.1f} tokens/s; {source} {rate:.1f}.")
+            gives = f"It gives {now.decode_tps:.1f} tokens/s after a short prompt"
+            yield found("slow", f"{gives}; {source} {rate:.1f}.")
             return
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from fleet.errors import BadInput
-from fleet.inventory.schema import Service, Task
+from fleet.inventory.schema import Service
 from fleet.inventory.workload import MAX_REQUESTS, Load, parse_load, parse_slo
 from fleet.jobs.census.load_file import read_requests
 from fleet.quantities import format_duration, format_list, format_tokens
@@ -14,7 +14,7 @@ from fleet.records.audit import Finding
 from fleet.records.census import Arm
 from fleet.records.load import LoadPlan
 from fleet.service.findings import caution, refusal
-from fleet.values import updated
+from fleet.values import Task, updated
 
 MAX_OUTPUT_IN_ALL = 2 * 1024**2
 """The host keeps a line for each token that a server writes."""
