@@ -227,3 +227,12 @@ def test_where_nothing_meets_the_slo_the_nearest_miss_is_named():
     )
     assert (found.arm, found.keep_production, found.nearest_miss) == (None, False, "near")
     assert found.reason.endswith("near, with 1 at once: ttft.p95 was 2.40 s, against 2.00 s.")
+
+
+def test_a_level_that_the_deadline_ended_is_no_miss():
+    cut = {
+        "status": "inconclusive",
+        "levels": [{"concurrency": 1, "requests": 0, "cut_short": True}],
+    }
+    found = best(arm("a", probes={"load": cut}), goal=None, baseline=None, slo=SLO)
+    assert found.reason == "No arm qualifies: a was not measured under load."

@@ -89,7 +89,8 @@ def shortfall(arm: Arm, needs: Requirements, baseline: Arm | None) -> str | None
         if context < (goal.context_per_slot or 0):
             return f"gives each slot only {format_tokens(context)}"
     if needs.slo and not best_level(arm):
-        return MISSES_SLO if load_levels(arm) else "was not measured under load"
+        measured = any(not level.cut_short for level in load_levels(arm))
+        return MISSES_SLO if measured else "was not measured under load"
     return None
 
 
