@@ -19,7 +19,8 @@ use_client() { # USER WORD...
     CLIENT=("${@:2}") CLIENT_USER=$SERVICE_USER CLIENT_ENVIRONMENT=("PATH=$PATH" "HOME=$SERVICE_HOME" "USER=$SERVICE_USER")
     ((SERVICE_UID == 0)) || CLIENT_ENVIRONMENT+=("XDG_RUNTIME_DIR=/run/user/$SERVICE_UID")
     # The operator's logins to registries, and plugins.
-    [[ ! -d $config ]] || is_podman || CLIENT_ENVIRONMENT+=("DOCKER_CONFIG=$config")
+    [[ -d $config ]] || config=$SERVICE_HOME/.docker
+    is_podman || CLIENT_ENVIRONMENT+=("DOCKER_CONFIG=$config")
     for name in DOCKER_{HOST,CONTEXT} XDG_{CONFIG,DATA}_HOME; do
         [[ -z ${!name:-} || $SERVICE_UID != "$EUID" ]] || CLIENT_ENVIRONMENT+=("$name=${!name}")
     done
