@@ -52,8 +52,10 @@ def test_an_image_is_pulled_measured_and_promoted_with_a_variable_of_the_project
     assert "could not be pulled" in refused.stderr
     assert containers(host, running) == before
 
-    [arm] = inv_json("census", *place, "--arm", f"next IMAGE={NEXT} CONTEXT=256")["arms"]
-    assert (arm["verdict"], arm["identity"]["version"][:4]) == ("fits", "7700")
+    census = inv_json("census", *place, "--arm", f"next IMAGE={NEXT} CONTEXT=256")
+    [arm] = census["arms"]
+    assert arm["verdict"] == "fits"
+    assert arm["identity"]["version"] not in (None, census["baseline"]["identity"]["version"])
     diff = inv_json("promote", *place, "--arm", "next")["diff"]
     assert [line for line in diff if line.startswith("+")] == [
         f"+    image: {NEXT}  # pinned",

@@ -36,12 +36,18 @@ def _scripts(state: ServiceState) -> Iterator[Finding]:
         elif word in ("pgrep", "pidof"):
             message = f"The script calls {word}. If it ends what that finds, an arm will too."
             yield caution("script", message)
-        else:
+        elif not (word in ("docker", "podman") and _runs_its_container(state)):
             yield refusal(
                 "script",
                 f"The script hands its server to {word}, where an arm could not be ended safely.",
-                "Run it in the foreground; for a container, put `docker run` in ExecStart.",
+                "Run it in the foreground; for a container, a unit with an attached `run`.",
             )
+
+
+def _runs_its_container(state: ServiceState) -> bool:
+    """The window then runs an arm's container itself, with no script."""
+    launch = state.next.launch if state.next.exact else None
+    return bool(state.container and launch and launch.container)
 
 
 def _gpus(state: ServiceState) -> Iterator[Finding]:
