@@ -46,7 +46,14 @@ def read_checkpoint(folder: Folder, name: str | None, *, headers: bool) -> Model
     if name is None and CONFIG not in folder.sizes and "adapter_config.json" in folder.sizes:
         raise adapter(folder.root)
     if CONFIG in folder.sizes and not any(n.endswith(".safetensors") for n in folder.sizes):
-        return replace(_with_index(read_config(folder, CONFIG), folder), source=folder.root)
+        model = _with_index(read_config(folder, CONFIG), folder)
+        try:
+            _weight_files(folder)
+        except BadInput as error:
+            if not _total(folder):
+                raise
+            model = replace(model, notes=(*model.notes, error.message))
+        return replace(model, source=folder.root)
     names = _shards(folder, name) if name else _weight_files(folder)
     if not names and CONFIG not in folder.sizes:
         kinds = "config.json, safetensors, GGUF or apr file"
@@ -67,10 +74,14 @@ def read_checkpoint(folder: Folder, name: str | None, *, headers: bool) -> Model
     return replace(model, format="safetensors", files=files, source=source)
 
 
+def _total(folder: Folder) -> int:
+    index = Fields(folder.json(_INDEX) if _INDEX in folder.sizes else {}, folder.path(_INDEX))
+    return index.section("metadata").count("total_size", most=2**50)
+
+
 def _with_index(model: Model, folder: Folder) -> Model:
     """An index's total is a claim, which some tools get wrong by half: it is never exact."""
-    index = Fields(folder.json(_INDEX) if _INDEX in folder.sizes else {}, folder.path(_INDEX))
-    if not (total := index.section("metadata").count("total_size", most=2**50)):
+    if not (total := _total(folder)):
         return model
     found = _with_total(model, total, "index")
     doubt = ("the index's total and the config disagree, and no shard is here to settle it",)

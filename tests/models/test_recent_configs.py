@@ -176,6 +176,7 @@ def test_an_index_wins_where_no_shard_is_there_but_is_never_exact(tmp_path, fact
     made = make_plan(model=saved(tmp_path, DENSE), hardware="H100")
     assert made.memory_budget.weights_mib == pytest.approx(total / 2**20, abs=0.1)
     assert (made.verdict, made.memory_budget.basis.weights) == (verdict, "estimated")
+    assert "is missing 1 of" in made.notes[-1]
 
 
 def test_only_the_layers_with_an_indexer_of_their_own_cache_its_keys():

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import ceil
 
 from fleet.engines.paged import BLOCK
@@ -72,7 +73,7 @@ class Pages:
         page = self.block * self._widest or self._state_page
         return layers and round_up(layers, self._group) * page * (2 + self.draft_tokens) * sequences
 
-    @property
+    @cached_property
     def block(self) -> int:
         """Tokens in a page, which grows until one page holds a recurrent layer's state."""
         if not (self.model.recurrent and self._widest):
@@ -80,31 +81,35 @@ class Pages:
         step = _LATENT_BLOCK if self.model.latent else BLOCK
         return round_up(ceil(self._state_page / self._widest), step)
 
-    @property
+    @cached_property
     def block_bytes(self) -> int:
         """The pool is handed out in these: one page for each layer of a group."""
         return self._group * (self.block * self._widest or self._state_page)
 
-    @property
+    @cached_property
     def _kinds(self) -> Counter[Layer]:
-        layers = (layer for layer in self.model.layers if layer.kv_heads)
-        return Counter(replace(layer, heads=0, side_caches=()) for layer in layers)
+        layers, places = self.model.kinds
+        found: Counter[Layer] = Counter()
+        for place, count in Counter(places).items():
+            if layers[place].kv_heads:
+                found[replace(layers[place], heads=0, side_caches=())] += count
+        return found
 
-    @property
+    @cached_property
     def _group(self) -> int:
         recurrent = sum(layer.recurrent for layer in self.model.layers)
         return _group_size([*self._kinds.values(), *[recurrent] * bool(recurrent)] or [1])
 
-    @property
+    @cached_property
     def _widest(self) -> int:
         return max(map(self._token, self._kinds), default=0)
 
-    @property
+    @cached_property
     def _state_page(self) -> int:
         element, layers = self.model.ssm_state_bytes or 2, self.model.layers
         return max(2 * one.conv_state + element * one.ssm_state for one in layers) // self.ranks
 
-    @property
+    @cached_property
     def _indexers(self) -> int:
         """DeepSeek's kind is FP8 with a scale, whatever the cache's type."""
         widths = (one.key_length for layer in self.model.layers for one in layer.side_caches)
