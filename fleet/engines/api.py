@@ -101,6 +101,8 @@ class Api(ABC):
     """`timed` cannot turn the prompt cache off."""
     exact_length = True
     """It can be made to generate every token that was asked for."""
+    counts_template = False
+    """`tokenize` counts a chat template's tokens too, which a `completion` is sent without."""
     calls_tools = True
     takes_images = True
     default_model: str | None = None

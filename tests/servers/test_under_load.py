@@ -5,7 +5,7 @@ import json
 import pytest
 
 from fleet.lab.assets import conda_packages, model_gguf
-from tests.servers.support import llama_server
+from tests.servers.support import KEY, llama_server
 from tests.support.encoders import EMBEDDER, encoder_gguf
 
 pytestmark = pytest.mark.optin
@@ -21,7 +21,7 @@ def test_an_embedding_server_with_a_prefix_and_a_key(served):
     model = encoder_gguf(EMBEDDER)
     served.start(
         f"{llama_server()} -m {model} --embedding -c 512 -t 1 --port {served.port}",
-        *("LLAMA_ARG_API_PREFIX=/llama", "LLAMA_API_KEY=synthetic-key-0123"),
+        *("LLAMA_ARG_API_PREFIX=/llama", f"LLAMA_API_KEY={KEY}"),
         health="http://127.0.0.1:{}/llama/health",
     )
     load = ("--load", "concurrency=2 input=40 requests=6", "--slo", "latency.p50<60s")

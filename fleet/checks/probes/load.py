@@ -124,9 +124,11 @@ def _encoded(api: Api, name: str, text: str, model: str | None) -> Request:
 
 
 def _count(api: Api, text: str, model: str | None) -> Request:
-    if api.task == "generate":
-        return api.tokenize("load-count", text, model)
-    return _encoded(api, "load-count", text, model)
+    if api.task != "generate":
+        return _encoded(api, "load-count", text, model)
+    if api.counts_template:
+        return api.completion("load-count", text, max_tokens=1, model=model)
+    return api.tokenize("load-count", text, model)
 
 
 def _halves(request: Request) -> tuple[str, str]:

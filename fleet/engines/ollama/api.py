@@ -35,6 +35,7 @@ class OllamaApi(Api):
     version_at = "/api/version", "version"
     times_itself = True
     exact_length = False
+    counts_template = True
     takes_images = False  # Its command line does not say which of its models could.
     many_models = True
     completion_key = "response"
