@@ -124,6 +124,10 @@ def test_a_script_is_edited_within_its_folds(body):
     assert [line.rstrip('"') for line in edit(files, new, old=files.argv)] == ["--c 512", "+-c 9"]
 
 
+def test_an_image_of_a_private_registry_needs_no_quotes():
+    assert edit(project("tty: true"), image="10.0.0.1:5000/a:b")[1] == "+image: 10.0.0.1:5000/a:b"
+
+
 def test_a_service_without_a_command_gets_one():
     assert edit(project("tty: true"), (OLD[0], "-c", "9"), old=OLD[:1]) == ['+command: ["-c", "9"]']
 

@@ -24,7 +24,7 @@ from fleet.service.containers.words import Edit, Spelt, line_end, newline_of
 from fleet.service.editing.envfile import set_keys
 
 _PROPERTIES = re.compile(r"(?:[&!]\S*\s+)*")
-_PLAIN = re.compile(r"-{0,2}[A-Za-z/][\w./=@+-]*(?::[\w./=@+-]+)*", re.ASCII)
+_PLAIN = re.compile(r"(?:-{0,2}[A-Za-z/]|\d(?=.*/))[\w./=@+-]*(?::[\w./=@+-]+)*", re.ASCII)
 _NOT_TEXT = re.compile(r"(?i)true|false|yes|no|on|off|null|[yn]")
 
 
