@@ -199,8 +199,7 @@ def _subject(ready: Ready, each: PreparedArm) -> Subject:
         load=ready.load,
     )
     checked, state = ready.production.checked, ready.state
-    in_use = bool(state.gpus_held) or state.files.maps_a_gpu
-    on_gpu = in_use if checked.no_room else bool(checked.gate.devices)
+    on_gpu = state.files.maps_a_gpu if checked.no_room else bool(checked.gate.devices)
     # Ollama lists no devices, and uses whatever GPU it may.
     on_gpu |= state.many_models and checked.gate.devices is None and bool(each.gpus)
     return Subject(setup=setup, gpus=each.gpus, on_gpu=on_gpu, sharing=_sharing(ready, each))
