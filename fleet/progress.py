@@ -2,9 +2,6 @@
 
 
 class Progress:
-    asks = False
-    """Somebody is there to answer `confirm`."""
-
     def step(self, text: str) -> None:
         """Work has begun that may take a while. It replaces the previous step."""
 
@@ -16,6 +13,10 @@ class Progress:
 
     def outage(self, seconds: float | None) -> None:
         """Production has been down this long; None once it is back."""
+
+    def asks(self) -> bool:
+        """Whether somebody is there to answer `confirm`."""
+        return False
 
     def confirm(self, question: str) -> bool:
         """Whether to go on. Without anybody to ask, the answer is yes."""

@@ -18,7 +18,7 @@ from fleet.quantities import format_duration
 class ConsoleProgress(Progress):
     def __init__(self, *, ask: bool) -> None:
         self._console = console(stderr=True)
-        self.asks = ask and sys.stdin is not None and sys.stdin.isatty()
+        self._ask = ask and sys.stdin is not None and sys.stdin.isatty()
         self._step = ""
         self._down_since: float | None = None
         self._spinner = Spinner("dots")
@@ -42,8 +42,11 @@ class ConsoleProgress(Progress):
     def outage(self, seconds: float | None) -> None:
         self._down_since = None if seconds is None else time.monotonic() - seconds
 
+    def asks(self) -> bool:
+        return self._ask
+
     def confirm(self, question: str) -> bool:
-        if not self.asks:
+        if not self._ask:
             return True
         self.close()
         try:

@@ -121,7 +121,7 @@ def _show(promotion: "Promotion", format: str, progress: "Progress") -> None:
     from fleet.cli.views.pages import show_page
     from fleet.cli.views.promotion import promotion_page
 
-    asked = progress.asks and sys.stdout.isatty()
+    asked = progress.asks() and sys.stdout.isatty()
     show_page(promotion, format, lambda done: promotion_page(done, asked=asked))
 
 

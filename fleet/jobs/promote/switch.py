@@ -81,7 +81,7 @@ def switch(
 ) -> Promotion:
     if target.runtime.reloads_the_system(change.files):
         require_safe_reload(target.host, target.account, target.container)
-    for line in planned.diff if progress.asks else ():
+    for line in planned.diff if progress.asks() else ():
         progress.note(line)
     for warning in planned.warnings:
         progress.warn(warning)
