@@ -31,7 +31,8 @@ run_arm() { # N
         status=$?
     fi
     # The server winds down while the checks below are made.
-    [[ $ENDING == served && -n $SERVER ]] && kill -TERM "$SERVER" 2>/dev/null && leaving=$SERVER
+    [[ $ENDING == served && -n $SERVER && " ${SERVER_PIDS[*]} " == *" $SERVER "* ]] &&
+        kill -TERM "$SERVER" 2>/dev/null && leaving=$SERVER
     [[ $ENDING == budget ]] && cut_short budget
     # An arm whose evidence could not be written has no result.
     has_space && [[ $ENDING != disk-full ]] || cut_short disk-full
