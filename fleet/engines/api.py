@@ -47,7 +47,7 @@ class ListedModel:
 
     @property
     def resident(self) -> bool:
-        return self.status != "unloaded"
+        return self.status in ("loaded", "asleep")
 
     def is_named(self, name: str | None) -> bool:
         """Ollama adds the tag that a name leaves out."""

@@ -39,18 +39,37 @@ load_models() { # DEADLINE NAMES: one a line
 }
 
 load_model() { # DEADLINE, with ROW
-    await_loading "$1" || return 1
+    local crashes=''
+    await_loading "$1" '' || return 1
+    [[ -z $LOADING_PATTERN ]] || crashes=$(unreaped_children)
     http $((($1 - NOW) / 100 + 1)) "${ROW[3]}" --data-binary "${ROW[4]}" --output /dev/null
-    await_loading "$1" || return 1
+    await_loading "$1" "$crashes" || return 1
     [[ $(fetch $((($1 - NOW) / 100 + 1)) "${ROW[5]}" --data-binary "${ROW[6]}") =~ ${ROW[7]} ]] || return 1
 }
 
-await_loading() { # DEADLINE
-    while [[ -n $LOADING_PATTERN && $(fetch 10 "$IDENTITY_PATH") =~ $LOADING_PATTERN ]]; do
+# A router may list a model as loading for ever once its server has crashed.
+await_loading() { # DEADLINE EARLIER_CRASHES, with ROW
+    local list polls=0 crashes seen=$2
+    while [[ -n $LOADING_PATTERN ]] && list=$(fetch 10 "$IDENTITY_PATH"); do
+        [[ $list =~ $LOADING_PATTERN && ! $list =~ ${ROW[1]} ]] || break
         before "$1" || return 1
+        if ((++polls % 10 == 0)); then
+            crashes=$(unreaped_children)
+            [[ -n $crashes && $crashes != "$2" && $crashes == "$seen" ]] && break
+            seen=$crashes
+        fi
         sleep 0.1 9>&-
     done
     before "$1" || return 1
+}
+
+unreaped_children() { # of the process that listens at URL
+    local pid child port=${URL#*://}
+    port=${port%%/*}
+    for pid in $(listener_pids "${port##*:}"); do
+        for child in $(child_pids "$pid"); do is_alive "$child" || echo "$child"; done
+    done
+    return 0
 }
 
 any_model_is_busy() { # with the statuses of is_busy

@@ -138,6 +138,7 @@ def test_a_router_over_a_folder_with_nothing_loaded(served):
     )
 
     assert [arm["verdict"] for arm in census["arms"]] == ["fits", "no_fit"]
+    assert census["arms"][1]["ended_s"] < 120, "it waited for a model that had crashed"
     assert (census["baseline"], loaded(served)) == (None, set())
     served.promote(census, "a")
     served.rollback()

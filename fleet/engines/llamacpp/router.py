@@ -62,7 +62,7 @@ class RouterApi(LlamaApi):
         if self.model is None:
             return None
         name = self.model.name
-        status = r'[^{]*\{ ?"value": ?"(loaded|loading|sleeping)"'
+        status = r'[^{]*\{ ?"value": ?"(loaded|sleeping)"'
         loaded = f'"id": ?{json_pattern(name)}{status}'
         load = post("load", "/models/load", model=name)
         return Loadable(name, loaded, load, *self.proof(), self._own("/slots"))
