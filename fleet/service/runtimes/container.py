@@ -11,6 +11,7 @@ from fleet.host.files import ABSENT, FileChange
 from fleet.quantities import MIB
 from fleet.service.containers import commands, rules
 from fleet.service.containers.facts import Facts
+from fleet.service.editing.effects import side_effects
 from fleet.service.findings import found, refusal
 from fleet.service.launch import Launch, parse_launch
 from fleet.service.runtimes.base import Runtime
@@ -115,6 +116,14 @@ class PlainContainer(Runtime):
         return (
             () if facts.is_podman else commands.clone_records(launch, facts, _image(state, launch))
         )
+
+    def beside_findings(self, target: Target, state: ServiceState) -> Iterator[Finding]:
+        """An arm shares production's volumes, and runs whatever stands before the server."""
+        server = commands.server_in(state.engine, state.container, Facts())
+        words = tuple(word.replace("$", "$$") for word in server.whole) if server else ("true",)
+        for effect in side_effects(replace(state.definition, words=words, files={}), "/dev"):
+            message = f"Its container {effect}, which could disturb production."
+            yield refusal("disturbs", message, "Leave out --no-outage.")
 
     def as_run(self, state: ServiceState, launch: Launch) -> Launch:
         return commands.with_lead(launch, state.container, _image(state, launch))
