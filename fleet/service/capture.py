@@ -93,6 +93,8 @@ def launch_settings(
 def _literal(state: ServiceState, definition: Definition) -> Launch | None:
     """Where nothing but a well-known wrapper stands before the server."""
     launch = None if state.service.script else parse_launch(state.engine, definition.command)
+    if launch and state.starts_a_script and not launch.container:
+        return None
     if launch and launch.wrappers:
         return launch if posixpath.basename(launch.wrappers[0]) in _PLAIN_WRAPPERS else None
     return launch

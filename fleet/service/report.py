@@ -63,6 +63,7 @@ def read_state(
         details=own["details"].fields,
         obstacles=tuple(own["obstacles"].text.splitlines()),
         file_problems=tuple(_file_problems(service, own["script"], own["env-file"])),
+        starts_a_script="starts_a_script" in about,
         unseen=about["unseen"],
         same_rights="same_rights" in about,
         as_root=bool(about["as_root"]),

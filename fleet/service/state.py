@@ -99,6 +99,8 @@ class ServiceState:
     """These two are for its runtime to read."""
     file_problems: tuple[str, ...] = ()
     """Why the script or the env file cannot be read, or would be misread."""
+    starts_a_script: bool = False
+    """Its first word is a shell script, whatever its name."""
     unseen: str = ""
     """Something that the service starts from, and that the account cannot see."""
     same_rights: bool = True

@@ -46,8 +46,15 @@ print_about() {
         "configuration=$(digest_configuration)"
     ((EUID == 0 || EUID == SERVICE_UID)) && echo same_rights=1
     env_file_is_sourced && echo sourced=1
+    starts_a_script && echo starts_a_script=1
     return 0
 }
+
+starts_a_script() { # a shell script may bear the server's own name
+    local line=''
+    [[ -f ${EXEC_START[0]:-} ]] && read -r -n 200 line <"${EXEC_START[0]}"
+    [[ $line =~ ^#!.*[/\ ](ba|da|z|k)?sh(\ |$) ]]
+} 2>/dev/null
 
 print_process() { # PID
     local ARGV ENVIRONMENT

@@ -81,11 +81,13 @@ exec <SERVER> {FLAGS} --slot-save-path "$RUNTIME_DIRECTORY" "$@"
     return Shape(service, {SCRIPT: script})
 
 
-def test_a_look_at_a_script_leaves_productions_folders_alone(whole_host):
+@pytest.mark.parametrize("user", ["llm", "passing\nDynamicUser=yes"], ids=["static", "dynamic"])
+def test_a_look_at_a_script_leaves_productions_folders_alone(whole_host, user):
     host = whole_host
-    install(host, uses_its_runtime_directory("llm"))
-    host.write("/run/llm/saved.slot", "a conversation\n", "llm")
-    folders = "/run/llm /var/lib/llm"
+    install(host, uses_its_runtime_directory(user))
+    host.write("/run/llm/saved.slot", "a conversation\n")
+    host.run("chown --reference=/run/llm /run/llm/saved.slot")
+    folders = "/run/llm /var/lib/llm/"
     listing = f"find {folders} -printf '%p %i %U %m %T@\\n'; grep -r '' {folders}"
     before = host.run(listing), server_pid(host)
     place = where(host, **WITH_SCRIPT)

@@ -57,6 +57,11 @@ systemd_enter() {
     line=$(printf '%s\n' "$UNIT_TEXT" | sed -n 's/^ExecStart=//p' | tail -n 1)
     ((${#EXEC_START[@]})) || command="ExecStart=:bash -c 'sleep 900; :' $line"
     conditions=$(printf '%s\n' "$UNIT_TEXT" | grep -E '^(Condition|Assert)\w+=' | grep -vE '=\|?!|%')
+    # Told to preserve a dynamic user's runtime folder, systemd would move it. The copy borrows it.
+    if [[ ${PROPERTY[DynamicUser]:-}/${PROPERTY[RuntimeDirectoryPreserve]:-} == yes/no && -n ${PROPERTY[RuntimeDirectory]:-} ]]; then
+        line=/run/${PROPERTY[RuntimeDirectory]// / /run/}
+        command+=$'\nRuntimeDirectory=\n'"ReadWritePaths=-${line// / -}"$'\n'"Environment=RUNTIME_DIRECTORY=${line// /:}"
+    fi
     copy_name "fleet-look-$BASHPID$RANDOM"
     write_copy "$checks" "$command"$'\nExecStopPost=\nRuntimeDirectoryPreserve=yes\n[Unit]\n'"$conditions" || return 0
     start_copy 10
