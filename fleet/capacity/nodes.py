@@ -14,8 +14,6 @@ def over_nodes(shape: PlannedShape, own: Sequence[Device], *, stages: int | None
     nodes, ranks = shape.nodes, shape.tensor_parallel
     if nodes == 1:
         return shape
-    if not own[0].is_gpu:
-        raise BadInput("--nodes needs GPUs.", "Give one host's cards, as --hardware 8xH100.")
     if stages is None:
         stages = nodes if (ranks or 1) <= len(own) else max(nodes * len(own) // (ranks or 1), 1)
     elif ranks is None and stages % nodes:
@@ -23,6 +21,6 @@ def over_nodes(shape: PlannedShape, own: Sequence[Device], *, stages: int | None
     if ranks and ranks * stages % nodes:
         raise BadInput(
             f"{ranks} × {stages} ranks do not divide among {nodes} hosts.",
-            "Make --tensor-parallel × --pipeline-parallel a multiple of --nodes.",
+            "Make --tensor-parallel × --pipeline-parallel a multiple of the hosts.",
         )
     return shape.having(tensor_parallel=ranks, pipeline_parallel=stages)

@@ -51,6 +51,21 @@ class Build:
 
 
 @dataclass(frozen=True)
+class NodeSpec:
+    """One host's place among those that serve a model together."""
+
+    rank: int
+    addresses: Words
+    """Of every rank. The others meet at the first."""
+    interface: str
+    master_port: int
+
+    @property
+    def address(self) -> str:
+        return self.addresses[self.rank]
+
+
+@dataclass(frozen=True)
 class ServerSpec:
     program: str
     build: Build
@@ -70,6 +85,7 @@ class ServerSpec:
     options: EngineOptions
     max_sequences: int | None = None
     """--slots, for an engine whose slots share a pool."""
+    node: NodeSpec | None = None
 
     @property
     def on_gpu(self) -> bool:
@@ -122,6 +138,10 @@ class Launcher(ABC):
     offloads = False
     """It can leave layers on the host."""
     most_devices = 8
+    managed_on_nodes: Mapping[str, str] = {}
+    """What it also decides for a model over several hosts. Empty where it cannot serve one."""
+    progress_pattern = ""
+    """A POSIX extended pattern for the lines of /metrics that change while it works."""
 
     def refusal(self, given: Mapping[str, object], build: Build | None = None) -> str | None:
         """Which of the options that were given it has no equivalent for."""
@@ -131,9 +151,12 @@ class Launcher(ABC):
             lacking.append(f"--backend {given['backend']}")
         return f"has no equivalent of {', '.join(lacking)}" if lacking else None
 
-    def check_arguments(self, args: Sequence[str], variables: Iterable[str] = ()) -> None:
+    def check_arguments(
+        self, args: Sequence[str], variables: Iterable[str] = (), *, on_nodes: bool = False
+    ) -> None:
+        managed = {**self.managed, **(self.managed_on_nodes if on_nodes else {})}
         for name in (*(flag for flag, _ in flags.uses(args)), *variables):
-            for option, spellings in self.managed.items():
+            for option, spellings in managed.items():
                 if flags.dashed(name) in spellings.split():
                     raise BadInput(f"fleet sets {name} itself.", f"Use {option}.")
 

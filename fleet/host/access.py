@@ -1,17 +1,17 @@
 """From a name on the command line to a host, with what the inventory says about it."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from fleet.errors import BadInput
 from fleet.host.openssh.resolver import Resolver
 from fleet.host.ssh import Host, SshHost
-from fleet.inventory import Loaded
+from fleet.inventory import Loaded, load
 from fleet.inventory.names import destination_problem, suggestion
 from fleet.inventory.schema import HostEntry, Service
-from fleet.progress import Progress
+from fleet.progress import SILENT, Progress
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,15 @@ class Site:
     """The file in which this host's services are recorded."""
     keep: Callable[[], None] = lambda: None
     """Leaves the lab up after the command. Other hosts stay up anyway."""
+    loaded: Loaded | None = None
+
+    @contextmanager
+    def others(self, names: Sequence[str]) -> Iterator[list["Site"]]:
+        """Further hosts, from the same inventory."""
+        loaded = self.loaded or load(self.inventory_path)
+        with ExitStack() as opened:
+            sites = (open_site(loaded, name, SILENT, any_destination=True) for name in names)
+            yield [opened.enter_context(site) for site in sites]
 
     def service(self, name: str | None = None) -> tuple[str, Service]:
         """The named service; without a name, the host's only one."""
@@ -56,7 +65,7 @@ def open_site(
     name, entry = _find(loaded, name) if any_destination else (name, loaded.host(name))
     if not entry.builtin:
         with SshHost(name, entry.ssh, loaded.ssh_config, resolver, entry.transport) as host:
-            yield Site(name, entry, host, loaded.path)
+            yield Site(name, entry, host, loaded.path, loaded=loaded)
         return
 
     from fleet.lab import running

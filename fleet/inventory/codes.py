@@ -16,6 +16,8 @@ FindingCode = Literal[
     "restarts",
     "crash-loop",
     "oom-kill",
+    "rank-down",
+    "rank-restarted",
     "server-unreachable",
     "server-loading",
     "server-busy",

@@ -88,6 +88,8 @@ class Service(Entry):
     port: Port
     unit: Unit | None = None
     scope: Keyword[Literal["system", "user"]] = "system"
+    workers: Many[Text] = ()
+    """The other hosts of a model that `fleet serve` has spread over several, by rank."""
     container: ContainerName | None = None
     """A Docker or Podman container that no unit starts."""
     compose: ComposeService | None = None
@@ -161,6 +163,8 @@ class Service(Entry):
                 "Give `unit`, `container` or `compose`, or all of `start`, `stop` and `is_active` "
                 f"(missing: {', '.join(missing)})."
             )
+        if self.workers and not self.unit:
+            raise ValueError("`workers` goes only with the `unit` that `fleet serve` made.")
         if (self.container or self.compose) and (self.script or self.env_file):
             raise ValueError(f"`script` and `env_file` do not go with `{named[0]}`.")
         return self

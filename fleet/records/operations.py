@@ -44,6 +44,8 @@ class ServiceRow(Value):
     host: str
     service: str
     engine: str
+    rank: int | None = None
+    """A model that spans hosts has a row for each."""
     state: str | None = None
     version: str | None = None
     """Of the build that runs; for a service that is down, of the one that would start."""

@@ -42,6 +42,21 @@ class TakenGpu(Value):
     """Before the service started."""
 
 
+class Rank(Value):
+    """One host's part of a model that spans several."""
+
+    rank: int
+    host: str
+    address: str
+    interface: str
+    """Where the other ranks reach it."""
+    gpus: tuple[TakenGpu, ...]
+    argv: tuple[str, ...]
+    env: dict[str, str]
+    unit_text: str
+    log: str
+
+
 class Sample(Value):
     prompt: str
     expected: str
@@ -71,6 +86,11 @@ class Serving(Document):
     engine_version: str | None = None
     gpus: tuple[TakenGpu, ...]
     tensor_parallel: int
+    pipeline_parallel: int = 1
+    nodes: int = 1
+    ranks: tuple[Rank, ...] = ()
+    """Empty on one host. On several, `host`, `gpus`, `argv` and the like are the first rank's."""
+    master_port: int | None = None
     offloaded: bool
     """Part of the model stays in main memory beside the GPUs."""
     quantization: str
@@ -136,6 +156,8 @@ class ServedModel(Document):
     options: dict[str, Any] | None = None
     """The arguments of that command, less its secrets. The first release did not keep them."""
     secret_names: tuple[str, ...] = ()
+    hosts: tuple[str, ...] = ()
+    """Of all its ranks, where it spans several."""
 
 
 class Stopped(Document):
@@ -147,3 +169,5 @@ class Stopped(Document):
     """Paths on the host. The model stays."""
     kept: tuple[str, ...] = ()
     """The operator's own drop-ins, and the copy of a unit that was edited by hand."""
+    workers: tuple[str, ...] = ()
+    """The other hosts that had a rank of it."""

@@ -61,6 +61,8 @@ class Settings:
     """The file that holds the settings of each of its many models."""
     model_file: str | None = None
     """Where the model is, for a command that names it otherwise or not at all."""
+    nodes: int = 1
+    """The hosts that it spans."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property

@@ -29,6 +29,8 @@ CATALOG: Mapping[FindingCode, tuple[Severity, str]] = {
     "restarts": ("warning", "Read {log} to see why it died."),
     "crash-loop": ("critical", "Read {log} to see why it dies."),
     "oom-kill": ("critical", "Give it more RAM, or a smaller context or prompt cache."),
+    "rank-down": ("critical", "Look at that host, then `fleet restart {service}`."),
+    "rank-restarted": ("warning", "Read `server.log.1`, beside the log of the rank that it names."),
     "server-unreachable": ("critical", "Check `port` in the inventory, and read {log}."),
     "server-loading": ("warning", "Audit again once it has loaded."),
     "server-busy": ("info", "Nothing, unless it lasts: then it needs more slots."),

@@ -23,6 +23,11 @@ is_abandoned() { # FOLDER: it never passed, and neither it nor its trial runs
         [[ $(systemd_state) == inactive && $(UNIT=${UNIT/serve/trial} systemd_state) == inactive ]]
 }
 
+is_being_replaced() { # FOLDER: by a launch over several hosts; see serve/node.sh
+    local UNIT SCOPE
+    [[ -e $1/service.json.next ]] && use_served "$1" && [[ $(UNIT=${UNIT/serve/trial} systemd_state) != inactive ]]
+}
+
 digest_manifests() { # of SERVED: it changes when one of them claims other GPUs or ports
-    cat -- /dev/null "${SERVED[@]/%//service.json}" 2>/dev/null | sha256sum | cut -c 1-64
+    cat -- /dev/null "${SERVED[@]/%//service.json}" "${SERVED[@]/%//service.json.next}" 2>/dev/null | sha256sum | cut -c 1-64
 }

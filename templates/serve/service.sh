@@ -4,6 +4,7 @@
 #% include "lib/windows.sh"
 #% include "lib/served.sh"
 #% include "service/containers/at_risk.sh"
+#% include "serve/node.sh"
 
 # Root has another home than the operator.
 USER_STATE=$OPERATOR_STATE
@@ -133,33 +134,48 @@ claim_name() { # a folder is never without its mark, even on a full disk
     return 1
 }
 
-begin() {
+may_begin() { # [REPLACING]
     umask 022
     take_lock || return
     served_folders
     clear_abandoned
-    if [[ $(digest_manifests) != "$CLAIMS" || (-d $DIR && ! -e $DIR/unverified) ]]; then
+    if [[ $(digest_manifests) != "$CLAIMS" || (-z ${1:-} && -d $DIR && ! -e $DIR/unverified) ]]; then
         echo "another launch came first, and may have taken the same GPUs or port"
         return 1
     fi
-    check_name || return
+    check_name
+}
+
+claim_service() {
+    may_begin || return
     if ! may_reload && [[ $(unit_property LoadState) == loaded ]]; then
         echo "systemd still has an old $UNIT, and a reload would take the GPUs from running containers"
         return 1
     fi
     linger && claim_name || return
     manage stop -- "$TRIAL" "$UNIT" 2>/dev/null
+    return 0
+}
+
+start_trial() { # SYSTEMD_RUN_OPTION...
+    in_scope 30 systemd-run --quiet --collect "--unit=$TRIAL" "--property=WorkingDirectory=$DIR" "$@" -- "$BASH" trial.sh
+}
+
+begin() {
+    claim_service || return
     # The undo is armed before the start, so that a controller that dies leaves nothing behind.
-    write_files && manage daemon-reload &&
-        in_scope 30 systemd-run --quiet --collect "--unit=$TRIAL" "--property=WorkingDirectory=$DIR" -- "$BASH" trial.sh &&
-        { manage start -- "$UNIT" 2>/dev/null || true; } && return
+    write_files && manage daemon-reload && start_trial && { manage start -- "$UNIT" 2>/dev/null || true; } && return
     withdraw
     return 1
 }
 
+restarted_on_trial() {
+    [[ (-e $DIR/unverified || -e $DIR/service.json.next) && $(unit_property NRestarts) =~ ^[1-9] ]]
+}
+
 has_died() {
     [[ $(systemd_state) =~ ^(inactive|stopping)$ ]] && return
-    [[ -e $DIR/unverified && $(unit_property NRestarts) =~ ^[1-9] ]] && return
+    restarted_on_trial && return
     [[ -n $FATAL ]] && grep -aqE -e "$FATAL" -- "$PRODUCTION_LOG" 2>/dev/null
 }
 
@@ -191,7 +207,7 @@ await_health() { # prints healthy, dead or booting, and then the log's last line
 
 read_log() { # how the process ended, then the log: its start, and its end if it is long
     local log=$PRODUCTION_LOG size
-    [[ -e $DIR/unverified && $(unit_property NRestarts) =~ ^[1-9] ]] && log=$log.1
+    restarted_on_trial && log=$log.1
     note_own_secrets
     unit_properties ExecMainCode,ExecMainStatus | paste -s -d ' '
     size=$(stat -c %s -- "$log" 2>/dev/null) || return 0
@@ -201,9 +217,9 @@ read_log() { # how the process ended, then the log: its start, and its end if it
     } | scrub
 }
 
-tidy() { # removes the secrets and tables that the service does not use
+tidy() { # removes the secrets, tables and scripts that the service does not use
     local file
-    for file in "$DIR"/secrets.*.env "$DIR"/*.csv; do
+    for file in "$DIR"/secrets.*.env "$DIR"/*.csv "$DIR"/watch.*.sh; do
         [[ " ${KEPT[*]} " == *" ${file##*/} "* ]] || rm -f -- "$file"
     done
 }
@@ -225,6 +241,15 @@ enable_trim() { # OPTION...: without it the log is unbounded, and the service st
 
 disable_unit() {
     manage disable -- "$UNIT"
+}
+
+start_unit() {
+    manage reset-failed -- "$UNIT" 2>/dev/null
+    manage start -- "$UNIT"
+}
+
+stop_unit() {
+    manage stop -- "$UNIT"
 }
 
 update_files() { # of a service that runs on
@@ -250,7 +275,7 @@ keep() {
 erase() { # only what fleet wrote
     foreign_unit >/dev/null || erase_unit || return
     manage disable --no-reload --now -- "$TRIM.timer" 2>/dev/null
-    rm -rf -- "${UNIT_PATH%/*}/$TRIM".{service,timer} "$DIR" && manage daemon-reload
+    rm -rf -- "${UNIT_PATH%/*}/$TRIM".{service,timer}{,.next} "$DIR" && manage daemon-reload
 }
 
 erase_unit() {
@@ -261,7 +286,7 @@ erase_unit() {
     [[ $(systemd_state) == inactive ]] || { echo "$UNIT does not stop" && return 1; }
     manage disable --no-reload -- "$UNIT" 2>/dev/null
     [[ $file != *.control/* ]] || rm -f -- "$file"
-    rm -f -- "$UNIT_PATH" "$UNIT_PATH.d"/zz-fleet-*.conf || return
+    rm -f -- "$UNIT_PATH"{,.next} "$UNIT_PATH.d"/zz-fleet-*.conf || return
     for file in "${WINDOWS[@]}"; do rm -f -- {"${UNIT_PATH%/*}","$UNIT_PATH.d"}/".fleet-$file-"*; done
     rmdir -- "$UNIT_PATH.d" 2>/dev/null
     return 0
@@ -286,5 +311,6 @@ main() {
         end_trial && erase
         return
     fi
+    [[ $ACTION != guard ]] || { guard; return 0; }
     section result "$ACTION"
 }

@@ -2,10 +2,14 @@
 
 import json
 import socket
+import subprocess
+import sys
 import threading
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
+RELAY = Path(__file__).parents[1] / "standins/relay.py"
 HANG, ENDLESS = "hang", "endless"
 TEXT = " Paris. It lies on the Seine, and is the largest city of the country by a wide margin."
 
@@ -43,16 +47,23 @@ class Scripted:
         self.asked = []
         self.closed = threading.Event()
         handler = type("Handler", (_Handler,), {"script": self})
-        family = {"address_family": socket.AF_INET6 if ":" in address else socket.AF_INET}
-        self.http = type("Server", (ThreadingHTTPServer,), family)((address, 0), handler)
-        self.port = self.http.server_address[1]
+        self.http = ThreadingHTTPServer(("127.0.0.1", 0), handler)
+        family = socket.AF_INET6 if ":" in address else socket.AF_INET
+        self.listener = socket.create_server((address, 0), family=family, backlog=512)
+        self.port = self.listener.getsockname()[1]
         self.service = {"port": self.port, "start": "false", "stop": "false", "is_active": "true"}
 
     def __enter__(self):
         threading.Thread(target=self.http.serve_forever, args=(0.02,), daemon=True).start()
+        # A service is its listener's process tree, and pytest's holds other tests' hosts.
+        argv = [sys.executable, "-S", RELAY, str(self.http.server_address[1])]
+        with self.listener:
+            self.relay = subprocess.Popen(argv, stdin=self.listener)
         return self
 
     def __exit__(self, *error):
+        self.relay.kill()
+        self.relay.wait()
         self.closed.set()
         self.http.shutdown()
         self.http.server_close()

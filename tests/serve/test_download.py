@@ -7,6 +7,7 @@ import pytest
 from huggingface_hub import try_to_load_from_cache
 
 from fleet.errors import Refused
+from fleet.jobs.serve import download as downloading
 from fleet.jobs.serve.download import download_of
 from fleet.models.description import ModelFile
 from fleet.models.reader import read_model
@@ -29,7 +30,7 @@ def files(bench):
 def fetch(bench, progress=SILENT, models_dir=None):
     with bench.lab.host() as host:
         download = download_of(host, read_model(REPOSITORY), models_dir)
-        download.fetch(cached := download.look(), progress)
+        downloading.fetch([(download, cached := download.look())], progress)
     return {path.name: path.read_bytes() for path in Path(cached.folder).iterdir()}
 
 

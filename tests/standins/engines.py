@@ -7,6 +7,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 CODE = Path(__file__).parent / "python"
+BINDS = (f"{CODE}:/opt/standins", f"{sys.base_prefix}:/opt/python")
 SHIPPED_ROWS = "cu_num,M,N,K,kernelId\n304,1,7168,2048,4\n304,16,7168,2048,7\n"
 TABLE = "a8w8_blockscale_bpreshuffle_tuned_gemm"
 
@@ -34,6 +35,15 @@ def install_docker(folder, gpus, image):
     _program(Path(folder, "docker-client", "docker"), "-m docker", gpus, CODE)
     install_venv(Path(gpus).parent / "docker/images" / quote(image, safe=""), gpus)
     return Path(folder, "docker-client")
+
+
+def install_vllm(host, version):
+    """On a whole host that has BINDS, in /opt/vllm."""
+    variables = "PYTHONPATH=/opt/standins LD_LIBRARY_PATH=/opt/python/lib"
+    variables += f" STANDIN_GPUS=/usr/local/bin/gpus STANDIN_VERSION={version}"
+    for name, words in {"python3": "", "vllm": "-m vllm.entrypoints.cli.main"}.items():
+        start = f'exec /opt/python/bin/python3 -S {words} "$@"'
+        host.write(f"/opt/vllm/bin/{name}", f"#!/bin/sh\nexport {variables}\n{start}\n")
 
 
 def _program(path, words, gpus, site):

@@ -33,15 +33,16 @@ def logs(
 ) -> None:
     """Show a service's log, from its file, the journal or its container."""
     from fleet.cli.output import printable, show_data
-    from fleet.cli.sites import visiting
+    from fleet.cli.sites import listed_at, visiting
     from fleet.cli.streams import reader_has_left, write_document
     from fleet.jobs.operate.logs import read_logs
     from fleet.quantities import parse_count
 
     count = parse_count(lines, "--lines")
-    visit = visiting(required("host", host), inventory, any_destination=True)
+    host, meant = listed_at(required("host", host), service or name, inventory)
+    visit = visiting(host, inventory, any_destination=True)
     with suppress(*[KeyboardInterrupt] * follow), visit as (site, progress):
-        for batch in read_logs(site, service or name, count, follow=follow):
+        for batch in read_logs(site, meant, count, follow=follow):
             progress.close()
             if not (batch.lines or follow):
                 progress.note(f"{batch.source}: empty, as far as this account may read it.")
@@ -139,17 +140,19 @@ def run_operation(
     allow_open: bool = False,
 ) -> int:
     """`where` is the host, the service and the inventory."""
-    from fleet.cli.sites import visiting
+    from fleet.cli.sites import listed_at, visiting
     from fleet.cli.views.operations import operation_page
     from fleet.cli.views.pages import show_page
-    from fleet.jobs.operate.restart import OperationOptions, operate
+    from fleet.jobs.operate.ranks import operate_all
+    from fleet.jobs.operate.restart import OperationOptions
     from fleet.quantities import parse_duration
     from fleet.service.guard import parse_guard
 
     host, service, inventory = where
     wait_idle_s = parse_duration(wait_idle, "--wait-idle") if wait_idle else 0
     options = OperationOptions(parse_guard(guard), wait_idle_s, allow_open, is_dry(context))
-    with visiting(required("host", host), inventory, yes=yes, any_destination=True) as visit:
-        result = operate(visit[0], service, action, options, visit[1])
+    host, meant = listed_at(required("host", host), service, inventory)
+    with visiting(host, inventory, yes=yes, any_destination=True) as visit:
+        result = operate_all(visit[0], meant, action, options, visit[1])
     show_page(result, format, operation_page)
     return result.exit_code

@@ -13,7 +13,8 @@ _LOOPBACK = "127.0.0.1"
 
 @command(
     {
-        "host": _HOST,
+        "host": f"{_HOST} Repeat it to spread one model over several, with vLLM.",
+        "group": "A group in the inventory, for all of its hosts together.",
         "model": "A name on the hub, as org/repo or org/repo:Q4_K_M, or a path on the host. "
         "Without it, the model that --name names is changed and keeps its other options.",
         "engine": "atom, vllm, llamacpp or apr. Default: the first of these that can.",
@@ -24,6 +25,9 @@ _LOOPBACK = "127.0.0.1"
         "context_length": "Tokens for one request, as 32k. Default: the longest that fits.",
         "gpus": "The cards to choose from, as 0,1, numbered as nvidia-smi or amd-smi does.",
         "tensor_parallel": "The number of ranks. Default: the smallest that leaves 32k tokens.",
+        "pipeline_parallel": "On several hosts: the number of stages. Default: one for each.",
+        "interface": "On several hosts: where ranks talk, as eth1 or 10.0.0.0/24. "
+        "Default: the fastest private subnet that they share.",
         "quant": "fp8, fp4 or none; for a GGUF repository, the file, as Q4_K_M.",
         "kv_type": "The KV cache's type. Default: full precision where it fits.",
         "slots": "Requests that are served at once.",
@@ -50,12 +54,12 @@ _LOOPBACK = "127.0.0.1"
         "max_latency": "The longest that 32 tokens may take. Default: 30s, or 2m on a CPU.",
         "yes": "Do not ask before replacing a running service.",
     },
-    repeated=("gemm_csv", "engine_args", "env"),
+    repeated=("host", "group", "gemm_csv", "engine_args", "env"),
     dashed=("engine_args",),
 )
 def serve(
     context: Context,
-    host: str | None = None,
+    host: list[str] | None = None,
     model: str | None = None,
     engine: str | None = None,
     name: str | None = None,
@@ -92,6 +96,9 @@ def serve(
     yes: bool = False,
     inventory: str | None = None,
     format: str = "text",
+    group: list[str] | None = None,
+    pipeline_parallel: str | None = None,
+    interface: str | None = None,
 ) -> int:
     """Serve a model as a systemd unit: choose its shape, launch it and test it."""
     options = {key: value for key, value in locals().items() if value is not None}
@@ -107,7 +114,7 @@ def serve(
     # The default is this very object, and an address that was typed is another.
     if bind is _LOOPBACK:
         del options["bind"]
-    required("host", host)
+    required("host", "".join(host or group or ()))
     required("model", model or name)
     job: Callable[..., Serving] = serve_model if model else amend_model
     options = {key: value for key, value in options.items() if value or key != "model"}

@@ -56,4 +56,5 @@ def _cells(row: ServiceRow) -> list[Cell]:
         row.driver,
     )
     state = Cell(row.state or "unknown", "good" if row.state == "active" else "bad")
-    return [Cell(f"{row.host}/{row.service}"), state, *(Cell(text or NOTHING) for text in texts)]
+    name = f"{row.host}/{row.service}" + f" (rank {row.rank})" * (row.rank is not None)
+    return [Cell(name), state, *(Cell(text or NOTHING) for text in texts)]

@@ -29,17 +29,18 @@ def serving_text(result: Serving) -> RenderableType:
     headline, style = _NOT_RESTORED if lost else _HEADLINES[result.outcome]
     if result.outcome == "planned" and result.replaces:
         headline = headline.replace("serve", "stop and replace")
-    parts: list[RenderableType] = [
-        plain(headline.format(name=result.name, host=result.host), style)
-    ]
+    hosts = ", ".join(rank.host for rank in result.ranks) or result.host
+    parts: list[RenderableType] = [plain(headline.format(name=result.name, host=hosts), style)]
     parts += _failure(result) if result.failure else ()
     parts += ["", _table(_facts(result)), "", _table(_choices(result))]
     if result.outcome == "planned":
-        variables = "\n".join(f"{name}={shlex.quote(value)}" for name, value in result.env.items())
         parts += _block("Changes", "\n".join(result.diff)) if result.diff else ()
-        parts += _block("Command", shlex.join(result.argv))
-        parts += _block("Environment", variables or "none")
-        parts += _block(f"Unit {result.unit}", result.unit_text)
+        for each in result.ranks or (result,):
+            where = f" on {each.host}" * bool(result.ranks)
+            variables = (f"{name}={shlex.quote(value)}" for name, value in each.env.items())
+            parts += _block(f"Command{where}", shlex.join(each.argv))
+            parts += _block(f"Environment{where}", "\n".join(variables) or "none")
+            parts += _block(f"Unit {result.unit}{where}", each.unit_text)
     elif result.curl:
         parts += _block(f"Try it, on {result.host}", result.curl)
     return Group(*parts)
@@ -49,18 +50,24 @@ def stopped_text(result: Stopped) -> Text:
     if result.outcome == "absent":
         return plain(f"{result.name} is not on {result.host}; only the inventory listed it.")
     verb = "Would remove" if result.outcome == "planned" else "Removed"
-    lines = [f"{verb} {result.name} from {result.host}. The model's files stay."]
+    hosts = ", ".join((result.host, *result.workers))
+    lines = [f"{verb} {result.name} from {hosts}. The model's files stay."]
     return plain("\n".join([*lines, *(f"Kept: {path}" for path in result.kept)]))
 
 
 def _facts(result: Serving) -> Iterator[tuple[str, Text]]:
-    cards = Counter(g.name + f" ({g.architecture})" * bool(g.architecture) for g in result.gpus)
+    gpus = [gpu for rank in result.ranks for gpu in rank.gpus] or result.gpus
+    cards = Counter(g.name + f" ({g.architecture})" * bool(g.architecture) for g in gpus)
     smoke, title = result.smoke, engine_named(result.engine).title
     rows = {
         "model": result.model,
         "engine": " ".join(filter(None, (title, result.engine_version))),
         "GPUs": ", ".join(f"{count} × {card}" for card, count in cards.items()) or "none",
         "TP": str(result.tensor_parallel),
+        "PP": str(result.pipeline_parallel) if result.ranks else None,
+        "ranks": "\n".join(
+            f"{r.rank}: {r.host}, {r.address} on {r.interface}" for r in result.ranks
+        ),
         "quantization": f"{result.quantization}, KV cache {result.kv_type}",
         "GEMM": _gemm(result),
         "context": _context(result),

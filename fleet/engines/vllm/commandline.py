@@ -22,6 +22,7 @@ KV_TYPE = Option(("--kv-cache-dtype",))
 OFFLOAD = Option(("--cpu-offload-gb",))
 API_KEY = Option(("--api-key",), "VLLM_API_KEY")
 TLS_CERTIFICATE = Option(("--ssl-certfile",))
+NODES = Option(("--nnodes", "-n"))
 TASK = Option(("--task", "--convert", "--runner"))
 
 _SYNONYMS = (
@@ -91,6 +92,7 @@ class VllmCommandLine(CommandLine):
             task="embed"
             if {"embed", "embedding", "pooling"} & {*given.every(TASK)}
             else "generate",
+            nodes=given.positive(NODES) or 1,
             tls=given.text(TLS_CERTIFICATE) is not None,
         )
 

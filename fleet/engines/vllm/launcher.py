@@ -38,6 +38,13 @@ class VllmLauncher(Launcher):
         "--tensor-parallel": "--tensor-parallel-size -tp",
         "--gpu-memory-utilization": "--gpu-memory-utilization",
     }
+    managed_on_nodes = {
+        "--pipeline-parallel": "--pipeline-parallel-size -pp",
+        "--host": "--nnodes -n --node-rank -r --master-addr --master-port --headless "
+        "--distributed-executor-backend --data-parallel-size -dp",
+        "--interface": "VLLM_HOST_IP GLOO_SOCKET_IFNAME NCCL_SOCKET_IFNAME",
+    }
+    progress_pattern = "^vllm:(prompt_tokens|generation_tokens|iteration_tokens|.*_cache_usage)"
     key_variable = "VLLM_API_KEY"
     boot_timeout_s = 1800
     fatal = "Engine core initialization failed"
@@ -71,7 +78,7 @@ class VllmLauncher(Launcher):
             ("--served-model-name", spec.served_name),
             ("--host", spec.bind),
             ("--port", spec.port),
-            ("--tensor-parallel-size", len(spec.devices)),
+            ("--tensor-parallel-size", len(spec.devices) // shape.pipeline_parallel),
             ("--max-model-len", shape.context_per_slot),
             ("--max-num-seqs", spec.sequences),
             ("--gpu-memory-utilization", shape.gpu_memory_utilization if spec.on_gpu else None),
@@ -84,6 +91,18 @@ class VllmLauncher(Launcher):
         )
         # Its processes otherwise find each other on the host's outward address.
         env = {"VLLM_HOST_IP": "127.0.0.1"}
+        if node := spec.node:
+            words += valued(
+                ("--pipeline-parallel-size", shape.pipeline_parallel),
+                ("--nnodes", len(node.addresses)),
+                ("--node-rank", node.rank),
+                ("--master-addr", node.addresses[0]),
+                ("--master-port", node.master_port),
+                ("--headless", node.rank > 0),
+            )
+            env["VLLM_HOST_IP"], env["GLOO_SOCKET_IFNAME"] = node.address, node.interface
+            # Without the equals sign, NCCL takes the name for a prefix.
+            env["NCCL_SOCKET_IFNAME"] = f"={node.interface}"
         if not spec.on_gpu:
             env["VLLM_CPU_KVCACHE_SPACE"] = str(math.floor(spec.cache_mib / 1024) + 1)
         return EngineCommand(

@@ -17,6 +17,7 @@ from fleet.jobs.audit.history import last_censuses, recall, remember
 from fleet.jobs.audit.judge import Expected
 from fleet.jobs.audit.notify import send
 from fleet.jobs.audit.options import TIMEOUT, AuditOptions, parse_threshold, read_options
+from fleet.jobs.audit.ranks import with_ranks
 from fleet.jobs.audit.sightings import prune_audits
 from fleet.jobs.audit.visit import audit_host, not_audited
 from fleet.paths import write_atomically
@@ -99,7 +100,10 @@ def _visit(
 
     def work(site: Site) -> tuple[HostAudit, HostHistory]:
         known = replace(expected(site.name), entry=site.entry)
-        return audit_host(site.host, known, timeout=options.timeout, quick=options.quick)
+        audit, history = audit_host(site.host, known, timeout=options.timeout, quick=options.quick)
+        if any(service.workers for service in site.entry.services.values()):
+            audit = with_ranks(site, known, audit, options.timeout)
+        return audit, history
 
     count = len(options.names)
     progress.step(f"Auditing {options.names[0] if count == 1 else f'{count:,} hosts'}")

@@ -29,7 +29,7 @@ from fleet.window.handle import read_windows
 
 
 @dataclass(frozen=True)
-class _TimedRunner:
+class TimedRunner:
     """The host, for one service's scripts, until the host's deadline."""
 
     host: Host
@@ -111,14 +111,14 @@ def _observe(
         if state and state.complete:
             services[name] = state = _asked_further(host, state, deadline, quick=quick)
         if state and state.complete and not (state.runtime.missing(state) or windows.locked):
-            restart[name] = _next_start(_TimedRunner(host, state, deadline), state)
+            restart[name] = next_start(TimedRunner(host, state, deadline), state)
     return Observed(services, restart, facts, windows, float(sections["clock"].text), quick)
 
 
 def _asked_further(
     host: Host, state: ServiceState, deadline: float, *, quick: bool
 ) -> ServiceState:
-    runner = _TimedRunner(host, state, deadline)
+    runner = TimedRunner(host, state, deadline)
     until = deadline - min(runner.left / 4, 4)
     with suppress(Refused):
         state = Questioner(runner, "describe" if quick else "completion", until, True).follow_up(
@@ -129,7 +129,7 @@ def _asked_further(
     return state.about(model) if model and model.name in state.by_model else state
 
 
-def _next_start(runner: _TimedRunner, state: ServiceState) -> list[Finding]:
+def next_start(runner: TimedRunner, state: ServiceState) -> list[Finding]:
     """Further scripts are sent only where the first one's findings call for them."""
     if not state.sees_all:
         return unseen_findings(state)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from fleet.errors import Refused
 from fleet.records.audit import Finding
 from fleet.service.editing import programs_called
 from fleet.service.findings import caution, refusal
@@ -22,6 +23,15 @@ def measuring_findings(target: Target, state: ServiceState) -> Iterator[Finding]
     yield from _gpus(state)
     yield from _pausing(target, state)
     yield from _load(state)
+
+
+def refuse_ranks(name: str, hosts: int) -> None:
+    if hosts > 1:
+        raise Refused(
+            f"{name} spans {hosts} hosts, and a census stops, measures and restores only one.",
+            "Nothing was changed. Try a shape with `fleet plan --nodes`, and apply it with "
+            "`fleet serve`, which goes back if it fails.",
+        )
 
 
 def is_contention(cores: float, cpus: int | None) -> bool:

@@ -11,7 +11,7 @@ from fleet.jobs.census.deciding import Decider
 from fleet.jobs.census.judge import judge
 from fleet.jobs.census.load import production_notice
 from fleet.jobs.census.options import CensusOptions, Time, read_request
-from fleet.jobs.census.preflight import Ready, preflight
+from fleet.jobs.census.preflight import Ready, preflight, service_to_measure
 from fleet.jobs.census.report import PreflightFailed
 from fleet.jobs.census.window import census_bundle
 from fleet.progress import SILENT, Progress
@@ -122,7 +122,7 @@ def _cleared(
     progress: Progress,
     check: Callable[[Ready], None] = lambda ready: None,
 ) -> Ready:
-    name, service = site.service(request.service)
+    name, service = service_to_measure(site, request.service)
     if not request.goal and not written_arms(service, request.arms, default=True):
         raise BadInput(
             f"{name} on {site.name} has no arms.",

@@ -9,12 +9,13 @@ from pathlib import Path
 from fleet.checks import window as rules
 from fleet.checks.gate import CheckedLaunch
 from fleet.host.access import Site
+from fleet.inventory.schema import Service
 from fleet.jobs.census.arm_rules import arm_findings, gpus_of, unchanged
 from fleet.jobs.census.arms import BASELINE, Candidate, written_arms
 from fleet.jobs.census.beside import Beside, beside_findings, free_cards
 from fleet.jobs.census.forecast import Forecast
 from fleet.jobs.census.goal import arms_for_goal
-from fleet.jobs.census.host_rules import measuring_findings
+from fleet.jobs.census.host_rules import measuring_findings, refuse_ranks
 from fleet.jobs.census.load import fitted, load_findings, plan_load
 from fleet.jobs.census.options import CensusOptions
 from fleet.jobs.census.report import CheckedArm, Preflight, PreflightFailed
@@ -35,6 +36,7 @@ from fleet.service.findings import caution, refusal
 from fleet.service.launch import Changes
 from fleet.service.many_models import of_the_model, reach_findings, unbounded_findings
 from fleet.service.overrides import beside, changes_for
+from fleet.service.ranks import head_of
 from fleet.service.state import NextLaunch, ServiceState
 from fleet.service.target import Target
 
@@ -73,9 +75,17 @@ class Ready:
     load: LoadPlan | None = None
 
 
+def service_to_measure(site: Site, name: str | None) -> tuple[str, Service]:
+    head, listed = head_of(site.loaded, site.name, name) if site.loaded else (site.name, name)
+    with site.others([head] * (head != site.name)) as others:
+        name, service = (*others, site)[0].service(listed)
+    refuse_ranks(name, 1 + len(service.workers))
+    return name, service
+
+
 def preflight(site: Site, request: CensusOptions, progress: Progress) -> Ready:
     """Raises PreflightFailed only where the host is in no state to be checked further."""
-    name, service = site.service(request.service)
+    name, service = service_to_measure(site, request.service)
     written = written_arms(service, request.arms, default=request.goal is None)
     load = plan_load(
         request.applied_to(service), Path() if request.load else site.inventory_path.parent
@@ -86,6 +96,7 @@ def preflight(site: Site, request: CensusOptions, progress: Progress) -> Ready:
     if problems := tuple(rules.unusable(state)):
         raise PreflightFailed(report.model_copy(update={"problems": problems}))
 
+    refuse_ranks(name, state.known_settings.nodes)
     state = rules.about_model(target, state, request.model)
     images = (changes_for(state, each.overrides).image for each in written)
     state = with_images(target, state, images, progress)

@@ -1,14 +1,18 @@
 """A service's log, from wherever it really writes."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 
-from fleet.errors import BadInput, Refused
+from fleet.errors import BadInput, FleetError, Refused
 from fleet.host.access import Site
 from fleet.host.scripts import Setting
+from fleet.host.together import on_each
+from fleet.inventory.schema import Service
 from fleet.records.operations import LogLines
 from fleet.service.capture import with_files
 from fleet.service.inspect import Depth, inspect, with_target
+from fleet.service.ranks import worker_service
+from fleet.values import updated
 from fleet.window.survey import find_target
 
 MOST_LINES = 100_000
@@ -21,6 +25,37 @@ def read_logs(site: Site, name: str | None, lines: int, *, follow: bool) -> Iter
     if lines > MOST_LINES:
         raise BadInput(f"--lines: The limit is {MOST_LINES:,}.")
     name, service = site.service(name)
+    if not service.workers:
+        yield from _read(site, name, service, lines, follow=follow)
+        return
+    with site.others(service.workers) as workers:
+        logs = {site.name: _read(site, name, service, lines, follow=follow)}
+        for each in workers:
+            logs[each.name] = _read(each, name, worker_service(service), lines, follow=follow)
+        yield from _of_ranks([site, *workers], logs, follow=follow)
+
+
+def _of_ranks(
+    sites: Sequence[Site], logs: Mapping[str, Iterator[LogLines]], *, follow: bool
+) -> Iterator[LogLines]:
+    """Each line begins with its host. One that cannot be read is told of once."""
+    while sites:
+        batches = list(zip(sites, on_each(sites, lambda s: next(logs[s.name])), strict=True))
+        read = [batch for _, batch in batches if isinstance(batch, LogLines)]
+        if not read:
+            raise next(error for _, error in batches if isinstance(error, FleetError))
+        lines = [
+            f"[{site.name}] {line}"
+            for site, batch in batches
+            for line in (batch.lines if isinstance(batch, LogLines) else [batch.message])
+        ]
+        yield updated(read[0], lines=tuple(lines))
+        sites = [site for site, batch in batches if follow and isinstance(batch, LogLines)]
+
+
+def _read(
+    site: Site, name: str, service: Service, lines: int, *, follow: bool
+) -> Iterator[LogLines]:
     target, _ = find_target(site.host, name, service)
     state = inspect(target, Depth())
     if missing := state.runtime.missing(state):

@@ -1,6 +1,6 @@
 """Restarting, starting and stopping any service, in a guarded window."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -41,6 +41,8 @@ class OperationOptions:
     wait_idle_s: float = 0
     allow_open: bool = False
     dry: bool = False
+    before: Callable[[], None] = lambda: None
+    """Runs once all is checked and confirmed, and before the window opens."""
 
 
 def operate(
@@ -131,6 +133,7 @@ def _in_a_window(
     elif not was_down:
         ask_first(target, progress, None, _STOP_S + budget.restore_s, guess=False)
 
+    options.before()
     summary = summarise(target, new_run_id(), action, budget)
     settings = {
         "ACTION": action,

@@ -1,24 +1,28 @@
 """One table of the fleet: what each service runs, and on what."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from fleet.checks.gate import check_launches
 from fleet.engines.replies import excerpt, payload, text_at
-from fleet.errors import BadInput, Refused
+from fleet.errors import BadInput, FleetError, Refused
 from fleet.host.access import Site
 from fleet.host.command import masked
 from fleet.host.exchange import Request
 from fleet.host.pool import Done, visit_hosts
+from fleet.host.together import on_each
 from fleet.inventory import Loaded
+from fleet.inventory.schema import Service
 from fleet.progress import Progress
 from fleet.records.operations import ServiceRow, ServiceTable
 from fleet.service.capture import with_next_launch
 from fleet.service.http import ask
 from fleet.service.inspect import Depth, inspect
+from fleet.service.ranks import worker_service
 from fleet.service.runtimes import runtime_of
 from fleet.service.state import NextLaunch, ServiceState
 from fleet.service.target import Target
+from fleet.values import updated
 from fleet.window.survey import survey
 
 _LOGIN_S = 15
@@ -41,6 +45,14 @@ def list_services(loaded: Loaded, names: Sequence[str], progress: Progress) -> S
 
 
 def _on_host(site: Site) -> list[ServiceRow]:
+    rows = []
+    for row in _rows(site, site.entry.services):
+        service = site.entry.services[row.service]
+        rows += [updated(row, rank=0), *_workers(site, row, service)] if service.workers else [row]
+    return rows
+
+
+def _rows(site: Site, services: Mapping[str, Service]) -> list[ServiceRow]:
     site.host.connect(_LOGIN_S)
     account, windows = survey(site.host)
     return [
@@ -48,8 +60,20 @@ def _on_host(site: Site) -> list[ServiceRow]:
             Target(site.host, name, one, account, runtime_of(one).strongest_guard(account)),
             windows.open,
         )
-        for name, one in site.entry.services.items()
+        for name, one in services.items()
     ]
+
+
+def _workers(site: Site, head: ServiceRow, service: Service) -> Iterator[ServiceRow]:
+    with site.others(service.workers) as workers:
+        said = on_each(workers, lambda w: _rows(w, {head.service: worker_service(service)})[0])
+    for rank, (worker, row) in enumerate(zip(workers, said, strict=True), 1):
+        if isinstance(row, FleetError):
+            why = row.message
+            row = ServiceRow(
+                host=worker.name, service=head.service, engine=head.engine, problem=why
+            )
+        yield updated(row, rank=rank)
 
 
 def _row(target: Target, in_window: bool) -> ServiceRow:

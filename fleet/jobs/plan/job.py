@@ -111,6 +111,8 @@ def make_plan(
             shape = shape.having(quantization=None)
         chosen = named or choose_engine(found, machine.devices[0], shape, machine.engines)
         _check_companions(found, chosen, shape)
+        if nodes > 1 and not machine.devices[0].is_gpu:
+            raise BadInput("--nodes needs GPUs.", "Give one host's cards, as --hardware 8xH100.")
         shape = over_nodes(shape, machine.devices, stages=pipeline_parallel)
         machine = replace(machine, devices=on_nodes(machine.devices, nodes))
         corrections, notes = None, machine.notes

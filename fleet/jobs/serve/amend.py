@@ -1,17 +1,18 @@
 """Changing some options of a served model, and keeping the rest."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from fleet.errors import BadInput, Refused
-from fleet.host.access import open_site
+from fleet.host.access import Site
+from fleet.host.together import on_all
 from fleet.inventory import load
 from fleet.inventory.names import suggestion
 from fleet.jobs.serve.host_state import damaged, look
-from fleet.jobs.serve.job import read_options
-from fleet.jobs.serve.listing import find_listed
+from fleet.jobs.serve.job import open_hosts, read_options
+from fleet.jobs.serve.listing import Listed, find_listed
 from fleet.jobs.serve.options import KeptSecrets, ServeOptions, service_name, variables
 from fleet.jobs.serve.procedure import Procedure
 from fleet.progress import SILENT, Progress
@@ -27,36 +28,51 @@ _OPPOSITES = {
 
 def amend_model(
     *,
-    host: str,
+    host: str | Sequence[str] = (),
+    group: str | Sequence[str] = (),
     name: str,
     dry: bool = False,
     inventory: str | Path | None = None,
     progress: Progress = SILENT,
     **given: Any,
 ) -> Serving:
-    """`given` are arguments of `serve_model`."""
+    """`given` are arguments of `serve_model`. Any one host of a model stands for all of them."""
     read_options({"model": name, **{key: value for key, value in given.items() if value}})
-    with open_site(load(inventory), host, progress, any_destination=True) as site:
-        listed = find_listed(site, service_name(name), "Change it with `fleet census` and promote.")
-        state = look(site, listed.name, everything=False)
-        state.refuse_if_elsewhere(listed.name, site.name)
-        if not ((old := state.existing) and old.verified):
-            raise BadInput(
-                f"{site.name} serves no model {name!r}, so --model is required.",
-                suggestion(name, state.others),
-            )
-        if old.manifest is None:
-            raise damaged(listed.name)
-        if old.promotions:
-            raise Refused(
-                f"{name} has a promotion, which this would not keep.",
-                "Undo it with `fleet rollback`, or give all of its options with --model.",
-            )
-        options = amended(old.manifest, given)
-        return Procedure(site, options, listed, dry, progress).run()
+    with open_hosts(load(inventory), host, group, progress, {"model": name}) as sites:
+        listed, old = _served(sites[0], name)
+        if strangers := [site.name for site in sites[1:] if site.name not in old.hosts]:
+            raise BadInput(f"{name} has no rank on {strangers[0]}, so --model is required.")
+        if not old.hosts:
+            options = amended(old, given, [sites[0].name])
+            return Procedure(sites[0], options, listed, dry, progress).run()
+        from fleet.jobs.serve.nodes.job import serve_on_nodes
+
+        with sites[0].others(old.hosts) as ranks:
+            names = [site.name for site in ranks]
+            each = on_all(ranks, lambda site: amended(_served(site, listed.name)[1], given, names))
+            return serve_on_nodes(ranks, dict(zip(names, each, strict=True)), dry, progress)
 
 
-def amended(old: ServedModel, given: Mapping[str, Any]) -> ServeOptions:
+def _served(site: Site, name: str) -> tuple[Listed, ServedModel]:
+    listed = find_listed(site, service_name(name), "Change it with `fleet census` and promote.")
+    state = look(site, listed.name, everything=False)
+    state.refuse_if_elsewhere(listed.name, site.name)
+    if not ((old := state.existing) and old.verified):
+        raise BadInput(
+            f"{site.name} serves no model {name!r}, so --model is required.",
+            suggestion(name, state.others),
+        )
+    if old.manifest is None:
+        raise damaged(listed.name)
+    if old.promotions:
+        raise Refused(
+            f"{name} has a promotion, which this would not keep.",
+            "Undo it with `fleet rollback`, or give all of its options with --model.",
+        )
+    return listed, old.manifest
+
+
+def amended(old: ServedModel, given: Mapping[str, Any], hosts: Sequence[str] = ()) -> ServeOptions:
     """An empty value takes an option back. `env` is merged by name."""
     if old.options is None:
         raise BadInput(
@@ -67,7 +83,7 @@ def amended(old: ServedModel, given: Mapping[str, Any]) -> ServeOptions:
     dropped = {other for key in given if given[key] for other in _OPPOSITES.get(key, ())}
     kept = {key: value for key, value in old.options.items() if key not in dropped}
     merged = {**kept, **given, "env": [*kept.get("env", ()), *given.get("env", ())]}
-    options = read_options({key: value for key, value in merged.items() if value})
+    options = read_options({key: value for key, value in merged.items() if value}, hosts)
     names = set(old.secret_names) - set(variables(given.get("env", ()))[1])
     return replace(
         options,

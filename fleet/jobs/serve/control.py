@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from secrets import token_hex
 
@@ -27,6 +27,7 @@ from fleet.service.target import Target
 _TEMPLATE = "serve/service.sh"
 _SECRETS = ("secrets.a.env", "secrets.b.env")
 _SAY_EVERY_S = 10
+_ACTION_S = 400
 
 
 @dataclass(frozen=True)
@@ -67,12 +68,22 @@ class ServiceControl:
     def start_at_boot(self, *, wanted: bool) -> None:
         self._do("enable_units" if wanted else "disable_unit", "say whether it starts at boot")
 
+    def run_unit(self, *, wanted: bool) -> None:
+        """Starts or stops it, with no window and no wait for a token."""
+        self._do("start_unit" if wanted else "stop_unit", "start it" if wanted else "stop it")
+
     def remove(self, windows: Sequence[str] = ()) -> None:
         """`windows` are the run ids of those that may have left drafts beside its unit."""
         self._do("remove", "remove the service", {"WINDOWS": windows})
 
-    def _do(self, action: str, what: str, settings: Mapping[str, Setting] | None = None) -> str:
-        if not (said := self._run(action, settings)).ok:
+    def _do(
+        self,
+        action: str,
+        what: str,
+        settings: Mapping[str, Setting] | None = None,
+        timeout: float = _ACTION_S,
+    ) -> str:
+        if not (said := self._run(action, settings, timeout)).ok:
             lingering = f"On the host: sudo loginctl enable-linger {self.layout.account.user}"
             raise Refused(
                 f"Could not {what} on {self.host.name}: {said.text.strip()[-500:]}",
@@ -80,9 +91,11 @@ class ServiceControl:
             )
         return said.text
 
-    def _run(self, action: str, settings: Mapping[str, Setting] | None = None) -> Section:
+    def _run(
+        self, action: str, settings: Mapping[str, Setting] | None = None, timeout: float = _ACTION_S
+    ) -> Section:
         all_settings = {**self._settings(), "ACTION": action, **(settings or {})}
-        return self.target().run(_TEMPLATE, all_settings, timeout=400)["result"]
+        return self.target().run(_TEMPLATE, all_settings, timeout=timeout)["result"]
 
     def _settings(self) -> dict[str, Setting]:
         layout = self.layout
@@ -103,16 +116,25 @@ class ServerControl(ServiceControl):
         self, files: Mapping[str, str], options: ServeOptions, claims: str, trial_s: float
     ) -> None:
         """Starts it on trial. The host takes it away unless `keep` comes within `trial_s`."""
-        account = self.layout.account
-        trial = {**self.target().settings(), **self._settings(), "TRIAL_S": round(trial_s)}
-        settings: dict[str, Setting] = {
+        trial: dict[str, Setting] = {"ACTION": "trial", "TRIAL_S": round(trial_s)}
+        self._do("begin", "start the service", self._launch(files, options, claims, trial))
+
+    def _launch(
+        self,
+        files: Mapping[str, str],
+        options: ServeOptions,
+        claims: str,
+        trial: Mapping[str, Setting],
+    ) -> dict[str, Setting]:
+        """`trial` are the settings of the script that watches over it."""
+        trial = {**self.target().settings(), **self._settings(), **trial}
+        return {
             **_secret_settings(options, self.manifest.secrets),
             "FILES": _words(files),
-            "TRIAL_SCRIPT": program(_TEMPLATE, {**trial, "ACTION": "trial"}),
-            "NEEDS_LINGER": self.layout.scope == "user" and not account.lingers,
+            "TRIAL_SCRIPT": program(_TEMPLATE, trial),
+            "NEEDS_LINGER": self.layout.scope == "user" and not self.layout.account.lingers,
             "CLAIMS": claims,
         }
-        self._do("begin", "start the service", settings)
 
     def update_files(self, files: Mapping[str, str]) -> None:
         self._do("update_files", "record the service's options", {"FILES": _words(files)})
@@ -126,8 +148,11 @@ class ServerControl(ServiceControl):
         settings = _secret_settings(options, self.manifest.secrets)
         self._do("write_secrets", "store the secrets", settings)
 
-    def await_health(self, progress: Progress) -> str | None:
-        """What the wait saw, if it failed. The log has the cause."""
+    def await_health(self, progress: Progress, doomed: Callable[[], bool] = bool) -> str | None:
+        """What the wait saw, if it failed. The log has the cause.
+
+        `doomed` says whether something else that it needs has died.
+        """
         began, limit, said_at = time.monotonic(), self.manifest.boot_timeout_s, 0.0
         progress.step(f"Booting {self.engine.title}")
         while True:
@@ -135,7 +160,7 @@ class ServerControl(ServiceControl):
             poll = {"POLL_S": "0.1" if time.monotonic() < began + _SAY_EVERY_S else "1"}
             state, _, line = self._run("await_health", poll).text.strip().partition("\n")
             seconds = time.monotonic() - began
-            if state != "booting":
+            if state != "booting" or doomed():
                 return None if state == "healthy" else "died while it booted"
             if seconds > limit:
                 return f"was not healthy within {format_duration(limit)}"
@@ -178,8 +203,12 @@ class ServerControl(ServiceControl):
             "ENDPOINT_0": endpoint(manifest.plan.url, self.engine.api.liveness()),
             "FATAL": self.engine.launcher.fatal,
             "CONTAINER": manifest.runtime is not None,
-            "KEPT": [*manifest.files, manifest.secrets or ""],
+            "KEPT": kept_files(manifest),
         }
+
+
+def kept_files(manifest: ServedModel) -> list[str]:
+    return [*manifest.files, manifest.secrets or ""]
 
 
 def _words(files: Mapping[str, str]) -> list[str]:

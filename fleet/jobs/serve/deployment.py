@@ -2,10 +2,10 @@
 
 import posixpath
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import cast
 
-from fleet.engines.launcher import EngineCommand, ServerSpec
+from fleet.engines.launcher import EngineCommand, NodeSpec, ServerSpec
 from fleet.host.access import Site
 from fleet.host.command import REDACTED, Command
 from fleet.host.gpus.masks import mask_for
@@ -13,12 +13,14 @@ from fleet.inventory.schema import EngineName, Service
 from fleet.jobs.serve.control import ServiceControl
 from fleet.jobs.serve.gate import EngineChecker
 from fleet.jobs.serve.host_state import HostState
+from fleet.jobs.serve.nodes.watch import watch_file
 from fleet.jobs.serve.options import ServeOptions
 from fleet.jobs.serve.selection import Resources, Selection, select
 from fleet.jobs.serve.source import ModelSource
 from fleet.jobs.serve.unit import MANIFEST, ServiceLayout, trim_units, unit_text
+from fleet.jobs.serve.vacancies import Ports
 from fleet.progress import Progress
-from fleet.records.serving import ServedModel, Serving, TakenGpu
+from fleet.records.serving import Rank, ServedModel, Serving, TakenGpu
 from fleet.service.http import is_loopback, local_url
 from fleet.service.launch import Launch, parse_launch
 from fleet.values import updated
@@ -50,40 +52,57 @@ class DeploymentPlanner:
 
     def plan(self, state: HostState, before_download: Deployment | None = None) -> Deployment:
         """A command that the engine checked `before_download` is not put to it again."""
-        options, layout = self.options, self.control.layout
-        cards, ports = state.vacancies(self.site, options.gpus)
-        freed_mib = state.existing.resident_mib if state.existing else 0
-        folder = self.source.folder if self.source.on_host or before_download else None
-        operator = self.control.target(as_operator=True)
-        checker = EngineChecker(operator, options, state.gpus, cards.free, folder)
-
+        resources, ports = self.vacancies(state)
+        checker = self.checker(state, downloaded=before_download is not None)
         self.progress.step("Choosing")
-        resources = Resources(state.engines, state.gpus, cards, freed_mib)
-        selection = select(options, self.source.model, resources, checker.read_build)
-        launcher = selection.engine.launcher
-        launcher.check_arguments(options.args, options.env)
-        spec = self._spec(selection, *ports.choose(options.port))
+        selection = select(self.options, self.source.model, resources, checker.read_build)
+        return self.deploy(state, selection, ports.choose(self.options.port), None, before_download)
+
+    def vacancies(self, state: HostState) -> tuple[Resources, Ports]:
+        cards, ports = state.vacancies(self.site, self.options.gpus)
+        freed_mib = state.existing.resident_mib if state.existing else 0
+        return Resources(state.engines, state.gpus, cards, freed_mib), ports
+
+    def checker(self, state: HostState, *, downloaded: bool = False) -> EngineChecker:
+        folder = self.source.folder if self.source.on_host or downloaded else None
+        operator, free = self.control.target(as_operator=True), self.vacancies(state)[0].cards.free
+        return EngineChecker(operator, self.options, state.gpus, free, folder)
+
+    def deploy(
+        self,
+        state: HostState,
+        selection: Selection,
+        ports: tuple[int, int],
+        node: NodeSpec | None,
+        before_download: Deployment | None,
+    ) -> Deployment:
+        options, layout, launcher = self.options, self.control.layout, selection.engine.launcher
+        launcher.check_arguments(options.args, options.env, on_nodes=node is not None)
+        spec = replace(self._spec(selection, *ports), node=node)
         own = launcher.launch(spec)
         env = {**self._path(selection), **own.env, **options.env}
         inner = Command((*own.words, *options.args), env | mask_for(selection.gpus, state.gpus))
-        plan = self._serving(selection, spec, own, inner)
+        timeout_s = options.boot_timeout_s or launcher.boot_timeout_s
+        watch = watch_file(selection.engine, spec, options, timeout_s)
+        plan = self._serving(selection, spec, own, inner, next(iter(watch), None))
 
         if before_download and before_download.inner == inner:
             version = before_download.plan.engine_version
         else:
             self.progress.step(f"Having {selection.engine.title} check the command")
-            version = checker.gate(selection, inner).version
+            version = self.checker(state).gate(selection, inner).version
         manifest = ServedModel(
             order=options.digest(self.site.entry.engines),
             plan=updated(plan, engine_version=version, replaces=bool(state.live)),
-            ports=(spec.port, spec.spare_port)[: 1 + launcher.uses_spare_port],
+            ports=_claimed(spec, spare=launcher.uses_spare_port),
             secrets=self.secrets,
-            files=tuple(own.files),
+            files=(*own.files, *watch),
             runtime=selection.installed.container_client,
-            boot_timeout_s=options.boot_timeout_s or launcher.boot_timeout_s,
+            boot_timeout_s=timeout_s,
+            hosts=options.hosts,
         )
         manifest = with_options(manifest, options)
-        files = {f"{layout.folder}/{name}": text for name, text in own.files.items()}
+        files = {f"{layout.folder}/{name}": text for name, text in {**own.files, **watch}.items()}
         files |= bookkeeping(layout, manifest)
         size = selection.fit.model.loaded_size
         return Deployment(manifest, inner, {**files, layout.unit_path: plan.unit_text}, size)
@@ -98,7 +117,7 @@ class DeploymentPlanner:
             served_name=model.repository or self.options.name,
             devices=fit.devices,
             shape=fit.shape,
-            cache_mib=fit.footprint.devices[0].kv_cache,
+            cache_mib=max(usage.kv_cache for usage in fit.footprint.devices),
             bind=self.options.bind,
             port=port,
             spare_port=spare_port,
@@ -115,7 +134,12 @@ class DeploymentPlanner:
         return {"PATH": ":".join(dict.fromkeys(":".join(folders).split(":")))}
 
     def _serving(
-        self, selection: Selection, spec: ServerSpec, own: EngineCommand, inner: Command
+        self,
+        selection: Selection,
+        spec: ServerSpec,
+        own: EngineCommand,
+        inner: Command,
+        watch: str | None,
     ) -> Serving:
         options, layout, source = self.options, self.control.layout, self.source
         launcher, fit, installed = selection.engine.launcher, selection.fit, selection.installed
@@ -130,7 +154,7 @@ class DeploymentPlanner:
             container=layout.container,
             passed=hidden,
         ).render()
-        return Serving(
+        plan = Serving(
             host=self.site.name,
             name=options.name,
             model=options.model,
@@ -139,6 +163,8 @@ class DeploymentPlanner:
             engine=cast("EngineName", selection.engine.name),
             gpus=tuple(TakenGpu.model_validate(gpu.model_dump()) for gpu in selection.gpus),
             tensor_parallel=fit.ranks,
+            pipeline_parallel=fit.shape.pipeline_parallel,
+            nodes=options.nodes,
             offloaded=bool(fit.shape.cpu_moe) or fit.shape.gpu_layers is not None,
             quantization=fit.model.quantization.name,
             kv_type=str(fit.shape.kv_type),
@@ -163,6 +189,7 @@ class DeploymentPlanner:
                 stop_signal=launcher.stop_signal,
                 secrets=self.secrets,
                 runtime=installed.container_client,
+                watch=watch,
             ),
             log=layout.log,
             choices=(*selection.choices, *own.choices),
@@ -175,12 +202,19 @@ class DeploymentPlanner:
                 *self._cautions(selection, command, has_key=has_key),
             ),
         )
+        if (node := spec.node) is None:
+            return plan
+        place = {"rank": node.rank, "address": node.address, "interface": node.interface}
+        rank = Rank.model_validate({**dict(plan), **place})
+        return updated(plan, ranks=(rank,), master_port=node.master_port)
 
     def _cautions(self, selection: Selection, command: Command, *, has_key: bool) -> Iterator[str]:
         engine, bind = selection.engine, self.options.bind
         if not has_key and not is_loopback(bind):
             fix = "Give --api-key-file" if engine.launcher.key_variable else "Put a proxy in front"
             yield f"--bind {bind} opens the server to the network with no API key. {fix}."
+        if self.options.hosts:
+            return
         if (launch := parse_launch(engine, command)) is None:
             yield f"census cannot measure {engine.title} as {selection.installed} starts it."
         elif flag := engine.memory.unmodelled(launch.command):
@@ -193,6 +227,12 @@ class DeploymentPlanner:
         weights = {file.name.rpartition("/")[2] for file in self.source.model.files}
         files = launch.settings.files if self.options.args else ()
         return any(f.endswith(".gguf") and f.rpartition("/")[2] not in weights for f in files)
+
+
+def _claimed(spec: ServerSpec, *, spare: bool) -> tuple[int, ...]:
+    if spec.node:
+        return () if spec.node.rank else (spec.port, spec.node.master_port)
+    return (spec.port, spec.spare_port)[: 1 + spare]
 
 
 def with_options(manifest: ServedModel, options: ServeOptions) -> ServedModel:
@@ -219,6 +259,7 @@ def inventory_entry(manifest: ServedModel, result: Serving, old: Service | None)
         "context_per_slot": result.context_length,
         "gpus": tuple(gpu.index for gpu in result.gpus) or None,
         "boot_timeout_s": manifest.boot_timeout_s,
+        "workers": manifest.hosts[1:],
     }
     if old and (old.env_file or "").startswith(posixpath.dirname(posixpath.dirname(result.log))):
         # Adopt takes the secrets for an env file, and their name changes with them.

@@ -2,14 +2,16 @@
 
 import posixpath
 import re
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from huggingface_hub import HfApi, get_token, hf_hub_url
 
 from fleet.errors import FleetError, Refused, Unreachable
 from fleet.host.base import Host
 from fleet.host.scripts import Sections, Setting, script
+from fleet.host.together import on_all, on_each
 from fleet.models import hub
 from fleet.models.description import Model
 from fleet.progress import Progress
@@ -61,26 +63,23 @@ class Download:
             )
         return cached
 
-    def fetch(self, cached: CachedModel, progress: Progress) -> None:
-        first = True
-        try:
-            while not cached.complete:
-                # In whole twentieths, since a pipe gets a line for each change.
-                done = (1 - cached.lacking_mib / (cached.total_mib or 1)) // 0.05 * 5
-                size = format_mib(cached.total_mib)
-                progress.step(f"Downloading {self.repository}, {size}: {done:.0f}%")
-                sections = self._run("advance", first=first)
-                if not sections["advance"].ok:
-                    raise Refused(
-                        f"{self.host.name} could not download {self.repository}: "
-                        f"{sections['advance'].text.strip()[:400]}",
-                        "What has arrived is kept, and the same command resumes.",
-                    )
-                cached, first = self._cached(sections), False
-        except KeyboardInterrupt:
-            with suppress(FleetError):
-                self._run("cancel")
-            raise
+    @property
+    def name(self) -> str:
+        return self.host.name
+
+    def advance(self, *, first: bool) -> CachedModel:
+        """The host downloads by itself. This starts that, and waits a moment."""
+        sections = self._run("advance", first=first)
+        if not sections["advance"].ok:
+            raise Refused(
+                f"{self.host.name} could not download {self.repository}: "
+                f"{sections['advance'].text.strip()[:400]}",
+                "What has arrived is kept, and the same command resumes.",
+            )
+        return self._cached(sections)
+
+    def cancel(self) -> None:
+        self._run("cancel")
 
     def _run(self, action: str, *, first: bool = False) -> Sections:
         blobs = list({file.digest: file for file in self.files}.values())
@@ -111,6 +110,25 @@ class Download:
             complete=not (said["missing"] or said["unlinked"]),
             free_mib=said["free"] / MIB,
         )
+
+
+def fetch(wanted: Sequence[tuple[Download, CachedModel]], progress: Progress) -> None:
+    """The same model onto each of the hosts, side by side."""
+    downloads, first = [download for download, _ in wanted], True
+    try:
+        while left := [(download, cached) for download, cached in wanted if not cached.complete]:
+            download, cached = max(left, key=lambda each: each[1].lacking_mib)
+            # In whole twentieths, since a pipe gets a line for each change.
+            done = (1 - cached.lacking_mib / (cached.total_mib or 1)) // 0.05 * 5
+            size = format_mib(cached.total_mib)
+            progress.step(f"Downloading {download.repository}, {size}: {done:.0f}%")
+            downloads, step = [each for each, _ in left], partial(Download.advance, first=first)
+            now = on_all(downloads, step) if downloads[1:] else [step(download)]
+            wanted, first = list(zip(downloads, now, strict=True)), False
+    except (KeyboardInterrupt, FleetError) as error:
+        if downloads[1:] or isinstance(error, KeyboardInterrupt):
+            on_each(downloads, Download.cancel)
+        raise
 
 
 def download_of(host: Host, model: Model, models_dir: str | None) -> Download:

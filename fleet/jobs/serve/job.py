@@ -1,14 +1,16 @@
 """From a model's name to a verified endpoint."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from fleet.engines import engine_named
 from fleet.engines.launcher import EngineOptions
-from fleet.host.access import open_site
-from fleet.inventory import load
+from fleet.errors import BadInput
+from fleet.host.access import Site, open_site
+from fleet.inventory import Loaded, load
 from fleet.jobs.serve import options as parse
 from fleet.jobs.serve.listing import find_listed
 from fleet.jobs.serve.options import Number, ServeOptions
@@ -18,13 +20,16 @@ from fleet.quantities import parse_duration, parse_share, parse_tokens
 from fleet.records.serving import Serving
 from fleet.records.shape import Shape
 
-_NOT_OPTIONS = ("host", "dry", "inventory", "progress")
+MOST_HOSTS = 64
+
+_NOT_OPTIONS = ("host", "group", "dry", "inventory", "progress")
 
 
 def serve_model(
     *,
-    host: str,
+    host: str | Sequence[str] = (),
     model: str,
+    group: str | Sequence[str] = (),
     engine: str | None = None,
     name: str | None = None,
     port: Number = None,
@@ -33,6 +38,8 @@ def serve_model(
     context_length: Number = None,
     gpus: str | Sequence[int] | None = None,
     tensor_parallel: Number = None,
+    pipeline_parallel: Number = None,
+    interface: str | None = None,
     quant: str | None = None,
     kv_type: str | None = None,
     slots: Number = None,
@@ -65,14 +72,43 @@ def serve_model(
 
     A launch that fails is a result, with `failure` set. A FleetError means that none was tried.
     """
-    options = read_options({k: v for k, v in locals().items() if k not in _NOT_OPTIONS})
-    with open_site(load(inventory), host, progress, any_destination=True) as site:
-        listed = find_listed(site, options.name, "Choose another --name.")
-        return Procedure(site, replace(options, name=listed.name), listed, dry, progress).run()
+    given = {key: value for key, value in locals().items() if key not in _NOT_OPTIONS}
+    with open_hosts(load(inventory), host, group, progress, given) as sites:
+        options = read_options(given, [site.name for site in sites])
+        if options.hosts:
+            from fleet.jobs.serve.nodes.job import serve_on_nodes
+
+            return serve_on_nodes(sites, dict.fromkeys(options.hosts, options), dry, progress)
+        listed = find_listed(sites[0], options.name, "Choose another --name.")
+        return Procedure(sites[0], replace(options, name=listed.name), listed, dry, progress).run()
 
 
-def read_options(given: Mapping[str, Any]) -> ServeOptions:
+@contextmanager
+def open_hosts(
+    loaded: Loaded,
+    host: str | Sequence[str],
+    group: str | Sequence[str],
+    progress: Progress,
+    given: Mapping[str, Any],
+) -> Iterator[list[Site]]:
+    """In the order of their ranks. `given` is checked first, since the lab takes time to start."""
+    hosts, groups = ([one] if isinstance(one, str) else one for one in (host, group))
+    names = list(dict.fromkeys([*hosts, *(loaded.select((), groups) if groups else ())]))
+    if not names or not all(names):
+        raise BadInput("--host or --group is required.")
+    if len(names) > MOST_HOSTS:
+        raise BadInput(f"The limit is {MOST_HOSTS} hosts for one model, and this is {len(names)}.")
+    read_options(given, names)
+    with ExitStack() as opened:
+        each = (open_site(loaded, name, progress, any_destination=True) for name in names)
+        sites = {site.name: site for site in map(opened.enter_context, each)}
+        yield list(sites.values())
+
+
+def read_options(given: Mapping[str, Any], hosts: Sequence[str] = ()) -> ServeOptions:
     """From the arguments of `serve_model`, of which any but `model` may be missing."""
+    if len(hosts) == 1 and (given.get("pipeline_parallel") or given.get("interface")):
+        raise BadInput("--pipeline-parallel and --interface need more than one --host.")
     get, model, tables = given.get, given["model"], given.get("gemm_csv", ())
     extras = EngineOptions(
         gpu=bool(get("gpu")),
@@ -121,6 +157,9 @@ def read_options(given: Mapping[str, Any]) -> ServeOptions:
         models_dir=parse.host_path("--models-dir", get("models_dir")),
         boot_timeout_s=parse.optional(parse_duration, "--boot-timeout", get("boot_timeout")),
         max_latency_s=parse.optional(parse_duration, "--max-latency", get("max_latency")),
+        hosts=tuple(hosts) if hosts[1:] else (),
+        pipeline_parallel=parse.whole("--pipeline-parallel", get("pipeline_parallel"), 1, 512),
+        interface=parse.interface(get("interface")),
     )
 
 

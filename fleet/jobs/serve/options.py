@@ -70,6 +70,10 @@ class ServeOptions:
     kept: KeptSecrets = KeptSecrets()
     drops_key: bool = False
     """An empty --api-key-file: the service is meant to lose its key."""
+    hosts: tuple[str, ...] = ()
+    """By rank, where there are several."""
+    pipeline_parallel: int | None = None
+    interface: str | None = None
 
     def __post_init__(self) -> None:
         shape = self.shape
@@ -80,8 +84,12 @@ class ServeOptions:
             )
         if self.extras.no_fp8_cache and (shape.kv_type or "").lower().startswith("fp8"):
             raise BadInput("--no-fp8-cache contradicts --kv-type.", "Give one of them.")
-        if self.gpus and (shape.tensor_parallel or 0) > len(self.gpus):
+        if self.gpus and (shape.tensor_parallel or 0) > len(self.gpus) * self.nodes:
             raise BadInput(f"--tensor-parallel needs more than the {len(self.gpus)} in --gpus.")
+
+    @property
+    def nodes(self) -> int:
+        return len(self.hosts) or 1
 
     @property
     def on_cpu(self) -> bool:
@@ -98,8 +106,10 @@ class ServeOptions:
         return self.extras.model_dump(exclude_defaults=True) | shape
 
     def latency_limit_s(self, plan: Serving) -> float:
-        all_on_gpus = plan.gpus and not plan.offloaded
-        return self.max_latency_s or (_GPU_LATENCY_S if all_on_gpus else _CPU_LATENCY_S)
+        return self.patience_s(on_gpus=bool(plan.gpus) and not plan.offloaded)
+
+    def patience_s(self, *, on_gpus: bool) -> float:
+        return self.max_latency_s or (_GPU_LATENCY_S if on_gpus else _CPU_LATENCY_S)
 
     def digest(self, engines: Mapping[EngineName, Install]) -> str:
         """Equal for the same command. A secret's value is compared on the host, not here."""
@@ -169,6 +179,16 @@ def address(value: str) -> str:
         raise BadInput(
             f"--bind: {value[:60]!r} is not an IP address.", "Use 127.0.0.1, or 0.0.0.0 for all."
         ) from None
+
+
+def interface(value: str | None) -> str | None:
+    """Its name on every host, or the subnet that it is in."""
+    if value and "/" in value:
+        try:
+            return str(ipaddress.IPv4Network(value, strict=False))
+        except ValueError:
+            raise BadInput(f"--interface: {value[:60]!r} is not an IPv4 subnet.") from None
+    return optional_text("--interface", value)
 
 
 def indexes(value: str | Sequence[int] | None) -> tuple[int, ...]:

@@ -1,5 +1,6 @@
 """Serve, step by step."""
 
+import shlex
 from dataclasses import dataclass
 
 from fleet.errors import BadInput, FleetError, Refused
@@ -23,7 +24,7 @@ from fleet.jobs.serve.leftovers import (
 )
 from fleet.jobs.serve.listing import Listed
 from fleet.jobs.serve.options import ServeOptions
-from fleet.jobs.serve.source import find_model
+from fleet.jobs.serve.source import bring_to_hosts, find_model
 from fleet.jobs.serve.start import start, verify
 from fleet.jobs.serve.unit import ServiceLayout, unit_diff
 from fleet.jobs.serve.verdict import with_open_paths
@@ -44,16 +45,25 @@ class Procedure:
     progress: Progress
 
     def run(self) -> Serving:
-        account, windows = self._survey()
-        control, state = self._inspect_host(account)
+        control, state, windows = self.look()
+        if (old := state.passed) and old.hosts:
+            hosts = " ".join(f"--host {shlex.quote(host)}" for host in old.hosts)
+            raise Refused(
+                f"{self.options.name} spans {len(old.hosts)} hosts.",
+                f"Nothing was changed. Give them all ({hosts}), or `fleet stop` it first.",
+            )
         result = self._serve(control, state)
         if not (self.dry or result.failure):
             dismiss(self.site, own_windows(windows, self.listed), self.progress)
         return result
 
+    def look(self) -> tuple[ServiceControl, HostState, Windows]:
+        account, windows = self._survey()
+        return *self._inspect_host(account), windows
+
     def _serve(self, control: ServiceControl, state: HostState) -> Serving:
         secrets = control.secrets_file(self.options, state.existing)
-        if live := self._started_by_same_command(state, secrets):
+        if live := self.started_by_same_command(state, secrets):
             return self._verify_unchanged(control, live)
 
         source = find_model(self.site, self.options, state, self.progress)
@@ -63,16 +73,16 @@ class Procedure:
         deployment = planner.plan(state)
         if live := self._running_same_unit(state, deployment):
             return self._verify_unchanged(control, live)
-        self._refuse_to_open(state, deployment.plan)
+        self.refuse_to_open(state, deployment.plan)
         if self.dry:
-            return updated(deployment.plan, diff=self._diff(state, deployment))
+            return updated(deployment.plan, diff=self.diff(state, deployment))
 
         state, deployment = self._download(planner, state, deployment)
-        diff = self._diff(state, deployment)
+        diff = self.diff(state, deployment)
         for line in diff:
             self.progress.note(line)
         result = updated(self._start_or_replace(control, state, deployment), diff=diff)
-        return self._conclude(control, deployment.manifest, result)
+        return self.conclude(control, deployment.manifest, result)
 
     def _survey(self) -> tuple[Account, Windows]:
         site = self.site
@@ -90,14 +100,16 @@ class Procedure:
         state.refuse_if_elsewhere(name, site.name, listed_only=True)
         if (old := state.existing) and old.verified and old.manifest is None:
             raise damaged(name)
+        if old and old.being_replaced:
+            raise Refused(f"Another launch is replacing {name}.", "Try again when it has ended.")
         layout = ServiceLayout(name, self._scope(account, old), account)
         layout.require_rights()
         control = ServiceControl(site.host, layout)
         control.check_name()
         return control, state
 
-    def _refuse_to_open(self, state: HostState, new: Serving) -> None:
-        old = _passed(state.existing)
+    def refuse_to_open(self, state: HostState, new: Serving) -> None:
+        old = state.passed
         if not (old and old.plan.has_api_key) or new.has_api_key or self.options.drops_key:
             return
         loss = f"{new.name} has an API key, and would have none"
@@ -106,7 +118,7 @@ class Procedure:
             raise Refused(f"{loss}, on {new.bind}.", f"Nothing was changed. {fix}")
         self.progress.warn(f"{loss}.")
 
-    def _diff(self, state: HostState, deployment: Deployment) -> tuple[str, ...]:
+    def diff(self, state: HostState, deployment: Deployment) -> tuple[str, ...]:
         if not ((old := state.existing) and old.verified and old.manifest):
             return ()
         before = old.unit_text if old.edited else old.manifest.plan.unit_text
@@ -126,7 +138,7 @@ class Procedure:
             return old.scope
         return "system" if asked == "system" or (account.root and not asked) else "user"
 
-    def _started_by_same_command(self, state: HostState, secrets: str | None) -> ServedModel | None:
+    def started_by_same_command(self, state: HostState, secrets: str | None) -> ServedModel | None:
         live, digest = state.intact, self.options.digest(self.site.entry.engines)
         return live if live and (live.order, live.secrets) == (digest, secrets) else None
 
@@ -148,17 +160,15 @@ class Procedure:
         if not result.failure and (recorded := with_options(live, self.options)) != live:
             recorded = updated(recorded, order=self.options.digest(self.site.entry.engines))
             control.server(live).update_files(bookkeeping(control.layout, recorded))
-        return self._conclude(control, live, result)
+        return self.conclude(control, live, result)
 
     def _download(
         self, planner: DeploymentPlanner, state: HostState, deployment: Deployment
     ) -> tuple[HostState, Deployment]:
-        source = planner.source
-        if source.on_host or not (source.download and source.cached):
+        if not bring_to_hosts([planner.source], self.progress):
             return state, deployment
-        source.download.fetch(source.cached, self.progress)
         # A download can take hours, in which cards and ports change hands.
-        _, state = self._inspect_host(self._survey()[0])
+        _, state, _ = self.look()
         return state, planner.plan(state, before_download=deployment)
 
     def _start_or_replace(
@@ -166,7 +176,7 @@ class Procedure:
     ) -> Serving:
         server, old = control.server(deployment.manifest), state.existing
         if not (old and old.verified and old.manifest):
-            claims = self._recheck(state, deployment).claims
+            claims = self.recheck(state, deployment).claims
             return start(server, deployment.files, self.options, claims, self.progress)
         from fleet.jobs.serve.replace import Replacement
 
@@ -174,26 +184,26 @@ class Procedure:
         change = Replacement(
             self.site, self.listed, before, server, deployment, self.options, self.progress
         )
-        return change.run(old, lambda: self._recheck(state, deployment))
+        return change.run(old, lambda: self.recheck(state, deployment))
 
-    def _recheck(self, state: HostState, deployment: Deployment) -> HostState:
+    def recheck(self, state: HostState, deployment: Deployment) -> HostState:
         """Refused where a later look shows that the cards or the ports are no longer to be had."""
         if state.is_fresh:
             return state
-        was = state.existing
-        _, state = self._inspect_host(self._survey()[0])
+        was = state.passed
+        _, state, _ = self.look()
         cards, ports = state.vacancies(self.site, self.options.gpus)
         for port in deployment.manifest.ports:
             ports.choose(port)
         lost = [gpu.index for gpu in deployment.plan.gpus if gpu.index in cards.taken]
-        if lost or _passed(was) != _passed(state.existing):
+        if lost or was != state.passed:
             what = f"GPU {lost[0]}: {cards.taken[lost[0]]}" if lost else "the service's state"
             raise Refused(
                 f"The host changed meanwhile ({what}).", "Nothing was changed. Try again."
             )
         return state
 
-    def _conclude(self, control: ServiceControl, manifest: ServedModel, result: Serving) -> Serving:
+    def conclude(self, control: ServiceControl, manifest: ServedModel, result: Serving) -> Serving:
         if result.failure:
             return result
         result = self._add_to_inventory(manifest, result)
@@ -217,7 +227,3 @@ class Procedure:
             unlisted = f"It serves, but audit and census will not find it. {error.message}"
             return updated(result, warnings=(*result.warnings, unlisted))
         return result
-
-
-def _passed(service: ExistingService | None) -> ServedModel | None:
-    return service.manifest if service and service.verified else None

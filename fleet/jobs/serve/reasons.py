@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from fleet.capacity.cards import CARDS
 from fleet.capacity.fit import Fit
+from fleet.capacity.hardware import on_nodes
 from fleet.engines.launcher import option_name
 from fleet.jobs.serve.sizing import MOST_SLOTS, USEFUL_CONTEXT, ShapeSearch
 from fleet.quantities import format_mib, format_tokens
@@ -15,6 +16,7 @@ ASKED = "as asked"
 
 _EXACT_CACHES = ("auto", "f16", "f32", "bf16", "bfloat16", "float16")
 _FULL_HOST = 8
+_MOST_HOSTS = 4
 _OTHER_CARDS = ("H100", "H200", "MI300X", "B200", "MI355X")
 
 
@@ -23,6 +25,11 @@ def choices(search: ShapeSearch, fit: Fit) -> Iterator[Choice]:
     if on_gpu and fit.memory.splits_tensors:
         reason = ASKED if search.options.shape.tensor_parallel else _fewest(search, fit)
         yield choice("tensor parallel", fit.ranks, reason, "--tensor-parallel")
+    if (nodes := search.options.nodes) > 1:
+        stages = fit.shape.pipeline_parallel
+        reason = "a stage on each host" if stages == nodes else "what --tensor-parallel leaves"
+        reason = ASKED if search.options.pipeline_parallel else reason
+        yield choice("pipeline", stages, reason, "--pipeline-parallel")
     yield _weights(search, fit)
     if "kv_type" in launcher.takes:
         yield _cache(search, fit)
@@ -45,7 +52,9 @@ def obstacle(search: ShapeSearch) -> str:
         stored = search.model.quantization.name
         return wanted.problem or f"{title} cannot turn {stored} into {options.quant} here"
     if not (counts := search.counts(pool)):
-        return f"--tensor-parallel {options.shape.tensor_parallel} needs more than {len(pool)} GPUs"
+        ranks, stages = options.shape.tensor_parallel, options.pipeline_parallel
+        asked = f"--tensor-parallel {ranks}" if ranks else f"--pipeline-parallel {stages}"
+        return f"{asked} needs more than {len(pool) * options.nodes} GPUs"
     context, cache = search.contexts()[-1], search.cache_types(pool)[-1]
     fits = [search.fit(pool[:count], quants[-1], cache, context) for count in counts]
     legal = [fit for fit in fits if not fit.problem]
@@ -63,7 +72,7 @@ def obstacle(search: ShapeSearch) -> str:
 
 def would_fit(search: ShapeSearch, cards_on_host: int) -> list[str]:
     """Each suggestion has been searched in turn."""
-    found = [*_other_options(search), *_more_cards(search, cards_on_host)]
+    found = [*_other_options(search), *_more_cards(search, cards_on_host), *_more_hosts(search)]
     memory, model = search.engine.memory, search.model
     for name in memory.smaller_quantizations:
         smaller = memory.prepare(model, name)
@@ -85,14 +94,23 @@ def _other_options(search: ShapeSearch) -> Iterator[str]:
             yield f"leaving out {option_name(name)}"
 
 
+def _more_hosts(search: ShapeSearch) -> Iterator[str]:
+    options = search.options
+    by_default = not (options.shape.tensor_parallel or options.pipeline_parallel)
+    if search.engine.launcher.managed_on_nodes and search.pools[0][0].is_gpu and by_default:
+        for count in range(options.nodes + 1, _MOST_HOSTS + 1):
+            if replace(search, options=replace(options, hosts=("",) * count)).best():
+                yield f"{count} such hosts, each given as --host"
+                return
+
+
 def _more_cards(search: ShapeSearch, cards_on_host: int) -> Iterator[str]:
     card, free = search.pools[0][0], len(search.pools[0])
     if not card.is_gpu:
         return
     whole = search.asking(gpu=True)
     fit = replace(whole, pools=((card,) * _FULL_HOST,)).best()
-    if fit and len(fit.devices) > free:
-        count = len(fit.devices)
+    if fit and (count := len(fit.devices) // search.options.nodes) > free:
         yield f"{count} free GPUs here" if count <= cards_on_host else f"{count} × {card.name}"
         return
     others = (known.device for known in CARDS if known.name in _OTHER_CARDS)
@@ -106,15 +124,17 @@ def _more_cards(search: ShapeSearch, cards_on_host: int) -> Iterator[str]:
 def _fewest(search: ShapeSearch, fit: Fit) -> str:
     goal = next(size for size in search.contexts() if size <= fit.shape.context_per_slot)
     reason = f"the smallest that divides the model and leaves {format_tokens(goal)} tokens"
-    fewer = [count for count in search.counts(fit.devices) if count < len(fit.devices)]
+    nodes = fit.shape.nodes
+    own = fit.devices[: len(fit.devices) // nodes]
+    fewer = [count for count in search.counts(own) if count < len(own)]
     if not fewer:
         return reason
-    less = fit.on_first(fit.devices, fewer[-1])
+    less = fit.on_first(on_nodes(own, nodes), fewer[-1] * nodes)
     if less.problem:
         return f"{reason}; {less.problem}"
     left = less.largest_context()
     short = f"leave {format_tokens(left)}" if left else "not hold the weights"
-    return f"{reason}; {fewer[-1]} would {short}"
+    return f"{reason}; {less.ranks} would {short}"
 
 
 def _weights(search: ShapeSearch, fit: Fit) -> Choice:

@@ -11,6 +11,7 @@ from fleet.checks.answer import no_token
 from fleet.errors import FleetError, Refused
 from fleet.host.access import Site
 from fleet.host.files import FileChange
+from fleet.inventory.schema import Service
 from fleet.jobs.serve import smoke
 from fleet.jobs.serve.control import ServerControl
 from fleet.jobs.serve.deployment import Deployment, inventory_entry
@@ -53,7 +54,7 @@ class Replacement:
         if target.service.scope == "system":
             require_safe_reload(target.host, target.account, self.old.layout.container)
         # One that dies over and over may be between two starts.
-        broken = not _serves(state) and (existing.running or state.activity != "inactive")
+        broken = not serves(state) and (existing.running or state.activity != "inactive")
         change = self._change(existing, broken=broken)
         if existing.edited or existing.promotions:
             self.progress.warn("This undoes the promotions and edits that the unit has had.")
@@ -77,28 +78,10 @@ class Replacement:
         return updated(result, warnings=(*result.warnings, *copies))
 
     def _check_old(self) -> tuple[Target, ServiceState]:
-        """Refused where it serves now, and could not come back."""
         old, name = self.old.manifest, self.listed.key
         self.progress.step(f"Checking that the old {name} could start again")
         service = inventory_entry(old, old.plan, self.listed.entry)
-        target, state = checks.look_at(self.site, name, service, None, repairing=True)
-        checks.refuse(target.missing_rights(state.dependents))
-        if not _serves(state):
-            return target, state
-        findings = [
-            *checks.host_findings(target, state),
-            *checks.production_findings(
-                state, checks.check_production(target, state), accept_drift=True
-            ),
-        ]
-        stop = shlex.join(["fleet", "stop", "--host", self.site.name, "--name", name])
-        give_up = f"Nothing was stopped. To do without a way back, run `{stop}` first."
-        blocking = [each for each in checks.refusals(findings) if each.code not in _BEARABLE]
-        checks.refuse(updated(each, fix=f"{each.fix or ''} {give_up}".strip()) for each in blocking)
-        for each in findings:
-            if each.code in _WORTH_KNOWING:
-                self.progress.warn(each.message)
-        return target, state
+        return check_old(self.site, name, service, self.progress)
 
     def _files(self, existing: ExistingService) -> Iterator[FileChange]:
         """Until it has passed, the new unit is only where no reboot keeps it."""
@@ -160,7 +143,31 @@ class Replacement:
             survivor.tidy(enable=survivor is self.new)
 
 
-def _serves(state: ServiceState) -> bool:
+def check_old(
+    site: Site, name: str, service: Service, progress: Progress
+) -> tuple[Target, ServiceState]:
+    """Refused where it serves now, and could not come back."""
+    target, state = checks.look_at(site, name, service, None, repairing=True)
+    checks.refuse(target.missing_rights(state.dependents))
+    if not serves(state):
+        return target, state
+    findings = [
+        *checks.host_findings(target, state),
+        *checks.production_findings(
+            state, checks.check_production(target, state), accept_drift=True
+        ),
+    ]
+    stop = shlex.join(["fleet", "stop", "--host", site.name, "--name", name])
+    give_up = f"Nothing was stopped. To do without a way back, run `{stop}` first."
+    blocking = [each for each in checks.refusals(findings) if each.code not in _BEARABLE]
+    checks.refuse(updated(each, fix=f"{each.fix or ''} {give_up}".strip()) for each in blocking)
+    for each in findings:
+        if each.code in _WORTH_KNOWING:
+            progress.warn(each.message)
+    return target, state
+
+
+def serves(state: ServiceState) -> bool:
     """A server that is only busy answers late, and its return can still be verified."""
     token = state.replies.get("token")
     return state.active and (not no_token(state) or bool(token and token.timed_out))

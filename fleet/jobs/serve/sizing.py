@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from fleet.capacity.fit import Fit, fit_on
+from fleet.capacity.nodes import over_nodes
 from fleet.engines import Engine
 from fleet.engines.launcher import Build
 from fleet.engines.memory import Device, PlannedShape
@@ -58,6 +59,7 @@ class ShapeSearch:
         return replace(self, options=options)
 
     def fit(self, devices: Pool, quant: str | None, kv_type: str | None, context: int) -> Fit:
+        """`devices` are those of one host, and any other hosts have their like."""
         options, asked = self.options, self.options.shape
         tuned = self.engine.memory.tuned(PlannedShape(), Command(("", *options.args), options.env))
         slots = asked.slots or 1 + options.extras.batch
@@ -70,15 +72,26 @@ class ShapeSearch:
             shared_pool=self.pools_state,
             kv_type=kv_type,
             quantization=quant,
+            nodes=options.nodes,
+            pipeline_parallel=self._split(devices).pipeline_parallel,
         )
-        fit = fit_on(self.engine.memory, self.model, devices, shape)
+        fit = fit_on(self.engine.memory, self.model, devices * options.nodes, shape)
         return fit.having(gpu_memory_utilization=fit.memory.utilization(fit.shape))
 
     def counts(self, pool: Pool) -> Sequence[int]:
-        most = min(len(pool), self.engine.launcher.most_devices)
-        if asked := self.options.shape.tensor_parallel:
-            return [asked] if asked <= most else []
-        return self.engine.memory.counts(most)
+        """The numbers of devices to try on each host."""
+        nodes, split = self.options.nodes, self._split(pool)
+        most, stages = min(len(pool), self.engine.launcher.most_devices), split.pipeline_parallel
+        ranks = [split.tensor_parallel] if split.tensor_parallel else None
+        totals = (
+            one * stages for one in ranks or self.engine.memory.counts(most * nodes // stages)
+        )
+        return [total // nodes for total in totals if total % nodes == 0 and total <= most * nodes]
+
+    def _split(self, pool: Pool) -> PlannedShape:
+        options = self.options
+        asked = PlannedShape(nodes=options.nodes, tensor_parallel=options.shape.tensor_parallel)
+        return over_nodes(asked, pool, stages=options.pipeline_parallel)
 
     def quantizations(self, pool: Pool) -> tuple[str | None, ...]:
         possible = self.engine.launcher.quantizations(self.build, self.model, pool[0])

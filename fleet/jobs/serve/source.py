@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import posixpath
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -38,6 +39,16 @@ class ModelSource:
     @property
     def on_host(self) -> bool:
         return self.cached is None or self.cached.complete
+
+
+def bring_to_hosts(sources: Sequence[ModelSource], progress: Progress) -> bool:
+    """Whether anything had to be downloaded."""
+    wanted = [(s.download, s.cached) for s in sources if s.download and s.cached and not s.on_host]
+    if wanted:
+        from fleet.jobs.serve.download import fetch
+
+        fetch(wanted, progress)
+    return bool(wanted)
 
 
 def find_model(

@@ -1,7 +1,7 @@
 """Starting a service that replaces none, and testing one that runs."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from fleet.errors import FleetError
@@ -43,9 +43,14 @@ def start(
     return updated(result, outcome="withdrawn")
 
 
-def verify(server: ServerControl, max_latency_s: float, progress: Progress) -> Serving:
+def verify(
+    server: ServerControl,
+    max_latency_s: float,
+    progress: Progress,
+    doomed: Callable[[], bool] = bool,
+) -> Serving:
     plan, began = server.manifest.plan, time.monotonic()
-    if failure := server.await_health(progress):
+    if failure := server.await_health(progress, doomed):
         return after_death(plan, failure, *server.read_log())
     boot_s = round(time.monotonic() - began, 2)
     progress.step("Smoke test")

@@ -1,24 +1,54 @@
-"""Taking a served model away again."""
+"""Taking a served model away again, from every host that has a rank of it."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from fleet.errors import BadInput, Refused
-from fleet.host.access import open_site
+from fleet.errors import BadInput, FleetError, Refused
+from fleet.host.access import Site, open_site
+from fleet.host.together import on_all, on_each
 from fleet.inventory import load
 from fleet.inventory.editor import remove_service
 from fleet.inventory.names import suggestion
 from fleet.jobs.serve.control import ServiceControl
-from fleet.jobs.serve.host_state import ExistingService, look
+from fleet.jobs.serve.host_state import HostState, look
 from fleet.jobs.serve.leftovers import dismiss, own_windows
-from fleet.jobs.serve.listing import find_listed
+from fleet.jobs.serve.listing import Listed, find_listed
 from fleet.jobs.serve.options import service_name
 from fleet.jobs.serve.unit import ServiceLayout
 from fleet.progress import SILENT, Progress
 from fleet.records.serving import Stopped
 from fleet.service.served import unit_name
-from fleet.values import updated
 from fleet.window.handle import Window
 from fleet.window.survey import survey
+
+
+@dataclass(frozen=True)
+class _Part:
+    """What one host has of the model."""
+
+    site: Site
+    listed: Listed
+    state: HostState
+    control: ServiceControl | None
+    windows: list[Window]
+
+    @property
+    def name(self) -> str:
+        return self.site.name
+
+    @property
+    def hosts(self) -> Sequence[str]:
+        if (old := self.state.existing) and old.manifest:
+            return old.manifest.hosts
+        entry = self.listed.entry
+        return (self.name, *entry.workers) if entry and entry.workers else ()
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        if not (self.control and (old := self.state.existing)):
+            return ()
+        return self.control.layout.unit_path, *old.promotions, self.control.layout.folder
 
 
 def stop_model(
@@ -32,40 +62,71 @@ def stop_model(
     """Removes the unit, its folder and its inventory entry. The model's files stay."""
     service_name(name)
     with open_site(load(inventory), host, progress, any_destination=True) as site:
-        listed = find_listed(site, name, "`fleet stop --keep` stops it, and removes nothing.")
-        name = listed.name
-        account, windows = survey(site.host)
-        state, left = look(site, name, everything=False), own_windows(windows, listed)
-        state.refuse_if_elsewhere(name, site.name)
-        result = Stopped(
-            host=site.name, name=name, unit=unit_name(name), outcome="absent", removed=()
+        own = _find(site, name)
+        name = own.listed.name
+        if not (own.state.existing or own.listed.entry or own.windows):
+            hint = suggestion(name, own.state.others)
+            raise BadInput(f"{site.name} serves no model {name!r}.", hint)
+        with site.others([other for other in own.hosts if other != site.name]) as sites:
+            found = on_each(sites, lambda other: _find(other, name))
+            # A host may since have been given another model of this name.
+            parts = [own, *(p for p in found if isinstance(p, _Part) and p.hosts == own.hosts)]
+            saved = () if dry else _remove(parts, progress)
+        missed = [
+            (s, why) for s, why in zip(sites, found, strict=True) if isinstance(why, FleetError)
+        ]
+    if missed:
+        done = "" if dry else f"It was removed from {', '.join(part.name for part in parts)}. "
+        raise Refused(
+            "\n".join(
+                f"{other.name} may still have its rank: {why.message}" for other, why in missed
+            ),
+            f"{done}Run `fleet stop --host {missed[0][0].name} --name {name}` when you can.",
         )
-        if old := state.existing:
-            if windows.open:
-                windows.refuse_if_taken(site.name)
-            control = ServiceControl(site.host, ServiceLayout(name, old.scope, account))
-            control.layout.require_rights()
-            removed = (control.layout.unit_path, *old.promotions, control.layout.folder)
-            result = updated(result, outcome="planned", removed=removed, kept=old.drop_ins)
-            if not dry:
-                saved = _remove(control, old, left, progress)
-                result = updated(result, outcome="removed", kept=(*old.drop_ins, *saved))
-        elif not (listed.entry or left):
-            raise BadInput(f"{site.name} serves no model {name!r}.", suggestion(name, state.others))
-        if not dry:
-            dismiss(site, left, progress)
-            remove_service(site.inventory_path, site.name, listed.key)
-        return result
+    olds = [part.state.existing for part in parts if part.state.existing]
+    return Stopped(
+        host=site.name,
+        name=name,
+        unit=unit_name(name),
+        outcome=("planned" if dry else "removed") if olds else "absent",
+        removed=tuple(dict.fromkeys(path for part in parts for path in part.paths)),
+        kept=(*(path for old in olds for path in old.drop_ins), *saved),
+        workers=tuple(part.name for part in parts[1:] if part.state.existing),
+    )
 
 
-def _remove(
-    control: ServiceControl, old: ExistingService, left: list[Window], progress: Progress
-) -> list[str]:
-    """Returns where the copy of an edited unit is."""
-    name = control.layout.name
-    if old.running and not progress.confirm(f"Stop {name} on {control.host.name} for good?"):
+def _find(site: Site, name: str) -> _Part:
+    listed = find_listed(site, name, "`fleet stop --keep` stops it, and removes nothing.")
+    account, windows = survey(site.host)
+    state, control = look(site, listed.name, everything=False), None
+    state.refuse_if_elsewhere(listed.name, site.name)
+    if state.existing:
+        if windows.open:
+            windows.refuse_if_taken(site.name)
+        control = ServiceControl(
+            site.host, ServiceLayout(listed.name, state.existing.scope, account)
+        )
+        control.layout.require_rights()
+    return _Part(site, listed, state, control, own_windows(windows, listed))
+
+
+def _remove(parts: Sequence[_Part], progress: Progress) -> list[str]:
+    """Returns where the copies of edited units are."""
+    name = parts[0].listed.name
+    running = ", ".join(p.name for p in parts if p.state.existing and p.state.existing.running)
+    if running and not progress.confirm(f"Stop {name} on {running} for good?"):
         raise Refused("Not confirmed.", "Nothing was stopped.")
-    saved = [control.save_unit()] if old.has_hand_edit else []
     progress.step(f"Stopping {name}")
-    control.remove([window.summary.run_id for window in left])
+    saved = on_all(parts, _erase) if parts[1:] else [_erase(parts[0])]
+    for part in parts:
+        dismiss(part.site, part.windows, progress)
+        remove_service(part.site.inventory_path, part.name, part.listed.key)
+    return list(filter(None, saved))
+
+
+def _erase(part: _Part) -> str | None:
+    if not (part.control and (old := part.state.existing)):
+        return None
+    saved = part.control.save_unit() if old.has_hand_edit else None
+    part.control.remove([window.summary.run_id for window in part.windows])
     return saved

@@ -91,8 +91,9 @@ def unit_text(
     stop_signal: str,
     secrets: str | None,
     runtime: str | None,
+    watch: str | None = None,
 ) -> str:
-    """`secrets` is a file's name, and `runtime` the program that runs the container."""
+    """`secrets` and `watch` are files' names, and `runtime` the program that runs the container."""
     if odd := re.search(r"""["'\\$\x00-\x1f\x7f]""", command.argv[0]):
         raise BadInput(
             f"systemd cannot start {command.argv[0]!r}: the path holds {odd[0]!r}.",
@@ -113,6 +114,7 @@ def unit_text(
         log=layout.log.replace("%", "%%"),
         rotate=command_line(("/bin/mv", "-f", layout.log, f"{layout.log}.1")),
         start=command_line((*through, *command.argv)),
+        watch=watch and command_line(("/usr/bin/env", "bash", f"{layout.folder}/{watch}")),
         stop=runtime and command_line((runtime, "kill", f"--signal={stop_signal}", *container)),
         wait=runtime and command_line((runtime, "wait", *container)),
         remove=runtime and command_line((runtime, "rm", "--force", *container)),

@@ -83,9 +83,9 @@ class Checkpoint:
         self.limit = self.config["max_position_embeddings"]
         self.block_fp8 = "weight_block_size" in self.config.get("quantization_config", {})
 
-    def check_ranks(self, ranks, cards):
+    def check_ranks(self, ranks, cards, own=None):
         config = self.config
-        if ranks > len(cards):
+        if (own or ranks) > len(cards):
             die(f"ValueError: World size ({ranks}) is larger than the number of available GPUs")
         if config["num_attention_heads"] % ranks:
             die("ValueError: attention heads must be divisible by tensor parallel size")
@@ -139,7 +139,7 @@ def listen(
             guarded = key and self.path.startswith("/v1")
             if guarded and self.headers["Authorization"] != f"Bearer {key}":
                 status, body = 401, {"error": "Unauthorized"}
-            data = json.dumps(body).encode()
+            data = (body.text() if hasattr(body, "text") else json.dumps(body)).encode()
             self.send_response(status)
             self.send_header("Content-Length", str(len(data)))
             self.end_headers()

@@ -1,3 +1,5 @@
 """A stand-in for vLLM. See standin.py."""
 
-__version__ = "0.0.0+standin"
+import os
+
+__version__ = os.environ.get("STANDIN_VERSION", "0.0.0+standin")

@@ -13,6 +13,7 @@ from standin import (
     say,
     visible_cards,
 )
+from vllm.nodes import Metrics, meet
 
 KV_TYPES = ("auto", "fp8", "fp8_e4m3", "fp8_e5m2", "bfloat16", "float16")
 
@@ -28,7 +29,12 @@ class ServeSubcommand:
         parser.add_argument("--kv-cache-dtype", choices=KV_TYPES, default="auto")
         parser.add_argument("--quantization", "-q", choices=("fp8", "awq", "gptq"))
         parser.add_argument("--allowed-origins", type=json.loads)
-        for flag in ("--max-model-len", "--max-num-seqs"):
+        parser.add_argument("--pipeline-parallel-size", "-pp", type=int, default=1)
+        parser.add_argument("--nnodes", "-n", type=int, default=1)
+        parser.add_argument("--node-rank", "-r", type=int, default=0)
+        parser.add_argument("--master-addr", default="127.0.0.1")
+        parser.add_argument("--headless", action="store_true")
+        for flag in ("--max-model-len", "--max-num-seqs", "--master-port"):
             parser.add_argument(flag, type=int)
         for flag in ("--served-model-name", "--otlp-traces-endpoint", "--chat-template"):
             parser.add_argument(flag)
@@ -42,26 +48,35 @@ class ServeSubcommand:
         model, ranks, cards = Checkpoint(args.model), args.tensor_parallel_size, visible_cards()
         length, share = args.max_model_len or model.limit, args.gpu_memory_utilization
         say(f"INFO 01-01 00:00:00 [utils.py:1] non-default args: {vars(args)}")
-        model.check_ranks(ranks, cards)
+        stages = args.pipeline_parallel_size
+        if ranks * stages % args.nnodes:
+            die("AssertionError: world_size must be divisible by the number of nodes")
+        own = ranks * stages // args.nnodes
+        model.check_ranks(ranks, cards, own)
         if length > model.limit:
             die(f"ValueError: User-specified max_model_len ({length}) is greater than the derived")
-        if any(card.total - card.used < card.total * share for card in cards[:ranks]):
+        if any(card.total - card.used < card.total * share for card in cards[:own]):
             die("ValueError: Free memory on device on startup is less than desired GPU memory")
-        weights = model.size * (0.52 if args.quantization else 1) / ranks
+        weights = model.size * (0.52 if args.quantization else 1) / ranks / stages
         cache = cards[0].total * share - weights - (2.6 if ranks == 1 else 4.4) * GIB
-        tokens = int(cache // model.token_bytes(ranks, args.kv_cache_dtype))
+        tokens = int(stages * cache // model.token_bytes(ranks, args.kv_cache_dtype))
         say(f"INFO 01-01 00:00:01 [gpu.py:1] Model loading took {weights / GIB:.2f} GiB and 1 s")
         if tokens < length:
             die("ValueError: To serve at least one request with the model's max seq len")
         say(f"INFO 01-01 00:00:02 [kv.py:1] GPU KV cache size: {tokens:,} tokens")
-        occupy(cards[:ranks], share)
+        occupy(cards[:own], share)
+        workers = meet(args)
         name = args.served_model_name or args.model
         listed = {"data": [{"id": name, "root": args.model, "max_model_len": length}]}
         pages = {"/health": "", "/v1/models": listed}
+        if args.nnodes > 1:
+            pages["/metrics"] = Metrics()
 
         def answer(body):
             if body.get("model", name) != name:
                 return 404, {"message": f"The model `{body['model']}` does not exist."}
+            if args.nnodes > 1:
+                pages["/metrics"].count(lambda: workers.step(body))
             return 200, openai_reply(*complete(body, MODE))
 
         listen(

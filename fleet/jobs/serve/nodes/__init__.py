@@ -1,0 +1,1 @@
+"""Serving one model over several hosts, each of which runs one rank of the engine."""

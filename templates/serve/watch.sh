@@ -1,0 +1,92 @@
+# Runs beside one rank, inside its unit, and ends that rank when the model can no longer work.
+# systemd then starts it again. Every rank does the same, so they fail and return together.
+#% include "lib/base.sh"
+#% include "lib/processes.sh"
+#% include "lib/http.sh"
+#% include "serve/links.sh"
+
+say() {
+    echo "fleet: $*"
+}
+
+give_up() { # REASON
+    local polls
+    say "restarting, because $1"
+    is_alive "$MAINPID" "$STARTED" && kill -TERM "$MAINPID"
+    # One that waits for a dead rank may never end by itself.
+    for ((polls = 0; polls < 50; polls++)); do sleep 0.1; done
+    is_alive "$MAINPID" "$STARTED" && kill -KILL "$MAINPID"
+    exit 0
+}
+
+watch_links() { # RANK...
+    local rank met=()
+    while sleep 0.5; do
+        for rank; do
+            if has_link "$rank"; then
+                [[ -n ${met[rank]:-} ]] || say "rank $rank on ${HOSTS[rank]} has joined"
+                met[rank]=1
+            elif [[ -n ${met[rank]:-} ]]; then
+                give_up "rank $rank on ${HOSTS[rank]} is gone"
+            fi
+        done
+    done
+}
+
+# A host that loses its power closes no connection.
+watch_head() {
+    local misses=0
+    until has_link 0; do sleep 1; done
+    while ((misses < 3)); do
+        sleep "$KNOCK_S"
+        # shellcheck disable=SC2016
+        timeout "$KNOCK_S" "$BASH" -c ': <>"/dev/tcp/$0/$1"' "${ADDRESSES[0]}" "$MASTER_PORT" 2>/dev/null &&
+            misses=0 || misses=$((misses + 1))
+    done
+    give_up "rank 0 on ${HOSTS[0]} does not answer"
+}
+
+work_done() {
+    fetch 10 /metrics | grep -aE -e "$PROGRESS"
+}
+
+# /health stays 200 while a rank hangs. A server whose counters move is working, and is not asked.
+watch_tokens() {
+    local before now misses=0 seconds=$WARM_UP_S
+    use_endpoint 0
+    API_KEY=${!KEY_VARIABLE:-}
+    clock
+    local deadline=$((NOW + BOOT_S * 100))
+    until is_healthy; do
+        before "$deadline" || give_up "the ranks were not ready within $BOOT_S s"
+        sleep 2
+    done
+    now=$(work_done)
+    while ((misses < 2)); do
+        sleep "$PATIENCE_S"
+        before=$now now=$(work_done)
+        # Without counters, a long queue looks like a hang.
+        [[ -n $now ]] || seconds=$WARM_UP_S
+        [[ $now != "$before" ]] || answers_within "$seconds" || [[ $(work_done) != "$now" ]] &&
+            misses=0 || misses=$((misses + 1))
+        now=$(work_done) seconds=$PATIENCE_S
+    done
+    give_up "no token came, and no request advanced"
+}
+
+answers_within() { # SECONDS: a request that is turned away has been answered too
+    [[ $(http "$1" "$TOKEN_PATH" --data-binary "$TOKEN_BODY" --output /dev/null --write-out '%{http_code}') == @([234]??|503) ]]
+}
+
+main() {
+    local ranks=("${!ADDRESSES[@]}")
+    [[ -n ${MAINPID:-} ]] && read_stat "$MAINPID" || return 0
+    STARTED=${STAT[19]}
+    if ((RANK)); then
+        watch_links 0 &
+        watch_head &
+    else
+        watch_links "${ranks[@]:1}" &
+        watch_tokens &
+    fi
+}
