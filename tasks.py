@@ -25,16 +25,19 @@ def _run(*argv: str | Path) -> int:
         "only": "A test file or folder.",
         "match": "Run tests whose names match, as pytest -k.",
         "fast": "Run only the tests that need no host, no download and no root.",
+        "all": "Run the opt-in tests too, which takes over an hour.",
     }
 )
-def test(context: Context, only: str = "tests", match: str = "", fast: bool = False) -> int:
+def test(
+    context: Context, only: str = "tests", match: str = "", fast: bool = False, all: bool = False
+) -> int:
     """Run the tests."""
     # The tests start fleet hundreds of times, and each start would compile it again.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     # Slow tests wait for servers, so they get one more worker than there are CPUs.
     count = min(8, (os.cpu_count() or 1) + (not fast))
     workers = ("--numprocesses", str(count), "--dist", "worksteal")
-    tier = ("--fast",) if fast else ("-m", "not optin")
+    tier = ("--fast",) if fast else () if all else ("-m", "not optin")
     return _run(sys.executable, "-m", "pytest", *workers, *tier, "-k", match, only)
 
 
@@ -64,6 +67,12 @@ def lint(context: Context) -> int:
         )
 
 
+@command()
+def reference(context: Context) -> int:
+    """Write docs/reference and the inventory's schema from the code."""
+    return _run(sys.executable, "-m", "reference")
+
+
 @command({"only": "Run this benchmark alone. May be repeated."}, repeated=["only"])
 def bench(context: Context, only: list[str] | None = None) -> int:
     """Measure speed and memory beside their peers and floors."""
@@ -72,5 +81,5 @@ def bench(context: Context, only: list[str] | None = None) -> int:
 
 protect_streams()
 namespace = collection()
-for _task in (test, lint, bench):
+for _task in (test, lint, reference, bench):
     namespace.add_task(_task)

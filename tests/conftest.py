@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 from pkgutil import iter_modules
 
@@ -22,6 +23,8 @@ settings.register_profile("fast", settings.get_profile("seeded"), max_examples=1
 
 
 def pytest_configure(config):
+    # A run in the background ignores SIGINT, and the commands that it starts would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     settings.load_profile("fast" if config.getoption("fast") else "seeded")
 
 

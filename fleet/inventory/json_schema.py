@@ -38,7 +38,7 @@ class _AsPeopleWrite(GenerateJsonSchema):
 
     def model_schema(self, schema: Any) -> JsonSchemaValue:
         described = super().model_schema(schema)
-        for name, text in _docstrings(schema["cls"]):
+        for name, text in field_docstrings(schema["cls"]):
             key = schema["cls"].model_fields[name].alias or name
             described["properties"][key]["description"] = text
         return described | {"type": ["object", "null"]}
@@ -56,7 +56,7 @@ def json_schema() -> dict[str, Any]:
     return {"$schema": _DRAFT, **schema, "title": "fleet inventory", "patternProperties": shelves}
 
 
-def _docstrings(model: type) -> Iterator[tuple[str, str]]:
+def field_docstrings(model: type) -> Iterator[tuple[str, str]]:
     """Of its fields. pydantic can read them too, but does so at the start of every command."""
     (definition,) = ast.parse(inspect.getsource(model)).body
     for pair in pairwise(ast.iter_child_nodes(definition)):

@@ -86,21 +86,27 @@ class Service(Entry):
 
     engine: Keyword[EngineName] = "llamacpp"
     port: Port
+    """Where production listens. For a container, the published one."""
     unit: Unit | None = None
+    """The systemd unit that starts it."""
     scope: Keyword[Literal["system", "user"]] = "system"
+    """The manager of that unit."""
     workers: Many[Text] = ()
     """The other hosts of a model that `fleet serve` has spread over several, by rank."""
     container: ContainerName | None = None
     """A Docker or Podman container that no unit starts."""
     compose: ComposeService | None = None
+    """A service of a Compose project."""
     start: Text | None = None
     """Shell command that starts the service and returns, where systemd does not manage it."""
     stop: Text | None = None
+    """Shell command that stops it."""
     is_active: Text | None = None
     """Shell command that exits 0 while the service runs."""
     script: Text | None = None
     """The script that launches the server. Default: the unit's ExecStart."""
     env_file: Text | None = None
+    """The file that the script sources, or the unit's EnvironmentFile."""
     env_file_var: Variable | None = None
     """The variable that tells the script to read another env file."""
     keys: Keys = Keys()
@@ -117,7 +123,7 @@ class Service(Entry):
     silence: Many[Keyword[FindingCode]] = ()
     """Audit findings about this service that are known, and do not count."""
     gpus: Many[Index] | None = None
-    """The GPUs that production uses, by their index in nvidia-smi or amd-smi."""
+    """The GPUs that production uses, by their index in nvidia-smi or amd-smi. `[]`: the CPU."""
     flags: tuple[Literally, ...] | None = None
     """The arguments that the script passes, with $KEY for a value. Used where the script cannot
     be run in isolation to see them."""
@@ -128,8 +134,10 @@ class Service(Entry):
     slo: SloText | None = None
     """The default for --slo, as 'ttft.p95<2s itl.p95<50ms'."""
     prompts: dict[Label, Prompt] = {}
+    """Your own questions, by name."""
     command: Text | None = None
-    """Shell command run on the host against each arm, with its address in FLEET_URL."""
+    """Shell command run on the host against each arm, with FLEET_URL, FLEET_ARM and FLEET_API_KEY.
+    Exit 0 passes, and the numbers in the last JSON object that it prints become metrics."""
     pause: Many[Text] = ()
     """Names of processes that are held still during the window, with their children."""
     drain: Text | None = None
@@ -141,7 +149,9 @@ class Service(Entry):
     margin_mib: Mib = Field(default=512, alias="margin")
     """An arm with less free memory than this at its peak is tight."""
     boot_timeout_s: Seconds = Field(default=300, alias="boot_timeout")
+    """The longest that a boot may take."""
     probe_timeout_s: Seconds = Field(default=600, alias="probe_timeout")
+    """The longest that one request, or `command`, may take."""
     arms: Annotated[dict[ArmName, Arm], Field(max_length=MAX_ARMS)] = {}
     """Candidate shapes: for each name, the keys or flags that differ from production's."""
     matrix: dict[ArmKey, Annotated[Many[Literally], Field(min_length=1)]] = {}
@@ -187,8 +197,10 @@ class Install(Entry):
     """Where an engine lives on a host: exactly one of these."""
 
     binary: Text | None = None
+    """The program. For ATOM, a Python interpreter."""
     venv: Text | None = None
     image: Text | None = None
+    """One that the host has pulled."""
 
     @model_validator(mode="after")
     def _has_one_place(self) -> Self:
@@ -205,8 +217,11 @@ class HostEntry(Entry):
     builtin: bool = False
     """The lab: fleet makes this host itself, on loopback."""
     groups: Many[Label] = ()
+    """Names for --group."""
     engines: dict[Keyword[EngineName], Install] = {}
+    """For `serve`. Default: the login's PATH, the host's images, then its adopted services."""
     services: dict[Label, Service] = {}
+    """Each under the name that --service takes."""
     silence: Many[Keyword[FindingCode]] = ()
     """Audit findings on this host that are known, and do not count."""
 
@@ -236,6 +251,7 @@ class AuditPolicy(Entry):
 
 class Inventory(Entry):
     ssh_config: Text | None = None
-    """An OpenSSH client configuration, as ssh -F takes it."""
+    """An OpenSSH client configuration, as ssh -F takes it, from the inventory's folder."""
     audit: AuditPolicy = AuditPolicy()
     hosts: Annotated[dict[Label, HostEntry], Field(max_length=MAX_HOSTS)] = {}
+    """Each under the name that --host takes."""

@@ -33,6 +33,7 @@ class Load(Value):
     """One level for each of `concurrency`, or else for each of `rate`."""
 
     concurrency: tuple[int, ...] = ()
+    """Streams, each of which sends a request once its last has ended. Default: 1,4,16."""
     rate: tuple[float, ...] = ()
     """Requests a second, sent whether or not earlier ones have ended."""
     input: int | None = 512
@@ -40,9 +41,13 @@ class Load(Value):
     prefix: int = 0
     """How many of those all prompts share."""
     output: int = 128
+    """Tokens of an answer. Left out, this and `input` shrink to fit the smallest slot."""
     requests: int | None = None
+    """In each level. Default: 32, or the file's lines; at least two a stream."""
     duration_s: float | None = None
+    """Send for this long in each level, or until `requests`."""
     file: str | None = None
+    """Your own requests: UTF-8 JSONL with `prompt` or `messages`, and perhaps `max_tokens`."""
 
     def __str__(self) -> str:
         given = {key.removesuffix("_s"): value for key, value in self if value}

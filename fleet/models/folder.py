@@ -18,7 +18,7 @@ CONFIG = "config.json"
 SUFFIXES = (".gguf", ".safetensors", ".apr", ".json", ".bin")
 JSON_LIMIT = 32 * MIB
 """Three times the index of the largest public checkpoints."""
-_MOST_VALUES = 1_000_000
+MOST_VALUES = 1_000_000
 
 
 class ByteRange(NamedTuple):
@@ -65,8 +65,8 @@ class ModelLocation:
 
 def json_object(data: bytes, what: str) -> dict[str, Any]:
     # Parsed, a value takes up to fifty times the bytes that it took as text.
-    if (values := sum(map(data.count, (b",", b"[", b"{")))) > _MOST_VALUES:
-        raise BadInput(f"{what} has about {values:,} values, and the limit is {_MOST_VALUES:,}.")
+    if (values := sum(map(data.count, (b",", b"[", b"{")))) > MOST_VALUES:
+        raise BadInput(f"{what} has about {values:,} values, and the limit is {MOST_VALUES:,}.")
     try:
         found = json.loads(data)
     except (ValueError, RecursionError) as error:

@@ -20,8 +20,8 @@ from fleet.models.ggml import TYPES_BY_ID
 MAGIC = b"GGUF"
 MOST_TENSORS = 65_536
 MOST_ELEMENTS = 2**42
-_MOST_KEYS = 4096
-_MOST_STRINGS = 4_000_000
+MOST_KEYS = 4096
+MOST_STRINGS = 4_000_000
 _MOST_KEPT = 100_000
 _LONGEST_TEXT = 1024
 _STRING, _ARRAY = 8, 9
@@ -52,7 +52,7 @@ def read_header(folder: Folder, name: str) -> GgufHeader:
     cursor = Cursor(folder, name)
     _check_start(cursor)
     tensors = cursor.count("Q", "tensors", MOST_TENSORS)
-    keys = cursor.count("Q", "metadata keys", _MOST_KEYS)
+    keys = cursor.count("Q", "metadata keys", MOST_KEYS)
     values = _MetadataReader(cursor)
     fields = Fields({cursor.name("Q"): values.next() for _ in range(keys)}, cursor.path)
     entries = [_entry(cursor) for _ in range(tensors)]
@@ -98,7 +98,7 @@ class _MetadataReader:
         length = self._cursor.count("Q", "items in an array", HEADER_LIMIT)
         if kind == _STRING:
             self._strings += length
-            self._cursor.limit(self._strings, "strings", _MOST_STRINGS)
+            self._cursor.limit(self._strings, "strings", MOST_STRINGS)
             self._cursor.skip_strings(length)
             return SkippedArray(length)
         layout = self._layout(kind)

@@ -109,8 +109,8 @@ class FindingChange(Mark):
     at: datetime | None = None
     """When the audit that saw it began. An earlier audit's was not delivered then."""
     severity: Severity | None = None
+    """Of a new finding; `message` likewise."""
     message: str | None = None
-    """These two are of a new finding."""
 
 
 class Notification(Value):

@@ -22,13 +22,13 @@ class LoadPlan(Value):
 
 
 class Percentiles(Value):
-    """Over the requests that were answered."""
+    """By nearest rank, over the requests that were answered."""
 
     p50: float | None = None
     p95: float | None = None
     p99: float | None = None
     too_few: tuple[Percentile, ...] = ()
-    """Those that rest on too few requests to be trusted."""
+    """Those that rest on under 5, 20 and 100 requests, in turn. Reports mark them with `?`."""
 
 
 class LoadLevel(Value):
@@ -37,6 +37,7 @@ class LoadLevel(Value):
     rate: float | None = None
     requests: int
     failed: int = 0
+    """By an HTTP error, a broken stream or a timeout, after which no heavier level is sent."""
     error: str | None = None
     """The commonest reason for a failure."""
     cut_short: bool = False
@@ -47,16 +48,19 @@ class LoadLevel(Value):
     cached_tokens: float | None = None
     output_tokens: float | None = None
     ttft_ms: Percentiles = Percentiles()
+    """From connecting to the first event with text, reasoning or a tool call."""
     itl_ms: Percentiles = Percentiles()
     """Each request's mean time between tokens."""
     stall_ms: Percentiles = Percentiles()
     """Each request's longest wait between two pieces of its answer."""
     latency_ms: Percentiles = Percentiles()
+    """From connecting to the last byte. The only one for embedding and reranking."""
     output_tps: float | None = None
     requests_per_s: float | None = None
     goodput_rps: float | None = None
     """Requests a second that were each within every limit of the SLO. None without one."""
     meets_slo: bool | None = None
+    """Every objective holds, and no request failed."""
 
     @property
     def label(self) -> str:

@@ -19,7 +19,8 @@ class Promotion(Document):
     measured_in: str
     """The run id of the census."""
     state: State
-    """`planned` is a dry run. The last three occur only in a rollout."""
+    """`planned` is a dry run. A rollout passes over a host that is `skipped`, as unlike the
+    measured one, and stops at one that is `reverted` or `refused`."""
     reason: str | None = None
     diff: tuple[str, ...] = ()
     run_id: str | None = None
@@ -64,6 +65,6 @@ class Receipt(Document):
     diff: tuple[str, ...]
     model_before: str | None = None
     context_before: int | None = None
+    """Per slot."""
     api_prefix_before: str = ""
     tls_before: bool = False
-    """Per slot."""

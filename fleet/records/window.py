@@ -10,6 +10,8 @@ Guard = Literal["system", "user", "process"]
 
 class Restore(Value):
     state: Literal["restored", "failed", "unknown"]
+    """`failed`: it does not stay up, has another model, or a dependent unit is down. `unknown`: it
+    gives no token, or contact was lost."""
     proof: str | None = None
     """What showed that production is back, or why nothing did."""
     seconds: float | None = None

@@ -28,7 +28,7 @@ _PLAIN_WRAPPERS = (
 _ROLES: tuple[Role, ...] = ("model", "context", "slots", "kv_type", "port")
 _NO_ISOLATION = 3
 _CAPTURE_S = 45
-_MAX_FILES = 32
+MAX_FILES = 32
 
 
 def with_files(runner: ScriptRunner, state: ServiceState, *more: str) -> ServiceState:
@@ -36,7 +36,7 @@ def with_files(runner: ScriptRunner, state: ServiceState, *more: str) -> Service
     asked: list[str] = []
     while True:
         wanted = dict.fromkeys((*state.environment_files, *wanted_files(state.definition), *more))
-        paths = [path for path in wanted if path not in asked][: _MAX_FILES - len(asked)]
+        paths = [path for path in wanted if path not in asked][: MAX_FILES - len(asked)]
         if not paths:
             return state
         asked += paths

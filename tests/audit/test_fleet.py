@@ -2,7 +2,6 @@
 
 import fcntl
 import json
-import re
 import shutil
 import socket
 from pathlib import Path
@@ -23,9 +22,10 @@ from fleet.progress import SILENT, Progress
 from fleet.records import store
 from fleet.records.audit import Mark
 from fleet.service.findings import CATALOG, addressed, found
+from fleet.service.meanings import MEANINGS
 from fleet.service.runtimes import runtime_of
 from tests.audit.support import Scripted, codes, completion, said
-from tests.support.cli import ROOT, inv, inv_json
+from tests.support.cli import inv, inv_json
 from tests.support.sshd import Sshd, free_port
 
 ODD = 'a "b" \\ [red]|$(x)'
@@ -290,10 +290,8 @@ def test_a_dry_run_shows_the_script_and_does_nothing(box, one_host):
     assert (box.logins(), store.state_dir().exists()) == (logins, False)
 
 
-def test_every_code_has_a_fix_and_a_row_in_the_manual():
-    manual = (ROOT / "docs" / "audit.md").read_text()
-    rows = dict(re.findall(r"(?m)^\| `([a-z-]+)` \| (info|warning|critical) \|", manual))
-    assert rows == {code: CATALOG[code][0] for code in get_args(FindingCode)}
+def test_every_code_has_a_fix_and_a_meaning():
+    assert set(CATALOG) == set(MEANINGS) == set(get_args(FindingCode))
     for code in CATALOG:
         fix = addressed(
             found(code, "x"), "gpu-1", "chat", runtime_of(Service(unit="chat", port=1)).hints()

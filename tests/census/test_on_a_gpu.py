@@ -35,6 +35,8 @@ def test_an_arm_may_not_move_onto_a_card_that_somebody_else_uses(whole_host):
     script = whole_host.service["script"]
     choices = 'export CUDA_VISIBLE_DEVICES=${GPU:-0,1}; flags+=(--main-gpu "${MAIN:-0}")\nexec '
     whole_host.write(script, whole_host.path(script).read_text().replace("exec ", choices))
+    whole_host.run("systemctl restart chat")
+    wait_until(whole_host.generates, "production")
     arms = ("--arm", "masked GPU=1", "--arm", "flagged MAIN=1", "--arm", "home GPU=0")
     problems = inv_json("preflight", *where, *arms, code=3)["problems"]
     assert [p["arm"] for p in problems if "GPU 1" in p["message"]] == ["masked", "flagged"]

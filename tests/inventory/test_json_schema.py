@@ -12,7 +12,7 @@ from tests.inventory.test_reading import CLEAN, SAME, changed
 from tests.support.cli import ROOT, inv, inv_json
 
 PUBLISHED = ROOT / "docs" / "inventory.schema.json"
-MANUAL = ROOT / "docs" / "inventory.md"
+MANUAL = ROOT / "docs" / "hosts.md"
 
 
 def complaints(text):
@@ -23,7 +23,7 @@ def complaints(text):
 
 
 def test_the_published_schema_is_what_fleet_prints():
-    fix = "Run ./inv inventory --schema > docs/inventory.schema.json"
+    fix = "Run ./inv reference"
     assert inv("inventory", "--schema").stdout == PUBLISHED.read_text(), fix
 
 

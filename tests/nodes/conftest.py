@@ -3,9 +3,8 @@ import shutil
 import pytest
 
 from fleet.jobs.serve.job import serve_model
-from tests.standins.engines import BINDS, install_vllm
+from tests.standins.engines import BINDS
 from tests.support import wholehost
-from tests.support.weights import write_checkpoint
 from tests.support.wholehost.pair import host_pair
 
 
@@ -21,12 +20,7 @@ def booted_pair(tmp_path_factory):
 
 @pytest.fixture
 def pair(booted_pair, private_state):
-    """Each has two stand-in cards, the stand-in vLLM, and a checkpoint in /srv/tiny."""
-    for host in booted_pair.hosts.values():
-        host.gpus("H100", 2)
-        host.run("chmod 1777 /usr/local/bin/gpus; mkdir /srv/tiny")
-        install_vllm(host, "0.32.0")
-        write_checkpoint(host.path("/srv/tiny"))
+    booted_pair.equip()
     booted_pair.inventory(private_state / "inventory.yaml", {"venv": "/opt/vllm"})
     yield booted_pair
     booted_pair.clear()

@@ -1,4 +1,4 @@
-"""Real vLLM on the CPU, with a real download. docs/serve.md says how to run it."""
+"""Real vLLM on the CPU, with a real download. docs/architecture.md says how to run it."""
 
 import json
 import os

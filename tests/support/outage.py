@@ -80,8 +80,6 @@ class Outage:
 
     def start(self, task, *options, account=None):
         """Each controller begins with no state of its own."""
-        # A test run in the background ignores SIGINT, and its children would inherit that.
-        signal.signal(signal.SIGINT, signal.default_int_handler)
         state = {"FLEET_STATE_DIR": tempfile.mkdtemp(dir=self.host.folder)}
         where = ("--host", "whole", "--inventory", self.inventory(account))
         controller = cli.start(task, *where, "--format", "json", *options, env=state)

@@ -38,7 +38,7 @@ class Probe(Protocol):
 
 
 # The fill is the likeliest to kill the server, so it goes last.
-_IN_ORDER: dict[str, Probe] = {
+IN_ORDER: dict[str, Probe] = {
     "chat": chat,
     "tools": tools,
     "vision": vision,
@@ -47,7 +47,7 @@ _IN_ORDER: dict[str, Probe] = {
     "drift": drift,
     "fill": fill,
 }
-_FOR_ENCODERS: dict[str, Probe] = {"rate": encoder_rate, "drift": encoder_drift}
+FOR_ENCODERS: dict[str, Probe] = {"rate": encoder_rate, "drift": encoder_drift}
 
 
 def steps(engine: Engine, setup: ProbeSetup) -> tuple[Step, ...]:
@@ -66,7 +66,7 @@ def judge(
 
 
 def _chosen(setup: ProbeSetup) -> Iterator[tuple[str, Probe]]:
-    known = _IN_ORDER if setup.settings.task == "generate" else _FOR_ENCODERS
+    known = IN_ORDER if setup.settings.task == "generate" else FOR_ENCODERS
     for name, probe in known.items():
         if name in setup.names or (name == "prompts" and setup.prompts):
             yield name, probe

@@ -1,4 +1,9 @@
-"""Does the chat template work: an answer in `content`, and a turn that ends?"""
+"""Does the chat template work: an answer in `content`, and a turn that ends?
+
+It passes when `content` names the capital of France. It fails with `empty`, `reasoning_only`,
+`no_stop`, `garbage` or `wrong`, and is inconclusive with `thinking` where its tokens ran out while
+it reasoned.
+"""
 
 from fleet.checks.probes.garbage import find_garbage, find_loop
 from fleet.checks.probes.message import ask, read_answer

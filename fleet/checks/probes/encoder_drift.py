@@ -1,5 +1,8 @@
 """How far are its vectors, or its scores, from production's on the same texts?
 
+It fails under a mean cosine of 0.99, or 0.9 with another model file, since vectors that are already
+stored would no longer match.
+
 Vectors that are already stored were made by production, and only work beside ones that are alike.
 """
 

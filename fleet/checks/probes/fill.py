@@ -1,4 +1,9 @@
-"""Does it still work with a slot nearly full: no crash, no corruption, and a fact recalled?"""
+"""Does it still work with a slot nearly full: no crash, no corruption, and a fact recalled?
+
+A number is planted halfway into about 95% of a slot. `--fill-slots` fills every slot with its own,
+so a slot that reads its neighbour's cache fails. It fails with `forgot` or `garbage`, and gives the
+decode rate at depth. It costs a whole prefill, and production never takes it.
+"""
 
 import re
 

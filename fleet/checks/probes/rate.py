@@ -1,4 +1,9 @@
-"""How fast does it read a prompt, and how fast does it write?"""
+"""How fast does it read a prompt, and how fast does it write?
+
+The median of three runs of 128 tokens after a prompt of about 350, past the prompt cache. vLLM and
+apr are timed from the host, with the cost of HTTP. A slot under 1,024 tokens gets a shorter prompt,
+so its prefill compares with no larger slot's. It is inconclusive with `short` or `untimed`.
+"""
 
 from fleet.checks.probes.result import inconclusive, spread_of, unanswered
 from fleet.checks.probes.texts import filler

@@ -1,4 +1,8 @@
-"""Does a tool call arrive as clients expect it: arguments as a string that holds an object?"""
+"""Does a tool call arrive as clients expect it: arguments as a string that holds an object?
+
+It asks for one call with two required keys, and fails with `no_call`, `wrong_tool`, `missing_keys`,
+or arguments that are `null`, `empty`, an `object` or `malformed`. Not on apr.
+"""
 
 import json
 from typing import Any

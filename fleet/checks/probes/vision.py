@@ -1,4 +1,8 @@
-"""Does the model see an image? Two colours, so that a guess cannot pass."""
+"""Does the model see an image? Two colours, so that a guess cannot pass.
+
+It fails with `wrong`, `empty` or `reasoning_only`. It is skipped with no projector, and on ATOM and
+apr.
+"""
 
 import re
 import struct

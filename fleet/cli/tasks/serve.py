@@ -50,7 +50,7 @@ _LOOPBACK = "127.0.0.1"
         "env": "NAME=VALUE for the engine, or NAME to pass on yours. Repeatable.",
         "scope": "system or user. Default: system where sudo allows it.",
         "models_dir": "The folder on the host for downloads. Default: the hub's cache.",
-        "boot_timeout": "How long a boot may take, as 15m. Default: by engine.",
+        "boot_timeout": "How long a boot may take. Default: 10m, 30m for vLLM and 45m for ATOM.",
         "max_latency": "The longest that 32 tokens may take. Default: 30s, or 2m on a CPU.",
         "yes": "Do not ask before replacing a running service.",
     },

@@ -9,7 +9,7 @@ from fleet.records.audit import Audit, HostAudit
 
 _STATES = ("ok", "warning", "critical", "unreachable")
 _SERVICE, _GPU = ("host", "service"), ("host", "gpu")
-_GAUGES = {
+GAUGES = {
     "timestamp_seconds": ("When the audit began.", ()),
     "duration_seconds": ("How long the audit took.", ()),
     "notify_failed": ("Whether notify failed to take this audit's changes.", ()),
@@ -35,7 +35,7 @@ def prometheus_text(audit: Audit) -> str:
     registry = CollectorRegistry()
     gauges = {
         name: Gauge(f"fleet_audit_{name}", text, labels, registry=registry)
-        for name, (text, labels) in _GAUGES.items()
+        for name, (text, labels) in GAUGES.items()
     }
     gauges["timestamp_seconds"].set(audit.started_at.timestamp())
     gauges["duration_seconds"].set(audit.seconds)

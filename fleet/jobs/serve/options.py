@@ -32,7 +32,7 @@ _SECRET_FLAGS = {
     "-hft": "Use --env HF_TOKEN.",
 }
 _SUFFIX = re.compile(r"(-\d{5}-of-\d{5})?\.(gguf|safetensors|apr)$")
-_MOST_WORDS = 256
+MOST_WORDS = 256
 _GPU_LATENCY_S = 30
 _CPU_LATENCY_S = 120
 
@@ -202,8 +202,8 @@ def engine_words(given: Sequence[str]) -> tuple[str, ...]:
         words = tuple(w for part in given for w in shlex.split(text("--engine-args", part)))
     except ValueError as error:
         raise BadInput(f"--engine-args: {error}.", "Quote it as you would for a shell.") from None
-    if len(words) > _MOST_WORDS:
-        raise BadInput(f"--engine-args: The limit is {_MOST_WORDS} words.")
+    if len(words) > MOST_WORDS:
+        raise BadInput(f"--engine-args: The limit is {MOST_WORDS} words.")
     for flag, _ in flags.uses(words):
         if fix := _SECRET_FLAGS.get(flags.dashed(flag)):
             raise BadInput(f"--engine-args: {flag} would show a secret to the whole host.", fix)

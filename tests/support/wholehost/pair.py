@@ -5,6 +5,8 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
+from tests.standins.engines import install_vllm
+from tests.support.weights import write_checkpoint
 from tests.support.wholehost import whole_host
 from tests.support.wholehost.containers import ContainerHost
 
@@ -59,6 +61,14 @@ class Pair:
         for name, host in self.hosts.items():
             own = INTERFACES[name]
             host.run(f"ip address add {ADDRESSES[name]}/24 dev {own} && ip link set {own} up")
+
+    def equip(self):
+        """Two stand-in cards each, the stand-in vLLM, and a checkpoint in /srv/tiny."""
+        for host in self.hosts.values():
+            host.gpus("H100", 2)
+            host.run("chmod 1777 /usr/local/bin/gpus; mkdir /srv/tiny")
+            install_vllm(host, "0.32.0")
+            write_checkpoint(host.path("/srv/tiny"))
 
     def inventory(self, path, vllm, account="admin"):
         entry = {"groups": ["both"], "engines": {"vllm": vllm}}

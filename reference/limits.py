@@ -1,0 +1,49 @@
+"""Every stated limit, from the constant that enforces it."""
+
+from fleet.capacity.hardware import MOST_DEVICES
+from fleet.checks.probes.command import MAX_METRICS
+from fleet.host.pool import MAX_PARALLEL
+from fleet.inventory import names, reader, schema, tree, workload
+from fleet.jobs.census import load, load_file, window
+from fleet.jobs.operate.logs import MOST_LINES
+from fleet.jobs.serve.job import MOST_HOSTS
+from fleet.jobs.serve.options import MOST_WORDS
+from fleet.models import cursor, fields, folder, gguf_header
+from fleet.quantities import MIB
+from fleet.service.capture import MAX_FILES
+
+LIMITS = {
+    "An inventory, MiB": reader.MAX_BYTES // MIB,
+    "Its nesting": tree.MAX_DEPTH,
+    "Its values, with aliases expanded": tree.MAX_VALUES,
+    "Its hosts": schema.MAX_HOSTS,
+    "Characters of a name": names.MAX_NAME,
+    "Characters of a value": names.MAX_VALUE,
+    "Hosts at a time": MAX_PARALLEL,
+    "Scripts and env files of a service": MAX_FILES,
+    "Arms of a service or a window": names.MAX_ARMS,
+    "Keys of an arm": names.MAX_ARM_KEYS,
+    "An arm's log, MiB, after which the arm is ended": window.MAX_LOG_BYTES // MIB,
+    "Metrics from your `command`": MAX_METRICS,
+    "Streams of a load; in an open loop, a request past this fails": workload.MAX_STREAMS,
+    "Levels of a load": workload.MAX_LEVELS,
+    "Requests of a level, and lines of its `file`": workload.MAX_REQUESTS,
+    "Input tokens of a level": load.MAX_INPUT_IN_A_LEVEL,
+    "Seconds of a level": workload.MAX_DURATION_S,
+    "Requests a second in an open loop": workload.MAX_RATE,
+    "Input tokens of a request": workload.MAX_INPUT_TOKENS,
+    "Output tokens of a request": workload.MAX_OUTPUT_TOKENS,
+    "Output tokens of all levels": load.MAX_OUTPUT_IN_ALL,
+    "A load's `file`, MiB": load_file.MAX_BYTES // MIB,
+    "Layers of a model": fields.MOST_LAYERS,
+    "Tensors of a GGUF or apr file": gguf_header.MOST_TENSORS,
+    "Its header, MiB": cursor.HEADER_LIMIT // MIB,
+    "Keys of a GGUF": gguf_header.MOST_KEYS,
+    "Strings of a GGUF": gguf_header.MOST_STRINGS,
+    "A config, an index or a safetensors header, MiB": folder.JSON_LIMIT // MIB,
+    "Values in one of those": folder.MOST_VALUES,
+    "Cards of `--hardware`": MOST_DEVICES,
+    "Hosts of one served model": MOST_HOSTS,
+    "Words of `--engine-args`": MOST_WORDS,
+    "Lines of `logs`": MOST_LINES,
+}
