@@ -73,19 +73,23 @@ decide() { # sets VERDICT as the verdict, unless there is one
     return 0
 }
 
+guard_has_ended() {
+    [[ $(UNIT=$TRIAL unit_property ActiveState) == @(inactive|failed) ]]
+}
+
 await_result() { # prints none, kept, undone, failed or lost, and then whether it is still drained
     local polls result
     decide
-    for ((polls = 0; polls < 100; polls++)); do
-        [[ -e $DIR/trial/$LAUNCH_ID ]] || { echo undone && return; }
-        [[ -e $DIR/trial/result.none ]] || break
-        if ((polls % 20 == 19)) && [[ $(UNIT=$TRIAL unit_property ActiveState) == @(inactive|failed) && -e $DIR/trial/result.none ]]; then
-            echo lost && return
-        fi
+    for ((polls = 1; polls < 100; polls++)); do
+        [[ -e $DIR/trial/$LAUNCH_ID && -e $DIR/trial/result.none ]] || break
+        ((polls % 20 == 0)) && guard_has_ended && [[ -e $DIR/trial/result.none ]] && echo lost && return
         sleep 0.03
     done
+    # The folder goes before the guard has finished.
+    [[ -d $DIR ]] || for ((polls = 0; polls < 50; polls++)); do guard_has_ended && break || sleep 0.1; done
     result=("$DIR"/trial/result.*)
-    [[ -e ${result[0]} ]] && echo "${result[0]##*.}" || echo undone
+    [[ -e $DIR/trial/$LAUNCH_ID ]] || { echo undone && return; }
+    echo "${result[0]##*.}"
     [[ ! -e $DIR/trial/drained ]] || echo drained
 }
 

@@ -2,6 +2,7 @@
 
 import fleet
 from tests.support.cli import inv_json
+from tests.support.sshd import wait_until
 
 HOLDS = 'echo "0 $$ $((CTX_SIZE * 40)) llama-server" >/usr/local/bin/gpus/procs/live.$$\n'
 

@@ -42,7 +42,7 @@ def test_a_model_that_could_not_come_back_is_not_stopped_and_stop_is_the_way_out
 def test_a_failed_restore_does_not_hold_the_host_for_good(bench, model, way_out, monkeypatch):
     class LosesTheModel(Progress):
         def confirm(self, question):
-            shutil.rmtree(model)
+            (model / "config.json").unlink()
             return True
 
     monkeypatch.setattr("fleet.window.change.restore_budget", lambda service: 1)

@@ -8,6 +8,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from fleet.cli.output import verbatim
 from fleet.cli.views.page import Block, Cell, Grid, Notes, Page, Verbatim, one_line
 
 _STYLES = {"": "", "good": "green", "warn": "yellow", "bad": "bold red", "dim": "dim"}
@@ -55,7 +56,7 @@ def _draw(block: Block, width: int) -> Iterator[RenderableType]:
     elif isinstance(block, Notes):
         yield _notes(block)
     elif isinstance(block, Verbatim):
-        yield from (Padding(_text(line), (0, 0, 0, _GAP)) for line in block.rows)
+        yield from (verbatim(" " * _GAP + one_line(line)) for line in block.rows)
 
 
 def _grid(grid: Grid, width: int) -> Iterator[Table]:
