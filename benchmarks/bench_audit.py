@@ -1,13 +1,15 @@
 """`audit` on loopback hosts, beside ansible-core's `raw` and pyinfra. Start-up is included.
 
-Every host is a name for one real sshd, under one wildcard in ssh_config, and has no service, so
-that the figures are those of the fan-out: here the hosts' own work would share the client's cores.
+Every host has a service: a real llama-server unit on the lab. First all of them are names for the
+lab itself, where the hosts' own work shares the controller's cores. Then, as if each had cores of
+its own, a real sshd answers with the lab's report after the time that the lab took to make it.
 The peers run the audit's script from a file, so only fleet pays to send it, and to judge and store
 what comes back.
 """
 
 import json
 import os
+import time
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -15,32 +17,44 @@ from tempfile import TemporaryDirectory
 from benchmarks.figure import Figure
 from benchmarks.measure import measure, peer
 from fleet.host.pool import PARALLEL
+from fleet.inventory.reader import read_inventory
 from fleet.inventory.schema import HostEntry
 from fleet.jobs.audit.visit import audit_script
+from fleet.lab.assets import model_gguf
 from fleet.records.audit_history import HostHistory
-from tests.support.cli import INV
-from tests.support.sshd import Sshd
+from tests.support.cli import INV, inv
+from tests.support.lab import own_lab
+from tests.support.sshd import Sshd, free_port
 
 ANSIBLE, PYINFRA = "ansible-core==2.19.15", "pyinfra==3.10.0"
-RUNS, LONG_RUNS = 5, 3
+RUNS = 3
+KEX = "curve25519-sha256"
+
+
+REPLAY = """\
+mark={mark}
+case $SSH_ORIGINAL_COMMAND in *-s) mark=$(grep -ao 'MARK=@fleet-[0-9a-f]*' | cut -c 6-) ;; esac
+sleep {seconds:.2f}
+exec sed "s/{mark}/$mark/" {folder}/report
+"""
 
 
 class Hosts:
-    def __init__(self, folder, sshd):
-        self.folder = folder
-        # OpenSSH's default key exchange costs far more than the one that Paramiko uses.
-        self.config = sshd.client_config("*", KexAlgorithms="curve25519-sha256")
-        self.script = audit_script(HostEntry(), HostHistory(), 26, quick=False)
+    def __init__(self, folder, config, service, *, quick):
+        self.folder, self.config, self.quick = folder, config, quick
+        self.entry = HostEntry(services={"m": service})
+        self.script = audit_script(self.entry, HostHistory(), 240, quick=quick)
         (folder / "audit.sh").write_text(self.script.text)
         self.command = f"bash {folder}/audit.sh"
         self.env = {**os.environ, "HOME": str(folder), "FLEET_STATE_DIR": str(folder / "state")}
 
     def fleet(self, count):
-        path = self.folder / "inventory.yaml"
-        hosts = {name: {} for name in _names(count)}
+        path, entry = self.folder / "inventory.yaml", self.entry.model_dump(exclude_defaults=True)
+        hosts = dict.fromkeys(_names(count), entry)
         path.write_text(json.dumps({"ssh_config": str(self.config), "hosts": hosts}))
         argv = [*INV, "audit", "--inventory", path, "--fail-on", "never", "--format", "json"]
-        return self._all_of(count, '"code": "no-services"', argv)
+        argv += ["--timeout", "5m", *["--quick"] * self.quick]
+        return self._all_of(count, f'"answer": "{"ready" if self.quick else "ok"}"', argv)
 
     def growth(self):
         """1,000 hosts, and the seconds for 100 around them: a machine's speed drifts under load."""
@@ -68,18 +82,42 @@ class Hosts:
 
 
 def run():
-    with TemporaryDirectory() as name:
-        folder = Path(name)
-        with Sshd(folder / "sshd", env={"FLEET_HOST_DIR": folder / "host"}) as sshd:
-            hosts = Hosts(folder, sshd)
-            tools = (hosts.fleet, hosts.ansible, hosts.pyinfra)
-            for tool in tools:
-                tool(2)
-            ours, ansible, pyinfra = zip(
-                *([tool(100) for tool in tools] for _ in range(RUNS)), strict=True
-            )
-            growth = [hosts.growth() for _ in range(LONG_RUNS)]
-    thousand, hundred_s = sorted(growth, key=lambda run: run[0].seconds / run[1])[LONG_RUNS // 2]
+    with TemporaryDirectory() as name, own_lab(f"{name}/lab") as lab:
+        folder, config = Path(name), Path(name, "ssh_config")
+        service = _serve(lab, folder)
+        # OpenSSH's default key exchange costs far more than the one that Paramiko uses.
+        everyone = lab.ssh_config.read_text().replace("Host lab", "Host *")
+        config.write_text(f"{everyone}  KexAlgorithms {KEX}\n")
+        hosts = Hosts(folder, config, service, quick=True)
+        hosts.ansible(1)
+        ours, theirs = hosts.fleet(100).seconds, hosts.ansible(100).seconds
+        yield _ratio("100 hosts that share its cores", ours, "ansible-core raw", theirs, 0.5)
+
+        hosts = Hosts(folder, config, service, quick=False)
+        began = time.perf_counter()
+        (folder / "report").write_text(lab.run(hosts.command) + "\n")
+        seconds = time.perf_counter() - began
+        replay = REPLAY.format(mark=hosts.script.mark, seconds=seconds, folder=folder)
+        (folder / "replay.sh").write_text(replay)
+        with Sshd(folder / "sshd", f"ForceCommand sh {folder}/replay.sh") as sshd:
+            hosts.config = sshd.client_config("*", KexAlgorithms=KEX)
+            yield from _replayed(hosts)
+
+
+def _serve(lab, folder):
+    env = {**lab.env, "FLEET_STATE_DIR": str(folder), "FLEET_INVENTORY": str(lab.inventory_path)}
+    options = ("--name", "m", "--port", free_port(), "--context-length", 512)
+    inv("serve", "--host", "lab", "--model", model_gguf(), *options, env=env)
+    (entry,) = read_inventory(lab.inventory_path.read_text(), folder).hosts.values()
+    return entry.services["m"]
+
+
+def _replayed(hosts):
+    tools = (hosts.fleet, hosts.ansible, hosts.pyinfra)
+    for tool in tools:
+        tool(2)
+    ours, ansible, pyinfra = zip(*([tool(100) for tool in tools] for _ in range(RUNS)), strict=True)
+    thousand, hundred_s = hosts.growth()
     wall, their_wall = (median(cost.seconds for cost in runs) for runs in (ours, ansible))
     cpu, their_cpu = (median(cost.cpu_seconds for cost in runs) for runs in (ours, pyinfra))
     yield _ratio("wall time on 100 hosts", wall, "ansible-core raw", their_wall, 0.5)

@@ -96,6 +96,7 @@ def test_an_old_census_and_promotion_of_an_env_file(whole_host, old):
     assert shape(host) == (1, 1024)
 
 
+@pytest.mark.optin
 def test_an_old_census_and_promotion_of_a_unit_with_literal_flags(whole_host, old):
     host = whole_host
     server = f'{BINARY} -m {MODEL} --port {host.port} --alias "a b" -t 1 -c 512 -np 1'

@@ -104,7 +104,13 @@ def literal_flags(host, port):
     return f"ExecStart={BINARY} {flags}", "--ctx-size=512"
 
 
-@pytest.mark.parametrize("shape", [sourcing_script, environment_file, literal_flags])
+@pytest.mark.parametrize(
+    "shape",
+    [
+        environment_file,
+        *(pytest.param(each, marks=pytest.mark.optin) for each in (sourcing_script, literal_flags)),
+    ],
+)
 def test_census_works_on_an_adopted_unit_as_the_units_own_user(whole_host, inventory, shape):
     port = free_port()
     lines, change = shape(whole_host, port)

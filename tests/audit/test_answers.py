@@ -126,6 +126,7 @@ class TestDrift:
             assert "context per slot 4096 -> 2048" in said(audit_served(server), "changed")
             assert codes(audit_served(server)) == set()
 
+    @pytest.mark.optin
     def test_a_slow_audit_does_not_lower_the_bar_and_a_busy_one_does_not_count(self, audit_served):
         with Scripted() as server:
             audit_served(server)

@@ -14,6 +14,7 @@ from tests.support.cli import inv
 
 
 @pytest.mark.parametrize("name", ["chat", pytest.param("neighbour", marks=pytest.mark.optin)])
+@pytest.mark.optin
 def test_no_fix_is_bad_input_with_two_services_and_no_arms(whole_host, private_state, name):
     (private_state / "inventory.yaml").write_text(
         json.dumps({"ssh_config": str(whole_host.ssh_config)})

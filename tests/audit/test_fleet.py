@@ -103,6 +103,7 @@ def test_a_host_gets_one_connection_and_one_script_for_all_its_services(box, wri
     assert [(s.name, s.answer) for s in host.services] == [("one", "ok"), (ODD, "garbled")]
 
 
+@pytest.mark.optin
 def test_one_service_can_be_audited_and_the_others_findings_stand(box, write_inventory):
     with Scripted() as one, Scripted() as two:
         garble(two)
@@ -185,6 +186,7 @@ class TestNotify:
         server.routes["/completion"] = completion()
         assert heard() == [("cleared", "server-garbled")]
 
+    @pytest.mark.optin
     def test_what_was_not_delivered_is_sent_again(self, server, one_host):
         garble(server)
         inventory = one_host()

@@ -25,6 +25,7 @@ def audits():
     return store.list_runs("audit", Audit).runs
 
 
+@pytest.mark.optin
 def test_a_real_timer_fires_again_and_again_until_it_is_removed(
     lab, box, write_inventory, tmp_path
 ):

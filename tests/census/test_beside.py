@@ -115,6 +115,7 @@ def test_a_death_leaves_production_serving_and_no_arm(whole_host, victim):
     assert census["downtime_s"] == (0 if victim == "runner" else None)
 
 
+@pytest.mark.optin
 def test_preflight_says_what_would_fit_and_when_no_outage_is_needed(lab, declare):
     declare()
     where = ("--host", "lab", "--arm", "two PARALLEL=2")

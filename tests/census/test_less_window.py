@@ -24,6 +24,7 @@ def test_first_fit_skips_the_coarser_caches_once_the_first_fits(lab, declare):
     assert (census["recommendation"]["arm"], census["cut_short"]) == ("f16-2x256", None)
 
 
+@pytest.mark.optin
 def test_production_is_not_stopped_when_its_own_probes_show_that_no_arm_could_finish(lab, declare):
     declare()
     pid = lab.main_pid()
@@ -34,6 +35,7 @@ def test_production_is_not_stopped_when_its_own_probes_show_that_no_arm_could_fi
     assert lab.main_pid() == pid
 
 
+@pytest.mark.optin
 def test_a_new_model_is_read_before_the_stop(lab, declare):
     declare()
     other = shutil.copy(model_gguf(), lab.home / "other.gguf")

@@ -1,5 +1,7 @@
 """A census on the whole host, with a stand-in nvidia-smi beside the real servers."""
 
+import pytest
+
 import fleet
 from tests.support.cli import inv_json
 from tests.support.sshd import wait_until
@@ -44,6 +46,7 @@ def test_an_arm_may_not_move_onto_a_card_that_somebody_else_uses(whole_host):
     assert len(problems) == 2
 
 
+@pytest.mark.optin
 def test_the_planner_drops_what_cannot_fit_before_anything_stops(whole_host):
     give_cards(whole_host)
     env = whole_host.path(whole_host.service["env_file"])

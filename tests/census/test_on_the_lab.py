@@ -52,6 +52,7 @@ def test_one_window_measures_every_arm_and_production_comes_back(lab, declare):
     assert inv_json("report") == census
 
 
+@pytest.mark.optin
 def test_fill_slots_has_the_host_fill_every_slot_at_once(lab, declare):
     declare(arms=lab.service.arms, probes=["fill"])
     (arm,) = inv_json("census", "--host", "lab", "--arm", "q8-2x512", "--fill-slots")["arms"]
@@ -83,6 +84,7 @@ def test_a_service_that_was_stopped_on_purpose_is_left_stopped(lab, declare):
     assert (census.baseline, census.downtime_s, census.arms[0].verdict) == (None, 0, "fits")
 
 
+@pytest.mark.optin
 def test_a_controller_that_fails_while_it_watches_says_that_the_restore_was_not_seen(lab, declare):
     class Broken(fleet.Progress):
         def outage(self, seconds):

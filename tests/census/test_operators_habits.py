@@ -83,6 +83,7 @@ def test_a_script_that_finds_processes_by_name_brings_a_warning(lab, declare, fi
 @pytest.mark.parametrize(
     "is_active", ["pgrep -f 'llama-server.*--port {port}'", 'kill -0 "$(cat ~/server.pid)"', "true"]
 )
+@pytest.mark.optin
 def test_an_is_active_that_is_easily_fooled_still_ends_with_production_up(lab, declare, is_active):
     require("pgrep")
     edit(lab, "serve-chat.sh", "flags=(", "echo $$ >~/server.pid\nflags=(")
@@ -93,6 +94,7 @@ def test_an_is_active_that_is_easily_fooled_still_ends_with_production_up(lab, d
     assert lab.generates()
 
 
+@pytest.mark.optin
 def test_a_reverted_promotion_is_not_proved_by_the_server_that_it_rejected(lab, declare):
     lab.require_manager()
     lying = "[[ $PARALLEL == 1 || -v FLEET_RUN || ! -v INVOCATION_ID ]] || CTX_SIZE=1024\nflags=("
@@ -109,6 +111,7 @@ def test_a_reverted_promotion_is_not_proved_by_the_server_that_it_rejected(lab, 
     assert len(post(lab.port, "/slots")) == 1
 
 
+@pytest.mark.optin
 def test_a_wrapper_in_the_unit_keeps_its_own_flags_in_an_arm_and_in_a_promotion(lab, declare):
     lab.require_manager()
     cpu = min(os.sched_getaffinity(0))
@@ -125,6 +128,7 @@ def test_a_wrapper_in_the_unit_keeps_its_own_flags_in_an_arm_and_in_a_promotion(
     assert post(lab.port, "/slots")[0]["n_ctx"] == 256
 
 
+@pytest.mark.optin
 def test_a_promotion_gives_what_was_measured_where_the_env_file_derives_a_value(lab, declare):
     edit(
         lab,

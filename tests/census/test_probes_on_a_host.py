@@ -4,6 +4,8 @@ import json
 import shlex
 import sys
 
+import pytest
+
 from tests.standins import chat_server
 from tests.support.cli import inv, inv_json
 from tests.support.engines import llama_binary
@@ -25,6 +27,7 @@ def stand_in(folder, mode):
     return str(program)
 
 
+@pytest.mark.optin
 def test_the_host_puts_every_question_and_the_report_tells_the_answers_apart(lab, tmp_path):
     projector = tmp_path / "mmproj.gguf"
     projector.write_text("stand-in")

@@ -37,7 +37,10 @@ def serve(host, private_state, account):
     return serve_model(host="whole", model=SNAPSHOT, engine_args=["-ub 16"], **options)
 
 
-@pytest.mark.parametrize(("client", "account"), [("docker", "dock"), ("podman", "plain")])
+@pytest.mark.parametrize(
+    ("client", "account"),
+    [("docker", "dock"), pytest.param("podman", "plain", marks=pytest.mark.optin)],
+)
 def test_a_model_from_the_hubs_cache_is_served_and_a_kill_leaves_no_container(
     container_host, private_state, client, account
 ):

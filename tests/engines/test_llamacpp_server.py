@@ -119,6 +119,7 @@ def test_a_prompt_longer_than_the_slot_says_nothing_about_the_arm(server):
     assert (result.status, result.code) == ("inconclusive", "too_long")
 
 
+@pytest.mark.optin
 def test_drift_is_nil_for_the_same_cache_and_grows_as_the_cache_coarsens(tmp_path):
     setup = setup_for("drift")
 

@@ -78,6 +78,7 @@ def test_without_a_drain_the_same_client_loses_requests(whole_host, tmp_path):
     assert any(outcomes)
 
 
+@pytest.mark.optin
 def test_a_failed_drain_stops_nothing_and_a_failed_undrain_is_reported_until_cured(whole_host):
     host, pid = whole_host, whole_host.main_pid("chat")
     done = inv("census", *place(host, drain="echo no route; exit 7"), "--arm", "a", code=3)

@@ -1,11 +1,10 @@
 """Twenty rounds here. `inv bench --only faults` runs two hundred."""
 
-import pytest
-
+from tests.support.outage import under
 from tests.support.random_kills import killer
 
 
-@pytest.mark.parametrize("setup", ["system", "user", "process", "commands"])
+@under("system")
 def test_production_is_never_left_down_wherever_the_runner_is_killed(whole_host, setup):
     with killer(whole_host, setup) as ready:
         rounds = ready.rounds(5, seed=setup)

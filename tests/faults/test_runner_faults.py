@@ -8,7 +8,7 @@ from tests.support.outage import under, verdicts
 from tests.support.sshd import wait_until
 
 
-@under("system", "commands-system", also=("user", "process", "commands", "commands-user"))
+@under("system", also=("commands-system", "user", "process", "commands", "commands-user"))
 def test_production_returns_after_the_runner_is_killed(outage):
     controller = outage.held()
     outage.host.run(f"kill -KILL {outage.pid('runner')}")
@@ -19,7 +19,7 @@ def test_production_returns_after_the_runner_is_killed(outage):
     outage.all_is_well()
 
 
-@under("process", "commands")
+@under("process")
 def test_production_returns_after_the_runner_is_frozen(outage):
     controller = outage.held()
     outage.host.run(f"kill -STOP {outage.pid('runner')}")
@@ -58,7 +58,7 @@ def test_production_returns_after_the_runner_is_killed_while_it_restores(outage)
     outage.all_is_well()
 
 
-@under("system", "user")
+@under()
 def test_all_the_operators_processes_are_killed(outage):
     """Only the system guard survives this. Otherwise `status` says so, and `restore` mends it."""
     outage.held().kill()
@@ -114,7 +114,7 @@ def test_a_full_disk_ends_the_window_and_not_the_restore(outage):
     outage.all_is_well()
 
 
-@under("system")
+@under()
 def test_a_hanging_gpu_tool_ends_the_window_and_not_the_restore(outage):
     gpus = outage.host.gpus()
     controller = outage.held("--arm", "third")
@@ -126,7 +126,9 @@ def test_a_hanging_gpu_tool_ends_the_window_and_not_the_restore(outage):
     outage.all_is_well()
 
 
-@pytest.mark.parametrize("power_cut", [False, True], ids=["reboot", "power-cut"])
+@pytest.mark.parametrize(
+    "power_cut", [pytest.param(False, marks=pytest.mark.optin), True], ids=["reboot", "power-cut"]
+)
 @under("system")
 def test_production_returns_after_a_reboot_though_its_unit_is_not_enabled(outage, power_cut):
     outage.host.run("systemctl disable --quiet chat")

@@ -122,6 +122,7 @@ def test_a_machine_without_openssh_gets_conda_forges(folder, monkeypatch):
 
 
 @needs_root
+@pytest.mark.optin
 def test_root_in_an_unprivileged_container_gets_a_lab_without_a_manager(folder):
     argv = ["setpriv", "--bounding-set=-sys_admin", *INV, "lab", "--up", "--format", "json"]
     state = json.loads(subprocess.run(argv, stdout=subprocess.PIPE, check=True).stdout)

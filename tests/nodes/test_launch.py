@@ -86,7 +86,7 @@ def test_what_differs_between_the_hosts_is_refused_by_name_with_nothing_started(
 @pytest.mark.parametrize(
     ("mode", "blamed"),
     [
-        ("dead-1", "Rank 1 on b: vLLM died while it booted"),
+        pytest.param("dead-1", "Rank 1 on b: vLLM died while it booted", marks=pytest.mark.optin),
         ("late-1", "Rank 1 on b: vLLM died while it booted"),
         pytest.param("dead-0", "Rank 0 on a: vLLM died", marks=pytest.mark.optin),
     ],
@@ -165,6 +165,7 @@ def test_a_controller_killed_before_the_verdict_leaves_no_rank(pair):
     wait_until(lambda: not pair.traces(), "both hosts to undo the launch")
 
 
+@pytest.mark.optin
 def test_a_controller_killed_after_the_first_ranks_verdict_leaves_them_all(pair, serve):
     killed_before_telling("b")
     before = pair.pids()

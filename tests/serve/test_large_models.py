@@ -62,6 +62,7 @@ def test_occupied_and_unknown_cards_are_left_alone(bench):
     assert flag(second.argv, "--port") != flag(result.argv, "--port")
 
 
+@pytest.mark.optin
 def test_two_mi355x_hold_deepseek_only_in_fp4_and_that_is_stated(bench):
     bench.equip("MI355X")
     result = bench.serve(bench.preload(R1), gpus="6,7")
@@ -107,6 +108,7 @@ def test_the_logins_mask_is_respected(bench):
     assert cards_in_use(gpus) == [HIP_ORDER.index(7)]
 
 
+@pytest.mark.optin
 def test_asm_on_gfx950_is_an_override_that_the_smoke_test_judges(bench):
     bench.equip("MI355X")
     result = bench.serve(bench.preload(R1), gemm="asm")
@@ -114,6 +116,7 @@ def test_asm_on_gfx950_is_an_override_that_the_smoke_test_judges(bench):
     assert "garbage" in result.failure
 
 
+@pytest.mark.optin
 def test_a_fallback_from_triton_is_reported_as_the_log_shows_it(bench):
     bench.equip("MI300X")
     result = bench.serve(bench.preload(R1), gemm="triton", env=["STANDIN_MODE=no-triton"])
@@ -127,6 +130,7 @@ def test_a_pool_smaller_than_the_context_is_the_context_that_is_reported(bench):
     assert (result.planned_context_length, result.context_length) == (8192, 1600)
 
 
+@pytest.mark.optin
 def test_atom_runs_in_its_container_with_a_tuned_table_beside_the_shipped_ones(bench):
     gpus = bench.equip("MI300X", engines=["atom"], image="rocm/atom:latest")
     table = bench.checkpoint() / f"mine_{TABLE}.csv"
@@ -158,7 +162,10 @@ def test_an_image_is_found_without_an_inventory_entry_and_a_missing_one_is_named
         bench.serve(bench.checkpoint())
 
 
-@pytest.mark.parametrize(("engine", "image"), [("atom", "rocm/atom:latest"), ("vllm", None)])
+@pytest.mark.parametrize(
+    ("engine", "image"),
+    [pytest.param("atom", "rocm/atom:latest", marks=pytest.mark.optin), ("vllm", None)],
+)
 def test_audit_and_census_work_on_what_was_served(bench, engine, image):
     bench.equip("MI300X", 2, engines=[engine], image=image)
     bench.serve(bench.checkpoint())

@@ -72,6 +72,7 @@ def test_what_unfinished_launches_left_blocks_nothing(bench, model):
     assert bench.entry() == entry
 
 
+@pytest.mark.optin
 def test_the_operators_edit_and_drop_in_are_kept(bench, model):
     unit = bench.units / bench.serve(model).unit
     edited = unit.read_text().replace("RestartSec=5", "RestartSec=7\nEnvironment=A_KEY=sk-by-hand")
@@ -111,6 +112,7 @@ def test_a_unit_of_the_same_name_from_elsewhere_is_neither_stopped_nor_shadowed(
         bench.lab.run("systemctl --user stop fleet-serve-m")
 
 
+@pytest.mark.optin
 def test_an_adopted_model_can_be_replaced_and_stopped_under_either_name(bench, model):
     bench.serve(model, env=["MY_TOKEN=first-secret"])
     venv = {"venv": str(bench.venv)}

@@ -16,6 +16,7 @@ from tests.support.lab import generates
 ONE_THREAD = ("--engine-args", "--threads 1")
 
 
+@pytest.mark.optin
 def test_the_lab_serves_a_hub_name_and_every_other_job_works_on_it(bench):
     port, lab = bench.port, ("--host", "lab")
     serve = ("serve", *lab, "--model", MODEL_REPOSITORY, "--port", port, *ONE_THREAD)

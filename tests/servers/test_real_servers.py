@@ -31,6 +31,7 @@ embeddings = true
 """
 
 
+@pytest.mark.optin
 def test_an_embedding_server_behind_a_prefix_and_tls(served):
     require("openssl")
     key, certificate = served.folder / "key.pem", served.folder / "cert.pem"
@@ -144,6 +145,7 @@ def test_a_router_over_a_folder_with_nothing_loaded(served):
     served.rollback()
 
 
+@pytest.mark.optin
 def test_a_model_from_the_hub_is_fetched_before_the_window_or_nothing_stops(served):
     weights = encoder_gguf(EMBEDDER).read_bytes()
     with gguf_hub({f"org/{name}": {f"{name}-Q4_K_M.gguf": weights} for name in "ab"}) as hub:

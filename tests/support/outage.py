@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path

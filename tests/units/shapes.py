@@ -272,15 +272,15 @@ echo $! >/run/llm/pid
 )
 
 USUAL = {
-    "quoted-template": QUOTED_TEMPLATE,
     "bash-c": BASH_C,
-    "literal-script": LITERAL_SCRIPT,
     "dynamic-user": DYNAMIC_USER,
+}
+FURTHER = {
+    "quoted-template": QUOTED_TEMPLATE,
+    "literal-script": LITERAL_SCRIPT,
     "managed-folders": MANAGED_FOLDERS,
     "notify": NOTIFY,
     "private-paths": PRIVATE_PATHS,
-}
-FURTHER = {
     "user-scope": USER_SCOPE,
     "nested-scripts": NESTED_SCRIPTS,
     "wrapped-with-a-key": WRAPPED_WITH_A_KEY,

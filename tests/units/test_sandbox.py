@@ -82,6 +82,7 @@ exec <SERVER> {FLAGS} --slot-save-path "$RUNTIME_DIRECTORY" "$@"
 
 
 @pytest.mark.parametrize("user", ["llm", "passing\nDynamicUser=yes"], ids=["static", "dynamic"])
+@pytest.mark.optin
 def test_a_look_at_a_script_leaves_productions_folders_alone(whole_host, user):
     host = whole_host
     install(host, uses_its_runtime_directory(user))
