@@ -63,6 +63,7 @@ class Settings:
     """Where the model is, for a command that names it otherwise or not at all."""
     nodes: int = 1
     """The hosts that it spans."""
+    rank: int = 0
 
     @computed_field  # type: ignore[prop-decorator]
     @property

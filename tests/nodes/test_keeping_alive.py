@@ -102,3 +102,39 @@ def test_logs_services_restart_stop_and_start_act_on_every_rank(pair, serve):
 
     assert inv_json("start", "--host", "a")["outcome"] == "started"
     assert (pair.ask(), pair.b.run(f"systemctl is-enabled {UNIT}")) == (" Paris.", "enabled")
+
+
+IMAGE = """
+touch /docker && systemctl start docker
+mkdir -p /stores/image && cd /stores/image && mkdir -p opt/python/lib usr/local/bin usr/bin
+cp -a --parents /opt/{vllm,standins} /opt/python/bin/python3* /opt/python/lib/libpython* .
+tar -c --exclude={site-packages,test,__pycache__,'config-*'} /opt/python/lib/python3.* 2>&- | tar -x
+cp -L --parents /lib64/ld-* /lib/*/lib{c,m,z}.so.? . && cp /usr/bin/busybox usr/bin/sh
+ln -s usr/bin bin && mv /usr/local/bin/gpus usr/local/bin && rm /usr/local/bin/nvidia-smi
+tar -c . | docker import --change 'ENV PATH=/opt/vllm/bin:/bin' - localhost/vllm-openai:test
+rm -r /stores/image
+"""
+
+
+@pytest.mark.optin
+@pytest.mark.parametrize("how", ["in containers", "as user units"])
+def test_ranks_of_other_kinds_recover_and_stop_too(pair, serve, private_state, how):
+    """Docker has no --gpus here, so the stand-in takes its cards into the image."""
+    if how == "in containers":
+        for host in pair.hosts.values():
+            host.run(f"set -e\n{IMAGE}")
+        image = {"image": "localhost/vllm-openai:test"}
+        pair.inventory(private_state / "inventory.yaml", image, account="dock")
+        kill = ("dock", f"docker kill {UNIT}")
+    else:
+        pair.inventory(private_state / "inventory.yaml", {"venv": "/opt/vllm"}, account="plain")
+        kill = ("plain", f"systemctl --user kill --signal=KILL {UNIT}")
+    result = serve()
+    assert (result.failure, result.scope) == (None, "user")
+    pair.b.login(*kill)
+    wait_until(lambda: not pair.ask(seconds=1), "the model to fail")
+    wait_until(lambda: pair.ask(seconds=2), "a token", 90)
+    assert "because rank 1 on b ended" in said(audit(), "rank-restarted")
+    inv("stop", "--host", "a", "--name", "m")
+    for host in pair.hosts.values():
+        assert host.run("pgrep -f '[v]llm.entrypoints'", check=False) == ""

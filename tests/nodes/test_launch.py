@@ -47,6 +47,7 @@ def test_a_group_is_served_listed_once_and_stopped_from_either_host(pair):
     assert "spans 2 hosts" in alone.stderr
     for host in ("a", "b"):
         assert "spans 2 hosts" in inv("census", "--host", host, "--arm", "x -x", code=3).stderr
+    assert "it is rank 1 of" in inv_json("adopt", "--host", "b", code=4)["left_out"][0]["reason"]
     assert pair.pids() == before
 
     assert "Removed m from b, a." in inv("stop", "--host", "b", "--name", "m").stdout

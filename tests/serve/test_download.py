@@ -34,6 +34,15 @@ def fetch(bench, progress=SILENT, models_dir=None):
     return {path.name: path.read_bytes() for path in Path(cached.folder).iterdir()}
 
 
+def test_several_hosts_download_side_by_side(bench, files):
+    with bench.lab.host() as host:
+        places = (bench.lab.home / "models" / name for name in "ab")
+        downloads = [download_of(host, read_model(REPOSITORY), str(place)) for place in places]
+        downloading.fetch(wanted := [(each, each.look()) for each in downloads], SILENT)
+    for _, cached in wanted:
+        assert {path.name: path.read_bytes() for path in Path(cached.folder).iterdir()} == files
+
+
 def offsets(bench):
     return [offset for name, offset in bench.hub.fetched if name == WEIGHTS]
 

@@ -23,6 +23,7 @@ OFFLOAD = Option(("--cpu-offload-gb",))
 API_KEY = Option(("--api-key",), "VLLM_API_KEY")
 TLS_CERTIFICATE = Option(("--ssl-certfile",))
 NODES = Option(("--nnodes", "-n"))
+RANK = Option(("--node-rank", "-r"))
 TASK = Option(("--task", "--convert", "--runner"))
 
 _SYNONYMS = (
@@ -93,6 +94,7 @@ class VllmCommandLine(CommandLine):
             if {"embed", "embedding", "pooling"} & {*given.every(TASK)}
             else "generate",
             nodes=given.positive(NODES) or 1,
+            rank=given.positive(RANK) or 0,
             tls=given.text(TLS_CERTIFICATE) is not None,
         )
 

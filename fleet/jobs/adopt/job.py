@@ -76,7 +76,9 @@ def _examine(site: Site, progress: Progress) -> tuple[list[Adopted], list[LeftOu
     of_units: set[str] = set()
     for server in servers:
         found: tuple[Service, list[str]] | str = server.why_not or "its port could not be found"
-        if server.unit:
+        if rank := _settings(server).rank:
+            found = f"it is rank {rank} of a model on several hosts, which is listed on the first"
+        elif server.unit:
             progress.step(f"Reading {server.unit.name}")
             found = _work_out(site, account, server, server.unit, of_units) or found
         elif server.container in of_units:
