@@ -3,6 +3,7 @@
 import os
 import tempfile
 from pathlib import Path
+from statistics import median
 from unittest.mock import patch
 
 import fleet
@@ -11,7 +12,7 @@ from tests.containers import shapes
 from tests.support import wholehost
 from tests.support.wholehost.containers import IMAGE, ContainerHost
 
-ARMS = 4
+ARMS, ROUNDS = 4, 3
 LIMIT_S = 0.5
 BARE_LOOP = f"""
 token() {{
@@ -24,7 +25,7 @@ began=$EPOCHREALTIME
     docker stop stack-chat-1
     for _ in $(seq {ARMS}); do
         docker run -d --name bare --init --network stack_default -p 127.0.0.1:20000:8080 \\
-            {shapes.MODELS} {IMAGE} {shapes.SERVER}
+            -e LLAMA_LOG_VERBOSITY=4 {shapes.MODELS} {IMAGE} {shapes.SERVER}
         token 20000
         docker rm --force bare
     done
@@ -47,9 +48,14 @@ def run():
     ):
         inventory = shapes.inventory(host, shapes.start(host, shapes.compose))
         arms = [f"a{number}" for number in range(ARMS)]
-        census = fleet.run_census(host="whole", arms=arms, inventory=inventory)
-        assert [arm.verdict for arm in census.arms] == ["fits"] * ARMS
-        began, ended = map(float, host.run(BARE_LOOP).split())
-    ours, bare = census.downtime_s / ARMS, (ended - began) / ARMS
+        rounds = [_round(host, inventory, arms) for _ in range(ROUNDS)]
+    ours, bare = (median(seconds) / ARMS for seconds in zip(*rounds, strict=True))
     figures = (f"{ours:.2f} s", f"bare loop {bare:.2f} s", f"{ours - bare:+.2f} s")
     yield Figure(NAME, *figures, f"at most +{LIMIT_S} s", ours - bare <= LIMIT_S)
+
+
+def _round(host, inventory, arms):
+    census = fleet.run_census(host="whole", arms=arms, inventory=inventory)
+    assert [arm.verdict for arm in census.arms] == ["fits"] * ARMS
+    began, ended = map(float, host.run(BARE_LOOP).split())
+    return census.downtime_s, ended - began

@@ -4,7 +4,8 @@ import tempfile
 import time
 
 from benchmarks.figure import Figure
-from fleet.lab.assets import OTHER_BUILD, PRODUCTION_BUILD, llama_build, model_gguf
+from fleet.lab.assets import llama_build, model_gguf
+from fleet.lab.home import OTHER_BUILD, PRODUCTION_BUILD
 from tests.support.cli import inv_json
 
 

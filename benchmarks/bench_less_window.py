@@ -4,13 +4,25 @@ import fleet
 from benchmarks.figure import Figure
 from benchmarks.overhead import fresh_lab
 
+ROUNDS = 3
 
-def run():
+
+def _middle(rounds, ratio):
+    return sorted(rounds, key=lambda each: ratio(*each))[ROUNDS // 2]
+
+
+def _round():
     with fresh_lab():
         fleet.run_census(host="lab", arms=["two PARALLEL=2"], probes="none")
         goal = {"host": "lab", "want": "2x512", "probes": "chat,fill"}
         whole = fleet.run_census(**goal)
         first = fleet.run_census(**goal, first_fit=True)
+    return whole, first
+
+
+def run():
+    rounds = [_round() for _ in range(ROUNDS)]
+    whole, _ = _middle(rounds, lambda whole, _: whole.expected_downtime_s / whole.downtime_s)
     error = whole.expected_downtime_s / whole.downtime_s - 1
     yield Figure(
         "Census: the forecast, after one run with other arms and probes",
@@ -20,6 +32,7 @@ def run():
         "within 25%",
         abs(error) <= 0.25,
     )
+    whole, first = _middle(rounds, lambda whole, first: first.downtime_s / whole.downtime_s)
     share = first.downtime_s / whole.downtime_s
     yield Figure(
         "Census: --first-fit, where the first of three caches fits",

@@ -21,7 +21,7 @@ from tests.support.lab import own_lab
 
 ENGINE = engine_named("llamacpp")
 ROUNDS = 3
-FEW, MANY = 1, 5
+FEW, MANY = 1, 7
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,10 @@ def added(name, ours, bare, limit):
 
 
 def overhead(title, host):
-    few, many = host.both(FEW, "none"), host.both(MANY, "none")
+    # In turns, because a shared machine's speed drifts.
+    rounds = [[*host.both(FEW, "none", 1), *host.both(MANY, "none", 1)] for _ in range(5)]
+    medians = list(map(median, zip(*rounds, strict=True)))
+    few, many = medians[:2], medians[2:]
     per_arm = [(more - less) / (MANY - FEW) for less, more in zip(few, many, strict=True)]
     yield added(f"{title}: downtime for each arm", *per_arm, 0.15)
     window = (whole - FEW * arm for whole, arm in zip(few, per_arm, strict=True))

@@ -51,7 +51,7 @@ prepare_arm() { # N: before the stop, so that every arm runs from one snapshot
     mkdir -m 711 -- "${own%/*}" && mkdir -- "$own" "$DIR/evidence/$1" && : >"$DIR/evidence/$1/console.log" &&
         load_launch "$1" && write_copies || return
     ((${#AS_USER[@]} == 0)) || chown -R -- "$SERVICE_UID" "$own"
-    runtime prepare_arm "$1"
+    runtime prepare_arm "$1" && { ! is_container_arm "$1" || prepare_container_arm "$1"; }
 }
 
 # A script that ends the old server by name would end its neighbours too.
@@ -77,7 +77,8 @@ boot_arm() { # N
     local start=(runtime run_arm)
     if is_container_arm "$1"; then
         start=(run_container_arm)
-        : >"${OWN%/*}/container" && sync -- "${OWN%/*}" || cut_short disk-full
+        mv -T -- "${OWN%/*}"/container{.waiting,} 2>/dev/null || { : >"${OWN%/*}/container" && sync -- "${OWN%/*}"; } ||
+            cut_short disk-full
     fi
     : >"${OWN%/*}/began"
     (
@@ -151,7 +152,7 @@ arm_runs() {
 await_boot() { # sets ENDING when the arm does not come up
     clock
     local began=$NOW polls=0
-    until is_healthy; do
+    until has_come_up "$polls"; do
         ENDING=''
         before $((began + BOOT_S * 100)) || ENDING='boot-timeout'
         before "$DEADLINE" || ENDING=budget
@@ -196,10 +197,10 @@ arm_pids() {
         marks+=(-e "^[0-9]+ \(.*\) . [0-9]+ [0-9]+ $PID [^)]*\$")
     read -r -d '' cgroup </proc/self/cgroup
     {
-        pids_where stat -zE "${marks[@]}" /proc/[0-9]*/limits
+        pids_where stat -zE "${marks[@]}" /proc/[0-9]*/limits &
+        each_arm_container container_processes '' &
         pids_where environ -zxF "FLEET_RUN=${DIR##*/}"
         runtime arm_pids
-        each_arm_container container_processes ''
         [[ $cgroup =~ :(/[^:]*/fleet-window-${DIR##*/}\.service)([[:space:]]|$) ]] && cgroup_pids "${BASH_REMATCH[1]}"
     } 2>/dev/null | sort -un | while read -r pid; do
         is_alive "$pid" && [[ ${STAT[3]} != "$$" && ${STAT[3]} != "$WATCHDOG" ]] && echo "$pid"

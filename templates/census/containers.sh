@@ -20,12 +20,30 @@ arm_container() { # N
     echo "fleet-arm-${DIR##*/}-$1"
 }
 
+# A clone is made while production is up. One that cannot be is tried again as its arm boots.
+prepare_container_arm() { # N
+    local -n clone=LAUNCH_$1_CLONE
+    local mark=$DIR/arms/$1/container
+    ((${#clone[@]})) || return 0
+    : >"$mark.waiting" && sync -- "${mark%/*}" || return
+    in_background make_clone "$1" >/dev/null 2>&1 && : >"$mark.made"
+    return 0
+}
+
 run_container_arm() { # N
     local -n clone=LAUNCH_$1_CLONE
-    local ARGV ENVIRONMENT COPIES records name ports=''
+    local ARGV ENVIRONMENT COPIES
     use_arm_client "$1"
-    load_launch "$1" && fill_into records "${clone[@]}" || return 1
-    ((${#records[@]})) || exec_launch setsid
+    ((${#clone[@]})) || { load_launch "$1" && exec_launch setsid; return 1; }
+    [[ -e ${OWN%/*}/container.made ]] || make_clone "$1" || return
+    exec setsid "${CLIENT_AS[@]}" "${CLIENT[@]}" start --attach -- "$(arm_container "$1")" </dev/null
+}
+
+make_clone() { # N
+    local -n clone=LAUNCH_$1_CLONE
+    local records name ports=''
+    use_arm_client "$1"
+    fill_into records "${clone[@]}" || return 1
     runtime find
     name=$(arm_container "$1")
     [[ ${records[0]} != port=* ]] || ports="\"${records[0]#*=}/tcp\":[{\"HostIp\":\"127.0.0.1\",\"HostPort\":\"$ARM_PORT\"}]"
@@ -33,7 +51,6 @@ run_container_arm() { # N
     create_clone "$name" '"Hostname":"","MacAddress":"","Tty":false,"OpenStdin":false,"Healthcheck":{"Test":["NONE"]},"Labels":null,'"$(arm_labels "${records[@]}")" \
         '"AutoRemove":true,"RestartPolicy":{"Name":"no","MaximumRetryCount":0},"OomScoreAdj":1000,"PublishAllPorts":false,"LogConfig":null,"LogConfig":{"Type":"local","Config":null},"PortBindings":null,"PortBindings":{'"$ports}" \
         "${records[@]}" || return 125
-    exec setsid "${CLIENT_AS[@]}" "${CLIENT[@]}" start --attach -- "$name" </dev/null
 }
 
 arm_labels() { # RECORD...
@@ -74,6 +91,7 @@ remove_arm_container() { # NAME
 job_clear() {
     each_arm_container sweep_arm_container .ended
     each_arm_container sweep_arm_container ''
+    each_arm_container sweep_arm_container .waiting
 }
 
 # A daemon may finish making a container after its client was killed, and after the removal.

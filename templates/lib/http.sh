@@ -42,10 +42,16 @@ end_reply() { # CURL_STATUS
 }
 
 # Behind a prefix even this path may want the key, which whoever takes a window over has yet to find.
-is_healthy() {
+# shellcheck disable=SC2120
+is_healthy() { # [SECONDS]
     local status
-    status=$(become_curl 2 "$HEALTH_PATH" --output /dev/null --write-out '%{http_code}') || return 1
+    status=$(become_curl "${1:-2}" "$HEALTH_PATH" --output /dev/null --write-out '%{http_code}') || return 1
     [[ $status == [23]?? || ($status == 401 && -z $API_KEY) ]]
+}
+
+# A request to a container whose network is just coming up is lost for a whole second.
+has_come_up() { # POLLS so far
+    if (($1 < 12)); then is_healthy 0.15; else is_healthy; fi
 }
 
 # A server of many models proves itself by loading those that it should have.

@@ -58,7 +58,8 @@ switch() {
         touch -- "$DIR/trial/switched" && mkdir -p -- "${TRIAL_PATH%/*}" && put "$TRIAL_PATH" 644 <"$UNIT_PATH.next" || return
         manage stop -- "$UNIT"
     fi
-    manage daemon-reload || return
+    # systemd finds a new unit's file by itself, unless it still has an old one of that name.
+    [[ -z $REPLACES && $(unit_property LoadState,NeedDaemonReload) == $'loaded\nno' ]] || manage daemon-reload || return
     manage reset-failed -- "$UNIT" 2>/dev/null
     manage start -- "$UNIT" 2>/dev/null
     return 0

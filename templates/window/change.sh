@@ -57,7 +57,7 @@ await_service() { # sets WHY
     INVOCATION=$(runtime run_id)
     clock
     deadline=$((NOW + BOOT_S * 100))
-    until is_healthy; do
+    until has_come_up "$polls"; do
         WHY='boot-timeout'
         before "$deadline" && before "$DEADLINE" || return
         WHY=died

@@ -18,7 +18,7 @@ from fleet.service.target import Target
 _REQUEST_S = 0.01
 _ATTENTION_EFFICIENCY = 0.6
 """Against the layers' matrix products. From one fill of 124,505 tokens on an H200."""
-_SLOWER_ON_CPU, _SLOWER_QUANTIZED = 4, 4
+_SLOWER_ON_CPU, _SLOWER_QUANTIZED = 4, 3
 """Attention on a CPU, and there again with a quantized cache. From llama.cpp on the lab."""
 _SMALL_BATCH_ON_CPU = 5
 """The decode steps that a request of a few new tokens costs there."""
@@ -104,7 +104,7 @@ def probe_seconds(name: str, work: Work, speed: Speed) -> float:
             steps = _SMALL_BATCH_ON_CPU if work.on_cpu else 1
             return 24 * request(2, steps) + request(deep + 40, 0) + 12 * request(2, steps, deep)
         case "fill":
-            return work.filled_slots * request(max(0, work.context * 0.95 - 50), 32)
+            return work.filled_slots * request(max(0, work.context * 0.95 - 82), 32)
         case "load" if plan := work.load:
             load, total = plan.load, 0.0
             for (streams, rate), count in zip(load.levels, plan.counts, strict=True):

@@ -94,7 +94,7 @@ container_stop() {
         policy=$(restart_policy) && echo "$policy" >"$DIR/policy" && sync -- "$DIR/policy"
     fi
     if [[ -e $DIR/was-running && $(<"$DIR/policy") == unless-stopped ]] && ! is_podman; then
-        set_policy always
+        client 20 update --restart=always -- "$CONTAINER_REF" >/dev/null
     fi
     client "$1" stop -- "$CONTAINER_REF" >/dev/null
 }

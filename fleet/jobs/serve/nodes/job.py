@@ -1,6 +1,7 @@
 """Serve over several hosts, step by step."""
 
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from fleet.engines.launcher import NodeSpec
 from fleet.errors import BadInput, FleetError, Refused
@@ -13,7 +14,7 @@ from fleet.jobs.serve.nodes import alike
 from fleet.jobs.serve.nodes.control import RankControl
 from fleet.jobs.serve.nodes.network import connect
 from fleet.jobs.serve.nodes.node import Node, look_at_node
-from fleet.jobs.serve.nodes.planning import NodePlanner
+from fleet.jobs.serve.nodes.planning import NodePlanner, find_engine
 from fleet.jobs.serve.nodes.replacing import check_replaced, require_whole
 from fleet.jobs.serve.nodes.trial import launch
 from fleet.jobs.serve.options import ServeOptions
@@ -33,12 +34,14 @@ def serve_on_nodes(
     if live := _started_by_same_command(nodes):
         return _verify_unchanged(nodes, live, dry, progress)
 
-    progress.step("Checking the model and the network")
-    sources = on_all(nodes, lambda n: find_model(n.site, n.options, n.state, SILENT))
-    alike.require_same_model(nodes, sources)
-    specs, exposure = connect(nodes)
+    progress.step("Checking the model, the engine and the network")
+    with ThreadPoolExecutor() as pool:
+        engines, network = pool.submit(on_all, nodes, find_engine), pool.submit(connect, nodes)
+        sources = on_all(nodes, lambda n: find_model(n.site, n.options, n.state, SILENT))
+        alike.require_same_model(nodes, sources)
+    specs, exposure = network.result()
     progress.step("Choosing, and having each host's engine check its command")
-    planner = NodePlanner(sources, specs)
+    planner = NodePlanner(sources, specs, engines.result())
     deployments = planner.plan(nodes)
     nodes[0].procedure.refuse_to_open(nodes[0].state, deployments[0].plan)
     result = deployments[0].plan

@@ -8,6 +8,7 @@ from fleet.errors import Refused
 from fleet.host.gpus import Gpu
 from fleet.host.together import on_all
 from fleet.jobs.serve.deployment import Deployment
+from fleet.jobs.serve.gate import EngineChecker
 from fleet.jobs.serve.installed import InstalledEngine
 from fleet.jobs.serve.nodes import alike
 from fleet.jobs.serve.nodes.node import Node, spanning_engine
@@ -19,12 +20,13 @@ from fleet.jobs.serve.source import ModelSource
 class NodePlanner:
     sources: Sequence[ModelSource]
     specs: Sequence[NodeSpec]
+    engines: Sequence[tuple[InstalledEngine, Build]]
 
     def plan(
         self, nodes: Sequence[Node], before_download: Sequence[Deployment] = ()
     ) -> list[Deployment]:
         head, engine = nodes[0], spanning_engine(nodes[0].options)
-        selections = self._select(nodes, on_all(nodes, self._installed))
+        selections = self._select(nodes)
         ports = head.state.vacancies(head.site, ())[1].choose(head.options.port)
 
         def deploy(node: Node) -> Deployment:
@@ -37,21 +39,9 @@ class NodePlanner:
         alike.require_same(f"{engine.title}'s version", versions, "Install the same on all.")
         return deployments
 
-    def _installed(self, node: Node) -> tuple[InstalledEngine, Build]:
-        engine = spanning_engine(node.options)
-        installed = node.state.engines.get(engine.name, "it was not found")
-        if isinstance(installed, str):
-            raise Refused(
-                f"{engine.title} is missing: {installed}.",
-                "Install it, and say under `engines` in the inventory where it lives.",
-            )
-        checker = node.planner(self.sources[node.rank]).checker(node.state)
-        return installed, checker.read_build(installed)
-
-    def _select(
-        self, nodes: Sequence[Node], engines: Sequence[tuple[InstalledEngine, Build]]
-    ) -> list[Selection]:
-        options, build = nodes[0].options, engines[0][1]
+    def _select(self, nodes: Sequence[Node]) -> list[Selection]:
+        options, engines = nodes[0].options, self.engines
+        build = engines[0][1]
         if all(own.runs_on for _, own in engines):
             targets = {n.name: min(engines[n.rank][1].runs_on or ()) for n in nodes}
             alike.require_same("what the engine was built for", targets, "Install the same on all.")
@@ -72,6 +62,20 @@ class NodePlanner:
             )
             for (installed, own), gpus in zip(engines, cards, strict=True)
         ]
+
+
+def find_engine(node: Node) -> tuple[InstalledEngine, Build]:
+    engine, state = spanning_engine(node.options), node.state
+    installed = state.engines.get(engine.name, "it was not found")
+    if isinstance(installed, str):
+        raise Refused(
+            f"{engine.title} is missing: {installed}.",
+            "Install it, and say under `engines` in the inventory where it lives.",
+        )
+    operator = node.control.target(as_operator=True)
+    free = state.vacancies(node.site, node.options.gpus)[0].free
+    checker = EngineChecker(operator, node.options, state.gpus, free, None)
+    return installed, checker.read_build(installed)
 
 
 def _by_index(gpus: Sequence[Gpu]) -> tuple[Gpu, ...]:
