@@ -89,7 +89,7 @@ def run():
         everyone = lab.ssh_config.read_text().replace("Host lab", "Host *")
         config.write_text(f"{everyone}  KexAlgorithms {KEX}\n")
         hosts = Hosts(folder, config, service, quick=True)
-        hosts.ansible(1)
+        hosts.ansible(2)
         ours, theirs = hosts.fleet(100).seconds, hosts.ansible(100).seconds
         yield _ratio("100 hosts that share its cores", ours, "ansible-core raw", theirs, 0.5)
 
