@@ -95,7 +95,7 @@ def run():
 
         hosts = Hosts(folder, config, service, quick=False)
         began = time.perf_counter()
-        (folder / "report").write_text(lab.run(hosts.command) + "\n")
+        (folder / "report").write_text(f"\n{lab.run(hosts.command)}\n")
         seconds = time.perf_counter() - began
         replay = REPLAY.format(mark=hosts.script.mark, seconds=seconds, folder=folder)
         (folder / "replay.sh").write_text(replay)

@@ -53,6 +53,9 @@ def test_every_task_flag_and_exported_name_is_kept(old):
     before = old.interface()
     assert before["tasks"]["census"]["--arm"] == {"kind": "list"}
     assert before["api"]["Census"]["arms"][".verdict"]["may be no_fit"]
+    # One host is still all that it needs.
+    before["tasks"]["serve"]["--host"]["kind"] = "list"
+    before["api"]["serve_model"]["required"].remove("host")
     assert lost(before, NEW.interface()) == []
 
 

@@ -55,7 +55,8 @@ def test_every_example_passes_both(tmp_path):
 def test_the_manual_names_every_key():
     schema = json.loads(PUBLISHED.read_text())
     keys = {key for part in (schema, *schema["$defs"].values()) for key in part["properties"]}
-    assert {key for key in keys if f"`{key}`" not in MANUAL.read_text()} == set()
+    page = (ROOT / "docs/reference/inventory.md").read_text()
+    assert {key for key in keys if f"`{key}`" not in page} == set()
 
 
 def test_the_task_lists_a_good_inventory_and_explains_a_bad_one(tmp_path):
