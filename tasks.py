@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from invoke.context import Context
@@ -55,16 +56,16 @@ def lint(context: Context) -> int:
         # A library holds functions that not every script calls, or calls only by name.
         # `a && b || bail` is meant: bail when either fails.
         shellcheck = ("shellcheck", "--exclude=SC2317,SC2329,SC2153,SC2015,SC2119")
-        standalone = (TEMPLATES / "engines").glob("*.sh")
-        return max(
-            _run(BIN / "ruff", "check"),
-            _run(BIN / "ruff", "format", "--check"),
-            _run(BIN / "mypy"),
-            _run(BIN / "lint-imports"),
-            _run(
-                *shellcheck, "inv", ".ci/run", ".ci/installs", *standalone, *Path(folder).iterdir()
-            ),
-        )
+        standalone = ("inv", ".ci/run", ".ci/installs", *(TEMPLATES / "engines").glob("*.sh"))
+        checks = [
+            (BIN / "mypy",),
+            (BIN / "ruff", "check"),
+            (BIN / "ruff", "format", "--check"),
+            (BIN / "lint-imports",),
+            *((*shellcheck, path) for path in (*standalone, *Path(folder).iterdir())),
+        ]
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            return max(pool.map(lambda argv: _run(*argv), checks))
 
 
 @command()

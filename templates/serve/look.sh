@@ -37,19 +37,19 @@ locate() { # KIND PLACE PROGRAM MODULE: the engine's program, or its container r
         done
         return 1
         ;;
-    image) timeout -k 1 20 "${CLIENT:?neither docker nor podman is installed}" image inspect --format '' -- "$2" ;;
+    image) timeout -k 1 20 "${DOCKER:?neither docker nor podman is installed}" image inspect --format '' -- "$2" ;;
     esac
 }
 
 in_subshell() { ("$@"); }
 
 list_images() {
-    [[ -n $CLIENT ]] && timeout -k 1 10 "$CLIENT" image ls --format '{''{.Repository}}:{''{.Tag}}'
+    [[ -n $DOCKER ]] && timeout -k 1 10 "$DOCKER" image ls --format '{''{.Repository}}:{''{.Tag}}'
 }
 
 own_pids() {
     systemd_pids
-    [[ -z $CLIENT ]] || timeout -k 1 10 "$CLIENT" top "${UNIT%.service}" -o pid 2>/dev/null | grep -oE '^ *[0-9]+'
+    [[ -z $DOCKER ]] || timeout -k 1 10 "$DOCKER" top "${UNIT%.service}" -o pid 2>/dev/null | grep -oE '^ *[0-9]+'
     return 0
 }
 
@@ -77,10 +77,10 @@ other_owner() { # who runs the model of this name under a user manager of their 
 
 main() {
     local i folder file
-    CLIENT=$(type -P docker)
+    DOCKER=$(type -P docker)
     # An account that may not use Docker may have its own Podman.
-    [[ -n $CLIENT ]] && timeout -k 1 10 docker ps --quiet >/dev/null 2>&1 || CLIENT=$(type -P podman || type -P docker)
-    section runtime printf %s "$CLIENT"
+    [[ -n $DOCKER ]] && timeout -k 1 10 docker ps --quiet >/dev/null 2>&1 || DOCKER=$(type -P podman || type -P docker)
+    section runtime printf %s "$DOCKER"
     served_folders
     section claims digest_manifests
     for folder in "${SERVED[@]}"; do

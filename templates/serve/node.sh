@@ -79,7 +79,7 @@ guard_has_ended() {
 }
 
 await_result() { # prints none, kept, undone, failed or lost, and then whether it is still drained
-    local polls result
+    local polls results
     decide
     for ((polls = 1; polls < 100; polls++)); do
         [[ -e $DIR/trial/$LAUNCH_ID && -e $DIR/trial/result.none ]] || break
@@ -88,9 +88,9 @@ await_result() { # prints none, kept, undone, failed or lost, and then whether i
     done
     # The folder goes before the guard has finished.
     [[ -d $DIR ]] || for ((polls = 0; polls < 50; polls++)); do guard_has_ended && break || sleep 0.1; done
-    result=("$DIR"/trial/result.*)
+    results=("$DIR"/trial/result.*)
     [[ -e $DIR/trial/$LAUNCH_ID ]] || { echo undone && return; }
-    echo "${result[0]##*.}"
+    echo "${results[0]##*.}"
     [[ ! -e $DIR/trial/drained ]] || echo drained
 }
 

@@ -74,9 +74,9 @@ others_run() {
 # A script may build its binary's path from parts. That server is read as soon as it appears, and
 # ends with the sandbox.
 uncovered_server() { # BINARY...
-    local process ARGV ENVIRONMENT names=" ${*##*/} "
+    local process ARGV ENVIRONMENT wanted=" ${*##*/} "
     for process in /proc/[0-9]*; do
-        read_process "${process##*/}" && [[ $names == *" ${ARGV[0]##*/} "* ]] && ! is_query "${ARGV[@]}" || continue
+        read_process "${process##*/}" && [[ $wanted == *" ${ARGV[0]##*/} "* ]] && ! is_query "${ARGV[@]}" || continue
         printf '%s\0' captured "$(readlink "$process/cwd")" "${#ARGV[@]}" "${ARGV[@]}" "${ENVIRONMENT[@]}"
         return 0
     done
