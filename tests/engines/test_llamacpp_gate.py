@@ -6,10 +6,11 @@ import pytest
 
 from fleet.engines import engine_named
 from fleet.host.command import Command, Outcome
-from tests.support.engines import gate_of, llama_binary, run
+from tests.support.engines import NEWEST, ON_REQUEST, gate_of, llama_binary, run
 
 LLAMA = engine_named("llamacpp").commandline
-BUILDS = (5649, 7700, 9222)
+BUILDS = (5649, 7700, 9222, NEWEST)
+each_build = pytest.mark.parametrize("build", [*BUILDS[:-1], ON_REQUEST])
 
 run_once = cache(lambda argv: run(Command(argv)))
 
@@ -24,17 +25,17 @@ def gate(build, line, **env):
     return LLAMA.gate(command, outcomes_of(command))
 
 
-@pytest.mark.parametrize("build", BUILDS)
+@each_build
 @pytest.mark.parametrize(
     ("line", "rejected_by", "named"),
     [
         ("-m /absent.gguf -c 4096 --ctx_size 8192 -ctk q8_0", (), ""),
         ("--bogus -c 4096", BUILDS, "--bogus"),
         ("--flash-attn on", (5649,), "on"),
-        ("-fa", (7700, 9222), "-fa"),
+        ("-fa", (7700, 9222, NEWEST), "-fa"),
         ("--fit off", (5649,), "--fit"),
         ("-ngl all", (5649,), "-ngl"),
-        ("--draft-max 4", (9222,), "--draft-max"),
+        ("--draft-max 4", (9222, NEWEST), "--draft-max"),
         ("-ctk q3_k", BUILDS, "q3_k"),
         ("--ctx-size=4096", BUILDS, "--ctx-size=4096"),
         ("--device CUDA0", BUILDS, "CUDA0"),
@@ -49,11 +50,11 @@ def test_a_build_judges_the_exact_argv(build, line, rejected_by, named):
     assert named in " ".join(said.problems) or build not in rejected_by
 
 
-@pytest.mark.parametrize("build", BUILDS)
+@each_build
 def test_a_build_tells_its_version_and_devices_and_whether_it_hides_its_ledger(build):
     said = gate(build, "")
     assert said.version and said.devices == ()
-    assert set(said.ledger_env.values()) == ({"4"} if build == 9222 else set())
+    assert set(said.ledger_env.values()) == ({"4"} if build in (9222, NEWEST) else set())
 
 
 def test_a_bad_variable_is_caught_like_a_bad_flag():
@@ -65,7 +66,7 @@ def test_every_unknown_flag_is_reported_at_once_with_the_nearest():
     assert "--bogus" in first and second.endswith("the nearest is --parallel")
 
 
-@pytest.mark.parametrize("build", BUILDS)
+@each_build
 def test_checking_leaves_the_log_of_production_alone(build, tmp_path):
     log = tmp_path / "server.log"
     log.write_text("production\n")

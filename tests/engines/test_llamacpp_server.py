@@ -9,7 +9,7 @@ from fleet.engines import engine_named
 from fleet.host.exchange import Request
 from fleet.inventory.schema import Prompt
 from fleet.records.shape import Settings, Shape
-from tests.support.engines import exchange, llama_server, send
+from tests.support.engines import NEWEST, ON_REQUEST, exchange, llama_server, send
 
 LLAMA = engine_named("llamacpp")
 SHAPE = Shape(slots=1, context_per_slot=512, shared_pool=False)
@@ -45,9 +45,9 @@ def test_the_ledger_counts_the_real_load_and_not_the_trial(server):
     assert (boot.ready, boot.shape, boot.error, boot.spill) == (True, SHAPE, None, None)
 
 
-@pytest.mark.parametrize("build", [5649, 7700, 9222])
+@pytest.mark.parametrize("build", [5649, 7700, 9222, ON_REQUEST])
 def test_each_build_tells_its_shape_and_shows_that_it_is_alive(build, tmp_path):
-    env = LEDGER if build == 9222 else {}
+    env = LEDGER if build in (9222, NEWEST) else {}
     with llama_server(tmp_path, build, "-c", 1024, "-np", 2, env=env) as running:
         served = LLAMA.api.served(exchange(running.port, LLAMA.api.describe()))
         alive = LLAMA.api.liveness()
@@ -69,7 +69,7 @@ def test_a_capped_context_shows_in_the_log_and_in_the_replies(tmp_path):
     assert any("capping" in warning for warning in LLAMA.bootlog.read(running.log).warnings)
 
 
-@pytest.mark.parametrize("build", [5649, 7700, 9222])
+@pytest.mark.parametrize("build", [5649, 7700, 9222, ON_REQUEST])
 def test_a_missing_model_is_quoted_as_the_cause(build, tmp_path):
     with llama_server(tmp_path, build, "-m", tmp_path / "absent.gguf") as dead:
         boot = LLAMA.bootlog.read(dead.log)

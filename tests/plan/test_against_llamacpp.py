@@ -19,6 +19,7 @@ from fleet.models.reader import read_model
 from fleet.models.recipes import requantized
 from fleet.quantities import MIB
 from tests.support.architectures import ARCHITECTURES, Size, sparse_model
+from tests.support.engines import NEWEST, llama_binary
 from tests.support.sshd import free_port, wait_until
 
 LLAMA = engine_named("llamacpp")
@@ -118,11 +119,17 @@ def boot(argv, log):
         ),
         PlannedShape(context_per_slot=330, slots=3, kv_type="q8_0", build=7700),
         PlannedShape(context_per_slot=8192, slots=1, kv_type="q4_0", build=9222),
+        *(
+            pytest.param(
+                PlannedShape(context_per_slot=n, slots=s, kv_type=kv), marks=pytest.mark.optin
+            )
+            for n, s, kv in ((8192, 1, "q4_0"), (330, 3, "f16"))
+        ),
     ],
     ids=lambda shape: f"b{shape.build}-{shape.slots}x{shape.context_per_slot}-{shape.kv_type}",
 )
 def test_the_plan_equals_the_ledger_of_a_real_boot(tmp_path, shape):
-    server = llama_build(shape.build) / "bin" / "llama-server"
+    server = llama_binary(shape.build or NEWEST)
     ledger = boot([server, "-m", model_gguf(), *flags(shape)], tmp_path / "log")
     usage = fit_on(LLAMA.memory, read_model(str(model_gguf())), RAM, shape).footprint.all_devices
     assert usage.kv_cache == pytest.approx(ledger.kv_mib, abs=0.1)

@@ -12,9 +12,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
+
 from fleet.host.command import Outcome
 from fleet.host.exchange import FILL, Fill, Reply, Request
 
+NEWEST = "1.0.0"
+ON_REQUEST = pytest.param(NEWEST, marks=pytest.mark.optin)
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -91,6 +95,9 @@ class Server:
 def llama_binary(build):
     from fleet.lab.assets import llama_build
 
+    if build == NEWEST:
+        why = "set FLEET_LLAMA_TOOLS to the programs of llama.cpp 1.0.0"
+        return f"{os.environ.get('FLEET_LLAMA_TOOLS') or pytest.skip(why)}/llama-server"
     return str(llama_build(build) / "bin" / "llama-server")
 
 
