@@ -11,10 +11,11 @@ from markdown_it import MarkdownIt
 from rich.console import Console
 
 from fleet.cli.views.census import census_page
-from fleet.cli.views.page import one_line
+from fleet.cli.views.page import Page, Verbatim, one_line
 from fleet.cli.views.page_html import html_page
 from fleet.cli.views.page_markdown import escaped, markdown_page
 from fleet.cli.views.page_text import TextPage
+from fleet.cli.views.pages import show_page
 from tests.support.censuses import arm, census, failure, load, load_census, on_a_gpu, rate
 
 GITHUB = MarkdownIt().enable(["table", "strikethrough"])
@@ -211,3 +212,9 @@ def test_each_arm_is_a_curve_and_the_slo_a_line_on_the_same_scale():
     limit = float(re.search(r'class="limit"><line x2="100%" y1="([\d.]+)%"', plot)[1])
     heights = [float(top) for top in re.findall(r'cy="([\d.]+)%"', plot)]
     assert [top > limit for top in heights[:6]] == [True, True, False, True, True, True]
+
+
+def test_a_line_to_be_copied_is_neither_wrapped_nor_cut(capsys):
+    line = "fleet promote " + "--arm long " * 20 + "end"
+    show_page(None, "text", lambda _: Page("Title", (), (Verbatim("To apply it", [line]),)))
+    assert f"  {line}\n" in capsys.readouterr().out

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
+from rich.segment import Segments
 from rich.table import Table
 from rich.text import Text
 
@@ -24,6 +25,9 @@ class TextPage:
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         for part in self._parts(options.max_width):
+            if isinstance(part, Segments):
+                yield part
+                continue
             for segments in console.render_lines(part, options, pad=False):
                 line = Text.assemble(*((s.text, s.style or "") for s in segments))
                 line.rstrip()
