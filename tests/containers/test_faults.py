@@ -56,7 +56,6 @@ def test_the_guard_ends_the_arm_after_the_runner_and_the_controller_are_killed(
     assert sidecar_pid(container_host, held.running) == held.sidecar
 
 
-@pytest.mark.optin
 def test_production_returns_after_the_daemon_is_restarted(container_host):
     held = HeldCensus(container_host, shapes.docker)
     container_host.run("systemctl restart docker; touch /var/tmp/go")
@@ -64,7 +63,6 @@ def test_production_returns_after_the_daemon_is_restarted(container_host):
     held.all_is_well()
 
 
-@pytest.mark.optin
 def test_a_reboot_brings_production_back_although_it_was_stopped(container_host):
     held = HeldCensus(container_host, shapes.compose_with_sudo)
     held.kill_controller()

@@ -16,9 +16,9 @@ OPTIN = pytest.mark.optin
     "shape",
     [
         shapes.compose,
-        pytest.param(shapes.docker, marks=OPTIN),
-        pytest.param(shapes.unit_around_docker, marks=OPTIN),
-        pytest.param(shapes.rootless_podman, marks=OPTIN),
+        shapes.docker,
+        shapes.unit_around_docker,
+        shapes.rootless_podman,
         shapes.quadlet,
         pytest.param(shapes.compose_with_sudo, marks=OPTIN),
         pytest.param(shapes.podman, marks=OPTIN),

@@ -37,7 +37,6 @@ def serve(**options):
     return serve_model(host="whole", **usual | options)
 
 
-@pytest.mark.optin
 def test_what_boots_after_a_power_cut_is_what_last_passed(whole_host, log_in_as, monkeypatch):
     def cut_the_power(*_):
         whole_host.reboot(power_cut=True)

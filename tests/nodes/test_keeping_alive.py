@@ -38,7 +38,6 @@ def test_a_killed_rank_takes_the_other_with_it_and_both_return(pair, serve):
     assert "because rank 0 on a ended." in said(audit(), "rank-restarted")
 
 
-@pytest.mark.optin
 def test_a_rank_that_hangs_is_restarted_and_a_busy_server_is_not(pair, serve):
     serve(max_latency="1s")
     before = pair.pids()
@@ -50,7 +49,6 @@ def test_a_rank_that_hangs_is_restarted_and_a_busy_server_is_not(pair, serve):
     assert "no token came" in pair.a.run("cat /var/lib/fleet/services/m/log/server.log.1")
 
 
-@pytest.mark.optin
 def test_the_audit_names_the_rank_at_fault(pair, serve):
     serve(max_latency="1m")
     pair.b.run(f"kill -STOP {pair.pids()[1]}")
@@ -79,7 +77,6 @@ def test_it_returns_after_either_host_loses_its_power(pair, serve, name):
     assert other.main_pid(UNIT) != before
 
 
-@pytest.mark.optin
 def test_logs_services_restart_stop_and_start_act_on_every_rank(pair, serve):
     serve()
     lines = inv_json("logs", "--host", "b")["lines"]
