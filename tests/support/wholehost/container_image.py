@@ -53,7 +53,3 @@ def _bootstrap(folder):
         *(RELEASE, folder / "root", *image.mirror()),
     )
     image.run(*image.OWN_MOUNTS, "mmdebstrap", *options)
-
-
-if __name__ == "__main__":
-    layer()

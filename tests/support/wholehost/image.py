@@ -11,7 +11,7 @@ PACKAGES = (
     "systemd,systemd-sysv,dbus,dbus-user-session,libpam-systemd,openssh-server,sudo,zsh,curl,procps"
 )
 SETUP = Path(__file__).with_name("setup.sh")
-OWN_MOUNTS = ("unshare", "--mount", "--pid", "--fork", "--kill-child")
+OWN_MOUNTS = ("unshare", "--mount", "--pid", "--mount-proc", "--fork", "--kill-child")
 
 
 def base():
