@@ -9,11 +9,10 @@ from fleet.engines import engine_named
 from fleet.host.exchange import Request
 from fleet.inventory.schema import Prompt
 from fleet.records.shape import Settings, Shape
-from tests.support.engines import NEWEST, ON_REQUEST, exchange, llama_server, send
+from tests.support.engines import ON_REQUEST, exchange, ledger_env, llama_binary, llama_server, send
 
 LLAMA = engine_named("llamacpp")
 SHAPE = Shape(slots=1, context_per_slot=512, shared_pool=False)
-LEDGER = {"LLAMA_LOG_VERBOSITY": "4"}
 CACHED_VALUES = 30 * 3 * 64 * 2
 """For each token: layers, KV heads, head size, K and V."""
 
@@ -24,7 +23,8 @@ def setup_for(*names, **more):
 
 def serving(folder, kv_type):
     cache = ("-ctk", kv_type, "-ctv", kv_type)
-    return llama_server(folder, 9222, "-c", 512, "-np", 1, *cache, env=LEDGER)
+    env = ledger_env(llama_binary(9222))
+    return llama_server(folder, 9222, "-c", 512, "-np", 1, *cache, env=env)
 
 
 def ask(server, setup):
@@ -47,7 +47,7 @@ def test_the_ledger_counts_the_real_load_and_not_the_trial(server):
 
 @pytest.mark.parametrize("build", [5649, 7700, 9222, ON_REQUEST])
 def test_each_build_tells_its_shape_and_shows_that_it_is_alive(build, tmp_path):
-    env = LEDGER if build in (9222, NEWEST) else {}
+    env = ledger_env(llama_binary(build))
     with llama_server(tmp_path, build, "-c", 1024, "-np", 2, env=env) as running:
         served = LLAMA.api.served(exchange(running.port, LLAMA.api.describe()))
         alive = LLAMA.api.liveness()

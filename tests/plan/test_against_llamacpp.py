@@ -19,7 +19,7 @@ from fleet.models.reader import read_model
 from fleet.models.recipes import requantized
 from fleet.quantities import MIB
 from tests.support.architectures import ARCHITECTURES, Size, sparse_model
-from tests.support.engines import NEWEST, llama_binary
+from tests.support.engines import NEWEST, ledger_env, llama_binary
 from tests.support.sshd import free_port, wait_until
 
 LLAMA = engine_named("llamacpp")
@@ -91,8 +91,7 @@ def test_a_recipe_gives_the_size_that_llama_quantize_does(tmp_path, architecture
 
 
 def boot(argv, log):
-    port = free_port()
-    env = {"LLAMA_LOG_VERBOSITY": "4"} if "b9222" in str(argv[0]) else {}
+    port, env = free_port(), ledger_env(argv[0])
 
     def is_up():
         assert server.poll() is None, log.read_text()

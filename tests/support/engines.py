@@ -10,11 +10,13 @@ import urllib.error
 import urllib.request
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import pytest
 
-from fleet.host.command import Outcome
+from fleet.engines import engine_named
+from fleet.host.command import Command, Outcome
 from fleet.host.exchange import FILL, Fill, Reply, Request
 
 NEWEST = "1.0.0"
@@ -43,6 +45,12 @@ def run(command):
 def gate_of(commandline, command):
     checks = commandline.checks(command)
     return commandline.gate(command, {name: run(check) for name, check in checks.items()})
+
+
+@cache
+def ledger_env(server):
+    """The variables that a census gives this build of llama.cpp, so that it logs its buffers."""
+    return gate_of(engine_named("llamacpp").commandline, Command((str(server),))).ledger_env
 
 
 def send(port, request):
