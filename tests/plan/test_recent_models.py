@@ -87,6 +87,12 @@ def test_the_newest_build_reserves_few_outputs():
     assert usage(LLAMA, h200.SMALL, **shape, build=9222).compute == pytest.approx(97.12, abs=0.05)
 
 
+@pytest.mark.parametrize(("micro_batch", "logged"), [(128, 5.66), (512, 22.64), (2048, 90.57)])
+def test_the_newest_build_keeps_its_mask_in_f16_alone(micro_batch, logged):
+    found = usage(LLAMA, h200.SMALL, context_per_slot=8192, micro_batch=micro_batch)
+    assert found.compute == pytest.approx(logged, rel=0.01)
+
+
 @pytest.mark.parametrize(
     ("version", "flags", "build"),
     [

@@ -5,6 +5,8 @@ from fleet.engines.memory import PlannedShape
 from fleet.models.description import Model
 
 _FEW_OUTPUTS = 9460
+_F16_MASK = _FEW_OUTPUTS
+"""It came a few days earlier, so the builds between are planned too large."""
 _V_COPY_RESERVED = 9489
 ERAS = (_FEW_OUTPUTS - 1, _FEW_OUTPUTS, _V_COPY_RESERVED)
 _PIPELINE_COPIES = 4
@@ -26,7 +28,9 @@ def compute_bytes(
     mask = column * (cells.micro_batch if model.encoder else cells.full * attends)
     if shape.flash_attention:
         reserved = gpu and shape.kv_offload and since(shape, _V_COPY_RESERVED)
-        attention = mask // 2 + max(mask, dequantized_bytes(model, shape) * reserved)
+        # Older builds fill the mask in f32, and then cast it to f16.
+        uncast = 0 if since(shape, _F16_MASK) else mask
+        attention = mask // 2 + max(uncast, dequantized_bytes(model, shape) * reserved)
     else:
         attention = mask * (model.heads + 1)
     routed = model.active_experts * (3 * model.expert_feed_forward + model.hidden)
