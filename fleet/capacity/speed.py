@@ -52,8 +52,8 @@ def active_parameters(model: Model) -> int:
 
 
 def roofline(fit: Fit) -> Roofline:
-    single, batch = _step(fit.having(slots=1)), _step(fit)
-    card, slots = _slowest(fit), fit.shape.slots
+    card, slots, batch = _slowest(fit), fit.shape.slots, _step(fit)
+    single = _step(fit.having(slots=1)) if slots > 1 else batch
     by_memory = slots * card.bandwidth_gbps * 1e9 / batch.read if card else None
     by_compute = slots * card.tflops * 1e12 / batch.flop if card and card.tflops else None
     bottleneck: Literal["memory", "compute"] | None = None
@@ -84,7 +84,7 @@ def throughput(fit: Fit, rates: Sequence[MeasuredRate] = ()) -> Throughput:
     shallow_s, shallow_basis = _seconds(fit, shallow, rates)
     # Without a card's peak, nothing says where a batch stops gaining.
     known = slots == 1 or (card and card.tflops)
-    longer = _cost(_step(fit), card) / _cost(_step(fit.having(slots=1)), card)
+    longer = _cost(_step(fit), card) / _cost(_step(fit.having(slots=1)), card) if slots > 1 else 1
     return Throughput(
         single_decode_tps=_rounded(1 / deep_s),
         batched_tps=_rounded(slots / (deep_s * longer) if known else None),

@@ -47,8 +47,9 @@ class FileTimes:
         return written or self._relinked(path) or posixpath.normpath(path) in self.deleted
 
     def _relinked(self, path: str) -> bool:
-        parts = (path, *PurePosixPath(path).parents)
-        return any(self._since_start("link", str(part))[1] for part in parts)
+        links = (link for kind, link in self.times if kind == "link")
+        changed = (link for link in links if self._since_start("link", link)[1])
+        return any(PurePosixPath(path).is_relative_to(link) for link in changed)
 
     def _since_start(self, kind: str, path: str) -> list[bool]:
         moments = self.times.get((kind, path), (0, 0))
