@@ -10,6 +10,7 @@ what comes back.
 import json
 import os
 import time
+from math import ceil
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -28,8 +29,8 @@ from tests.support.sshd import Sshd, free_port
 
 ANSIBLE, PYINFRA = "ansible-core==2.19.15", "pyinfra==3.10.0"
 RUNS = 3
-KEX = "curve25519-sha256"
-
+# One algorithm. Paramiko knows it only by the second name.
+KEX = "curve25519-sha256,curve25519-sha256@libssh.org"
 
 REPLAY = """\
 mark={mark}
@@ -42,7 +43,8 @@ exec sed "s/{mark}/$mark/" {folder}/report
 class Hosts:
     def __init__(self, folder, config, service, *, quick):
         self.folder, self.config, self.quick = folder, config, quick
-        self.entry = HostEntry(services={"m": service})
+        # Named, so that a failed login is an error, and not a second login by ssh.
+        self.entry = HostEntry(services={"m": service}, transport="paramiko")
         self.script = audit_script(self.entry, HostHistory(), 240, quick=quick)
         (folder / "audit.sh").write_text(self.script.text)
         self.command = f"bash {folder}/audit.sh"
@@ -101,7 +103,7 @@ def run():
         (folder / "replay.sh").write_text(replay)
         with Sshd(folder / "sshd", f"ForceCommand sh {folder}/replay.sh") as sshd:
             hosts.config = sshd.client_config("*", KexAlgorithms=KEX)
-            yield from _replayed(hosts)
+            yield from _replayed(hosts, ceil(100 / PARALLEL) * seconds)
 
 
 def _serve(lab, folder):
@@ -112,7 +114,7 @@ def _serve(lab, folder):
     return entry.services["m"]
 
 
-def _replayed(hosts):
+def _replayed(hosts, floor):
     tools = (hosts.fleet, hosts.ansible, hosts.pyinfra)
     for tool in tools:
         tool(2)
@@ -121,6 +123,8 @@ def _replayed(hosts):
     wall, their_wall = (median(cost.seconds for cost in runs) for runs in (ours, ansible))
     cpu, their_cpu = (median(cost.cpu_seconds for cost in runs) for runs in (ours, pyinfra))
     yield _ratio("wall time on 100 hosts", wall, "ansible-core raw", their_wall, 0.5)
+    beyond = f"those hosts, beyond the {floor:.2f} s that their script takes"
+    yield _ratio(beyond, wall - floor, "ansible-core raw", their_wall - floor)
     yield _ratio("client CPU on 100 hosts", cpu, "pyinfra", their_cpu, 1)
     yield _ratio("wall time on 1,000 hosts", thousand.seconds, "100 hosts", hundred_s, 12)
     yield Figure(
@@ -133,9 +137,10 @@ def _replayed(hosts):
     )
 
 
-def _ratio(what, ours, beside, theirs, most):
+def _ratio(what, ours, beside, theirs, most=None):
     figures = f"{ours:.2f} s", f"{beside} {theirs:.2f} s", f"{ours / theirs:.2f}×"
-    return Figure(f"Audit: {what}", *figures, f"at most {most}×", ours <= most * theirs)
+    target = (f"at most {most}×", ours <= most * theirs) if most else ("none", None)
+    return Figure(f"Audit: {what}", *figures, *target)
 
 
 def _names(count):
