@@ -23,6 +23,9 @@ for ((i = 0; i < 6000; i++)); do
     {{ read -r pid _ <{folder}/runner.pid; }} 2>/dev/null && [[ $pid ]] && break
     sleep 0.005
 done
+while [[ "{after}" && -e /proc/$pid ]] && ! grep -qs ' {after}$' {folder}/events; do
+    sleep 0.005
+done
 sleep {delay:.3f}
 grep -qs window.sh /proc/$pid/cmdline && kill -KILL $pid && echo $EPOCHREALTIME
 """
@@ -58,10 +61,11 @@ class Killer:
         self.ready = preflight(site, request, SILENT)
         assert self.ready.report.ok, self.ready.report.problems
 
-    def round(self, delay=None):
+    def round(self, delay=None, after=""):
+        """`delay` counts from the event named by `after`, or from the launch."""
         target, bundle = self.ready.target, census_bundle(self.ready)
         kill = KILL.format(
-            folder=f"{target.state}/windows/{bundle.summary.run_id}", delay=delay or 0
+            folder=f"{target.state}/windows/{bundle.summary.run_id}", delay=delay or 0, after=after
         )
         with ThreadPoolExecutor() as pool:
             killing = pool.submit(self.outage.host.run, "" if delay is None else kill, False)
