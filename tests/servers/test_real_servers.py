@@ -169,6 +169,34 @@ def test_a_model_from_the_hub_is_fetched_before_the_window_or_nothing_stops(serv
         assert served.audit()["model"] == "org/b"
 
 
+@pytest.mark.optin
+def test_a_model_at_a_url_is_fetched_before_the_window_and_never_over_productions(served):
+    weights = encoder_gguf(EMBEDDER).read_bytes()
+    files = {"a.gguf": weights, "b.gguf": weights}
+    with gguf_hub({"org/one": files, "org/two": files}) as hub:
+        one, two = (f"{hub.url}/org/{name}/resolve/main" for name in ("one", "two"))
+        served.start(
+            f"{llama_server()} -mu {one}/a.gguf --embedding -c 512 -t 1 --port {served.port}",
+            f"LLAMA_CACHE={served.folder}/cache",
+            f"HF_TOKEN={hub.token}",
+        )
+        pids = served.pids()
+        said = served.refusal("--arm", f"x -mu={one}/none.gguf", code=3)
+        assert f"{one}/none.gguf could not be fetched: failed to download" in said
+        said = served.refusal("--arm", f"x -mu={two}/a.gguf", code=3)
+        assert "its file would replace production's" in said
+        assert served.pids() == pids
+
+        census = served.census("--arm", f"b --model-url={one}/b.gguf", "--probes", "drift")
+
+        assert hub.downloads == ["org/one/a.gguf", "org/one/b.gguf"]
+        (b,) = census["arms"]
+        assert (b["verdict"], b["probes"]["drift"]["status"]) == ("fits", "pass")
+        assert b["identity"]["model"]["path"] == f"{served.folder}/cache/b.gguf"
+        served.promote(census, "b")
+        assert served.audit()["answer"] == "ok"
+
+
 def test_ollama(served):
     ollama = conda_packages("ollama-0.24.0", ["ollama ==0.24.0 cpu*"]) / "bin" / "ollama"
     variables = (f"OLLAMA_HOST=127.0.0.1:{served.port}", f"HOME={served.folder}")
