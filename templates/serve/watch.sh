@@ -33,15 +33,30 @@ watch_links() { # RANK...
     done
 }
 
-# A host that loses its power closes no connection.
+# A link may also come and go between two looks, and leave this rank waiting for good.
+await_head() {
+    clock
+    local deadline=$((NOW + BOOT_S * 100))
+    until has_link 0; do
+        before "$deadline" || give_up "it had not joined rank 0 on ${HOSTS[0]} within $BOOT_S s"
+        sleep 1
+    done
+}
+
+knock() { # prints why it failed
+    # shellcheck disable=SC2016
+    LC_ALL=C timeout "$KNOCK_S" "$BASH" -c ': <>"/dev/tcp/$0/$1"' "${ADDRESSES[0]}" "$MASTER_PORT" 2>&1
+}
+
+# A host that loses its power closes no connection. One refusal is enough, since the next knock
+# might be answered by a new first rank, which this one has not joined.
 watch_head() {
-    local misses=0
-    until has_link 0; do sleep 1; done
+    local misses=0 said
+    await_head
     while ((misses < 3)); do
         sleep "$KNOCK_S"
-        # shellcheck disable=SC2016
-        timeout "$KNOCK_S" "$BASH" -c ': <>"/dev/tcp/$0/$1"' "${ADDRESSES[0]}" "$MASTER_PORT" 2>/dev/null &&
-            misses=0 || misses=$((misses + 1))
+        said=$(knock) && misses=0 || misses=$((misses + 1))
+        [[ $said != *"Connection refused"* ]] || give_up "rank 0 on ${HOSTS[0]} no longer listens"
     done
     give_up "rank 0 on ${HOSTS[0]} does not answer"
 }

@@ -69,12 +69,23 @@ def test_it_returns_after_either_host_loses_its_power(pair, serve, name):
     serve(max_latency="1s")
     other = pair.b if name == "a" else pair.a
     before = other.main_pid(UNIT)
-    # Or the kernel that they share would close the connections for it.
-    pair.hosts[name].run("ip link set rank0 down || ip link set eth9 down")
-    pair.hosts[name].reboot(power_cut=True)
+    pair.cut_power(name)
+    wait_until(lambda: other.main_pid(UNIT) != before, "the other rank to miss it", 90)
     pair.connect()
     wait_until(lambda: pair.ask(seconds=2), "a token", 90)
-    assert other.main_pid(UNIT) != before
+
+
+def test_it_returns_when_a_worker_is_back_before_it_was_missed(pair, serve):
+    serve(max_latency="1s")
+    # Held still, the first rank and its watch notice nothing, however long the reboot takes.
+    pair.a.run(f"systemctl kill --signal=STOP {UNIT}")
+    pair.cut_power("b")
+    pair.connect()
+    pair.b.run(f"systemctl restart {UNIT}")
+    wait_until(lambda: pair.b.run("ss -Htn state established dst 10.77.0.1"), "it to connect")
+    before = pair.pids()
+    pair.a.run(f"systemctl kill --signal=CONT {UNIT}")
+    await_recovery(pair, before)
 
 
 def test_logs_services_restart_stop_and_start_act_on_every_rank(pair, serve):

@@ -63,8 +63,10 @@ def binds(venv, folder):
 
 
 @pytest.mark.optin
-@pytest.mark.timeout(2400)
-def test_two_ranks_give_one_nodes_text_and_recover_from_a_killed_one(tmp_path, private_state):
+@pytest.mark.timeout(3600)
+def test_two_ranks_give_one_nodes_text_and_recover_from_kills_and_power_cuts(
+    tmp_path, private_state
+):
     venv = os.environ.get("FLEET_VLLM_VENV") or pytest.skip("set FLEET_VLLM_VENV to a CPU build")
     with host_pair(tmp_path, binds(Path(venv), tmp_path)) as pair:
         for host in pair.hosts.values():
@@ -87,6 +89,11 @@ def test_two_ranks_give_one_nodes_text_and_recover_from_a_killed_one(tmp_path, p
         assert wait_until(lambda: pair.ask(STORY, tokens=32, seconds=120), "recovery", 600) == text
         (audit,) = run_audit(host="a", timeout="2m").hosts
         assert "rank 1 on b ended" in said(audit, "rank-restarted")
+
+        for name in pair.hosts:
+            pair.cut_power(name)
+            pair.connect()
+            assert wait_until(lambda: pair.ask(STORY, tokens=32, seconds=30), name, 900) == text
 
         stop_model(host="a", name="m")
         assert pair.traces() == []

@@ -62,6 +62,12 @@ class Pair:
             own = INTERFACES[name]
             host.run(f"ip address add {ADDRESSES[name]}/24 dev {own} && ip link set {own} up")
 
+    def cut_power(self, name):
+        """It boots again, and waits for `connect`."""
+        # Or the kernel that they share would close the connections for it.
+        self.hosts[name].run(f"ip link set {INTERFACES[name]} down")
+        self.hosts[name].reboot(power_cut=True)
+
     def equip(self):
         """Two stand-in cards each, the stand-in vLLM, and a checkpoint in /srv/tiny."""
         for host in self.hosts.values():

@@ -1,7 +1,8 @@
 """Ranks on several hosts, as vLLM 0.32.0's were seen to behave.
 
 The master port listens on every address, and each worker keeps a connection to it. A dead worker
-leaves /health at 200 and requests hanging. A worker outlives its head.
+leaves /health at 200 and requests hanging. A worker outlives its head. One that comes to a head
+which has met its workers is kept waiting, and fails when that head ends.
 """
 
 import os
@@ -39,7 +40,8 @@ def _work(args, greeting):
         except OSError:
             time.sleep(0.1)
     link.settimeout(None)
-    link.sendall(greeting)
+    if not _is_welcomed(link, greeting):
+        die("RuntimeError: Read error: Connection reset by peer")
     say("INFO 01-01 00:00:03 [serve.py:1] Launching vLLM headless multiproc executor")
     if f"late-{args.node_rank}" == MODE:
         time.sleep(1.5)
@@ -51,6 +53,13 @@ def _work(args, greeting):
         signal.pause()
 
 
+def _is_welcomed(link, greeting):
+    with suppress(OSError):
+        link.sendall(greeting)
+        return link.recv(1)
+    return False
+
+
 class Workers:
     def __init__(self, args, greeting):
         self.server = socket.create_server(("0.0.0.0", args.master_port))
@@ -58,16 +67,18 @@ class Workers:
         while len(self.links) < args.nnodes - 1:
             link, _ = self.server.accept()
             if (said := link.makefile("rb").readline()) == greeting:
+                link.sendall(b"!")
                 self.links.append(link)
             elif said:
                 die("RuntimeError: the ranks differ in their configuration")
-        threading.Thread(target=self._ignore_others, daemon=True).start()
+        threading.Thread(target=self._keep_others_waiting, daemon=True).start()
         if MODE.startswith("late") or MODE == "stuck":
             signal.pause()
 
-    def _ignore_others(self):
+    def _keep_others_waiting(self):
         while True:
-            self.server.accept()[0].close()
+            link, _ = self.server.accept()
+            threading.Thread(target=_hear_out, args=(link,), daemon=True).start()
 
     def step(self, body):
         with self.lock:
@@ -80,6 +91,12 @@ class Workers:
             if body["prompt"] == "a long job":
                 return body["max_tokens"]
         return 0
+
+
+def _hear_out(link):
+    with link, suppress(OSError):
+        while link.recv(4096):
+            pass
 
 
 class Metrics:
