@@ -4,7 +4,9 @@ import subprocess
 
 import pytest
 
-from fleet.lab.assets import conda_packages, model_gguf
+from fleet.engines.llamacpp.downloads import LlamaDownloads
+from fleet.host.command import Command
+from fleet.lab.assets import conda_packages, llama_build, model_gguf
 from tests.servers.support import KEY, llama_server
 from tests.standins.gguf_hub import gguf_hub
 from tests.support.encoders import EMBEDDER, RERANKER, encoder_gguf
@@ -195,6 +197,19 @@ def test_a_model_at_a_url_is_fetched_before_the_window_and_never_over_production
         assert b["identity"]["model"]["path"] == f"{served.folder}/cache/b.gguf"
         served.promote(census, "b")
         assert served.audit()["answer"] == "ok"
+
+
+@pytest.mark.slow
+def test_a_failed_fetch_gives_the_http_status_where_the_build_prints_it(tmp_path):
+    downloads = LlamaDownloads()
+    with gguf_hub({"org/one": {}}) as hub:
+        url = f"{hub.url}/org/one/resolve/main/none.gguf"
+        variables = {"LLAMA_CACHE": str(tmp_path), "HF_TOKEN": hub.token}
+        fetch = downloads.fetching(
+            Command((f"{llama_build(7700)}/bin/llama-server", "-mu", url), variables)
+        )
+        done = subprocess.run(fetch.argv, env=fetch.env, capture_output=True, text=True, timeout=60)
+    assert downloads.complaint(done.stderr).endswith(": invalid http status code received: 404")
 
 
 def test_ollama(served):

@@ -43,6 +43,8 @@ _END_EARLY = (
 _PATH = re.compile(r"(?:loading|failed to load) model,? '(.+)'")
 _CAUSES = (
     r"HF API|GET failed|not available in cache|No space|Permission denied|Read-only",
+    # Some servers refuse a HEAD and still give the file.
+    r"(?<!HEAD )invalid http status",
     r"failed to (download|resolve|get|fetch)",
     r"(?i)error",
 )
