@@ -88,6 +88,38 @@ def test_it_returns_when_a_worker_is_back_before_it_was_missed(pair, serve):
     await_recovery(pair, before)
 
 
+@pytest.mark.optin
+def test_it_returns_when_the_first_rank_is_back_before_any_knock(pair, serve):
+    serve(max_latency="1s", boot_timeout="15s")
+    pair.b.run(f"systemctl kill --signal=STOP {UNIT}")
+    pair.cut_power("a")
+    pair.connect()
+    pair.a.run(f"systemctl restart {UNIT}")
+    wait_until(lambda: pair.a.run("ss -Htln sport 29501"), "it to listen")
+    before = pair.pids()
+    pair.b.run(f"systemctl kill --signal=CONT {UNIT}")
+    await_recovery(pair, before)
+
+
+@pytest.mark.optin
+def test_it_returns_when_a_worker_hangs_before_it_joins(pair, serve):
+    serve(max_latency="1s", boot_timeout="15s")
+    pair.a.run(f"systemctl stop {UNIT}")
+    pair.b.run(f"systemctl restart {UNIT}")
+    pair.b.run(f"kill -STOP {pair.pids()[1]}")
+    pair.a.run(f"systemctl start {UNIT}")
+    wait_until(lambda: pair.ask(seconds=2), "a token", 90)
+    assert "it had not joined" in pair.b.run("cat /var/lib/fleet/services/m/log/server.log.1")
+
+
+@pytest.mark.optin
+def test_it_returns_when_the_network_does(pair, serve):
+    serve(max_latency="1s")
+    before = pair.pids()
+    pair.b.run("ip link set eth9 down; sleep 20; ip link set eth9 up")
+    await_recovery(pair, before)
+
+
 def test_logs_services_restart_stop_and_start_act_on_every_rank(pair, serve):
     serve()
     lines = inv_json("logs", "--host", "b")["lines"]
