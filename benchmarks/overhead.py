@@ -11,9 +11,9 @@ from unittest.mock import patch
 
 import fleet
 from benchmarks.figure import Figure
-from fleet.checks import probes
 from fleet.engines import engine_named
 from fleet.lab.home import free_port
+from fleet.measure import probes
 from fleet.records.store import run_dir
 from fleet.rendering import assignments
 from fleet.service.http import read_reply, request_words

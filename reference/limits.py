@@ -1,13 +1,14 @@
 """Every stated limit, from the constant that enforces it."""
 
 from fleet.capacity.hardware import MOST_DEVICES
-from fleet.checks.probes.command import MAX_METRICS
 from fleet.host.pool import MAX_PARALLEL
 from fleet.inventory import names, reader, schema, tree, workload
-from fleet.jobs.census import load, load_file, window
+from fleet.jobs.census import window
 from fleet.jobs.operate.logs import MOST_LINES
 from fleet.jobs.serve.job import MOST_HOSTS
 from fleet.jobs.serve.options import MOST_WORDS
+from fleet.measure import load, load_file
+from fleet.measure.probes.command import MAX_METRICS
 from fleet.models import cursor, fields, folder, gguf_header
 from fleet.quantities import MIB
 from fleet.service.capture import MAX_FILES

@@ -5,7 +5,6 @@ import json
 from pathlib import Path
 
 from fleet.capacity.cards import CARDS
-from fleet.checks import probes as all_probes
 from fleet.cli import collection
 from fleet.engines import ENGINES
 from fleet.engines.launcher import option_name
@@ -19,6 +18,7 @@ from fleet.jobs.audit.metrics import GAUGES
 from fleet.jobs.census.compare import Comparison
 from fleet.jobs.census.report import FleetPreflight, Preflight
 from fleet.jobs.census.stored import Runs
+from fleet.measure import probes as all_probes
 from fleet.models.recipes import RECIPES
 from fleet.models.schemes import BITS
 from fleet.records.audit import Audit

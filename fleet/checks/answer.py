@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 
-from fleet.checks.probes.garbage import find_garbage, find_loop
+from fleet.checks.garbage import find_garbage, find_loop
 from fleet.engines.api import Api
 from fleet.engines.encoding import DOCUMENTS, order_fault, vector_fault
 from fleet.engines.replies import excerpt, trouble

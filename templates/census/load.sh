@@ -1,5 +1,5 @@
 # The load probe. A stream is one curl, which stamps what it receives, and one sed, which cuts that
-# down to the marks that fleet.checks.probes.streams reads. See fleet.host.exchange.Streams.
+# down to the marks that fleet.measure.probes.streams reads. See fleet.host.exchange.Streams.
 # Whatever is still running when the window ends goes with the runner's session.
 
 step_streams() { # ARM

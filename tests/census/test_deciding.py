@@ -4,7 +4,7 @@ import pytest
 
 from fleet.inventory.workload import parse_slo
 from fleet.jobs.census.deciding import is_decided, is_out
-from fleet.jobs.census.recommend import recommend
+from fleet.measure.recommend import recommend
 from tests.support.censuses import arm, census, drift, failure, rate
 
 PROBES = ("rate", "drift", "fill")

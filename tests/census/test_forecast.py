@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from fleet.jobs.census.durations import Speed, Work, doubling_depth, probe_seconds
-from fleet.jobs.census.forecast import PlannedArm, forecast
+from fleet.measure.durations import Speed, Work, doubling_depth, probe_seconds
+from fleet.measure.forecast import PlannedArm, forecast
 from fleet.models.description import Layer, Tensor
 from tests.support.censuses import arm, census, rate
 

@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from fleet.checks.probes import ProbeSetup
-from fleet.jobs.census.judge import judge
+from fleet.measure.judge import judge
+from fleet.measure.probes import ProbeSetup
 from fleet.records.census import Arm, Census, Hardware
 from fleet.records.manifest import CensusManifest, Subject
 from fleet.records.shape import Settings, Shape

@@ -5,16 +5,16 @@ import re
 
 import pytest
 
-from fleet.checks.probes import judge_command
-from fleet.checks.probes.levels import judge_level, percentiles
-from fleet.checks.probes.streams import read_marks
-from fleet.checks.probes.texts import SHORT_WORDS
 from fleet.errors import BadInput
 from fleet.inventory.schema import Service
 from fleet.inventory.workload import parse_load, parse_slo
-from fleet.jobs.census.load import fitted, load_findings, plan_load
-from fleet.jobs.census.load_file import read_requests
 from fleet.jobs.census.options import read_request
+from fleet.measure.load import fitted, load_findings, plan_load
+from fleet.measure.load_file import read_requests
+from fleet.measure.probes import judge_command
+from fleet.measure.probes.levels import judge_level, percentiles
+from fleet.measure.probes.streams import read_marks
+from fleet.measure.probes.texts import SHORT_WORDS
 from tests.support.censuses import arm
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from fleet.inventory.workload import parse_slo
-from fleet.jobs.census.recommend import recommend
+from fleet.measure.recommend import recommend
 from fleet.records.census import Goal
 from tests.support.censuses import arm, drift, failure, load, on_a_gpu, rate
 

@@ -1,7 +1,7 @@
 """Arms that were measured beside production. The figures are synthetic."""
 
-from fleet.jobs.census.memory import read_memory
-from fleet.jobs.census.sharing import explained, rate_flags, without_production
+from fleet.measure.memory import read_memory
+from fleet.measure.sharing import explained, rate_flags, without_production
 from fleet.records.manifest import Sharing
 from tests.support.censuses import arm
 

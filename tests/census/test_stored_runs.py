@@ -7,8 +7,8 @@ from fleet.cli.views.page_markdown import markdown_page
 from fleet.errors import BadInput, RecordSkipped
 from fleet.jobs.audit.history import last_censuses
 from fleet.jobs.census.compare import compare, compare_stored
-from fleet.jobs.census.forecast import earlier_runs
 from fleet.jobs.census.stored import ChosenRun, choose, find_arm, find_run, list_runs
+from fleet.measure.forecast import earlier_runs
 from fleet.records import store as records
 from fleet.records.census import KIND
 from fleet.records.promotion import Promotion

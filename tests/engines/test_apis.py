@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fleet.checks import probes
 from fleet.engines import ENGINES, engine_named
 from fleet.host.exchange import Fill, Reply
 from fleet.inventory.schema import DEFAULT_PROBES, Prompt
+from fleet.measure import probes
 from fleet.records.probes import ProbeResult
 from tests.support.engines import reply
 

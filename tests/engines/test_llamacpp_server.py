@@ -4,10 +4,10 @@ import re
 
 import pytest
 
-from fleet.checks import probes
 from fleet.engines import engine_named
 from fleet.host.exchange import Request
 from fleet.inventory.schema import Prompt
+from fleet.measure import probes
 from fleet.records.shape import Settings, Shape
 from tests.support.engines import ON_REQUEST, exchange, ledger_env, llama_binary, llama_server, send
 

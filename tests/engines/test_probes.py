@@ -8,12 +8,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fleet.checks import probes
-from fleet.checks.probes import ProbeSetup, drift, judge_command, texts
-from fleet.checks.probes.garbage import find_garbage, find_loop
+from fleet.checks.garbage import find_garbage, find_loop
 from fleet.engines import engine_named
 from fleet.host.exchange import Fill, Reply
 from fleet.inventory.schema import DEFAULT_PROBES
+from fleet.measure import probes
+from fleet.measure.probes import ProbeSetup, drift, judge_command, texts
 from fleet.records.shape import Settings
 from tests.standins.chat_server import listen
 from tests.support.engines import exchange, reply

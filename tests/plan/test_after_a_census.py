@@ -7,9 +7,9 @@ import pytest
 from fleet.capacity.history import corrections_for
 from fleet.capacity.planner import plan
 from fleet.engines import engine_named
-from fleet.jobs.census.evidence import Ending
-from fleet.jobs.census.growth import unexercised_mib
-from fleet.jobs.census.verdict import ArmOutcome, Limits, verdict_of
+from fleet.measure.evidence import Ending
+from fleet.measure.growth import unexercised_mib
+from fleet.measure.verdict import ArmOutcome, Limits, verdict_of
 from fleet.models.description import ModelFile
 from fleet.records import store
 from tests.support import censuses

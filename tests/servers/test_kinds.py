@@ -6,7 +6,6 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from fleet.checks import probes
 from fleet.checks.answer import Response, response_of
 from fleet.engines import encoding, engine_named
 from fleet.engines.api import ListedModel
@@ -16,6 +15,7 @@ from fleet.host.command import Command
 from fleet.host.exchange import Reply
 from fleet.inventory.schema import Service
 from fleet.jobs.audit.drift_rules import with_patience
+from fleet.measure import probes
 from fleet.records.audit_history import Usual
 from fleet.records.shape import Settings, Shape
 from fleet.service.definition import Definition

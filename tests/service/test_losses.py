@@ -7,9 +7,9 @@ from fleet.checks.losses import lost_flags, lost_protections
 from fleet.engines import engine_named
 from fleet.host.command import Command
 from fleet.inventory.schema import Service
-from fleet.jobs.census.evidence import as_it_ran
-from fleet.jobs.census.forecast import Forecast
 from fleet.jobs.census.stop_time import stop_findings, worst_downtime_s
+from fleet.measure.evidence import as_it_ran
+from fleet.measure.forecast import Forecast
 from fleet.records.census import Arm
 from fleet.service.definition import Definition
 from fleet.service.launch import Changes, parse_launch

@@ -1,7 +1,7 @@
 """Synthetic census records, for the code that only reads them."""
 
 from fleet.inventory.workload import parse_slo
-from fleet.jobs.census.recommend import recommend
+from fleet.measure.recommend import recommend
 from fleet.records.census import Arm, Census
 
 

@@ -9,11 +9,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from fleet.checks.probes import load
 from fleet.engines import engine_named
 from fleet.host.exchange import Request
 from fleet.inventory.schema import Service
-from fleet.jobs.census.load import plan_load
+from fleet.measure.load import plan_load
+from fleet.measure.probes import load
 from fleet.records.probes import ProbeSetup
 from fleet.rendering import assemble
 from fleet.service.http import StepTable, endpoint

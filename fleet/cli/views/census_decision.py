@@ -4,9 +4,9 @@ import shlex
 from collections.abc import Iterator
 
 from fleet.cli.views.page import Block, Cell, Note, Notes, Verbatim
-from fleet.jobs.census.qualify import Requirements
-from fleet.jobs.census.ranking import doubt
-from fleet.jobs.census.tradeoffs import gains_and_costs
+from fleet.measure.qualify import Requirements
+from fleet.measure.ranking import doubt
+from fleet.measure.tradeoffs import gains_and_costs
 from fleet.quantities import format_list, format_tokens
 from fleet.records.census import Arm, Census
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from typing import get_args
 
-from fleet.checks.probes.levels import ENOUGH
 from fleet.cli.views.census_tables import FLAGGED, timed_name
 from fleet.cli.views.page import NOTHING, Block, Cell, Grid, figure
 from fleet.cli.views.page_plot import Curve, Plot, Point
 from fleet.inventory.workload import Latency, Load, Percentile
-from fleet.jobs.census.qualify import load_levels
+from fleet.measure.probes.levels import ENOUGH
+from fleet.measure.qualify import load_levels
 from fleet.quantities import format_list, format_ms
 from fleet.records.census import Arm, Census
 from fleet.records.load import LoadLevel, Percentiles

@@ -5,8 +5,8 @@ from datetime import datetime
 from typing import Literal
 
 from fleet.errors import BadInput
-from fleet.jobs.census.qualify import load_levels
 from fleet.jobs.census.stored import ChosenRun, arm_named, choose, every_arm, run_before
+from fleet.measure.qualify import load_levels
 from fleet.records.census import Arm, Census, Verdict
 from fleet.records.files import FileIdentity
 from fleet.records.probes import Spread

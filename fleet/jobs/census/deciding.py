@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from fleet.errors import FleetError
 from fleet.host.access import Site
-from fleet.jobs.census.judge import judge
-from fleet.jobs.census.qualify import Requirements, cache_bits, objection
-from fleet.jobs.census.recommend import recommend
+from fleet.measure.judge import judge
+from fleet.measure.qualify import Requirements, cache_bits, objection
+from fleet.measure.recommend import recommend
 from fleet.records.census import Arm, Census, Goal
 from fleet.records.manifest import read_manifest
 from fleet.records.probes import ProbeResult, Spread

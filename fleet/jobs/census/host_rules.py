@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from fleet.errors import Refused
+from fleet.measure.sharing import is_contention
 from fleet.records.audit import Finding
 from fleet.service.editing import programs_called
 from fleet.service.findings import caution, refusal
@@ -32,10 +33,6 @@ def refuse_ranks(name: str, hosts: int) -> None:
             "Nothing was changed. Try a shape with `fleet plan --nodes`, and apply it with "
             "`fleet serve`, which goes back if it fails.",
         )
-
-
-def is_contention(cores: float, cpus: int | None) -> bool:
-    return cpus is not None and cores > max(0.6, cpus / 4)
 
 
 def _scripts(state: ServiceState) -> Iterator[Finding]:

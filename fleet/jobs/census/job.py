@@ -8,12 +8,12 @@ from fleet.host.access import Site, open_site
 from fleet.inventory import load as load_inventory
 from fleet.jobs.census.arms import written_arms
 from fleet.jobs.census.deciding import Decider
-from fleet.jobs.census.judge import judge
-from fleet.jobs.census.load import production_notice
 from fleet.jobs.census.options import CensusOptions, Time, read_request
 from fleet.jobs.census.preflight import Ready, preflight, service_to_measure
 from fleet.jobs.census.report import PreflightFailed
 from fleet.jobs.census.window import census_bundle
+from fleet.measure.judge import judge
+from fleet.measure.load import production_notice
 from fleet.progress import SILENT, Progress
 from fleet.records.census import KIND, Census
 from fleet.records.manifest import read_manifest

@@ -13,16 +13,16 @@ from fleet.inventory.schema import Service
 from fleet.jobs.census.arm_rules import arm_findings, gpus_of, unchanged
 from fleet.jobs.census.arms import BASELINE, Candidate, written_arms
 from fleet.jobs.census.beside import Beside, beside_findings, free_cards
-from fleet.jobs.census.forecast import Forecast
 from fleet.jobs.census.goal import arms_for_goal
 from fleet.jobs.census.host_rules import measuring_findings, refuse_ranks
-from fleet.jobs.census.load import fitted, load_findings, plan_load
 from fleet.jobs.census.options import CensusOptions
 from fleet.jobs.census.report import CheckedArm, Preflight, PreflightFailed
 from fleet.jobs.census.room import Claim, Room
 from fleet.jobs.census.sizing import Sizer
 from fleet.jobs.census.stop_time import stop_findings, worst_downtime_s
 from fleet.jobs.census.timing import forecast_for, long_probes, optional_probes
+from fleet.measure.forecast import Forecast
+from fleet.measure.load import fitted, load_findings, plan_load
 from fleet.progress import Progress
 from fleet.quantities import format_duration
 from fleet.records.audit import Finding

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from fleet.jobs.census.forecast import Forecast
+from fleet.measure.forecast import Forecast
 from fleet.quantities import format_duration
 from fleet.records.audit import Finding
 from fleet.service.findings import caution, refusal

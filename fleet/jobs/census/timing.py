@@ -7,10 +7,10 @@ from functools import partial
 from fleet.checks.gate import CheckedLaunch
 from fleet.host.scripts import Setting
 from fleet.inventory.schema import Service
-from fleet.jobs.census.durations import Work, doubling_depth, is_quantized, sample_speed
-from fleet.jobs.census.forecast import ArmTime, Forecast, PlannedArm, earlier_runs, forecast
 from fleet.jobs.census.options import CensusOptions
 from fleet.jobs.census.sizing import Sizer
+from fleet.measure.durations import Work, doubling_depth, is_quantized, sample_speed
+from fleet.measure.forecast import ArmTime, Forecast, PlannedArm, earlier_runs, forecast
 from fleet.records.census import Arm
 from fleet.records.load import LoadPlan
 from fleet.service.target import Target

@@ -5,11 +5,11 @@ import secrets
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from fleet.checks import probes
-from fleet.checks.probes import ProbeSetup
 from fleet.host.scripts import Setting
 from fleet.jobs.census.preflight import PreparedArm, Ready
 from fleet.jobs.census.timing import clock_settings, drift_depth
+from fleet.measure import probes
+from fleet.measure.probes import ProbeSetup
 from fleet.quantities import MIB
 from fleet.records.census import Census, Dropped
 from fleet.records.files import FileIdentity

@@ -13,7 +13,7 @@ from fleet.errors import FleetError, Refused
 from fleet.host.access import Site
 from fleet.host.files import FileChange
 from fleet.inventory.editor import put_service
-from fleet.jobs.census.forecast import earlier_runs
+from fleet.measure.forecast import earlier_runs
 from fleet.progress import Progress
 from fleet.records.promotion import KIND, Promotion
 from fleet.records.shape import Settings, Shape

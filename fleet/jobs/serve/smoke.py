@@ -3,7 +3,7 @@
 Plain completions are asked for, so that a chat template can neither cause a fault nor hide one.
 """
 
-from fleet.checks.probes.garbage import find_garbage, find_loop
+from fleet.checks.garbage import find_garbage, find_loop
 from fleet.engines.api import Api
 from fleet.engines.replies import trouble
 from fleet.host.exchange import Replies, Reply, Request

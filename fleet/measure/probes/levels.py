@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 
-from fleet.checks.probes.streams import Marks, TimedRequest
 from fleet.inventory.workload import Objective, Percentile
+from fleet.measure.probes.streams import Marks, TimedRequest
 from fleet.records.load import LoadLevel, Percentiles
 from fleet.values import updated
 

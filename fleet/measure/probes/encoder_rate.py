@@ -1,10 +1,10 @@
 """How fast does an embedding or reranking server read?"""
 
-from fleet.checks.probes.result import failed, inconclusive, spread_of, unanswered
-from fleet.checks.probes.texts import filler
 from fleet.engines.api import Api
 from fleet.engines.encoding import QUERY, Encoded
 from fleet.host.exchange import Replies, Reply, Step
+from fleet.measure.probes.result import failed, inconclusive, spread_of, unanswered
+from fleet.measure.probes.texts import filler
 from fleet.records.probes import ProbeResult, ProbeSetup
 
 _REPEATS = 3

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from fleet.checks import probes
 from fleet.checks.answer import why_no_token
 from fleet.engines import Engine, engine_named
 from fleet.engines.api import Api
@@ -11,12 +10,11 @@ from fleet.engines.bootlog import BootLog
 from fleet.engines.logtext import lines_of
 from fleet.engines.replies import excerpt
 from fleet.host.exchange import Replies
-from fleet.jobs.census import sharing
-from fleet.jobs.census.evidence import ArmEvidence, as_it_ran, beside_others, evidence_by_arm
-from fleet.jobs.census.host_rules import is_contention
-from fleet.jobs.census.memory import read_memory
-from fleet.jobs.census.recommend import recommend
-from fleet.jobs.census.verdict import ArmOutcome, Limits, verdict_of
+from fleet.measure import probes, sharing
+from fleet.measure.evidence import ArmEvidence, as_it_ran, beside_others, evidence_by_arm
+from fleet.measure.memory import read_memory
+from fleet.measure.recommend import recommend
+from fleet.measure.verdict import ArmOutcome, Limits, verdict_of
 from fleet.quantities import MIB
 from fleet.records.census import Arm, Census
 from fleet.records.manifest import CensusManifest, Subject
@@ -180,7 +178,7 @@ class _Judge:
             cores = (busy - own - client) * share
             if client * share > cpus / 2:
                 yield f"a busy client: the load kept {client * share:.1f} of {cpus} CPUs busy"
-            if is_contention(cores, cpus):
+            if sharing.is_contention(cores, cpus):
                 yield f"CPU contention: others kept {cores:.1f} of {cpus} CPUs busy"
 
 

@@ -6,7 +6,7 @@ from functools import cached_property
 from math import inf
 from statistics import median
 
-from fleet.jobs.census.durations import Speed, Work, probe_seconds, speed_of, work_of
+from fleet.measure.durations import Speed, Work, probe_seconds, speed_of, work_of
 from fleet.records.census import KIND, Arm, Census
 from fleet.records.store import readable_runs
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 
-from fleet.checks.probes.result import failed, inconclusive, passed, skipped
 from fleet.engines.logtext import lines_of
 from fleet.engines.replies import excerpt
+from fleet.measure.probes.result import failed, inconclusive, passed, skipped
 from fleet.records.probes import ProbeResult
 from fleet.values import updated
 

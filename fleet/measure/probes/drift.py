@@ -16,11 +16,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from statistics import fmean
 
-from fleet.checks.probes import texts
-from fleet.checks.probes.result import failed, inconclusive, passed, skipped, unanswered
 from fleet.engines.api import Api
 from fleet.engines.replies import count_at, list_at, payload, trouble
 from fleet.host.exchange import Replies, Step
+from fleet.measure.probes import texts
+from fleet.measure.probes.result import failed, inconclusive, passed, skipped, unanswered
 from fleet.records.probes import ProbeResult, ProbeSetup
 from fleet.values import updated
 

@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from fleet.checks.probes.result import failed, inconclusive, unanswered
 from fleet.engines.replies import at, list_at, payload, post, text_at
 from fleet.host.exchange import Reply, Request
+from fleet.measure.probes.result import failed, inconclusive, unanswered
 from fleet.records.probes import ProbeResult, ProbeSetup
 
 _THINKING = re.compile(r"^(?:.*</think>|\s*<think>.*)", re.DOTALL)

@@ -1,11 +1,11 @@
 """The operator's own questions, each with text that its answer must contain."""
 
-from fleet.checks.probes.message import ask, read_answer
-from fleet.checks.probes.result import failed, passed, worst
 from fleet.engines.api import Api
 from fleet.engines.replies import excerpt
 from fleet.host.exchange import Replies, Reply, Step
 from fleet.inventory.schema import Prompt
+from fleet.measure.probes.message import ask, read_answer
+from fleet.measure.probes.result import failed, passed, worst
 from fleet.records.probes import ProbeResult, ProbeSetup
 from fleet.values import updated
 

@@ -5,10 +5,10 @@ apr are timed from the host, with the cost of HTTP. A slot under 1,024 tokens ge
 so its prefill compares with no larger slot's. It is inconclusive with `short` or `untimed`.
 """
 
-from fleet.checks.probes.result import inconclusive, spread_of, unanswered
-from fleet.checks.probes.texts import filler
 from fleet.engines.api import Api, Completion
 from fleet.host.exchange import Replies, Step
+from fleet.measure.probes.result import inconclusive, spread_of, unanswered
+from fleet.measure.probes.texts import filler
 from fleet.records.probes import ProbeResult, ProbeSetup
 
 _REPEATS = 3

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, replace
 from math import sqrt
 
-from fleet.checks.probes.drift import DEEPEST
-from fleet.checks.probes.texts import filler
 from fleet.errors import FleetError
-from fleet.jobs.census.qualify import cache_bits
+from fleet.measure.probes.drift import DEEPEST
+from fleet.measure.probes.texts import filler
+from fleet.measure.qualify import cache_bits
 from fleet.models.description import EXPERT_ROLES, Model
 from fleet.records.census import Arm
 from fleet.records.load import LoadPlan

@@ -8,12 +8,12 @@ Vectors that are already stored were made by production, and only work beside on
 
 from statistics import fmean
 
-from fleet.checks.probes import texts
-from fleet.checks.probes.encoder_rate import read
-from fleet.checks.probes.result import failed, inconclusive, passed, skipped, unanswered
 from fleet.engines.api import Api
 from fleet.engines.encoding import DOCUMENTS, QUERY, Encoded, Vector, cosine
 from fleet.host.exchange import Replies, Request
+from fleet.measure.probes import texts
+from fleet.measure.probes.encoder_rate import read
+from fleet.measure.probes.result import failed, inconclusive, passed, skipped, unanswered
 from fleet.records.probes import ProbeResult, ProbeSetup
 from fleet.values import updated
 

@@ -9,11 +9,11 @@ import struct
 import zlib
 from base64 import b64encode
 
-from fleet.checks.probes.message import ask, read_answer
-from fleet.checks.probes.result import failed, passed, skipped, worst
 from fleet.engines.api import Api
 from fleet.engines.replies import excerpt, trouble
 from fleet.host.exchange import Replies, Reply, Step
+from fleet.measure.probes.message import ask, read_answer
+from fleet.measure.probes.result import failed, passed, skipped, worst
 from fleet.records.probes import ProbeResult, ProbeSetup
 
 _SIDE = 512

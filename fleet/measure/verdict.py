@@ -4,9 +4,9 @@ import signal
 from dataclasses import dataclass
 
 from fleet.engines.bootlog import BootLog
-from fleet.jobs.census.evidence import Ending
-from fleet.jobs.census.growth import unexercised_mib
-from fleet.jobs.census.memory import tightest
+from fleet.measure.evidence import Ending
+from fleet.measure.growth import unexercised_mib
+from fleet.measure.memory import tightest
 from fleet.quantities import format_duration, format_mib
 from fleet.records.census import Arm, Verdict
 

@@ -7,11 +7,11 @@ or arguments that are `null`, `empty`, an `object` or `malformed`. Not on apr.
 import json
 from typing import Any
 
-from fleet.checks.probes.message import ask, read_message
-from fleet.checks.probes.result import failed, inconclusive, passed, skipped, unanswered, worst
 from fleet.engines.api import Api
 from fleet.engines.replies import at, excerpt, text_at
 from fleet.host.exchange import Replies, Step
+from fleet.measure.probes.message import ask, read_message
+from fleet.measure.probes.result import failed, inconclusive, passed, skipped, unanswered, worst
 from fleet.records.probes import ProbeResult, ProbeSetup
 
 _NAME = "get_weather"

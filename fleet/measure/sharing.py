@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from fleet.jobs.census.memory import total_of
+from fleet.measure.memory import total_of
 from fleet.records.census import Arm, DeviceMemory, MemoryUse
 from fleet.records.manifest import Sharing
 
@@ -41,3 +41,7 @@ def _alone(device: DeviceMemory, sharing: Sharing) -> DeviceMemory:
     known = {name: value for name in moves if (value := getattr(device, name)) is not None}
     moved = {name: round(value + moves[name], 2) for name, value in known.items()}
     return device.model_copy(update={**moved, "production_mib": round(held, 2)})
+
+
+def is_contention(cores: float, cpus: int | None) -> bool:
+    return cpus is not None and cores > max(0.6, cpus / 4)

@@ -8,7 +8,7 @@ from pathlib import Path
 from fleet.errors import BadInput
 from fleet.inventory.schema import Service
 from fleet.inventory.workload import MAX_REQUESTS, Load, parse_load, parse_slo
-from fleet.jobs.census.load_file import read_requests
+from fleet.measure.load_file import read_requests
 from fleet.quantities import format_duration, format_list, format_tokens
 from fleet.records.audit import Finding
 from fleet.records.census import Arm

@@ -7,12 +7,12 @@ decode rate at depth. It costs a whole prefill, and production never takes it.
 
 import re
 
-from fleet.checks.probes.garbage import find_garbage, find_loop
-from fleet.checks.probes.result import failed, passed, skipped, spread_of, unanswered, worst
-from fleet.checks.probes.texts import sentence
+from fleet.checks.garbage import find_garbage, find_loop
 from fleet.engines.api import Api, Completion
 from fleet.engines.replies import excerpt
 from fleet.host.exchange import FILL, Fill, Replies, Step
+from fleet.measure.probes.result import failed, passed, skipped, spread_of, unanswered, worst
+from fleet.measure.probes.texts import sentence
 from fleet.records.probes import ProbeResult, ProbeSetup
 from fleet.values import updated
 

@@ -6,14 +6,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
-from fleet.checks.probes.levels import judge_level
-from fleet.checks.probes.result import failed, inconclusive, passed, skipped
-from fleet.checks.probes.streams import COUNTS, TimedRequest, read_marks
-from fleet.checks.probes.texts import SHORT_WORDS
 from fleet.engines.api import Api
 from fleet.engines.encoding import QUERY
 from fleet.host.exchange import FILL, Request, Step, Streams
 from fleet.inventory.workload import MAX_STREAMS
+from fleet.measure.probes.levels import judge_level
+from fleet.measure.probes.result import failed, inconclusive, passed, skipped
+from fleet.measure.probes.streams import COUNTS, TimedRequest, read_marks
+from fleet.measure.probes.texts import SHORT_WORDS
 from fleet.records.load import LoadLevel, LoadPlan
 from fleet.records.probes import ProbeResult, ProbeSetup
 from fleet.values import updated

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from fleet.checks.probes.drift import alike
-from fleet.jobs.census.qualify import Requirements, cache_bits, context_for, goodput, throughput
-from fleet.jobs.census.tradeoffs import MEASURABLE
+from fleet.measure.probes.drift import alike
+from fleet.measure.qualify import Requirements, cache_bits, context_for, goodput, throughput
+from fleet.measure.tradeoffs import MEASURABLE
 from fleet.quantities import format_list
 from fleet.records.census import Arm
 from fleet.records.probes import Spread

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from fleet.checks.probes.drift import alike
-from fleet.jobs.census.memory import tightest
-from fleet.jobs.census.qualify import (
+from fleet.measure.memory import tightest
+from fleet.measure.probes.drift import alike
+from fleet.measure.qualify import (
     Requirements,
     best_level,
     cache_bits,

@@ -7,7 +7,7 @@ outrank the other such arms.
 from collections.abc import Iterator, Mapping, Sequence
 
 from fleet.inventory.workload import Objective
-from fleet.jobs.census.qualify import (
+from fleet.measure.qualify import (
     MISSES_SLO,
     Requirements,
     best_level,
@@ -17,8 +17,8 @@ from fleet.jobs.census.qualify import (
     objection,
     shortfall,
 )
-from fleet.jobs.census.ranking import doubt, rank
-from fleet.jobs.census.tradeoffs import deciding, gains_and_costs, tradeoffs
+from fleet.measure.ranking import doubt, rank
+from fleet.measure.tradeoffs import deciding, gains_and_costs, tradeoffs
 from fleet.quantities import format_list, format_ms, format_tokens
 from fleet.records.census import Arm, Goal, Recommendation
 from fleet.records.load import LoadLevel

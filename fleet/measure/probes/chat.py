@@ -5,12 +5,12 @@ It passes when `content` names the capital of France. It fails with `empty`, `re
 it reasoned.
 """
 
-from fleet.checks.probes.garbage import find_garbage, find_loop
-from fleet.checks.probes.message import ask, read_answer
-from fleet.checks.probes.result import failed, passed
+from fleet.checks.garbage import find_garbage, find_loop
 from fleet.engines.api import Api
 from fleet.engines.replies import excerpt
 from fleet.host.exchange import Replies, Step
+from fleet.measure.probes.message import ask, read_answer
+from fleet.measure.probes.result import failed, passed
 from fleet.records.probes import ProbeResult, ProbeSetup
 
 

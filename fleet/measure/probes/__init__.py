@@ -8,7 +8,10 @@ evidence than replies, so each has a judge of its own.
 from collections.abc import Iterator
 from typing import Protocol
 
-from fleet.checks.probes import (
+from fleet.engines import Engine
+from fleet.engines.api import Api
+from fleet.host.exchange import Replies, Step
+from fleet.measure.probes import (
     chat,
     drift,
     encoder_drift,
@@ -20,10 +23,7 @@ from fleet.checks.probes import (
     tools,
     vision,
 )
-from fleet.checks.probes.command import judge_command
-from fleet.engines import Engine
-from fleet.engines.api import Api
-from fleet.host.exchange import Replies, Step
+from fleet.measure.probes.command import judge_command
 from fleet.records.probes import ProbeResult, ProbeSetup
 
 __all__ = ["ProbeSetup", "judge", "judge_command", "load", "steps"]

@@ -1,0 +1,1 @@
+"""Probes, load, judging, ranking and the forecast, for every job that measures a server."""
