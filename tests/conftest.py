@@ -1,10 +1,15 @@
 import os
 import signal
+import sys
 from pathlib import Path
 from pkgutil import iter_modules
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+# The tests start fleet hundreds of times, and each start would compile it again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 
 pytest_plugins = [
     f"tests.fixtures.{module.name}"

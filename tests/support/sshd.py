@@ -32,10 +32,13 @@ def public(path):
 
 
 def wait_until(condition, what="the condition", seconds=60):
-    deadline = time.monotonic() + seconds
+    asked = time.monotonic()
+    deadline = asked + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.02)
+        # A costly look is made less often, or it would take a core from what it waits for.
+        time.sleep(min(0.02 + 3 * (time.monotonic() - asked), 0.25))
+        asked = time.monotonic()
     return found
 
 
