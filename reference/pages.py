@@ -112,9 +112,10 @@ def probes():
         "In the order in which they run. Any may fail with `error`, or be inconclusive with "
         "`timeout`, `unauthorized` or `too_long`."
     )
-    for title, known in (("", all_probes.IN_ORDER), (" of an encoder", all_probes.FOR_ENCODERS)):
-        for name, module in known.items():
-            yield from (f"## `{name}`{title}", inspect.getdoc(module))
+    encoders = {n: p for n, p in all_probes.ENCODER_PROBES.items() if p != all_probes.PROBES[n]}
+    for title, known in (("", all_probes.PROBES), (" of an encoder", encoders)):
+        for name, probe in known.items():
+            yield from (f"## `{name}`{title}", inspect.getdoc(inspect.getmodule(probe.judge)))
 
 
 def documents():

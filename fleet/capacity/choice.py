@@ -1,6 +1,6 @@
-"""The engine to plan for, where the operator names none."""
+"""The choice of an engine, for `plan` and `serve` alike, if the operator names none."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator
 
 from fleet.engines import ENGINES, Engine
 from fleet.engines.memory import Device, PlannedShape
@@ -10,12 +10,24 @@ from fleet.models.description import Model
 _FOR_EVERY_ENGINE = ("context_per_slot", "slots", "kv_type", "quantization", "tensor_parallel")
 
 
+def engines_for(model: Model) -> list[Engine]:
+    """Returns the engines that load the model's format, the preferred one first."""
+    able = [engine for engine in ENGINES if model.weights_format in engine.memory.formats]
+    return sorted(able, key=lambda engine: engine.launcher.rank)
+
+
+def has_preferred(model: Model, device: Device, installed: Collection[str]) -> bool:
+    """Whether the choice would be the same, whatever other engines the host has."""
+    usable = (one for one in engines_for(model) if not one.memory.load_problem(model, device))
+    return (preferred := next(usable, None)) is None or preferred.name in installed
+
+
 def choose_engine(
-    model: Model, device: Device, shape: PlannedShape, present: Sequence[str]
+    model: Model, device: Device, shape: PlannedShape, installed: Collection[str]
 ) -> Engine:
-    """The first that takes the shape: those `present` on the host, then the format's own."""
+    """Returns the first engine that takes the shape. Installed engines are tried first."""
     problems = []
-    for engine in _candidates(model, device, present):
+    for engine in _candidates(model, device, installed):
         try:
             check_options(engine, shape)
             engine.memory.kv_type(model, shape.kv_type)
@@ -31,20 +43,21 @@ def check_options(engine: Engine, shape: PlannedShape) -> None:
     for name, field in PlannedShape.model_fields.items():
         given = getattr(shape, name) != field.default
         if given and name not in (*_FOR_EVERY_ENGINE, *engine.memory.options):
-            option = f"--{'no-' * (field.default is True)}{name.replace('_', '-')}"
+            option = f"--{'no-' if field.default is True else ''}{name.replace('_', '-')}"
             raise BadInput(f"{option} means nothing to {engine.title}.", "Leave it out.")
 
 
-def _candidates(model: Model, device: Device, present: Sequence[str]) -> Iterator[Engine]:
-    def rank(engine: Engine) -> tuple[int, bool, bool]:
-        own = model.weights_format
-        memory = engine.memory
-        out_of_place = not (device.is_gpu or memory.at_home_on_cpu)
-        usable = engine.name in present and (own in memory.formats or own == "safetensors")
-        place = present.index(engine.name) if usable else len(present)
-        return place, out_of_place, memory.formats[0] != own
+def _candidates(model: Model, device: Device, installed: Collection[str]) -> Iterator[Engine]:
+    def misfit(engine: Engine) -> tuple[bool, bool]:
+        out_of_place = not (device.is_gpu or engine.memory.at_home_on_cpu)
+        return out_of_place, engine.memory.formats[0] != model.weights_format
 
-    # Where the first engine cannot be outranked, the others need not be imported.
-    if not present and rank(ENGINES[0]) == (0, False, False):
+    if installed:
+        yield from (engine for engine in engines_for(model) if engine.name in installed)
+    # `serve` could use none of the rest. Any engine can be planned for a converted checkpoint.
+    if model.weights_format == "safetensors":
+        yield from (engine for engine in ENGINES if engine.name in installed)
+    # If the first engine is the best fit, the others need not be imported.
+    if not any(misfit(ENGINES[0])):
         yield ENGINES[0]
-    yield from sorted(ENGINES, key=rank)
+    yield from sorted(ENGINES, key=misfit)

@@ -90,7 +90,7 @@ def _risks(fit: Fit) -> Iterable[str]:
             "its cache is estimated from the usual keys"
         )
     if keys := fit.model.unread_keys:
-        more = f" and {len(keys) - _MOST_NAMED} more" * (len(keys) > _MOST_NAMED)
+        more = f" and {len(keys) - _MOST_NAMED} more" if len(keys) > _MOST_NAMED else ""
         yield (
             f"fleet does not understand the config's {', '.join(keys[:_MOST_NAMED])}{more}: "
             "its sizes are estimated without them"

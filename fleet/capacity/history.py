@@ -177,7 +177,6 @@ def _rates(arms: Sequence[Arm], engine: Engine, model: Model) -> Iterator[Measur
         except BadInput:
             continue
         for probe in filter(None, map(arm.probes.get, ("rate", "fill"))):
-            alone = "slots at once" not in (probe.detail or "")
-            if alone and probe.decode_tps and probe.decode_tps.median:
+            if not probe.filled_every_slot and probe.decode_tps and probe.decode_tps.median:
                 depth = probe.depth_tokens or 1
                 yield MeasuredRate(probe.decode_tps.median, depth, kind, bool(arm.rate_flags))

@@ -111,8 +111,8 @@ def chosen_fit(
 ) -> Fit:
     ranks, stages = shape.tensor_parallel or 1, shape.pipeline_parallel
     if ranks * stages > len(devices):
-        asked = [f"--tensor-parallel {ranks}"] * (ranks > 1)
-        asked += [f"--pipeline-parallel {stages}"] * (stages > 1)
+        splits = {"--tensor-parallel": ranks, "--pipeline-parallel": stages}
+        asked = [f"{option} {count}" for option, count in splits.items() if count > 1]
         raise BadInput(
             f"{' with '.join(asked)} needs {'that many' if len(asked) == 1 else ranks * stages} "
             f"GPUs, and the plan has {sum(device.is_gpu for device in devices)}."
@@ -158,8 +158,9 @@ def _budgets(fit: Fit, corrections: Corrections) -> Iterator[MemoryBudget]:
         overhead="measured" if measured else "estimated",
     )
     for place, (device, usage) in enumerate(zip(fit.devices, fit.footprint.devices, strict=True)):
+        nodes = fit.shape.nodes
         index = place if device.index is None else device.index
-        node = f"Node {place * fit.shape.nodes // len(fit.devices)}, " * (fit.shape.nodes > 1)
+        node = f"Node {place * nodes // len(fit.devices)}, " if nodes > 1 else ""
         yield MemoryBudget(
             device=f"{node}GPU {index}" if device.is_gpu else device.name,
             **usage.rounded(),
@@ -196,7 +197,7 @@ def _notes(fit: Fit, original: Model, engine: Engine, corrections: Corrections) 
             else f"The compute buffer is scaled from another shape's, in {figure.source}."
         )
     if growth := _unexercised_mib(fit, corrections):
-        rest = " The rest was measured, and no census has exercised this." * bool(fit.overheads)
+        rest = " The rest was measured, and no census has exercised this." if fit.overheads else ""
         yield f"Of the overhead, {format_mib(growth)} is taken only as the slots fill.{rest}"
     if (most := fit.most_sequences) and not fit.shape.max_sequences:
         yield f"Start it with a --max-num-seqs of at most {most:,}: each keeps a recurrent state."

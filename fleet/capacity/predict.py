@@ -20,7 +20,7 @@ from fleet.values import updated
 
 
 class Predictor:
-    """Each model's header is read from the host once. Where a method returns None, `problem`
+    """Each model's header is read from the host once. If `fit` returns None, `problem`
     says why. `gpus` are those that the server uses; none means main memory.
     """
 
@@ -30,89 +30,8 @@ class Predictor:
         self._memory = engine.memory
         self._models: dict[tuple[str, str | None, str | None, Companions], Model | FleetError] = {}
 
-    def predict(
-        self,
-        settings: Settings,
-        cwd: str | None,
-        *,
-        gpus: Sequence[Gpu],
-        command: Command,
-        build: int | None = None,
-    ) -> Predicted | None:
-        if (fit := self._fit(settings, cwd, gpus, command, build)) is None:
-            return None
-        pool, usage = fit.pool_mib, fit.footprint.all_devices
-        if pool is not None:
-            # The state is in the pool, for an engine that keeps it there.
-            pooled = fit.memory.pool_mib(usage, 0) - usage.kv_cache
-            usage = replace(usage, kv_cache=pool * len(fit.devices), state=usage.state - pooled)
-        elif settings.shape.context_per_slot is None:
-            self.problem = "the command leaves the context to the engine"
-            return None
-        sizes = usage.rounded()
-        return Predicted(
-            model_mib=sizes.pop("weights_mib"), kv_mib=sizes.pop("kv_cache_mib"), **sizes
-        )
-
-    def largest_context(
-        self,
-        settings: Settings,
-        cwd: str | None,
-        *,
-        gpus: Sequence[Gpu],
-        ceiling_mib: float,
-        slots: int,
-        kv_type: str | None,
-        command: Command,
-        build: int | None = None,
-    ) -> int | None:
-        """For each slot, within the model's limit; 0 where nothing fits.
-
-        `ceiling_mib` is a sum over the devices. No margin is kept.
-        """
-        shape = updated(settings.shape, kv_type=kv_type)
-        fit = self._fit(replace(settings, shape=shape), cwd, gpus, command, build)
-        if fit is None:
-            return None
-        fit = fit.having(slots=slots, shared_pool=False)
-        if problem := fit.quantization_problem:
-            self.problem = problem
-            return 0
-        return fit.largest_context(
-            lambda one: (
-                one.footprint.all_devices.total <= ceiling_mib
-                and (one.pool_mib is None or one.fits)
-            )
-        )
-
     def fit(
-        self,
-        settings: Settings,
-        cwd: str | None,
-        *,
-        gpus: Sequence[Gpu],
-        command: Command,
-        build: int | None = None,
-    ) -> Fit | None:
-        """The whole plan, device by device."""
-        sized = self.predict(settings, cwd, gpus=gpus, command=command, build=build)
-        return self._fit(settings, cwd, gpus, command, build) if sized else None
-
-    def damage(self, settings: Settings, cwd: str | None) -> str | None:
-        """Why the model could not be loaded, where its header makes that certain."""
-        try:
-            self._model(settings, cwd, Companions())
-        except FleetError as error:
-            return error.message if isinstance(error, Unloadable) else None
-        return None
-
-    def _fit(
-        self,
-        settings: Settings,
-        cwd: str | None,
-        gpus: Sequence[Gpu],
-        command: Command,
-        build: int | None,
+        self, settings: Settings, command: Command, gpus: Sequence[Gpu], build: int | None = None
     ) -> Fit | None:
         self.problem = None
         shape = PlannedShape(context_per_slot=1, build=build).having(
@@ -124,13 +43,23 @@ class Predictor:
             shape = self._memory.tuned(shape, command)
             ranks = shape.tensor_parallel and shape.tensor_parallel * shape.pipeline_parallel
             devices = _emptied(() if shape.gpu_layers == 0 else gpus, ranks)
-            model = self._model(settings, cwd, self._memory.companions(command))
+            model = self._model(settings, command.cwd, self._memory.companions(command))
             fit = fit_on(self._memory, model, devices, shape)
             # A bad override is found only as the tensors are placed.
-            return fit if fit.footprint else None
+            if fit.footprint and fit.pool_mib is None and settings.shape.context_per_slot is None:
+                raise BadInput("the command leaves the context to the engine")
         except FleetError as error:
             self.problem = error.message
             return None
+        return fit
+
+    def damage(self, settings: Settings, cwd: str | None) -> str | None:
+        """Why the model could not be loaded, where its header makes that certain."""
+        try:
+            self._model(settings, cwd, Companions())
+        except FleetError as error:
+            return error.message if isinstance(error, Unloadable) else None
+        return None
 
     def _model(self, settings: Settings, cwd: str | None, others: Companions) -> Model:
         if not settings.model:
@@ -157,6 +86,26 @@ class Predictor:
         if not model.known:
             raise BadInput(f"the planner does not know the architecture {model.architecture}")
         return model
+
+
+def predicted(fit: Fit) -> Predicted:
+    """The sizes over all devices, in the form that a census stores."""
+    pool, usage = fit.pool_mib, fit.footprint.all_devices
+    if pool is not None:
+        # The state is in the pool, for an engine that keeps it there.
+        pooled = fit.memory.pool_mib(usage, 0) - usage.kv_cache
+        usage = replace(usage, kv_cache=pool * len(fit.devices), state=usage.state - pooled)
+    sizes = usage.rounded()
+    return Predicted(model_mib=sizes.pop("weights_mib"), kv_mib=sizes.pop("kv_cache_mib"), **sizes)
+
+
+def largest_context_under(fit: Fit, ceiling_mib: float) -> int:
+    """For each slot, or 0. `ceiling_mib` is a sum over the devices, and no margin is kept."""
+    return fit.largest_context(
+        lambda one: (
+            one.footprint.all_devices.total <= ceiling_mib and (one.pool_mib is None or one.fits)
+        )
+    )
 
 
 def _emptied(gpus: Sequence[Gpu], ranks: int | None) -> list[Device]:

@@ -112,8 +112,8 @@ class _Alternatives:
             context = min(self._planned(shape).largest_context(), shape.context_per_slot)
             if context and (found := self._works(shape.having(context_per_slot=context))):
                 changes = (
-                    f"--quant {name} " * (name != self.asked.quantization),
-                    f"--kv-type {found.shape.kv_type} " * bool(self.asked.kv_type),
+                    f"--quant {name} " if name != self.asked.quantization else "",
+                    f"--kv-type {found.shape.kv_type} " if self.asked.kv_type else "",
                     f"--seq-len {context} --batch-size 1",
                 )
                 yield "".join(changes)

@@ -2,14 +2,20 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 FILL = "@FILL@"
 
 
 @dataclass(frozen=True)
-class Request:
+class _Step:
+    probe: str = field(default="none", kw_only=True)
+    """The probe that it belongs to. The host times and skips steps by probe."""
+
+
+@dataclass(frozen=True)
+class Request(_Step):
     name: str
     """Lower-case letters, digits and dashes; unique among one server's requests."""
     path: str
@@ -18,7 +24,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Fill:
+class Fill(_Step):
     """Requests that the host sizes to the slot that the server really gives.
 
     The host sends `count`, whose text is all of `lines` joined, and finds the tokens in its reply:
@@ -51,7 +57,7 @@ class Fill:
 
 
 @dataclass(frozen=True)
-class Streams:
+class Streams(_Step):
     """A load: many timed requests, whose bodies the host writes itself.
 
     With `input`, it sends `count`, whose text is `sample` of `words`, and sizes each prompt by the

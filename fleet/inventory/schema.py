@@ -36,7 +36,8 @@ from fleet.values import Task, Value
 
 TransportName = Literal["paramiko", "openssh"]
 EngineName = Literal["llamacpp", "vllm", "atom", "apr", "ollama"]
-ProbeName = Literal["chat", "tools", "vision", "rate", "fill", "drift", "load"]
+ProbeName = Literal["chat", "tools", "vision", "rate", "drift", "load", "fill"]
+"""Modules of fleet.measure.probes, in running order. The fill is likeliest to kill a server."""
 DEFAULT_PROBES: tuple[ProbeName, ...] = ("chat", "tools", "vision", "rate", "fill", "drift")
 
 MAX_HOSTS = 10_000

@@ -6,11 +6,18 @@ from functools import cached_property
 from math import inf
 from statistics import median
 
-from fleet.measure.durations import Speed, Work, probe_seconds, speed_of, work_of
+from fleet.errors import FleetError
+from fleet.measure.probes import PROBES
+from fleet.measure.probes.texts import filler
+from fleet.measure.speed import Speed, Work, is_quantized, speed_of
 from fleet.records.census import KIND, Arm, Census
 from fleet.records.store import readable_runs
+from fleet.service.http import ask
+from fleet.service.state import ServiceState
+from fleet.service.target import Target
 
 _RECENT = 10
+_SAMPLE_S = 30
 _GUESSED_BOOT_S = 3
 _GUESSED_READ_BYTES_PER_S = 1e9
 _GUESSED_PROBE_S = 8
@@ -27,7 +34,7 @@ class ArmTime:
     timed: bool = False
     """The boot was measured, rather than guessed."""
     spared: tuple[str, ...] = ()
-    """The probes that it had lost before, the last time."""
+    """The probes that it skipped in its last run, because it could no longer win."""
 
     @property
     def total_s(self) -> float:
@@ -40,14 +47,14 @@ class Forecast:
     restart_s: float
     """Production's own boot, to its first token."""
     runs: int
-    """The earlier runs that it rests on. With none, boots are guessed from the models' sizes."""
+    """How many earlier runs it is based on. With none, boots are guessed from the models' sizes."""
     stop_s: float | None = None
     """What production's stop last took."""
     baseline: ArmTime = field(default_factory=lambda: ArmTime(0))
     arms: tuple[ArmTime, ...] = ()
 
     def sparing(self, optional: Collection[str]) -> "Forecast":
-        """Without those of these probes that an arm will be spared again."""
+        """The forecast without the optional probes that each arm skipped in its last run."""
         saved = (arm.probes_s.get(n, 0) for arm in self.arms for n in arm.spared if n in optional)
         return replace(self, downtime_s=round(self.downtime_s - sum(saved), 1))
 
@@ -77,42 +84,75 @@ def forecast(
 ) -> Forecast:
     """`production` is None where it is not running. `sample` asks it, if no run has the speed."""
     stopped = [run for run in history if run.restore.seconds is not None]
-    past = _Past(history, production.arm if production else None, sample, probe_limit_s)
+    past = _History(history, production.arm if production else None, sample, probe_limit_s)
     restarts = [run.restore.seconds or 0 for run in stopped]
     restart = 0.0 if production is None else median(restarts or [past.boot(production.arm)[0]])
     stops = [run.stop_s for run in stopped if run.stop_s is not None]
     times = tuple(past.time_of(each, probes) for each in arms)
-    live = [name for name in probes if name != "fill"]
+    live = [name for name in probes if PROBES[name].on_production]
     baseline = ArmTime(0, past.probes(production, live) if production else {})
     downtime = median(stops or [1]) + sum(time.total_s for time in times) + restart
     last_stop = stops[0] if stops else None
     return Forecast(round(downtime, 1), restart, len(stopped), last_stop, baseline, times)
 
 
+def sample_speed(target: Target, state: ServiceState, production: Arm) -> Speed | None:
+    """Times one short completion on production. Returns None if production is busy."""
+    if not state.serves_its_model or state.task != "generate" or state.served.busy_slots:
+        return None
+    api, model = state.api, state.served.model
+    requests = [api.timed("decode", filler(176), max_tokens=24, model=model)]
+    if not api.times_itself:
+        requests.insert(0, api.timed("prefill", filler(176), max_tokens=1, model=model))
+    try:
+        replies = ask(target, state.address, requests, seconds=_SAMPLE_S)
+    except FleetError:
+        return None
+    done = api.read_completion(replies.get("decode"))
+    taken = (done.prompt_tokens or 0 if done else 0), is_quantized(production)
+    if done and done.prefill_tps and done.decode_tps:
+        return Speed(done.prefill_tps, done.decode_tps, *taken)
+    first, whole = (replies[n].seconds if n in replies else None for n in ("prefill", "decode"))
+    if done and done.tokens and done.prompt_tokens and first and whole:
+        return Speed(done.prompt_tokens / first, done.tokens / whole, *taken)
+    return None
+
+
 @dataclass
-class _Past:
+class _History:
     runs: Sequence[Census]
     production: Arm | None
     sample: Callable[[], Speed | None]
     probe_limit_s: float
 
     def time_of(self, planned: PlannedArm, probes: Sequence[str]) -> ArmTime:
-        twin = next((old for old in self._timed if old.overrides == planned.arm.overrides), None)
-        if twin and not twin.boot_s:
-            return ArmTime(_span(twin), rest_s=self._gap_s, timed=True)
-        boot_s, timed = (twin.boot_s or 0, True) if twin else self.boot(planned.arm)
+        same_arm = next(
+            (old for old in self._timed if old.overrides == planned.arm.overrides), None
+        )
+        if same_arm and not same_arm.boot_s:
+            return ArmTime(_span(same_arm), rest_s=self._gap_s, timed=True)
+        boot_s, timed = (same_arm.boot_s or 0, True) if same_arm else self.boot(planned.arm)
         if not planned.will_boot:
             return ArmTime(boot_s, timed=timed)
-        if twin and twin.verdict == "reshaped" and twin.served.context_per_slot:
-            work = replace(planned.work, context=twin.served.context_per_slot)
+        if same_arm and same_arm.verdict == "reshaped" and same_arm.served.context_per_slot:
+            work = replace(planned.work, context=same_arm.served.context_per_slot)
             planned = replace(planned, work=work)
-        if twin and twin.probes and not twin.probes_s and set(probes) == _named(twin):
+        if (
+            same_arm
+            and same_arm.probes
+            and not same_arm.probes_s
+            and set(probes) == _named(same_arm)
+        ):
             # A record of an earlier release has only the whole.
-            return ArmTime(boot_s, rest_s=_span(twin) - boot_s + self._gap_s, timed=True)
+            return ArmTime(boot_s, rest_s=_span(same_arm) - boot_s + self._gap_s, timed=True)
         served = [old for old in self._timed if old.boot_s and (old.probes_s or not old.probes)]
-        rests = [_rest(old) for old in ([twin] if twin in served and twin else served)]
+        rests = [_rest(old) for old in ([same_arm] if same_arm in served and same_arm else served)]
         rest_s = median(rests or [0.3]) + self._gap_s
-        spared = [name for name, was in twin.probes.items() if was.code == "spared"] if twin else []
+        spared = (
+            [name for name, was in same_arm.probes.items() if was.code == "spared"]
+            if same_arm
+            else []
+        )
         return ArmTime(boot_s, self.probes(planned, probes), rest_s, timed, tuple(spared))
 
     def boot(self, arm: Arm) -> tuple[float, bool]:
@@ -125,27 +165,25 @@ class _Past:
         return median(bare or [_GUESSED_BOOT_S]) + reading, False
 
     def probes(self, planned: PlannedArm, names: Sequence[str]) -> dict[str, float]:
-        times = {name: self._probe(planned, name) for name in names}
-        if "fill" in times:
-            times["fill"] = min(times["fill"], self.probe_limit_s)
-        return times
+        limits = {name: self.probe_limit_s if PROBES[name].one_step else inf for name in names}
+        return {name: min(self._probe(planned, name), limits[name]) for name in names}
 
     def _probe(self, planned: PlannedArm, name: str) -> float:
-        """What it took before, at today's depth; else what its tokens take at a known speed."""
-        arm, work = planned.arm, planned.work
+        """An earlier run's time, scaled to today's work. Without one, an estimate from speed."""
+        arm, work, probe = planned.arm, planned.work, PROBES[name]
         load = work.load.load if work.load else None
         if ran := self._nearest(
             arm, lambda run, old: name in old.probes_s and (name != "load" or run.load == load)
         ):
-            speed = self._rated(arm) or _USUAL_PROPORTION
-            now = probe_seconds(name, work, speed)
-            then = [probe_seconds(name, work_of(old, name, work), speed) for old in ran]
+            speed = self._measured_speed(arm) or _USUAL_PROPORTION
+            now = probe.seconds(work, speed)
+            then = [probe.seconds(_past_work(old, name, work), speed) for old in ran]
             pairs = zip(ran, then, strict=True)
             return median(old.probes_s[name] * (now / was if was else 1) for old, was in pairs)
-        if not work.generates or probe_seconds(name, work, Speed(1, 1)) == 0:
+        if not work.generates or probe.seconds(work, Speed(1, 1)) == 0:
             return 0
-        known = self._rated(arm) or self._scaled(arm)
-        return probe_seconds(name, work, known) if known else _GUESSED_PROBE_S
+        known = self._measured_speed(arm) or self._scaled_speed(arm)
+        return probe.seconds(work, known) if known else _GUESSED_PROBE_S
 
     def _nearest(self, arm: Arm, has: Callable[[Census, Arm], object]) -> list[Arm]:
         """Earlier servers of its model: the same arm, else those of its cache type, else all."""
@@ -159,12 +197,12 @@ class _Past:
                     found.setdefault((distance, age), []).append(old)
         return found[min(found)] if found else []
 
-    def _rated(self, arm: Arm) -> Speed | None:
+    def _measured_speed(self, arm: Arm) -> Speed | None:
         return next(map(speed_of, self._nearest(arm, lambda _, old: speed_of(old))), None)
 
-    def _scaled(self, arm: Arm) -> Speed | None:
-        """Production's, by the sizes of the two models."""
-        speed = self.production and (self._rated(self.production) or self._sampled)
+    def _scaled_speed(self, arm: Arm) -> Speed | None:
+        """Production's speed, scaled by the sizes of the two models."""
+        speed = self.production and (self._measured_speed(self.production) or self._sampled)
         if not (self.production and speed):
             return None
         ours, theirs = _size(arm), _size(self.production)
@@ -190,6 +228,17 @@ class _Past:
             if all(arm.ended_s is not None for arm in run.arms)
         ]
         return max(0, median(gaps or [0]))
+
+
+def _past_work(old: Arm, name: str, today: Work) -> Work:
+    """What a measured arm was given in this probe."""
+    work = replace(
+        today,
+        quantized_cache=is_quantized(old),
+        context=old.served.context_per_slot or today.context,
+        filled_slots=old.served.slots or 1,
+    )
+    return PROBES[name].past_work(old.probes[name], work) if name in old.probes else work
 
 
 def _span(arm: Arm) -> float:

@@ -13,6 +13,8 @@ from fleet.host.exchange import Replies
 from fleet.measure import probes, sharing
 from fleet.measure.evidence import ArmEvidence, as_it_ran, beside_others, evidence_by_arm
 from fleet.measure.memory import read_memory
+from fleet.measure.probes.command import judge_command
+from fleet.measure.probes.load import client_ticks
 from fleet.measure.recommend import recommend
 from fleet.measure.verdict import ArmOutcome, Limits, verdict_of
 from fleet.quantities import MIB
@@ -141,14 +143,10 @@ class _Judge:
         served = Shape()
         if "ready" in evidence.events:
             served = _shape(self.api(subject).served(replies).shape, boot.shape)
-        results = probes.judge(
-            self.engine, setup, replies, None if setup.baseline else self.reference
-        )
-        if setup.load and "ready" in evidence.events:
-            results["load"] = probes.load.judge(setup, evidence.files)
+        results = probes.judge(self.engine, setup, replies, self.reference, evidence.files)
         results |= dict.fromkeys(evidence.spared, _SPARED)
         ran = [name for name, result in results.items() if result.status != "skipped"]
-        timed = "rate" in results or "load" in results
+        timed = any(probe.timed for name, probe in probes.PROBES.items() if name in results)
         return arm.model_copy(
             update={
                 "served": served,
@@ -174,7 +172,7 @@ class _Judge:
             )
             # A server that died no longer accounts for its own time.
             share = cpus / every if every > 0 and own >= 0 else 0
-            client = probes.load.client_ticks(evidence.files)
+            client = client_ticks(evidence.files)
             cores = (busy - own - client) * share
             if client * share > cpus / 2:
                 yield f"a busy client: the load kept {client * share:.1f} of {cpus} CPUs busy"
@@ -195,7 +193,7 @@ def _shape(said: Shape, logged: Shape) -> Shape:
 def _command(evidence: ArmEvidence) -> dict[str, ProbeResult]:
     status = evidence.files.get("command.status", "").strip()
     output = evidence.files.get("command.log", "")
-    return {"command": probes.judge_command(int(status), output)} if status.isdigit() else {}
+    return {"command": judge_command(int(status), output)} if status.isdigit() else {}
 
 
 def _changed_shape(baseline: Arm | None, after: Shape) -> Iterator[str]:

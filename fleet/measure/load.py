@@ -82,7 +82,7 @@ def load_findings(plan: LoadPlan | None, servers: Sequence[Arm], task: Task) -> 
         yield refusal("slo", message, "Set a limit on latency, as --slo 'latency.p95<200ms'.")
     if not plan.load.input:
         return
-    need = plan.load.input + plan.load.output * (task == "generate")
+    need = plan.load.input + (plan.load.output if task == "generate" else 0)
     if small := [arm.name for arm in servers if (arm.requested.context_per_slot or need) < need]:
         yield caution(
             "load",

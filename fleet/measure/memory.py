@@ -4,9 +4,10 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from fleet.host.gpus import read_sample
-from fleet.records.census import DeviceMemory, MemoryUse
+from fleet.records.census import Arm, DeviceMemory, MemoryUse
 
 _RAM = re.compile(r"^ram (\d+) (\d+)$", re.MULTILINE)
+_NOTICEABLE_MIB = 16
 _ROSE_MIB = 256
 """A card whose use rose by this much while the arm booted is taken to be the arm's too."""
 
@@ -74,3 +75,25 @@ def total_of(kind: str, devices: Sequence[DeviceMemory]) -> MemoryUse:
 def _sum(values: Iterable[float | None]) -> float | None:
     listed = list(values)
     return None if None in listed else sum(value or 0 for value in listed)
+
+
+def unexercised_mib(arm: Arm) -> float:
+    """The MiB that each GPU will still lose as the slots fill, beyond what the probes reached."""
+    plan, memory = arm.predicted, arm.memory
+    if not (plan and plan.growth_mib and memory.kind == "gpu" and memory.devices):
+        return 0
+    # A build that reserves it at boot shows that in its compute buffer.
+    reserved = max((arm.ledger.compute_mib or 0) - (plan.compute_mib or 0), 0)
+    seen = max((memory.peak_mib or 0) - (memory.used_mib or 0), 0)
+    left = min(plan.growth_mib - reserved - seen, plan.growth_mib * (1 - _filled(arm)))
+    return left / len(memory.devices) if left >= _NOTICEABLE_MIB else 0
+
+
+def _filled(arm: Arm) -> float:
+    """The share of the cache that the fill probe reached."""
+    fill, shape = arm.probes.get("fill"), arm.served
+    if not (fill and fill.depth_tokens and shape.context_per_slot):
+        return 0
+    slots, together = shape.slots or 1, fill.filled_every_slot
+    tokens = shape.context_per_slot * (1 if shape.shared_pool else slots)
+    return min(fill.depth_tokens * (slots if together else 1) / tokens, 1)

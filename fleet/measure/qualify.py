@@ -104,14 +104,14 @@ def _shape_of(baseline: Arm | None) -> Goal:
 def objection(
     arm: Arm, needs: Requirements, arms: Sequence[Arm], baseline: Arm | None
 ) -> str | None:
-    """Why the arm is out, as words that follow its name."""
+    """Returns why the arm is disqualified, as words that follow its name."""
     if arm.verdict not in ("fits", "tight"):
         return _NOT_SERVED[arm.verdict or "skipped"]
     for name, result in arm.probes.items():
         # An SLO is judged level by level, and requests may fail at a level that misses it.
         if name == "load" and needs.slo:
             continue
-        if result.status == "fail" and not _excuse(name, result, arm, arms, baseline):
+        if result.status == "fail" and not _exemption(name, result, arm, arms, baseline):
             return f"failed the {name} probe"
     return shortfall(arm, needs, baseline)
 
@@ -120,28 +120,30 @@ def caveats(arm: Arm, arms: Sequence[Arm], baseline: Arm | None) -> Iterator[str
     """What an operator should still know about an arm that has no objection."""
     for name, result in arm.probes.items():
         if result.status == "fail":
-            excuse = _excuse(name, result, arm, arms, baseline) or "at a level that misses the SLO"
-            yield f"It failed {name}, {excuse}."
+            reason = (
+                _exemption(name, result, arm, arms, baseline) or "at a level that misses the SLO"
+            )
+            yield f"It failed {name}, {reason}."
         elif result.status == "inconclusive":
             yield f"Its {name} probe was inconclusive."
 
 
-def _excuse(
+def _exemption(
     name: str, result: ProbeResult, arm: Arm, arms: Sequence[Arm], baseline: Arm | None
 ) -> str | None:
-    """Why a failure is not this arm's doing."""
+    """Returns why a failed probe does not disqualify the arm, or None if it does."""
     theirs = baseline.probes.get(name) if baseline else None
     # The same code can stand for different prompts of the operator's, so those must match too.
     if theirs and theirs.code == result.code and set(result.missed) <= set(theirs.missed):
         return "as production does" if theirs.status == "fail" else None
     if result.code == "drifted" and baseline and cache_bits(arm) > cache_bits(baseline):
         return "measured against production's coarser cache"
-    if result.code == "forgot" and _is_beyond_the_model(arm, arms):
+    if result.code == "forgot" and _model_forgets_too(arm, arms):
         return "as the model does with a full-precision cache"
     return None
 
 
-def _is_beyond_the_model(arm: Arm, arms: Sequence[Arm]) -> bool:
+def _model_forgets_too(arm: Arm, arms: Sequence[Arm]) -> bool:
     """Production is never filled, so only other arms can show what the model recalls."""
     context = context_for(arm, 1)
     fills = [(other, other.probes["fill"]) for other in arms if "fill" in other.probes]

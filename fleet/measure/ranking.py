@@ -11,7 +11,7 @@ from fleet.quantities import format_list
 from fleet.records.census import Arm
 from fleet.records.probes import Spread
 
-Kept = tuple[list[Arm], str]
+Shortlist = tuple[list[Arm], str]
 """The arms that stay in, and a sentence about the others, whose names go at `{}`."""
 
 
@@ -42,15 +42,15 @@ def doubt(arms: Sequence[Arm]) -> str:
     return f"rates were taken under {format_list(list(causes))}"
 
 
-def _steps(needs: Requirements, baseline: Arm | None) -> Iterator[Callable[[list[Arm]], Kept]]:
-    yield _with_room
+def _steps(needs: Requirements, baseline: Arm | None) -> Iterator[Callable[[list[Arm]], Shortlist]]:
+    yield _within_margin
     if needs.goal and needs.goal.context_per_slot is None:
         yield partial(_longest, needs.goal.slots or 1)
     if needs.slo:
-        yield _soundly_timed
+        yield _undisturbed
         yield partial(_most, "goodput", goodput)
     yield partial(_best_quality, baseline)
-    yield _soundly_timed
+    yield _undisturbed
     if not needs.slo:
         yield partial(_most, "throughput under load", throughput)
     yield partial(_fastest, "decode")
@@ -59,16 +59,16 @@ def _steps(needs: Requirements, baseline: Arm | None) -> Iterator[Callable[[list
     yield _most_precise
 
 
-def _with_room(arms: list[Arm]) -> Kept:
+def _within_margin(arms: list[Arm]) -> Shortlist:
     return [arm for arm in arms if arm.verdict == "fits"], "{} did not keep the memory margin."
 
 
-def _longest(slots: int, arms: list[Arm]) -> Kept:
+def _longest(slots: int, arms: list[Arm]) -> Shortlist:
     longest = max(context_for(arm, slots) for arm in arms)
     return [arm for arm in arms if context_for(arm, slots) == longest], "{} served less context."
 
 
-def _best_quality(baseline: Arm | None, arms: list[Arm]) -> Kept:
+def _best_quality(baseline: Arm | None, arms: list[Arm]) -> Shortlist:
     """Drift is distance from production, which is a loss only if production is no coarser."""
     if baseline and cache_bits(baseline) < max(map(cache_bits, arms)):
         return _most_precise(arms)
@@ -84,17 +84,17 @@ def _best_quality(baseline: Arm | None, arms: list[Arm]) -> Kept:
     return kept, f"{{}} drifted further from production than {closest}."
 
 
-def _most_precise(arms: list[Arm]) -> Kept:
+def _most_precise(arms: list[Arm]) -> Shortlist:
     widest = max(map(cache_bits, arms))
     return [arm for arm in arms if cache_bits(arm) == widest], "{} had a coarser cache."
 
 
-def _soundly_timed(arms: list[Arm]) -> Kept:
+def _undisturbed(arms: list[Arm]) -> Shortlist:
     why = f"The run cannot rank {{}}, whose {doubt(arms)}, so a sound figure is preferred."
     return [arm for arm in arms if not arm.rate_flags], why
 
 
-def _most(what: str, figure: Callable[[Arm], float | None], arms: list[Arm]) -> Kept:
+def _most(what: str, figure: Callable[[Arm], float | None], arms: list[Arm]) -> Shortlist:
     figures = {arm.name: found for arm in arms if not arm.rate_flags and (found := figure(arm))}
     if not figures:
         return arms, ""
@@ -103,7 +103,7 @@ def _most(what: str, figure: Callable[[Arm], float | None], arms: list[Arm]) -> 
     return kept, f"{{}} showed less {what} than {leader}."
 
 
-def _fastest(phase: str, arms: list[Arm]) -> Kept:
+def _fastest(phase: str, arms: list[Arm]) -> Shortlist:
     """An arm is out when all its repeats were slower than all of another's."""
     rates: dict[str, Spread] = {
         arm.name: rate
@@ -118,7 +118,7 @@ def _fastest(phase: str, arms: list[Arm]) -> Kept:
     return kept, f"{{}} had a slower {phase} than {leader}{untimed}."
 
 
-def _conclusive(arms: list[Arm]) -> Kept:
+def _conclusive(arms: list[Arm]) -> Shortlist:
     def unsure(arm: Arm) -> int:
         return sum(result.status == "inconclusive" for result in arm.probes.values())
 

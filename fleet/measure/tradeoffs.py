@@ -61,7 +61,7 @@ def gains_and_costs(
 ) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """A `*` ends those that rest on a doubtful rate."""
     found = tradeoffs(arm, production, needs)
-    texts = [(one.gain, one.text + " *" * one.doubtful) for one in found]
+    texts = [(one.gain, f"{one.text} *" if one.doubtful else one.text) for one in found]
     return tuple(t for gain, t in texts if gain), tuple(t for gain, t in texts if not gain)
 
 
@@ -94,7 +94,7 @@ def _shape(arm: Arm, production: Arm, needs: Requirements) -> Iterator[Tradeoff]
         yield Tradeoff("shape", ours > theirs, f"gives a request {sizes}", longest or open_ended)
     now, before = arm.served.slots, production.served.slots
     if now and before and now != before:
-        text = f"has {now} slot{'s' * (now > 1)}, against {before}"
+        text = f"has {now} slot{'s' if now > 1 else ''}, against {before}"
         yield Tradeoff("shape", now > before, text, open_ended)
 
 

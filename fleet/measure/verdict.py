@@ -1,12 +1,11 @@
-"""From what became of an arm to its verdict."""
+"""An arm's verdict, from how it booted, served and ended."""
 
 import signal
 from dataclasses import dataclass
 
 from fleet.engines.bootlog import BootLog
 from fleet.measure.evidence import Ending
-from fleet.measure.growth import unexercised_mib
-from fleet.measure.memory import tightest
+from fleet.measure.memory import tightest, unexercised_mib
 from fleet.quantities import format_duration, format_mib
 from fleet.records.census import Arm, Verdict
 

@@ -68,3 +68,8 @@ class ProbeResult(Value):
     levels: tuple[LoadLevel, ...] = ()
     metrics: dict[str, int | float] = {}
     """The numbers in the JSON object that the operator's command printed last."""
+
+    @property
+    def filled_every_slot(self) -> bool:
+        """For a fill. Stored records say so only in the detail."""
+        return "slots at once" in (self.detail or "")

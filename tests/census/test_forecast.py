@@ -4,8 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from fleet.measure.durations import Speed, Work, doubling_depth, probe_seconds
 from fleet.measure.forecast import PlannedArm, forecast
+from fleet.measure.probes import PROBES
+from fleet.measure.speed import Speed, Work, doubling_depth
 from fleet.models.description import Layer, Tensor
 from tests.support.censuses import arm, census, rate
 
@@ -59,4 +60,4 @@ def test_a_deep_fill_slows_as_it_did_on_an_h200():
     tensors = [Tensor("up", 0, 6_979_584_000, 0, 0)]
     model = SimpleNamespace(layers=layers, tensors=tensors, experts=0)
     work = Work(131072, doubling=doubling_depth(model))
-    assert probe_seconds("fill", work, Speed(9560, 249)) == pytest.approx(63, rel=0.1)
+    assert PROBES["fill"].seconds(work, Speed(9560, 249)) == pytest.approx(63, rel=0.1)

@@ -11,7 +11,7 @@ from fleet.inventory.workload import parse_load, parse_slo
 from fleet.jobs.census.options import read_request
 from fleet.measure.load import fitted, load_findings, plan_load
 from fleet.measure.load_file import read_requests
-from fleet.measure.probes import judge_command
+from fleet.measure.probes.command import judge_command
 from fleet.measure.probes.levels import judge_level, percentiles
 from fleet.measure.probes.streams import read_marks
 from fleet.measure.probes.texts import SHORT_WORDS

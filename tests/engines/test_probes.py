@@ -11,9 +11,10 @@ from hypothesis import strategies as st
 from fleet.checks.garbage import find_garbage, find_loop
 from fleet.engines import engine_named
 from fleet.host.exchange import Fill, Reply
-from fleet.inventory.schema import DEFAULT_PROBES
+from fleet.inventory.schema import DEFAULT_PROBES, Prompt
 from fleet.measure import probes
-from fleet.measure.probes import ProbeSetup, drift, judge_command, texts
+from fleet.measure.probes import ProbeSetup, drift, texts
+from fleet.measure.probes.command import judge_command
 from fleet.records.shape import Settings
 from tests.standins.chat_server import listen
 from tests.support.engines import exchange, reply
@@ -262,3 +263,10 @@ def test_corrupt_output_is_noticed(text):
 )
 def test_healthy_text_is_not_called_corrupt(text):
     assert (find_garbage(text), find_loop(text)) == (None, None)
+
+
+def test_each_step_names_its_probe_whatever_the_step_is_called():
+    setup = ProbeSetup(("rate", "fill"), prompts={"sum": Prompt(prompt="1+1?", expect="2")})
+    owners = {step.name: step.probe for step in probes.steps(VLLM, setup)}
+    assert [owners[n] for n in ("prompt-0", "prefill-0", "fill")] == ["prompts", "rate", "fill"]
+    assert {owners[step.name] for step in VLLM.api.describe()} == {"none"}

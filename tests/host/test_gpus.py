@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fleet.capacity.free_gpus import HeldGpus, sort_cards
 from fleet.host.gpus import Gpu, read_gpus, read_sample
 from fleet.host.gpus.amd import read_amd_smi
 from fleet.host.gpus.kfd import read_kfd, with_topology
@@ -16,7 +17,6 @@ from fleet.host.scripts import TEMPLATES, Section, script
 from fleet.inventory.schema import AuditPolicy
 from fleet.jobs.audit.host_rules import card_findings
 from fleet.jobs.plan.machine import machine_of
-from fleet.jobs.serve.vacancies import HeldGpus, sort_cards
 from tests.standins.gpus import HIP_ORDER, StandinGpus
 from tests.support.recordings import recording
 

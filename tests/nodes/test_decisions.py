@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from fleet.capacity.free_gpus import FreeGpus
 from fleet.capacity.hardware import parse_hardware
 from fleet.engines import engine_named
 from fleet.engines.launcher import Build
@@ -19,7 +20,6 @@ from fleet.jobs.serve.nodes.network import choose_links, exposure, read_links
 from fleet.jobs.serve.nodes.node import spanning_engine
 from fleet.jobs.serve.selection import Resources
 from fleet.jobs.serve.sizing import ShapeSearch
-from fleet.jobs.serve.vacancies import FreeGpus
 from fleet.models.reader import read_model
 from fleet.records.audit import ServiceAudit
 from fleet.service.ranks import head_of

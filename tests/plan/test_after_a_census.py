@@ -8,7 +8,7 @@ from fleet.capacity.history import corrections_for
 from fleet.capacity.planner import plan
 from fleet.engines import engine_named
 from fleet.measure.evidence import Ending
-from fleet.measure.growth import unexercised_mib
+from fleet.measure.memory import unexercised_mib
 from fleet.measure.verdict import ArmOutcome, Limits, verdict_of
 from fleet.models.description import ModelFile
 from fleet.records import store

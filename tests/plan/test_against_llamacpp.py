@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from fleet.capacity.fit import fit_on
 from fleet.capacity.hardware import main_memory
-from fleet.capacity.predict import Predictor
+from fleet.capacity.predict import Predictor, predicted
 from fleet.engines import engine_named
 from fleet.engines.memory import PlannedShape
 from fleet.host.command import Command
@@ -151,7 +151,7 @@ def test_a_command_line_is_predicted_as_the_server_boots_it(tmp_path, architectu
     command = Command((str(server), "-m", str(path), *words.split(), "-t", "1", "--no-warmup"))
     ledger = boot(command.argv, tmp_path / "log")
     asked = LLAMA.commandline.read(command)
-    ours = Predictor(LocalHost(), LLAMA).predict(asked, None, gpus=(), command=command)
+    ours = predicted(Predictor(LocalHost(), LLAMA).fit(asked, command, gpus=()))
     assert ours.kv_mib == pytest.approx(ledger.kv_mib, abs=0.1)
     assert ours.state_mib == pytest.approx(ledger.state_mib or 0, abs=0.1)
 
@@ -160,6 +160,6 @@ def test_a_draft_model_is_predicted_as_the_server_boots_it(tmp_path):
     words = f"-m {model_gguf()} -md {model_gguf()} -c 9000 -np 2 -ctkd q8_0 -t 1 --no-warmup"
     command = Command((str(llama_build(9222) / "bin" / "llama-server"), *words.split()))
     ledger, asked = boot(command.argv, tmp_path / "log"), LLAMA.commandline.read(command)
-    ours = Predictor(LocalHost(), LLAMA).predict(asked, None, gpus=(), command=command, build=9222)
+    ours = predicted(Predictor(LocalHost(), LLAMA).fit(asked, command, gpus=(), build=9222))
     assert ours.kv_mib == pytest.approx(ledger.kv_mib, abs=0.1)
     assert ours.draft_mib == pytest.approx(ledger.extra_mib, rel=0.02)

@@ -8,7 +8,7 @@ import sys
 import pytest
 import yaml
 
-from fleet.capacity.predict import Predictor
+from fleet.capacity.predict import Predictor, largest_context_under, predicted
 from fleet.engines import engine_named
 from fleet.errors import BadInput
 from fleet.host.command import Command
@@ -182,20 +182,19 @@ def test_the_tool_opens_no_context_on_a_full_card_or_on_somebody_elses(box, own,
 def predictor_for(engine, *argv):
     command, engine = Command(tuple(map(str, argv))), engine_named(engine)
     asked = engine.commandline.read(command)
-    return Predictor(LocalHost(), engine), (asked, None), {"command": command}
+    return Predictor(LocalHost(), engine), (asked, command)
 
 
 def test_the_largest_context_for_a_ceiling_is_predicted_to_stay_under_it(tmp_path):
     path = sparse_model(tmp_path / "m.gguf", "llama", Size(layers=64))
-    predictor, args, more = predictor_for("llamacpp", "llama-server", "-m", path, "-c", 512)
-    longest = predictor.largest_context(
-        *args, gpus=[H100], ceiling_mib=4000, slots=2, kv_type="q8_0", **more
-    )
+    predictor, args = predictor_for("llamacpp", "llama-server", "-m", path, "-c", 512)
+    fit = predictor.fit(*args, [H100]).having(slots=2, kv_type="q8_0", shared_pool=False)
+    longest = largest_context_under(fit, 4000)
 
     def total(context):
         shape = ("-c", 2 * context, "-np", 2, "-ctk", "q8_0", "-ctv", "q8_0")
-        _, args, more = predictor_for("llamacpp", "llama-server", "-m", path, *shape)
-        return predictor.predict(*args, gpus=[H100], **more).total_mib
+        _, args = predictor_for("llamacpp", "llama-server", "-m", path, *shape)
+        return predicted(predictor.fit(*args, [H100])).total_mib
 
     assert total(longest) <= 4000 < total(longest + 256)
 
@@ -203,8 +202,8 @@ def test_the_largest_context_for_a_ceiling_is_predicted_to_stay_under_it(tmp_pat
 def test_vllm_is_predicted_to_fill_its_share_of_the_cards_that_it_uses(tmp_path):
     write_checkpoint(tmp_path)
     flags = ("-tp", 2, "--gpu-memory-utilization", 0.5)
-    predictor, args, more = predictor_for("vllm", "vllm", "serve", tmp_path, *flags)
-    assert predictor.predict(*args, gpus=[H100] * 4, **more).total_mib == 81_080
+    predictor, args = predictor_for("vllm", "vllm", "serve", tmp_path, *flags)
+    assert predicted(predictor.fit(*args, [H100] * 4)).total_mib == 81_080
 
 
 @pytest.mark.parametrize(
@@ -220,6 +219,6 @@ def test_vllm_is_predicted_to_fill_its_share_of_the_cards_that_it_uses(tmp_path)
 )
 def test_what_cannot_be_predicted_is_none_with_the_reason(tmp_path, words, problem):
     path = sparse_model(tmp_path / "m.gguf", "llama")
-    predictor, args, more = predictor_for("llamacpp", "llama-server", *words.format(path).split())
-    assert predictor.predict(*args, gpus=(), **more) is None
+    predictor, args = predictor_for("llamacpp", "llama-server", *words.format(path).split())
+    assert predictor.fit(*args, gpus=()) is None
     assert problem in predictor.problem

@@ -8,6 +8,7 @@ from fleet.capacity.fit import fit_on
 from fleet.capacity.hardware import main_memory, parse_hardware
 from fleet.capacity.planner import plan
 from fleet.capacity.predict import Predictor
+from fleet.capacity.predict import predicted as sizes_of
 from fleet.engines import engine_named
 from fleet.engines.llamacpp.builds import build_of
 from fleet.engines.memory import Device, PlannedShape
@@ -114,8 +115,8 @@ def predicted(tmp_path):
         path = sparse_model(tmp_path / f"{architecture}.gguf", architecture, Size(layers=12))
         argv = ("llama-server", "-m", str(path), "-c", "8192", "-np", "1", *shlex.split(words))
         command, predictor = Command(argv), Predictor(LocalHost(), LLAMA)
-        found = predictor.predict(LLAMA.commandline.read(command), None, gpus=gpus, command=command)
-        return found or predictor.problem
+        found = predictor.fit(LLAMA.commandline.read(command), command, gpus)
+        return sizes_of(found) if found else predictor.problem
 
     return predict
 

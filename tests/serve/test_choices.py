@@ -1,23 +1,28 @@
 """The decisions, with no host."""
 
 from dataclasses import replace
+from itertools import permutations
 
 import pytest
 
+from fleet.capacity.choice import choose_engine
+from fleet.capacity.free_gpus import HeldGpus, sort_cards, why_busy
+from fleet.capacity.hardware import devices_of
 from fleet.engines import engine_named
 from fleet.engines.launcher import Build, EngineOptions, ServerSpec
+from fleet.engines.memory import PlannedShape
 from fleet.errors import BadInput, Refused
 from fleet.host.gpus import Gpu, GpuProcess, GpuSurvey
 from fleet.jobs.serve.installed import InstalledEngine
 from fleet.jobs.serve.options import ServeOptions
 from fleet.jobs.serve.selection import Resources, select
-from fleet.jobs.serve.vacancies import HeldGpus, sort_cards
 from fleet.models.reader import read_model
 from fleet.records.shape import Shape
 from tests.serve.support import LLAMA, QWEN, R1, flag
 from tests.standins.gpus import CARDS
 from tests.support.architectures import Size, sparse_model
 from tests.support.recordings import recording
+from tests.support.weights import write_checkpoint
 
 ALL = ("atom", "vllm", "llamacpp", "apr")
 BUILD = Build(features=frozenset({"--online_quant_config", "ck", "flash-switch", "run", "cors"}))
@@ -263,3 +268,35 @@ def test_an_engine_that_is_absent_or_cannot_load_the_format_is_named(tmp_path):
         choose(checkpoint(LLAMA), "H100", engines=["llamacpp"])
     with pytest.raises(BadInput, match="vLLM does not load gguf"):
         choose(gguf(tmp_path, Size()), "H100", engine="vllm")
+
+
+@pytest.mark.parametrize("card", ["H100", "MI300X"])
+@pytest.mark.parametrize("is_gguf", [True, False])
+def test_plan_and_serve_choose_the_same_engine_for_one_host(tmp_path, card, is_gguf):
+    write_checkpoint(tmp_path)
+    model = gguf(tmp_path, Size()) if is_gguf else read_model(str(tmp_path))
+    [device], compared = devices_of([gpu(card)]), set()
+    for engines in (some for count in (1, 2, 4) for some in permutations(ALL, count)):
+        try:
+            served = choose(model, card, engines=engines).engine
+        except Refused:
+            continue
+        assert choose_engine(model, device, PlannedShape(), engines) == served, engines
+        compared.add(served.name)
+    assert len(compared) > 1
+
+
+@pytest.mark.parametrize(
+    ("changes", "busy"),
+    [
+        ({"used_mib": 283}, False),
+        ({"used_mib": 283, "processes": None}, False),
+        ({"used_mib": 524, "processes": None}, True),
+        ({"used_mib": 200, "processes": (GpuProcess(pid=2, used_mib=200),)}, True),
+        ({"used_mib": 9300, "processes": (GpuProcess(pid=1, used_mib=9000),)}, False),
+        ({"used_mib": 9000}, True),
+        ({"used_mib": None}, True),
+    ],
+)
+def test_a_card_is_busy_if_anybody_else_may_be_computing_on_it(changes, busy):
+    assert bool(why_busy(gpu(**changes), own_pids={1})) == busy

@@ -7,7 +7,7 @@ from fleet.checks.losses import lost_flags, lost_protections
 from fleet.engines import engine_named
 from fleet.host.command import Command
 from fleet.inventory.schema import Service
-from fleet.jobs.census.stop_time import stop_findings, worst_downtime_s
+from fleet.jobs.census.timing import stop_findings, worst_downtime_s
 from fleet.measure.evidence import as_it_ran
 from fleet.measure.forecast import Forecast
 from fleet.records.census import Arm

@@ -4,9 +4,6 @@ from typing import Literal
 
 from fleet.values import Value
 
-IDLE_MIB = 1024
-"""An idle MI300X holds 283 MiB, and a card with a desktop up to 800."""
-
 
 class GpuProcess(Value):
     pid: int

@@ -3,12 +3,12 @@
 import difflib
 from collections.abc import Iterator
 
+from fleet.capacity.free_gpus import why_busy
 from fleet.checks.gate import CheckedLaunch, launch_findings, not_checked, unseen_launch
 from fleet.checks.losses import lost_flags, lost_protections
 from fleet.engines.flags import dashed, uses
 from fleet.host.gpus import Gpu
 from fleet.host.gpus.masks import MASKS
-from fleet.host.gpus.values import IDLE_MIB
 from fleet.jobs.census.arms import Candidate
 from fleet.records.audit import Finding
 from fleet.service.editing import names_read
@@ -155,8 +155,7 @@ def _other_gpus(
     own = {gpu.index for gpu in gpus_of(state, production, production)}
     differs = confined or ours != theirs or _masks(arm) != _masks(production)
     for gpu in _visible(state, arm) if differs else ():
-        free = gpu.processes == () and gpu.used_mib is not None and gpu.used_mib < IDLE_MIB
-        if gpu.index not in own and (gpu.fault or not free):
+        if gpu.index not in own and (gpu.fault or why_busy(gpu)):
             yield refusal(
                 "arm-gpu",
                 f"it could use GPU {gpu.index}, which is not production's, and is busy or faulty",

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
+from fleet.capacity.free_gpus import HeldGpus, sort_cards
 from fleet.checks.gate import CheckedLaunch
 from fleet.host.gpus import Gpu
 from fleet.host.gpus.masks import MASKS, mask_for
-from fleet.host.gpus.values import IDLE_MIB
 from fleet.inventory.schema import Service
 from fleet.jobs.census.arm_rules import gpus_of
 from fleet.jobs.census.room import Claim, Room
@@ -84,12 +84,10 @@ def free_cards(sizer: Sizer, services: Mapping[str, Service]) -> tuple[Gpu, ...]
     chosen = _SETS_A_MASK.search(code) or "ROCR_VISIBLE_DEVICES" in state.values
     if not own or chosen or "confined" in state.details or (launch and launch.container):
         return ()
-    taken = {index for service in services.values() for index in service.gpus or ()}
+    claims = {index: name for name, service in services.items() for index in service.gpus or ()}
     idle = [
         gpu
-        for gpu in state.host.gpus.gpus
-        if gpu not in own and gpu.index not in taken and gpu.visible and gpu.processes == ()
-        if gpu.used_mib is not None and gpu.used_mib < IDLE_MIB and gpu.runtime_index is not None
-        if (gpu.name, gpu.total_mib, gpu.partitioned) == (own[0].name, own[0].total_mib, False)
+        for gpu in sort_cards(state.host.gpus, claims, HeldGpus()).free
+        if gpu not in own and (gpu.name, gpu.total_mib) == (own[0].name, own[0].total_mib)
     ]
     return tuple(idle[: len(own)]) if len(idle) >= len(own) else ()

@@ -80,7 +80,7 @@ def _too_big(sizer: Sizer, slots: int, context: int, kv_type: str) -> str | None
         <= ceiling
     ):
         return None
-    later = f" and {format_mib(growth)} taken as the slots fill" * bool(growth)
+    later = f" and {format_mib(growth)} taken as the slots fill" if growth else ""
     return (
         f"it needs about {format_mib(need.total_mib)}, {format_mib(need.kv_mib)} of it KV cache"
         f"{later}, and there is {format_mib(ceiling)}"

@@ -19,8 +19,13 @@ from fleet.jobs.census.options import CensusOptions
 from fleet.jobs.census.report import CheckedArm, Preflight, PreflightFailed
 from fleet.jobs.census.room import Claim, Room
 from fleet.jobs.census.sizing import Sizer
-from fleet.jobs.census.stop_time import stop_findings, worst_downtime_s
-from fleet.jobs.census.timing import forecast_for, long_probes, optional_probes
+from fleet.jobs.census.timing import (
+    forecast_for,
+    long_probes,
+    optional_probes,
+    stop_findings,
+    worst_downtime_s,
+)
 from fleet.measure.forecast import Forecast
 from fleet.measure.load import fitted, load_findings, plan_load
 from fleet.progress import Progress
@@ -77,7 +82,7 @@ class Ready:
 
 def service_to_measure(site: Site, name: str | None) -> tuple[str, Service]:
     head, listed = head_of(site.loaded, site.name, name) if site.loaded else (site.name, name)
-    with site.others([head] * (head != site.name)) as others:
+    with site.others([] if head == site.name else [head]) as others:
         name, service = (*others, site)[0].service(listed)
     refuse_ranks(name, 1 + len(service.workers))
     return name, service
@@ -230,9 +235,8 @@ def _plan_findings(
         message = "The arms are likely to outlast --max-downtime. The last may be skipped."
         yield caution("downtime", message)
     if none_left:
-        yield refusal(
-            "no-fit", f"None of the {len(dropped)} arms for this goal can fit.", "Want less."
-        )
+        message = f"None of the {len(dropped)} arms for this goal can fit."
+        yield refusal("no-fit", message, "Lower the slots or context in --want.")
 
 
 def _report(
@@ -245,7 +249,7 @@ def _report(
     problems = rules.refusals(findings)
     enough = len(ready.arms) == len(arms) or (request.skip_failing and bool(ready.arms))
     limit_s = 0 if request.no_outage else request.max_downtime_s
-    downtime_s = min(expected.downtime_s, limit_s) * ready.state.active
+    downtime_s = min(expected.downtime_s, limit_s) if ready.state.active else 0
     apart = not rules.refusals(beside_findings(target, ready.state))
     roomy = bool(ready.arms) and all(arm.could_run_beside for arm in ready.arms)
     report = ready.report.model_copy(

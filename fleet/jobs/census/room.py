@@ -70,9 +70,8 @@ class Room:
 
     def others_mib(self) -> dict[str, float]:
         """For each of production's cards, what would still be in use once it has left."""
-        return {
-            f"GPU {gpu.index}": (gpu.used_mib or 0) - self._held(gpu) for gpu in self._sizer.gpus
-        }
+        own_mib = self._sizer.production_mib
+        return {f"GPU {gpu.index}": (gpu.used_mib or 0) - own_mib(gpu) for gpu in self._sizer.gpus}
 
     @property
     def production_ram_mib(self) -> float:
@@ -88,18 +87,13 @@ class Room:
         theirs, theirs_in_ram = _by_device(self._production or fit, self._sizer.gpus)
         for gpu in (gpu for gpu in gpus if gpu.index in cards):
             planned = theirs.get(gpu.index, Usage())
-            growth = max(planned.growth, planned.total - self._held(gpu))
+            growth = max(planned.growth, planned.total - self._sizer.production_mib(gpu))
             need = _with_error(cards[gpu.index])
             yield Claim(f"GPU {gpu.index}", need, growth, margin, gpu.free_mib or 0)
         # Production's mapped weights count as available, and it would crawl without them.
         growth = max(theirs_in_ram.weights, theirs_in_ram.total - self.production_ram_mib)
         available = self._state.host.gpus.ram_available_mib or 0
         yield Claim(RAM, _with_error(in_ram), growth, margin, available)
-
-    def _held(self, gpu: Gpu) -> float:
-        """Where no process can be told for production's, all that is used is taken to be."""
-        own = [p.used_mib for p in gpu.processes or () if p.pid in self._state.pids]
-        return sum(filter(None, own)) or gpu.used_mib or 0
 
     def _what_would_fit(self, launch: CheckedLaunch, gpus: Sequence[Gpu]) -> str:
         fit, longest, shapes = self._sizer.fit(launch, gpus), 0, []

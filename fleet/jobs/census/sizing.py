@@ -5,7 +5,8 @@ from dataclasses import replace
 from functools import partial
 
 from fleet.capacity.fit import Fit
-from fleet.capacity.predict import Predictor
+from fleet.capacity.hardware import held_mib
+from fleet.capacity.predict import Predictor, largest_context_under, predicted
 from fleet.checks.gate import CheckedLaunch
 from fleet.host.gpus import Gpu
 from fleet.jobs.census.arm_rules import gpus_of
@@ -13,10 +14,11 @@ from fleet.records.plan import Predicted
 from fleet.records.shape import Settings, Shape
 from fleet.service.state import ServiceState
 from fleet.service.target import Target
+from fleet.values import updated
 
 
 class Sizer:
-    """Where a method returns None, the planner cannot say, and `problem` tells why."""
+    """A method returns None if the planner cannot size the launch. `problem` then says why."""
 
     def __init__(self, target: Target, state: ServiceState, production: CheckedLaunch) -> None:
         self.state = state
@@ -30,26 +32,22 @@ class Sizer:
     def problem(self) -> str:
         return self._predictor.problem or "the free memory is unknown"
 
+    def fit(
+        self, launch: CheckedLaunch, gpus: Sequence[Gpu], shape: Shape | None = None
+    ) -> Fit | None:
+        if launch.command is None or launch.missing:
+            return None
+        shape = shape or launch.settings.shape
+        if launch is self.production and shape.context_per_slot is None:
+            shape = shape.model_copy(update=self.state.served.shape.model_dump(exclude_none=True))
+        settings = replace(self._on_host(launch), shape=shape)
+        return self._predictor.fit(settings, launch.command, gpus, launch.build)
+
     def predict(
         self, launch: CheckedLaunch, gpus: Sequence[Gpu], shape: Shape | None = None
     ) -> Predicted | None:
-        if launch.command is None or launch.missing:
-            return None
-        settings = replace(self._on_host(launch), shape=shape or launch.settings.shape)
-        return self._predictor.predict(
-            settings, launch.command.cwd, gpus=gpus, command=launch.command, build=launch.build
-        )
-
-    def fit(self, launch: CheckedLaunch, gpus: Sequence[Gpu]) -> Fit | None:
-        if (command := launch.command) is None or launch.missing:
-            return None
-        settings = self._on_host(launch)
-        if launch is self.production and settings.shape.context_per_slot is None:
-            served = self.state.served.shape.model_dump(exclude_none=True)
-            settings = replace(settings, shape=settings.shape.model_copy(update=served))
-        return self._predictor.fit(
-            settings, command.cwd, gpus=gpus, command=command, build=launch.build
-        )
+        fit = self.fit(launch, gpus, shape)
+        return predicted(fit) if fit else None
 
     def damage(self, launch: CheckedLaunch) -> Iterator[str]:
         if launch.command and launch.identity.model:
@@ -62,27 +60,25 @@ class Sizer:
         return self.predict(self.production, self.gpus, shape)
 
     def largest_context(self, slots: int, kv_type: str, ceiling_mib: float | None) -> int | None:
-        command = self.production.command
-        if command is None or ceiling_mib is None:
+        shape = updated(self.production.settings.shape, kv_type=kv_type, context_per_slot=1)
+        if ceiling_mib is None or not (fit := self.fit(self.production, self.gpus, shape)):
             return None
-        return self._predictor.largest_context(
-            self._on_host(self.production),
-            command.cwd,
-            gpus=self.gpus,
-            ceiling_mib=ceiling_mib,
-            slots=slots,
-            kv_type=kv_type,
-            command=command,
-            build=self.production.build,
-        )
+        fit = fit.having(slots=slots, shared_pool=False)
+        self._predictor.problem = fit.quantization_problem
+        return 0 if fit.quantization_problem else largest_context_under(fit, ceiling_mib)
+
+    def production_mib(self, gpu: Gpu) -> float:
+        """If production's processes cannot be identified, counts all used memory as theirs."""
+        state = self.state
+        return (held_mib(gpu, state.pids) or gpu.used_mib or 0) if state.active else 0
 
     @property
     def ceiling_mib(self) -> float | None:
         """What is free now, and what production would give back."""
         if self.gpus:
-            pids = set(self.state.pids)
-            rooms = [_room(gpu, pids) for gpu in self.gpus]
-            return None if None in rooms else sum(room or 0 for room in rooms)
+            if any(gpu.free_mib is None or gpu.used_mib is None for gpu in self.gpus):
+                return None
+            return sum((gpu.free_mib or 0) + self.production_mib(gpu) for gpu in self.gpus)
         available = self.state.host.gpus.ram_available_mib
         if available is None:
             return None
@@ -101,14 +97,3 @@ class Sizer:
         paths = (settings.model_file or settings.model, settings.projector)
         model, projector = (path and on_host(path) for path in paths)
         return replace(settings, model=model, projector=projector)
-
-
-def _room(gpu: Gpu, pids: set[int]) -> float | None:
-    """Where no process can be told for production's, all that is used is taken to be."""
-    if gpu.free_mib is None or gpu.used_mib is None:
-        return None
-    processes = gpu.processes or ()
-    if pids and not any(process.pid in pids for process in processes):
-        return gpu.free_mib + gpu.used_mib
-    others = sum(process.used_mib or 0 for process in processes if process.pid not in pids)
-    return gpu.free_mib + gpu.used_mib - others

@@ -9,19 +9,31 @@ from fleet.host.scripts import Setting
 from fleet.inventory.schema import Service
 from fleet.jobs.census.options import CensusOptions
 from fleet.jobs.census.sizing import Sizer
-from fleet.measure.durations import Work, doubling_depth, is_quantized, sample_speed
-from fleet.measure.forecast import ArmTime, Forecast, PlannedArm, earlier_runs, forecast
+from fleet.measure.forecast import (
+    ArmTime,
+    Forecast,
+    PlannedArm,
+    earlier_runs,
+    forecast,
+    sample_speed,
+)
+from fleet.measure.probes import PROBES
+from fleet.measure.speed import Work, doubling_depth, is_quantized
+from fleet.quantities import format_duration
+from fleet.records.audit import Finding
 from fleet.records.census import Arm
 from fleet.records.load import LoadPlan
+from fleet.service.findings import caution, refusal
+from fleet.service.state import ServiceState
 from fleet.service.target import Target
-
-LONG_PROBES = ("drift", "load", "fill")
 
 _CPU_DRIFT_DEPTH = 2048
 _WORTH_ASKING_S = 2
 """Asking the controller costs about half a second."""
-_HOPELESS = 1.5
+_CANNOT_BOOT = 1.5
 """An arm whose plan is this many times the memory will die as it boots."""
+_AMPLE_S = 600
+"""With this much, a stop that has never been timed is worth a warning and no more."""
 
 Launched = tuple[Arm, CheckedLaunch]
 
@@ -56,7 +68,7 @@ def forecast_for(
         earlier_runs(target.host.name, target.name),
         production if state.active else None,
         arms,
-        (*service.probes, *["prompts"] * bool(service.prompts)),
+        (*service.probes, "prompts") if service.prompts else service.probes,
         sample=partial(sample_speed, target, state, production.arm),
         probe_limit_s=service.probe_timeout_s,
     )
@@ -65,31 +77,61 @@ def forecast_for(
 def clock_settings(expected: Forecast) -> dict[str, Setting]:
     """For `least_time`, by the arm's number. A guess at a boot must not refuse a window."""
     usual_s, times = sum(expected.baseline.probes_s.values()), (ArmTime(0), *expected.arms)
-    fills = [time.probes_s.get("fill", 0) for time in times]
+    fills = [
+        sum(seconds for name, seconds in time.probes_s.items() if not PROBES[name].on_production)
+        for time in times
+    ]
     shares = [
         (sum(time.probes_s.values()) - fill) / usual_s if usual_s else 0
         for time, fill in zip(times, fills, strict=True)
     ]
     return {
         "USUAL_BASELINE_CS": round(usual_s * 100),
-        "BOOT_CS": [round(time.boot_s * 100) * time.timed for time in times],
+        "BOOT_CS": [round(time.boot_s * 100) if time.timed else 0 for time in times],
         "PERCENT_OF_BASELINE": [round(share * 100) for share in shares],
         "FILL_CS": [round(fill * 100) for fill in fills],
     }
 
 
 def optional_probes(request: CensusOptions, listed: Service) -> set[str]:
-    """The long ones that nobody named. `listed` is the service as the inventory has it."""
+    """The long probes that the operator did not name. `listed` is the inventory's service."""
     named = request.probes or (listed.probes if "probes" in listed.model_fields_set else ())
-    return {*LONG_PROBES} - {*named, *["load"] * bool(request.load)}
+    asked = {*named, "load"} if request.load else {*named}
+    return {name for name, probe in PROBES.items() if probe.long and name not in asked}
 
 
 def long_probes(optional: set[str], expected: Forecast) -> Iterator[str]:
-    """For production and each arm, those that it may be spared."""
+    """For production and each arm, the long probes that the host asks about before it runs them."""
     yield ""
     for time in expected.arms:
         long = [name for name in sorted(optional) if time.probes_s.get(name, 0) >= _WORTH_ASKING_S]
         yield f" {' '.join(long)} "
+
+
+def worst_downtime_s(state: ServiceState, limit_s: float, expected: Forecast) -> float:
+    """fleet never cuts production's own stop short, so a slow one can exceed the limit."""
+    longest = state.runtime.longest_stop_s(state) if state.active else None
+    return max(limit_s, (longest or 0) + expected.restart_s)
+
+
+def stop_findings(state: ServiceState, limit_s: float, expected: Forecast) -> Iterator[Finding]:
+    worst = worst_downtime_s(state, limit_s, expected)
+    fix = f"Raise --max-downtime to {format_duration(worst)}, or shorten the service's stop."
+    if expected.stop_s and state.active and expected.stop_s + expected.restart_s >= limit_s:
+        took = format_duration(expected.stop_s)
+        yield refusal("downtime", f"Production last took {took} to stop.", "Raise --max-downtime.")
+    elif (
+        limit_s < min(worst, _AMPLE_S)
+        and not expected.stop_s
+        and (why := state.runtime.why_slow_to_stop(state))
+    ):
+        yield refusal("downtime", f"Production may take longer to stop than the limit: {why}.", fix)
+    elif worst > limit_s:
+        yield caution(
+            "downtime",
+            f"If production is slow to stop, it may be down for {format_duration(worst)}, "
+            "whatever --max-downtime says.",
+        )
 
 
 def _planned(sizer: Sizer, server: Launched, usual: Work, fill_slots: bool) -> PlannedArm:
@@ -107,4 +149,4 @@ def _planned(sizer: Sizer, server: Launched, usual: Work, fill_slots: bool) -> P
         doubling=doubling_depth(fit.model) if fit else usual.doubling,
     )
     need, ceiling = arm.predicted and arm.predicted.total_mib, sizer.ceiling_mib
-    return PlannedArm(arm, work, will_boot=not (need and ceiling and need > _HOPELESS * ceiling))
+    return PlannedArm(arm, work, will_boot=not (need and ceiling and need > _CANNOT_BOOT * ceiling))

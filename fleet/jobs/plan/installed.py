@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from fleet.capacity.fit import ComputeFigure, Fit
+from fleet.capacity.free_gpus import why_busy
 from fleet.engines import Engine
 from fleet.host.base import Host
 from fleet.host.command import Command
@@ -13,8 +14,6 @@ from fleet.host.scripts import Sections, Setting, script
 from fleet.jobs.plan.machine import Machine
 
 _LIMIT_S = 20
-_IDLE_MIB = 256
-"""What a card may hold beside the host's service and still be nobody else's."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,7 @@ def installed_build(host: Host, engine: Engine, machine: Machine) -> InstalledBu
 def engines_compute(
     host: Host, engine: Engine, machine: Machine, program: str, fit: Fit
 ) -> ComputeFigure | None:
-    """The tool opens a context on each GPU, so it is run only where that can harm nobody."""
+    """Asks the engine's sizing tool, which opens a context on each GPU. So they must be free."""
     tool, survey, gpu = engine.memory.sizing_tool, machine.survey, fit.devices[0].is_gpu
     if not (tool and survey and fit.model.on_host and fit.model.weights_exact):
         return None
@@ -60,7 +59,7 @@ def engines_compute(
         return None
     cards = [one for one in survey.gpus if gpu and one.index in {d.index for d in fit.devices}]
     mask = mask_for(cards, survey)
-    shared = any(device.total_mib - device.free_mib > _IDLE_MIB for device in fit.devices)
+    shared = any(why_busy(card, machine.pids) for card in cards)
     if gpu and (shared or no_room(survey, mask)):
         return None
     words = tool.arguments(fit.model.files[0].name, fit.shape, gpu=gpu)

@@ -22,7 +22,9 @@ class Machine:
     source: str
     freed_mib: float | None = None
     engines: tuple[str, ...] = ()
-    """Those that the host has, its service's first."""
+    """The engines that the inventory gives the host, or that of the service which was named."""
+    pids: Collection[int] = ()
+    """The processes of the service whose memory counts as free."""
     notes: tuple[str, ...] = ()
     survey: GpuSurvey | None = None
     commands: Mapping[str, Command] = field(default_factory=dict)
@@ -52,22 +54,33 @@ def on_site(site: Site, service_name: str | None) -> Machine:
         seen = survey(site.host)
         found = replace(machine_of(seen, site.name), survey=seen)
         hint = "No service's memory is counted as free: name one with --service."
-        return replace(found, engines=engines, notes=found.notes + (hint,) * bool(services))
+        return replace(
+            found, engines=engines, notes=(*found.notes, hint) if services else found.notes
+        )
     name, service = site.service(service_name)
     state = inspect_as_login(site.host, service)
     pids, private_mib = state.pids, sum(each.private_mib for each in state.processes.values())
     found = machine_of(state.host.gpus, site.name, pids, private_mib)
     unseen = f"{name} runs, but no memory here is listed as its own, so none is counted as free."
-    notes = found.notes + (unseen,) * bool(pids and not found.freed_mib)
+    notes = (*found.notes, unseen) if pids and not found.freed_mib else found.notes
     launch = state.running or state.next.launch
     native = launch and not launch.container
     return replace(
         found,
-        engines=(service.engine, *engines),
+        engines=(service.engine,) if service_name else engines,
+        pids=pids,
         notes=notes,
         survey=state.host.gpus,
         commands={service.engine: launch.command} if launch and native else {},
     )
+
+
+def installed_engines(site: Site) -> tuple[str, ...]:
+    """The engines that `serve` would find on the host."""
+    from fleet.jobs.serve.host_state import look
+
+    found = look(site, "plan").engines
+    return tuple(name for name, engine in found.items() if not isinstance(engine, str))
 
 
 def machine_of(

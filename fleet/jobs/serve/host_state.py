@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from pydantic import ValidationError
 
+from fleet.capacity.free_gpus import FreeGpus, HeldGpus, sort_cards
 from fleet.engines import ENGINES, Engine
 from fleet.errors import Refused
 from fleet.host.access import Site
@@ -16,7 +17,7 @@ from fleet.host.gpus import GpuSurvey, read_gpus
 from fleet.host.scripts import Sections, script
 from fleet.jobs.serve.adopted import adopted_engines
 from fleet.jobs.serve.installed import InstalledEngine
-from fleet.jobs.serve.vacancies import FreeGpus, HeldGpus, Ports, sort_cards
+from fleet.jobs.serve.vacancies import Ports
 from fleet.records.serving import Scope, ServedModel
 from fleet.service.host_facts import listening_ports
 from fleet.service.served import served_name, unit_name

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from fleet.capacity.choice import engines_for
 from fleet.capacity.fit import Fit
+from fleet.capacity.free_gpus import FreeGpus
 from fleet.capacity.hardware import devices_of, main_memory
 from fleet.engines import ENGINES, Engine, engine_named
 from fleet.engines.launcher import Build
@@ -14,7 +16,6 @@ from fleet.jobs.serve import reasons
 from fleet.jobs.serve.installed import InstalledEngine
 from fleet.jobs.serve.options import ServeOptions
 from fleet.jobs.serve.sizing import ShapeSearch, pools_of
-from fleet.jobs.serve.vacancies import FreeGpus
 from fleet.models.description import Model
 from fleet.quantities import format_mib, format_tokens
 from fleet.records.serving import Choice
@@ -56,28 +57,28 @@ class Selection:
 def select(
     options: ServeOptions, model: Model, resources: Resources, probe: ReadBuild
 ) -> Selection:
-    """The first engine that can, and on a GPU before any that would need the CPU."""
+    """Returns the first engine that can serve the model. One on a GPU beats any on the CPU."""
     _check_context(options, model)
-    passed: list[FleetError] = []
+    rejected: list[FleetError] = []
     on_cpu, shortfall = [], None
     for engine in _candidates(options, model, resources):
         try:
             search = _prepare(engine, options, model, resources, probe)
         except FleetError as error:
-            passed.append(error)
+            rejected.append(error)
             continue
         if resources.has_gpus and not options.on_cpu and not search.pools[0][0].is_gpu:
             on_cpu.append(search)
         elif fit := search.best():
-            return _selection(search, fit, resources, passed)
+            return _selection(search, fit, resources, rejected)
         else:
-            passed.append(Refused(f"It does not fit {engine.title}: {reasons.obstacle(search)}."))
+            rejected.append(Refused(f"It does not fit {engine.title}: {reasons.obstacle(search)}."))
             shortfall = shortfall or search
     for search in on_cpu if shortfall is None else ():
         if fit := search.best():
-            return _selection(search, fit, resources, passed)
+            return _selection(search, fit, resources, rejected)
         shortfall = search
-    raise _too_large(shortfall, resources) if shortfall else _no_engine(passed)
+    raise _too_large(shortfall, resources) if shortfall else _no_engine(rejected)
 
 
 def _check_context(options: ServeOptions, model: Model) -> None:
@@ -90,8 +91,8 @@ def _check_context(options: ServeOptions, model: Model) -> None:
 
 
 def _candidates(options: ServeOptions, model: Model, resources: Resources) -> Sequence[Engine]:
-    able = [engine for engine in ENGINES if model.format in engine.memory.formats]
-    titles = " or ".join(engine.title for engine in able)
+    able = engines_for(model)
+    titles = " or ".join(engine.title for engine in ENGINES if engine in able)
     asked = engine_named(options.engine) if options.engine else None
     if asked and asked not in able:
         raise BadInput(f"{asked.title} does not load {model.format}.", f"Use {titles}.")
@@ -105,7 +106,7 @@ def _candidates(options: ServeOptions, model: Model, resources: Resources) -> Se
             f"and the host has {present}.",
             "Install one, and say under `engines` in the inventory where it lives.",
         )
-    return sorted(found, key=lambda engine: engine.launcher.rank)
+    return found
 
 
 def _prepare(
@@ -158,7 +159,7 @@ def _devices(
 
 
 def _selection(
-    search: ShapeSearch, fit: Fit, resources: Resources, passed: list[FleetError]
+    search: ShapeSearch, fit: Fit, resources: Resources, rejected: list[FleetError]
 ) -> Selection:
     engine, options = search.engine, search.options
     on_host = fit.footprint.host.total
@@ -171,12 +172,13 @@ def _selection(
     used = {device.index for device in fit.devices}
     free = {gpu.index: gpu for gpu in resources.cards.free}
     gpus = tuple(free[index] for index in sorted(free) if index in used)
-    why = "; ".join(error.message.removesuffix(".") for error in passed)
+    why = "; ".join(error.message.removesuffix(".") for error in rejected)
     why = reasons.ASKED if options.engine else why or f"it is here, and loads {search.model.format}"
     first = reasons.choice("engine", engine.title, why, "--engine")
     unasked_cpu = resources.has_gpus and not gpus and not options.on_cpu
+    on_cpu = f"This {engine.title} cannot use the host's GPUs, and runs on the CPU."
     warnings = (
-        *[f"This {engine.title} cannot use the host's GPUs, and runs on the CPU."] * unasked_cpu,
+        *([on_cpu] if unasked_cpu else []),
         *(f"{r[0].upper()}{r[1:]}." for r in fit.memory.risks(fit.model, fit.devices, fit.shape)),
         *search.model.notes,
     )
@@ -205,8 +207,8 @@ def _too_large(search: ShapeSearch, resources: Resources) -> Refused:
     return Refused("\n".join(lines), f"{_NOTHING_CHANGED} {advice}")
 
 
-def _no_engine(passed: Sequence[FleetError]) -> FleetError:
-    kind = BadInput if all(isinstance(error, BadInput) for error in passed) else Refused
-    fix = next((error.fix for error in passed if error.fix), "")
-    lines = dict.fromkeys(error.message for error in passed)
+def _no_engine(rejected: Sequence[FleetError]) -> FleetError:
+    kind = BadInput if all(isinstance(error, BadInput) for error in rejected) else Refused
+    fix = next((error.fix for error in rejected if error.fix), "")
+    lines = dict.fromkeys(error.message for error in rejected)
     return kind("\n".join(lines), f"{_NOTHING_CHANGED} {fix}".strip())

@@ -100,7 +100,9 @@ class ShapeSearch:
         if self.options.quant.lower() == AS_STORED:
             return (None,)
         name = self.engine.memory.prepare(self.model, self.options.quant).quantization.name
-        return (None,) if name == self.model.quantization.name else (name,) * (name in possible)
+        if name == self.model.quantization.name:
+            return (None,)
+        return (name,) if name in possible else ()
 
     def cache_types(self, pool: Pool) -> tuple[str | None, ...]:
         if asked := self.options.shape.kv_type:

@@ -1,72 +1,64 @@
 """Questions put to a running server, and what its answers show.
 
-A probe is a module with two pure functions: `steps` lists its requests, and `judge` reads the
-replies. The host sends the requests in between. The load and the operator's command leave other
-evidence than replies, so each has a judge of its own.
+A probe is a module here with a `PROBE`, and its name in the inventory's `ProbeName`. The operator's
+command is run and not requested, so `command` has only a judge.
 """
 
-from collections.abc import Iterator
-from typing import Protocol
+from collections.abc import Mapping
+from dataclasses import replace
+from importlib import import_module
+from typing import get_args
 
 from fleet.engines import Engine
-from fleet.engines.api import Api
 from fleet.host.exchange import Replies, Step
-from fleet.measure.probes import (
-    chat,
-    drift,
-    encoder_drift,
-    encoder_rate,
-    fill,
-    load,
-    prompts,
-    rate,
-    tools,
-    vision,
-)
-from fleet.measure.probes.command import judge_command
+from fleet.inventory.schema import ProbeName
+from fleet.measure.probes import encoder_drift, encoder_rate, load
+from fleet.measure.probes.base import Observed, Probe, skipped
 from fleet.records.probes import ProbeResult, ProbeSetup
+from fleet.values import Task
 
-__all__ = ["ProbeSetup", "judge", "judge_command", "load", "steps"]
+__all__ = ["ENCODER_PROBES", "PROBES", "ProbeSetup", "judge", "probes_for", "steps"]
+
+_NAMES = list(get_args(ProbeName))
+# The operator's prompts run whenever the inventory has any, so --probes has no name for them.
+_NAMES.insert(_NAMES.index("rate"), "prompts")
+
+PROBES: Mapping[str, Probe] = {name: import_module(f"{__name__}.{name}").PROBE for name in _NAMES}
+"""In the order in which they run."""
+ENCODER_PROBES = {"rate": encoder_rate.PROBE, "drift": encoder_drift.PROBE, "load": load.PROBE}
 
 
-class Probe(Protocol):
-    def steps(self, api: Api, setup: ProbeSetup) -> tuple[Step, ...]: ...
-
-    def judge(
-        self, api: Api, setup: ProbeSetup, replies: Replies, reference: Replies | None
-    ) -> ProbeResult: ...
-
-
-# The fill is the likeliest to kill the server, so it goes last.
-IN_ORDER: dict[str, Probe] = {
-    "chat": chat,
-    "tools": tools,
-    "vision": vision,
-    "prompts": prompts,
-    "rate": rate,
-    "drift": drift,
-    "fill": fill,
-}
-FOR_ENCODERS: dict[str, Probe] = {"rate": encoder_rate, "drift": encoder_drift}
+def probes_for(task: Task) -> Mapping[str, Probe]:
+    return PROBES if task == "generate" else ENCODER_PROBES
 
 
 def steps(engine: Engine, setup: ProbeSetup) -> tuple[Step, ...]:
     api = engine.api.about(setup.settings)
-    asked = {name: probe.steps(api, setup) for name, probe in _chosen(setup)}
-    last = (*load.steps(api, setup), *asked.pop("fill", ()))
-    return (*api.describe(), *(step for own in asked.values() for step in own), *last)
+    asked = (
+        replace(step, probe=name)
+        for name, probe in _chosen(setup).items()
+        if probe.on_production or not setup.baseline
+        for step in probe.steps(api, setup)
+    )
+    return (*api.describe(), *asked)
 
 
 def judge(
-    engine: Engine, setup: ProbeSetup, replies: Replies, reference: Replies | None
+    engine: Engine,
+    setup: ProbeSetup,
+    replies: Replies,
+    reference: Replies | None,
+    files: Mapping[str, str] | None = None,
 ) -> dict[str, ProbeResult]:
-    """`reference` holds production's replies to the same steps."""
-    api = engine.api.about(setup.settings)
-    return {name: probe.judge(api, setup, replies, reference) for name, probe in _chosen(setup)}
+    api, seen = engine.api.about(setup.settings), Observed(replies, reference or {}, files or {})
+    return {
+        name: probe.judge(api, setup, seen)
+        if probe.on_production or not setup.baseline
+        else skipped("never sent to production")
+        for name, probe in _chosen(setup).items()
+    }
 
 
-def _chosen(setup: ProbeSetup) -> Iterator[tuple[str, Probe]]:
-    known = IN_ORDER if setup.settings.task == "generate" else FOR_ENCODERS
-    for name, probe in known.items():
-        if name in setup.names or (name == "prompts" and setup.prompts):
-            yield name, probe
+def _chosen(setup: ProbeSetup) -> dict[str, Probe]:
+    names = {*setup.names, "prompts"} if setup.prompts else {*setup.names}
+    return {name: probe for name, probe in probes_for(setup.settings.task).items() if name in names}

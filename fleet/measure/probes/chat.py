@@ -8,9 +8,9 @@ it reasoned.
 from fleet.checks.garbage import find_garbage, find_loop
 from fleet.engines.api import Api
 from fleet.engines.replies import excerpt
-from fleet.host.exchange import Replies, Step
+from fleet.host.exchange import Step
+from fleet.measure.probes.base import Observed, Probe, failed, passed
 from fleet.measure.probes.message import ask, read_answer
-from fleet.measure.probes.result import failed, passed
 from fleet.records.probes import ProbeResult, ProbeSetup
 
 
@@ -18,8 +18,8 @@ def steps(api: Api, setup: ProbeSetup) -> tuple[Step, ...]:
     return (ask("chat", setup, "What is the capital of France? Answer in one short sentence."),)
 
 
-def judge(api: Api, setup: ProbeSetup, replies: Replies, reference: Replies | None) -> ProbeResult:
-    if isinstance(message := read_answer(replies.get("chat")), ProbeResult):
+def judge(api: Api, setup: ProbeSetup, seen: Observed) -> ProbeResult:
+    if isinstance(message := read_answer(seen.replies.get("chat")), ProbeResult):
         return message
     said = repr(excerpt(message.content, 60))
     if why := find_garbage(message.content) or find_loop(message.content):
@@ -31,3 +31,6 @@ def judge(api: Api, setup: ProbeSetup, replies: Replies, reference: Replies | No
     if message.thinks_in_content:
         return passed("its thinking is in content, not in reasoning_content")
     return passed("with reasoning_content" if message.reasoning else None)
+
+
+PROBE = Probe(steps, judge, seconds=lambda work, speed: work.request_s(speed, 45, 10))

@@ -8,7 +8,7 @@ from itertools import islice
 
 from fleet.engines.logtext import lines_of
 from fleet.engines.replies import excerpt
-from fleet.measure.probes.result import failed, inconclusive, passed, skipped
+from fleet.measure.probes.base import failed, inconclusive, passed, skipped
 from fleet.records.probes import ProbeResult
 from fleet.values import updated
 

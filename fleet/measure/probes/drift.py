@@ -13,23 +13,36 @@ live production computes it only once.
 import math
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 from fleet.engines.api import Api
 from fleet.engines.replies import count_at, list_at, payload, trouble
 from fleet.host.exchange import Replies, Step
 from fleet.measure.probes import texts
-from fleet.measure.probes.result import failed, inconclusive, passed, skipped, unanswered
+from fleet.measure.probes.base import (
+    Column,
+    Observed,
+    Probe,
+    Table,
+    failed,
+    inconclusive,
+    passed,
+    skipped,
+    unanswered,
+)
+from fleet.measure.speed import Speed, Work
 from fleet.records.probes import ProbeResult, ProbeSetup
 from fleet.values import updated
 
 LIMIT = 0.1
 """The mean divergence, in nats, above which the same model has changed too much to pass."""
-DEEPEST = 16384
+_DEEPEST = 16384
 _SHORT_POSITIONS = 8
 _DEEP_POSITIONS = 12
 _AROUND_FILLER = 160
+_SMALL_BATCH_ON_CPU = 5
+"""On a CPU, a request of a few new tokens costs this many decode steps."""
 _NOISE = 0.002
 """Another build or batch size sums in another order, which alone can give this much."""
 _FLOOR = 1e-6
@@ -52,13 +65,14 @@ def steps(api: Api, setup: ProbeSetup) -> tuple[Step, ...]:
     return (tokenize, *filter(None, requests))
 
 
-def judge(api: Api, setup: ProbeSetup, replies: Replies, reference: Replies | None) -> ProbeResult:
+def judge(api: Api, setup: ProbeSetup, seen: Observed) -> ProbeResult:
+    replies, reference = seen.replies, seen.reference
     if api.next_token("drift", "", None) is None:
         return skipped("this engine gives no token probabilities")
     if setup.baseline:
         return skipped("production is the reference")
-    ours, theirs = _tokens(replies), _tokens(reference or {})
-    if not reference or not theirs:
+    ours, theirs = _tokens(replies), _tokens(reference)
+    if not theirs:
         return skipped("production gave nothing to compare with")
     if not ours:
         return unanswered(replies.get("drift-tokens"))
@@ -92,11 +106,14 @@ def _prompts(setup: ProbeSetup) -> Iterator[tuple[str, str]]:
     for number, passage in enumerate(texts.PASSAGES):
         for place, text in enumerate(_prefixes(passage, _SHORT_POSITIONS)):
             yield f"drift-{number}-{place}", text
-    room = min(setup.drift_depth, DEEPEST) - _AROUND_FILLER
-    if room > 0:
+    if room := _filler_tokens(setup.drift_depth):
         before = texts.DEEP_OPENING + texts.filler(room).rstrip()
         for place, text in enumerate(_prefixes(texts.DEEP_ENDING, _DEEP_POSITIONS)):
             yield f"drift-deep-{place}", before + text
+
+
+def _filler_tokens(depth: int) -> int:
+    return max(0, min(depth, _DEEPEST) - _AROUND_FILLER)
 
 
 def _prefixes(text: str, wanted: int) -> list[str]:
@@ -154,3 +171,36 @@ def _summary(positions: list[Position], *, same_model: bool) -> ProbeResult:
         depth_tokens=max(position.prompt_tokens for position in positions) or None,
         positions=len(positions),
     )
+
+
+def seconds(work: Work, speed: Speed) -> float:
+    deep = _filler_tokens(work.drift_depth) * texts.FILLER_YIELD
+    steps = _SMALL_BATCH_ON_CPU if work.on_cpu else 1
+    return (
+        len(texts.PASSAGES) * _SHORT_POSITIONS * work.request_s(speed, 2, steps)
+        + work.request_s(speed, deep + 40, 0)
+        + _DEEP_POSITIONS * work.request_s(speed, 2, steps, cached=deep)
+    )
+
+
+def past_work(result: ProbeResult, work: Work) -> Work:
+    if not result.depth_tokens:
+        return work
+    filler = round((result.depth_tokens - 100) / texts.FILLER_YIELD)
+    return replace(work, drift_depth=filler + _AROUND_FILLER)
+
+
+_TABLE = Table("Drift from production")
+PROBE = Probe(
+    steps,
+    judge,
+    seconds,
+    past_work,
+    long=True,
+    columns=(
+        Column(_TABLE, "same top token", lambda result: result.top1_agreement, ".0%"),
+        Column(_TABLE, "KL", lambda result: result.kl_divergence, ".4f"),
+        Column(_TABLE, "KL deep", lambda result: result.kl_divergence_deep, ".4f"),
+        Column(_TABLE, "depth", lambda result: result.depth_tokens),
+    ),
+)

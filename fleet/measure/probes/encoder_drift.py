@@ -2,18 +2,26 @@
 
 It fails under a mean cosine of 0.99, or 0.9 with another model file, since vectors that are already
 stored would no longer match.
-
-Vectors that are already stored were made by production, and only work beside ones that are alike.
 """
 
+from dataclasses import replace
 from statistics import fmean
 
 from fleet.engines.api import Api
 from fleet.engines.encoding import DOCUMENTS, QUERY, Encoded, Vector, cosine
-from fleet.host.exchange import Replies, Request
-from fleet.measure.probes import texts
+from fleet.host.exchange import Request
+from fleet.measure.probes import drift, texts
+from fleet.measure.probes.base import (
+    Column,
+    Observed,
+    Table,
+    failed,
+    inconclusive,
+    passed,
+    skipped,
+    unanswered,
+)
 from fleet.measure.probes.encoder_rate import read
-from fleet.measure.probes.result import failed, inconclusive, passed, skipped, unanswered
 from fleet.records.probes import ProbeResult, ProbeSetup
 from fleet.values import updated
 
@@ -39,12 +47,13 @@ def steps(api: Api, setup: ProbeSetup) -> tuple[Request, ...]:
     )
 
 
-def judge(api: Api, setup: ProbeSetup, replies: Replies, reference: Replies | None) -> ProbeResult:
+def judge(api: Api, setup: ProbeSetup, seen: Observed) -> ProbeResult:
+    replies, reference = seen.replies, seen.reference
     if setup.baseline:
         return skipped("production is the reference")
     pairs: list[tuple[Vector, Vector]] = []
     for step in steps(api, setup):
-        ours, theirs = (read(api, one.get(step.name)) for one in (replies, reference or {}))
+        ours, theirs = (read(api, one.get(step.name)) for one in (replies, reference))
         if theirs is None or not _is_whole(theirs):
             return skipped("production gave nothing to compare with")
         if ours is None:
@@ -56,7 +65,7 @@ def judge(api: Api, setup: ProbeSetup, replies: Replies, reference: Replies | No
         if len(one) != len(other):
             sizes = f"{len(one)} dimensions, and production's have {len(other)}"
             return failed("dimensions", f"its vectors have {sizes}")
-    same_model = api.served(replies).model_path == api.served(reference or {}).model_path
+    same_model = api.served(replies).model_path == api.served(reference).model_path
     result = _summary([cosine(*pair) for pair in pairs], same_model=same_model)
     if api.task == "embed":
         return result
@@ -88,3 +97,11 @@ def _summary(cosines: list[float], *, same_model: bool) -> ProbeResult:
     return updated(
         result, cosine=round(mean, 6), cosine_min=round(min(cosines), 6), positions=len(cosines)
     )
+
+
+_TABLE = Table("Cosine with production")
+_COLUMNS = (
+    Column(_TABLE, "mean", lambda result: result.cosine, ".4f"),
+    Column(_TABLE, "lowest", lambda result: result.cosine_min, ".4f"),
+)
+PROBE = replace(drift.PROBE, steps=steps, judge=judge, columns=_COLUMNS)

@@ -1,9 +1,18 @@
 """How fast does an embedding or reranking server read?"""
 
+from dataclasses import replace
+
 from fleet.engines.api import Api
 from fleet.engines.encoding import QUERY, Encoded
-from fleet.host.exchange import Replies, Reply, Step
-from fleet.measure.probes.result import failed, inconclusive, spread_of, unanswered
+from fleet.host.exchange import Reply, Step
+from fleet.measure.probes import rate
+from fleet.measure.probes.base import (
+    Observed,
+    failed,
+    inconclusive,
+    spread_of,
+    unanswered,
+)
 from fleet.measure.probes.texts import filler
 from fleet.records.probes import ProbeResult, ProbeSetup
 
@@ -26,10 +35,10 @@ def steps(api: Api, setup: ProbeSetup) -> tuple[Step, ...]:
     return tuple(requests)
 
 
-def judge(api: Api, setup: ProbeSetup, replies: Replies, reference: Replies | None) -> ProbeResult:
+def judge(api: Api, setup: ProbeSetup, seen: Observed) -> ProbeResult:
     rates, tokens = [], 0
     for repeat in range(_REPEATS):
-        reply = replies.get(f"rate-{repeat}")
+        reply = seen.replies.get(f"rate-{repeat}")
         found = read(api, reply)
         if reply is None or found is None:
             return unanswered(reply)
@@ -49,3 +58,6 @@ def judge(api: Api, setup: ProbeSetup, replies: Replies, reference: Replies | No
 
 def read(api: Api, reply: Reply | None) -> Encoded | None:
     return api.read_vectors(reply) if api.task == "embed" else api.read_scores(reply)
+
+
+PROBE = replace(rate.PROBE, steps=steps, judge=judge)

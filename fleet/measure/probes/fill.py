@@ -6,18 +6,32 @@ decode rate at depth. It costs a whole prefill, and production never takes it.
 """
 
 import re
+from dataclasses import replace
 
 from fleet.checks.garbage import find_garbage, find_loop
 from fleet.engines.api import Api, Completion
 from fleet.engines.replies import excerpt
-from fleet.host.exchange import FILL, Fill, Replies, Step
-from fleet.measure.probes.result import failed, passed, skipped, spread_of, unanswered, worst
+from fleet.host.exchange import FILL, Fill, Step
+from fleet.measure.probes.base import (
+    SPEED,
+    Column,
+    Observed,
+    Probe,
+    failed,
+    passed,
+    skipped,
+    spread_of,
+    unanswered,
+    worst,
+)
 from fleet.measure.probes.texts import sentence
+from fleet.measure.speed import Speed, Work
+from fleet.quantities import format_rate
 from fleet.records.probes import ProbeResult, ProbeSetup
 from fleet.values import updated
 
 _CODES = ("7391", "4826", "5173", "9264", "3658", "8417", "2935", "6742")
-"""One for each request, so that a slot which reads another's cache gives itself away."""
+"""One for each request, so that a slot which reads another's cache gives a wrong answer."""
 _LINES = 24
 _TOKENS = 32
 _RESERVE = 96
@@ -26,8 +40,6 @@ _RESERVE = 96
 
 def steps(api: Api, setup: ProbeSetup) -> tuple[Step, ...]:
     shape, where = setup.settings.shape, api.slot_size()
-    if setup.baseline:
-        return ()
     lines = tuple(sentence(number) for number in range(_LINES))
     requests = [
         api.timed("fill", _prompt(code), max_tokens=_TOKENS, model=setup.model_name)
@@ -52,16 +64,14 @@ def steps(api: Api, setup: ProbeSetup) -> tuple[Step, ...]:
     return (fill,)
 
 
-def judge(api: Api, setup: ProbeSetup, replies: Replies, reference: Replies | None) -> ProbeResult:
-    if setup.baseline:
-        return skipped("never sent to production")
+def judge(api: Api, setup: ProbeSetup, seen: Observed) -> ProbeResult:
     sent = {
         int(match[1]): reply
-        for name, reply in replies.items()
+        for name, reply in seen.replies.items()
         if (match := re.fullmatch(r"fill-(\d+)", name))
     }
     if not sent:
-        count = replies.get("fill-count")
+        count = seen.replies.get("fill-count")
         if count and count.status == 200:
             return skipped("the slot is too small to fill, or its size is unknown")
         return unanswered(count)
@@ -98,3 +108,28 @@ def _judge_text(answer: Completion, code: str) -> ProbeResult:
     if code not in answer.text:
         return failed("forgot", f"the planted number {code} was not recalled: {said}")
     return passed()
+
+
+def seconds(work: Work, speed: Speed) -> float:
+    return work.filled_slots * work.request_s(speed, max(0, work.context * 0.95 - 82), _TOKENS)
+
+
+def past_work(result: ProbeResult, work: Work) -> Work:
+    return work if result.filled_every_slot else replace(work, filled_slots=1)
+
+
+def _deep_decode(result: ProbeResult) -> str | None:
+    rate, depth = result.decode_tps, result.depth_tokens
+    return f"{format_rate(rate.median)} at {depth:,}" if rate and depth else None
+
+
+PROBE = Probe(
+    steps,
+    judge,
+    seconds,
+    past_work,
+    columns=(Column(SPEED, "deep decode", _deep_decode),),
+    long=True,
+    on_production=False,
+    one_step=True,
+)

@@ -4,16 +4,25 @@ import json
 import random
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
+from math import sqrt
 from typing import Any
 
 from fleet.engines.api import Api
 from fleet.engines.encoding import QUERY
 from fleet.host.exchange import FILL, Request, Step, Streams
 from fleet.inventory.workload import MAX_STREAMS
+from fleet.measure.probes.base import (
+    Observed,
+    Probe,
+    failed,
+    inconclusive,
+    passed,
+    skipped,
+)
 from fleet.measure.probes.levels import judge_level
-from fleet.measure.probes.result import failed, inconclusive, passed, skipped
 from fleet.measure.probes.streams import COUNTS, TimedRequest, read_marks
 from fleet.measure.probes.texts import SHORT_WORDS
+from fleet.measure.speed import Speed, Work
 from fleet.records.load import LoadLevel, LoadPlan
 from fleet.records.probes import ProbeResult, ProbeSetup
 from fleet.values import updated
@@ -65,9 +74,8 @@ def steps(api: Api, setup: ProbeSetup) -> tuple[Step, ...]:
     return (step,)
 
 
-def judge(setup: ProbeSetup, files: Mapping[str, str]) -> ProbeResult:
-    """`files` are the evidence of one server."""
-    plan = setup.load
+def judge(api: Api, setup: ProbeSetup, seen: Observed) -> ProbeResult:
+    plan, files = setup.load, seen.files
     if plan is None:
         return skipped("no load was given")
     levels, streamed = [], setup.settings.task == "generate"
@@ -158,3 +166,18 @@ def _outcome(plan: LoadPlan, levels: Sequence[LoadLevel], *, died: bool) -> Prob
     if plan.load.input and shortest < 0.9 * plan.load.output:
         return passed(f"answers ended early, at {shortest:.0f} of {plan.load.output} tokens")
     return passed()
+
+
+def seconds(work: Work, speed: Speed) -> float:
+    if work.load is None:
+        return 0
+    load, total = work.load.load, 0.0
+    for (streams, rate), count in zip(load.levels, work.load.counts, strict=True):
+        together = sqrt(min(streams or 1, work.slots))
+        busy = count * work.request_s(speed, load.input or 512, load.output / together)
+        paced = max(busy, count / rate) if rate else busy
+        total += min(paced, load.duration_s) if load.duration_s and streams else paced
+    return total
+
+
+PROBE = Probe(steps, judge, seconds, long=True, timed=True)

@@ -6,7 +6,7 @@ from typing import Any
 
 from fleet.engines.replies import at, list_at, payload, post, text_at
 from fleet.host.exchange import Reply, Request
-from fleet.measure.probes.result import failed, inconclusive, unanswered
+from fleet.measure.probes.base import failed, inconclusive, unanswered
 from fleet.records.probes import ProbeResult, ProbeSetup
 
 _THINKING = re.compile(r"^(?:.*</think>|\s*<think>.*)", re.DOTALL)

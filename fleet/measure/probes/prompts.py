@@ -2,10 +2,11 @@
 
 from fleet.engines.api import Api
 from fleet.engines.replies import excerpt
-from fleet.host.exchange import Replies, Reply, Step
+from fleet.host.exchange import Reply, Step
 from fleet.inventory.schema import Prompt
+from fleet.measure.probes.base import Observed, Probe, failed, passed, worst
 from fleet.measure.probes.message import ask, read_answer
-from fleet.measure.probes.result import failed, passed, worst
+from fleet.measure.speed import Speed, Work
 from fleet.records.probes import ProbeResult, ProbeSetup
 from fleet.values import updated
 
@@ -17,9 +18,9 @@ def steps(api: Api, setup: ProbeSetup) -> tuple[Step, ...]:
     )
 
 
-def judge(api: Api, setup: ProbeSetup, replies: Replies, reference: Replies | None) -> ProbeResult:
+def judge(api: Api, setup: ProbeSetup, seen: Observed) -> ProbeResult:
     results = {
-        name: _judge_answer(prompt, replies.get(f"prompt-{number}"))
+        name: _judge_answer(prompt, seen.replies.get(f"prompt-{number}"))
         for number, (name, prompt) in enumerate(setup.prompts.items())
     }
     missed = tuple(name for name, result in results.items() if result.status != "pass")
@@ -34,3 +35,10 @@ def _judge_answer(prompt: Prompt, reply: Reply | None) -> ProbeResult:
     if prompt.expect.casefold() not in message.content.casefold():
         return failed("wrong", f"no {prompt.expect!r} in {excerpt(message.content, 60)!r}")
     return passed()
+
+
+def seconds(work: Work, speed: Speed) -> float:
+    return work.prompts * work.request_s(speed, 60, 40)
+
+
+PROBE = Probe(steps, judge, seconds)

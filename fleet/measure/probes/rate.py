@@ -7,8 +7,17 @@ so its prefill compares with no larger slot's. It is inconclusive with `short` o
 
 from fleet.engines.api import Api, Completion
 from fleet.host.exchange import Replies, Step
-from fleet.measure.probes.result import inconclusive, spread_of, unanswered
-from fleet.measure.probes.texts import filler
+from fleet.measure.probes.base import (
+    SPEED,
+    Column,
+    Observed,
+    Probe,
+    inconclusive,
+    spread_of,
+    unanswered,
+)
+from fleet.measure.probes.texts import FILLER_YIELD, filler
+from fleet.measure.speed import Speed, Work
 from fleet.records.probes import ProbeResult, ProbeSetup
 
 _REPEATS = 3
@@ -20,8 +29,7 @@ _SMALL_SLOT = 1024
 
 
 def steps(api: Api, setup: ProbeSetup) -> tuple[Step, ...]:
-    slot = setup.settings.shape.context_per_slot
-    prompt = filler(_SHORTEST_PROMPT if slot and slot < _SMALL_SLOT else _PROMPT_TOKENS)
+    prompt = filler(_prompt_tokens(setup.settings.shape.context_per_slot))
     lengths = {"rate": _TOKENS} if api.times_itself else {"prefill": 1, "rate": _TOKENS}
     return tuple(
         api.timed(
@@ -35,14 +43,16 @@ def steps(api: Api, setup: ProbeSetup) -> tuple[Step, ...]:
     )
 
 
-def judge(api: Api, setup: ProbeSetup, replies: Replies, reference: Replies | None) -> ProbeResult:
+def judge(api: Api, setup: ProbeSetup, seen: Observed) -> ProbeResult:
     runs = []
     for repeat in range(_REPEATS):
-        reply = replies.get(f"rate-{repeat}")
+        reply = seen.replies.get(f"rate-{repeat}")
         completion = api.read_completion(reply)
         if completion is None:
             return unanswered(reply)
-        runs.append(completion if api.times_itself else _clocked(api, replies, repeat, completion))
+        runs.append(
+            completion if api.times_itself else _clocked(api, seen.replies, repeat, completion)
+        )
     shortest = min(run.tokens or 0 for run in runs)
     if shortest < _TOKENS:
         return inconclusive("short", f"it stopped after {shortest} of {_TOKENS} tokens")
@@ -66,3 +76,24 @@ def _clocked(api: Api, replies: Replies, repeat: int, whole: Completion) -> Comp
     prefill_tps = whole.prompt_tokens / first.seconds if whole.prompt_tokens else None
     decode_tps = (whole.tokens - 1) / decoding if decoding > 0 else None
     return Completion(whole.text, whole.tokens, whole.prompt_tokens, prefill_tps, decode_tps)
+
+
+def _prompt_tokens(slot: int | None) -> int:
+    return _SHORTEST_PROMPT if slot and slot < _SMALL_SLOT else _PROMPT_TOKENS
+
+
+def seconds(work: Work, speed: Speed) -> float:
+    return _REPEATS * work.request_s(speed, _prompt_tokens(work.context) * FILLER_YIELD, _TOKENS)
+
+
+PROBE = Probe(
+    steps,
+    judge,
+    seconds,
+    timed=True,
+    columns=(
+        Column(SPEED, "depth", lambda result: result.depth_tokens),
+        Column(SPEED, "prefill", lambda result: result.prefill_tps),
+        Column(SPEED, "decode", lambda result: result.decode_tps),
+    ),
+)

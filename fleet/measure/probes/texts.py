@@ -4,6 +4,9 @@ from functools import cache
 from itertools import count
 from zlib import crc32
 
+FILLER_YIELD = 0.79
+"""The share of the tokens asked for that a filler really has."""
+
 PASSAGES = (
     "The ferry left the harbour an hour late, because the fog had not lifted and the captain "
     "refused to sail until she could see the far side of the bay. Most of the passengers stayed "

@@ -9,9 +9,18 @@ from typing import Any
 
 from fleet.engines.api import Api
 from fleet.engines.replies import at, excerpt, text_at
-from fleet.host.exchange import Replies, Step
+from fleet.host.exchange import Step
+from fleet.measure.probes.base import (
+    Observed,
+    Probe,
+    failed,
+    inconclusive,
+    passed,
+    skipped,
+    unanswered,
+    worst,
+)
 from fleet.measure.probes.message import ask, read_message
-from fleet.measure.probes.result import failed, inconclusive, passed, skipped, unanswered, worst
 from fleet.records.probes import ProbeResult, ProbeSetup
 
 _NAME = "get_weather"
@@ -38,12 +47,12 @@ def steps(api: Api, setup: ProbeSetup) -> tuple[Step, ...]:
     return (ask("tools", setup, _QUESTION, tools=[_TOOL]),) if api.calls_tools else ()
 
 
-def judge(api: Api, setup: ProbeSetup, replies: Replies, reference: Replies | None) -> ProbeResult:
+def judge(api: Api, setup: ProbeSetup, seen: Observed) -> ProbeResult:
     if not api.calls_tools:
         return skipped("this engine has no tool calls")
-    message = read_message(replies.get("tools"))
+    message = read_message(seen.replies.get("tools"))
     if message is None:
-        return unanswered(replies.get("tools"))
+        return unanswered(seen.replies.get("tools"))
     if message.tool_calls:
         return worst(_judge_call(call) for call in message.tool_calls)
     if message.cut_short and message.reasoning:
@@ -77,3 +86,6 @@ def _parse(text: str | None) -> Any:
         return json.loads(text or "")
     except (ValueError, RecursionError):
         return None
+
+
+PROBE = Probe(steps, judge, seconds=lambda work, speed: work.request_s(speed, 100, 70))

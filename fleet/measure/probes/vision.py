@@ -11,9 +11,17 @@ from base64 import b64encode
 
 from fleet.engines.api import Api
 from fleet.engines.replies import excerpt, trouble
-from fleet.host.exchange import Replies, Reply, Step
+from fleet.host.exchange import Reply, Step
+from fleet.measure.probes.base import (
+    Observed,
+    Probe,
+    failed,
+    passed,
+    skipped,
+    worst,
+)
 from fleet.measure.probes.message import ask, read_answer
-from fleet.measure.probes.result import failed, passed, skipped, worst
+from fleet.measure.speed import Speed, Work
 from fleet.records.probes import ProbeResult, ProbeSetup
 
 _SIDE = 512
@@ -42,10 +50,10 @@ def steps(api: Api, setup: ProbeSetup) -> tuple[Step, ...]:
     return tuple(ask(f"vision-{colour}", setup, _parts(rgb)) for colour, rgb in _COLOURS.items())
 
 
-def judge(api: Api, setup: ProbeSetup, replies: Replies, reference: Replies | None) -> ProbeResult:
+def judge(api: Api, setup: ProbeSetup, seen: Observed) -> ProbeResult:
     if not api.accepts_images(setup.settings):
         return skipped("no projector")
-    answers = {colour: replies.get(f"vision-{colour}") for colour in _COLOURS}
+    answers = {colour: seen.replies.get(f"vision-{colour}") for colour in _COLOURS}
     refused = any(_TEXT_ONLY.search(trouble(reply)) for reply in answers.values())
     if refused and setup.settings.projector is None:
         return skipped("the model takes no images")
@@ -63,3 +71,10 @@ def _judge_colour(colour: str, reply: Reply | None) -> ProbeResult:
     if _COLOUR_WORDS.intersection(re.findall(r"[a-z]+", message.content.lower())) != {colour}:
         return failed("wrong", f"shown {colour}, it said {excerpt(message.content, 60)!r}")
     return passed()
+
+
+def seconds(work: Work, speed: Speed) -> float:
+    return len(_COLOURS) * work.request_s(speed, 300, 4) if work.sees_images else 0
+
+
+PROBE = Probe(steps, judge, seconds)
