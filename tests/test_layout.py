@@ -2,14 +2,23 @@
 
 import re
 from collections import Counter
+from graphlib import TopologicalSorter
 from pathlib import Path
 
+import grimp
 import pytest
 
 from fleet.rendering import TEMPLATES
 from fleet.service.runtimes import RUNTIMES
 
 SOURCE = Path(__file__).parent.parent / "fleet"
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    """Imports inside functions and under TYPE_CHECKING count. The lazy public API does not."""
+    graph = grimp.build_graph("fleet", cache_dir=None)
+    imports = {name: graph.find_modules_directly_imported_by(name) for name in graph.modules}
+    TopologicalSorter({**imports, "fleet": set()}).prepare()  # Its error names the circle.
 
 
 def test_no_two_classes_share_a_name():

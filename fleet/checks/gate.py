@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from fleet.engines.commandline import Gate
 from fleet.host.command import Command, masked
 from fleet.host.gpus.room import no_room
+from fleet.host.scripts import ScriptRunner
 from fleet.records.audit import Finding
 from fleet.records.census import Identity
 from fleet.records.shape import Settings
@@ -14,7 +15,6 @@ from fleet.service.findings import found, refusal
 from fleet.service.launch import Launch, portable
 from fleet.service.run_checks import Checked, run_checks
 from fleet.service.state import NextLaunch, ServiceState
-from fleet.service.target import ScriptRunner
 
 _TIMED_OUT = (124, 137)
 _SHOWN = 4

@@ -5,6 +5,7 @@ from fleet.checks.restart import restart_findings
 from fleet.host.access import Site
 from fleet.inventory.schema import Service
 from fleet.records.audit import Finding
+from fleet.service.runtimes import runtime_of
 
 
 def check_worker(site: Site, service: Service) -> list[Finding]:
@@ -15,5 +16,5 @@ def check_worker(site: Site, service: Service) -> list[Finding]:
     next_start = restart_findings(state, checks.check_production(target, state))
     return [
         *target.missing_rights(),
-        *checks.blocking([*state.runtime.findings(state), *next_start]),
+        *checks.blocking([*runtime_of(state.service).findings(state), *next_start]),
     ]

@@ -10,6 +10,7 @@ from fleet.engines.replies import excerpt
 from fleet.host.gpus.masks import apply_masks
 from fleet.records.audit import Finding
 from fleet.service.findings import BLOCKERS, found
+from fleet.service.runtimes import runtime_of
 from fleet.service.state import ServiceState
 
 _SHOWN = 4
@@ -106,7 +107,7 @@ def _replaced(state: ServiceState) -> Iterator[Finding]:
 
 def _not_captured(state: ServiceState) -> Finding:
     if not state.definition.words:
-        why, fix = state.runtime.no_command(state)
+        why, fix = runtime_of(state.service).no_command(state)
         return found("unchecked", f"{why} So its next start was not checked.", fix=fix)
     why = excerpt(state.next.why_not, 300) or "it says nothing"
     # A script that is unchanged since it last worked may only miss the network or its old process.

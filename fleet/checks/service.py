@@ -5,24 +5,25 @@ from collections.abc import Iterator
 from fleet.records.audit import Finding
 from fleet.service.findings import found
 from fleet.service.keyless import PROXY, open_paths
+from fleet.service.runtimes import runtime_of
 from fleet.service.state import ServiceState
 
 
 def service_findings(state: ServiceState, *, in_window: bool = False) -> Iterator[Finding]:
-    if missing := state.runtime.missing(state):
+    if missing := state.status.missing:
         yield missing
         return
     if not in_window:
         yield from _activity(state)
         yield from _port(state)
-    yield from state.runtime.findings(state)
+    yield from runtime_of(state.service).findings(state)
 
 
 def _activity(state: ServiceState) -> Iterator[Finding]:
     if state.activity == "unknown":
         yield found("incomplete", "The host could not tell whether the service runs.")
     elif state.activity in ("inactive", "stopping"):
-        yield found("unit-down", f"It is not running{state.runtime.why_down(state)}.")
+        yield found("unit-down", f"It is not running{state.status.why_down}.")
     elif not state.pids and state.activity == "starting":
         yield found("server-loading", "It is starting.")
 
@@ -30,7 +31,7 @@ def _activity(state: ServiceState) -> Iterator[Finding]:
 def _port(state: ServiceState) -> Iterator[Finding]:
     port = state.service.port
     if state.activity == "inactive":
-        if state.addresses and not state.runtime.starts_on_demand(state):
+        if state.addresses and not state.status.starts_on_demand:
             yield found("port-taken", f"It is down, and something else listens on port {port}.")
         return
     exposed = [address for address in state.addresses if not address.is_loopback]

@@ -21,6 +21,7 @@ from fleet.service.guard import logout_risk
 from fleet.service.inspect import Depth, inspect, questioner, with_target
 from fleet.service.launch import Changes
 from fleet.service.many_models import chosen_model, model_findings, of_the_model, presets_path
+from fleet.service.runtimes import runtime_of
 from fleet.service.sources import with_sources
 from fleet.service.state import NextLaunch, ServiceState
 from fleet.service.target import Target
@@ -74,11 +75,11 @@ def check_changed(
 
 def unusable(state: ServiceState) -> Iterator[Finding]:
     """What makes any further check pointless."""
-    if missing := state.runtime.missing(state):
+    if missing := state.status.missing:
         yield missing.model_copy(update={"fix": missing.fix or _NO_UNIT})
     elif not state.definition.words:
-        yield from blocking(state.runtime.findings(state))
-        yield refusal("no-command", *state.runtime.no_command(state))
+        yield from blocking(runtime_of(state.service).findings(state))
+        yield refusal("no-command", *runtime_of(state.service).no_command(state))
     for problem in state.file_problems:
         fix = "Correct it on the host. fleet does not repair that file."
         yield refusal("config-unreadable", problem, fix)
@@ -87,7 +88,7 @@ def unusable(state: ServiceState) -> Iterator[Finding]:
 def host_findings(target: Target, state: ServiceState) -> Iterator[Finding]:
     yield from target.missing_rights(state.dependents)
     yield from filter(None, [logout_risk(target.account, target.guard)])
-    yield from state.runtime.window_findings(state)
+    yield from runtime_of(state.service).window_findings(state)
     if state.activity == "inactive":
         yield caution("unit-down", "Production is not running. It will be left that way.")
     elif not state.active:
@@ -126,7 +127,7 @@ def production_findings(
     yield from model_findings(state)
     for drift in (each for each in shared if each.code in ("argv-drift", "image-moved")):
         own = differences(state.running, state.next.launch, libraries=False)
-        matters = (own or drift.code == "image-moved") and not state.runtime.resumes
+        matters = (own or drift.code == "image-moved") and not runtime_of(state.service).resumes
         if accept_drift or not (matters and state.next.exact):
             yield drift
         else:

@@ -4,6 +4,7 @@ import re
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Protocol
 
 from fleet.rendering import TEMPLATES, Setting, assemble, assignments, program, render
 
@@ -71,6 +72,14 @@ class Script:
             if status := re.match(rb"(\d+)\n", end):
                 found[name.decode(errors="replace")] = Section(int(status[1]), data)
         return found
+
+
+class ScriptRunner(Protocol):
+    """Runs a template with one service's settings, as a Target does."""
+
+    def run(
+        self, template: str, settings: Mapping[str, Setting], *, timeout: float
+    ) -> Sections: ...
 
 
 def script(template: str, settings: Mapping[str, Setting] | None = None) -> Script:

@@ -9,14 +9,13 @@ from string import Template
 from fleet.engines import flags
 from fleet.engines.commandline import Role
 from fleet.host.command import Command
-from fleet.host.scripts import Section, Setting
+from fleet.host.scripts import ScriptRunner, Section, Setting
 from fleet.service.container import is_client
 from fleet.service.definition import Definition
 from fleet.service.editing import wanted_files
 from fleet.service.launch import Changes, Launch, parse_launch
 from fleet.service.report import read_command
 from fleet.service.state import NextLaunch, ServiceState
-from fleet.service.target import ScriptRunner
 
 SANDBOX_FOLDER = "/sys/fs/cgroup/own"
 """Where a private copy's files are while it is captured."""

@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from fleet.host.command import Command, masked
-from fleet.host.scripts import Section, Setting
+from fleet.host.scripts import ScriptRunner, Section, Setting
 from fleet.progress import Progress
 from fleet.quantities import format_duration
 from fleet.service.launch import Launch
 from fleet.service.state import NextLaunch, ServiceState
-from fleet.service.target import ScriptRunner
 
 FETCH_S = 4 * 3600
 _TIMED_OUT = 124

@@ -5,9 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from urllib.parse import quote, urlsplit
 
 from fleet.host.exchange import Liveness, Reply, Request, Step, Streams
-from fleet.host.scripts import Setting
+from fleet.host.scripts import ScriptRunner, Setting
 from fleet.records.shape import Settings
-from fleet.service.target import Target
 
 _ENDING = re.compile(r"(?:\n\d{3} [\d.,]+)?\n(\d{3}) ([\d.,]+) (\d+)\n\Z")
 _TIMED_OUT = 28
@@ -74,13 +73,18 @@ def request_words(requests: Iterable[Request]) -> list[str]:
 
 
 def ask(
-    target: Target, url: str, requests: Sequence[Request], *, seconds: int = 60, key: bool = True
+    runner: ScriptRunner,
+    url: str,
+    requests: Sequence[Request],
+    *,
+    seconds: int = 60,
+    key: bool = True,
 ) -> dict[str, Reply]:
     """Has the host send requests to its service, with the service's own API key."""
     words = request_words(requests)
     settings: dict[str, Setting] = {"URL": url, "REQUESTS": words, "REQUEST_S": seconds}
     settings["WITH_KEY"] = key
-    sections = target.run("service/ask.sh", settings, timeout=60 + seconds * len(requests))
+    sections = runner.run("service/ask.sh", settings, timeout=60 + seconds * len(requests))
     return {name: reply for name, said in sections.items() if (reply := read_reply(said.text))}
 
 

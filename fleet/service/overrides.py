@@ -12,6 +12,7 @@ from fleet.service.editing import CannotEdit, names_read, private_copy, rewrite
 from fleet.service.http import is_loopback
 from fleet.service.launch import Changes
 from fleet.service.many_models import in_presets
+from fleet.service.runtimes import arm_runner
 from fleet.service.state import ServiceState
 
 LOOPBACK = "127.0.0.1"
@@ -38,7 +39,7 @@ def changes_for(state: ServiceState, overrides: Mapping[str, str]) -> Changes:
         literal = key not in read and not line.reads_variable(key)
         if is_flag(key):
             edits.append(line.set_flag(key, value))
-        elif meant := state.runtime.variable_changes(state, key, value):
+        elif meant := arm_runner(state).variable_changes(key, value):
             edits += meant.edits
             variables |= meant.variables
             image = meant.image or image
@@ -59,7 +60,7 @@ def changes_for(state: ServiceState, overrides: Mapping[str, str]) -> Changes:
 def changed(state: ServiceState, changes: Changes) -> Definition:
     """As production would be after a promotion."""
     changes, presets = in_presets(state, changes)
-    definition = state.runtime.definition_with(state, changes.image)
+    definition = arm_runner(state).definition_with(changes.image)
     definition = rewrite(definition, state.engine, changes, state.next.launch)
     return replace(definition, files={**definition.files, **presets})
 

@@ -12,12 +12,11 @@ from typing import Literal
 from fleet.engines.api import Api, ListedModel
 from fleet.engines.encoding import DOCUMENTS, QUERY
 from fleet.host.exchange import Reply, Request
-from fleet.host.scripts import Setting
+from fleet.host.scripts import ScriptRunner, Setting
 from fleet.service.http import api_url, request_words
 from fleet.service.keyless import keyless_requests
 from fleet.service.report import with_replies
 from fleet.service.state import ModelReplies, ServiceState
-from fleet.service.target import ScriptRunner
 
 Ask = Literal["nothing", "describe", "token", "completion"]
 

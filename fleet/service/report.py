@@ -18,6 +18,7 @@ from fleet.service.definition import Definition
 from fleet.service.file_times import read_file_times
 from fleet.service.host_facts import HostFacts, read_free_space
 from fleet.service.http import read_reply
+from fleet.service.runtimes import runtime_of
 from fleet.service.state import Activity, Address, Effort, ServiceProcess, ServiceState
 
 _FAULTS = {
@@ -79,7 +80,7 @@ def read_state(
         complete="end" in given,
     )
     state = with_replies(state, given)
-    state = state.runtime.described(state)
+    state = runtime_of(state.service).described(state)
     started = None if state.uptime is None else state.clock[0] - state.uptime
     return replace(state, files=read_file_times(started, own["times"], own["maps"]))
 

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 from fleet.host.command import Command, Outcome
 from fleet.host.files import read_identity
-from fleet.host.scripts import Setting
+from fleet.host.scripts import ScriptRunner, Setting
 from fleet.records.files import FileIdentity
-from fleet.service.target import ScriptRunner
 
 _Key = tuple[tuple[str, ...], tuple[tuple[str, str], ...], str]
 

@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
+from fleet.host.scripts import ScriptRunner
 from fleet.service.state import ServiceState
-from fleet.service.target import ScriptRunner
 
 
 def with_sources(runner: ScriptRunner, state: ServiceState) -> ServiceState:
     """One that cannot be read is left out."""
-    paths = list(state.runtime.sources(state))
+    paths = list(state.status.source_paths)
     if not paths:
         return state
     sections = runner.run("service/read.sh", {"FILES": paths, "SOURCES": paths}, timeout=120)

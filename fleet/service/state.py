@@ -14,6 +14,7 @@ from fleet.host.exchange import Reply
 from fleet.host.gpus import Gpu
 from fleet.host.gpus.masks import apply_masks
 from fleet.inventory.schema import Service
+from fleet.records.audit import Finding
 from fleet.records.shape import Settings
 from fleet.service.containers.facts import Facts
 from fleet.service.containers.gpus import granted
@@ -22,8 +23,6 @@ from fleet.service.file_times import FileTimes
 from fleet.service.host_facts import HostFacts
 from fleet.service.http import api_url, local_url
 from fleet.service.launch import Launch, parse_launch
-from fleet.service.runtimes import runtime_of
-from fleet.service.runtimes.base import Runtime
 from fleet.values import Task
 
 Activity = Literal["active", "starting", "stopping", "inactive", "unknown"]
@@ -55,6 +54,25 @@ class NextLaunch:
 
 
 @dataclass(frozen=True)
+class RuntimeStatus:
+    """What the service's runtime reports, in terms that all runtimes share."""
+
+    missing: Finding | None = None
+    """Set if the service does not exist."""
+    launch: Launch | None = None
+    """The running launch, for a service whose processes do not show all of it."""
+    why_down: str = ""
+    restarts: int | None = None
+    longest_stop_s: float | None = None
+    """How long a stop may take. None if the window's own limit ends a stop."""
+    why_slow_to_stop: str | None = None
+    starts_on_demand: bool = False
+    memory_limit_mib: float | None = None
+    source_paths: tuple[str, ...] = ()
+    """The files to read into `ServiceState.sources`."""
+
+
+@dataclass(frozen=True)
 class Effort:
     """What the service did while a request of fleet's went unanswered."""
 
@@ -79,6 +97,7 @@ class ServiceState:
     activity: Activity
     definition: Definition
     host: HostFacts = field(default_factory=HostFacts)
+    status: RuntimeStatus = field(default_factory=RuntimeStatus)
     user: str = ""
     values: Mapping[str, str] = field(default_factory=dict)
     """The variables that the service has once its env file is read."""
@@ -143,10 +162,6 @@ class ServiceState:
         return engine_named(self.service.engine)
 
     @property
-    def runtime(self) -> Runtime:
-        return runtime_of(self.service)
-
-    @property
     def active(self) -> bool:
         return self.activity == "active"
 
@@ -174,7 +189,7 @@ class ServiceState:
         around = (launch for launch in map(self._launch, self.processes) if launch)
         client = next((launch for launch in around if launch.container), None)
         inside = None if self.pid is None else self._launch(self.pid)
-        return client or self.runtime.running(self) or inside
+        return client or self.status.launch or inside
 
     @property
     def settings(self) -> Settings:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 from fleet.host.account import Account
 from fleet.host.base import OUTPUT_LIMIT, Host, with_login
@@ -13,14 +12,6 @@ from fleet.records.window import Guard
 from fleet.service.guard import missing_for_guard
 from fleet.service.runtimes import runtime_of
 from fleet.service.runtimes.base import Runtime
-
-
-class ScriptRunner(Protocol):
-    """Runs a template with one service's settings, as a Target does."""
-
-    def run(
-        self, template: str, settings: Mapping[str, Setting], *, timeout: float
-    ) -> Sections: ...
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from fleet.service.definition import Definition
 from fleet.service.host_facts import HostFacts
 from fleet.service.launch import parse_launch
 from fleet.service.overrides import beside, changes_for
+from fleet.service.runtimes import runtime_of
 from fleet.service.state import NextLaunch, ServiceState
 
 SECRET = "<secret:0123abcd>"
@@ -41,7 +42,7 @@ def state_of(**changes):
     facts = Facts({name: tuple(values) for name, values in {**VLLM, **changes}.items()})
     service = Service(engine="vllm", port=80, container="chat")
     state = ServiceState(service, "active", Definition((), {}, "/"), container=facts)
-    state = state.runtime.described(state)
+    state = runtime_of(state.service).described(state)
     return replace(state, next=NextLaunch(state.running, exact=True))
 
 
@@ -111,7 +112,7 @@ def test_a_shell_keeps_what_it_runs_before_the_server():
 def test_a_script_that_cannot_be_followed_has_no_launch_and_says_why(script):
     state = state_of(argv=["sh", "-c", script])
     assert state.definition.words == ()
-    assert "cannot follow" in state.runtime.no_command(state)[0]
+    assert "cannot follow" in runtime_of(state.service).no_command(state)[0]
 
 
 @pytest.mark.parametrize(
@@ -127,7 +128,7 @@ def test_a_script_that_cannot_be_followed_has_no_launch_and_says_why(script):
 )
 def test_each_fault_of_a_container_is_its_own_finding(changes, code):
     state = state_of(**changes)
-    assert [finding.code for finding in state.runtime.findings(state)] == [code]
+    assert [finding.code for finding in runtime_of(state.service).findings(state)] == [code]
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from fleet.measure.forecast import Forecast
 from fleet.records.census import Arm
 from fleet.service.definition import Definition
 from fleet.service.launch import Changes, parse_launch
+from fleet.service.runtimes import runtime_of
 from fleet.service.state import ServiceState
 
 ENGINE = engine_named("llamacpp")
@@ -64,7 +65,9 @@ def test_the_record_has_the_flags_that_really_ran():
 def test_a_stop_counts_in_the_worst_case(details, limit, stop_s, worst, severity):
     details = {"TimeoutStopUSec": "1min 30s", **details}
     service, definition = Service(unit="u", port=1), Definition((), {}, "/")
-    state = ServiceState(service, "active", definition, details=details)
+    state = runtime_of(service).described(
+        ServiceState(service, "active", definition, details=details)
+    )
     expected = Forecast(downtime_s=10, restart_s=5, runs=1, stop_s=stop_s)
     assert worst_downtime_s(state, limit, expected) == worst
     found = [each.severity for each in stop_findings(state, limit, expected)]

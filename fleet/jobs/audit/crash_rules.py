@@ -25,12 +25,12 @@ def with_crash_loop(
         loop = next(_crash_loop(state, usual, at), None)
         return [loop, *others] if loop else findings, usual
     if (health := state.replies.get("health")) and health.status == 200:
-        usual = updated(usual, restarts=state.runtime.restarts(state), loading_since=None)
+        usual = updated(usual, restarts=state.status.restarts, loading_since=None)
     return findings, usual
 
 
 def _crash_loop(state: ServiceState, usual: Usual, at: datetime) -> Iterator[Finding]:
-    count, before = state.runtime.restarts(state) or 0, usual.restarts or 0
+    count, before = state.status.restarts or 0, usual.restarts or 0
     # A start by hand sets the count back.
     if (deaths := count - before if count >= before else count) >= _DEATHS:
         message = f"It is loading again, and has died {deaths} times since it was seen to answer."

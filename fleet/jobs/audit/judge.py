@@ -182,7 +182,7 @@ def _summary(
         context_per_slot=state.served.shape.context_per_slot,
         decode_tps=response.decode_tps,
         uptime_s=state.uptime,
-        restarts=state.runtime.restarts(state),
+        restarts=state.status.restarts,
         task=state.task if state.model or not state.many_models else None,
         models=tuple(_models(state)),
     )

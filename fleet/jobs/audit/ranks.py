@@ -59,20 +59,22 @@ def _report(site: Site, rank: int, head: Service, timeout: float) -> RankReport:
     state = read_state(service, read_host(sections), sections)
     if state is None or not state.complete:
         raise Refused("it did not describe its unit in time")
-    if state.runtime.missing(state):
+    if state.status.missing:
         return RankReport(rank, site.name, f"has no unit {service.unit}")
     runner = TimedRunner(site.host, state, deadline)
     said = runner.run("serve/rank.sh", {}, timeout=timeout)
-    findings = [each for each in state.runtime.findings(state) if each.code not in _OF_THE_WHOLE]
+    findings = [
+        each for each in runtime_of(state.service).findings(state) if each.code not in _OF_THE_WHOLE
+    ]
     with suppress(Refused):
         findings += next_start(runner, state) if rank else ()
     error = state.engine.bootlog.read(said["last-log"].text).error
     return RankReport(
         rank=rank,
         host=site.name,
-        down=None if state.pids else f"is not running{state.runtime.why_down(state)}",
+        down=None if state.pids else f"is not running{state.status.why_down}",
         findings=tuple(findings),
-        restarts=state.runtime.restarts(state) or 0,
+        restarts=state.status.restarts or 0,
         held=tuple(said["held"].numbers),
         joined=frozenset(joined_ranks(said["notes"].text.splitlines())) if state.sees_all else None,
         followed=restart_reason(said["last-notes"].text.splitlines()),

@@ -24,6 +24,7 @@ from fleet.service.host_facts import read_host
 from fleet.service.inspect import Depth, inspect_script
 from fleet.service.questions import Questioner
 from fleet.service.report import read_state
+from fleet.service.runtimes import runtime_of
 from fleet.service.state import NextLaunch, ServiceState
 from fleet.window.handle import read_windows
 
@@ -44,7 +45,7 @@ class TimedRunner:
         if self.left < 1:
             raise Unreachable("The time ran out.")
         own = {
-            **self.state.runtime.settings(),
+            **runtime_of(self.state.service).settings(),
             "PRODUCTION_LOG": self.state.log,
             "PLAIN_VIEW": self.state.plain_view,
         }
@@ -110,7 +111,7 @@ def _observe(
             continue
         if state and state.complete:
             services[name] = state = _asked_further(host, state, deadline, quick=quick)
-        if state and state.complete and not (state.runtime.missing(state) or windows.locked):
+        if state and state.complete and not (state.status.missing or windows.locked):
             restart[name] = next_start(TimedRunner(host, state, deadline), state)
     return Observed(services, restart, facts, windows, float(sections["clock"].text), quick)
 

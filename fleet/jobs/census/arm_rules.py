@@ -16,6 +16,7 @@ from fleet.service.findings import caution, refusal
 from fleet.service.http import is_loopback
 from fleet.service.launch import Changes
 from fleet.service.overrides import changes_for
+from fleet.service.runtimes import arm_runner
 from fleet.service.state import ServiceState
 from fleet.service.target import Target
 
@@ -149,7 +150,7 @@ def _other_gpus(
     """Where it chooses its cards as production does, it gets the same ones."""
     placing = state.engine.commandline.placing_flags
     ours, theirs = ([u for u in uses(one.argv) if u[0] in placing] for one in (production, arm))
-    confined, held = "confined" in state.details, state.runtime.holds_arms(target)
+    confined, held = "confined" in state.details, arm_runner(state).starts_arms(target)
     if confined and held:
         return
     own = {gpu.index for gpu in gpus_of(state, production, production)}

@@ -19,6 +19,7 @@ from fleet.service.editing import programs_called
 from fleet.service.editing.effects import side_effects
 from fleet.service.findings import refusal
 from fleet.service.launch import Changes
+from fleet.service.runtimes import arm_runner
 from fleet.service.state import ServiceState
 from fleet.service.target import Target
 
@@ -29,7 +30,7 @@ _FIX = "Leave out --no-outage, or move that to the unit's ExecStartPre=, which s
 def beside_findings(target: Target, state: ServiceState) -> Iterator[Finding]:
     if not state.active:
         yield refusal("unit-down", "Production is not running.", "Leave out --no-outage.")
-    yield from state.runtime.beside_findings(target, state)
+    yield from arm_runner(state).beside_findings()
     for word in sorted(programs_called(state.definition) & {"pkill", "killall", "pgrep", "pidof"}):
         yield refusal("disturbs", f"The script calls {word}, which could find production.", _FIX)
 

@@ -7,12 +7,13 @@ from fleet.measure.sharing import is_contention
 from fleet.records.audit import Finding
 from fleet.service.editing import programs_called
 from fleet.service.findings import caution, refusal
+from fleet.service.runtimes import arm_runner
 from fleet.service.state import ServiceState
 from fleet.service.target import Target
 
 
 def measuring_findings(target: Target, state: ServiceState) -> Iterator[Finding]:
-    yield from (lacking := list(state.runtime.arm_findings(target, state)))
+    yield from (lacking := list(arm_runner(state).findings(target)))
     explained = state.obstacles or any(each.severity == "critical" for each in lacking)
     if state.unseen and not explained:
         yield refusal(

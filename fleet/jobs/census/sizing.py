@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 
 from fleet.capacity.fit import Fit
 from fleet.capacity.hardware import held_mib
@@ -12,6 +11,7 @@ from fleet.host.gpus import Gpu
 from fleet.jobs.census.arm_rules import gpus_of
 from fleet.records.plan import Predicted
 from fleet.records.shape import Settings, Shape
+from fleet.service.runtimes import arm_runner
 from fleet.service.state import ServiceState
 from fleet.service.target import Target
 from fleet.values import updated
@@ -85,7 +85,7 @@ class Sizer:
         # Mapped weights already count as available.
         own = self.predict(self.production, ()) if self.state.active else None
         room = available + ((own.total_mib or 0) - (own.model_mib or 0) if own else 0)
-        return min(room, self.state.runtime.memory_limit_mib(self.state) or room)
+        return min(room, self.state.status.memory_limit_mib or room)
 
     @property
     def devices(self) -> int:
@@ -93,7 +93,7 @@ class Sizer:
 
     def _on_host(self, launch: CheckedLaunch) -> Settings:
         """A sandbox may give the model another path than the host does."""
-        settings, on_host = launch.settings, partial(self.state.runtime.host_path, self.state)
+        settings, on_host = launch.settings, arm_runner(self.state).host_path
         paths = (settings.model_file or settings.model, settings.projector)
         model, projector = (path and on_host(path) for path in paths)
         return replace(settings, model=model, projector=projector)

@@ -110,7 +110,7 @@ def long_probes(optional: set[str], expected: Forecast) -> Iterator[str]:
 
 def worst_downtime_s(state: ServiceState, limit_s: float, expected: Forecast) -> float:
     """fleet never cuts production's own stop short, so a slow one can exceed the limit."""
-    longest = state.runtime.longest_stop_s(state) if state.active else None
+    longest = state.status.longest_stop_s if state.active else None
     return max(limit_s, (longest or 0) + expected.restart_s)
 
 
@@ -123,7 +123,7 @@ def stop_findings(state: ServiceState, limit_s: float, expected: Forecast) -> It
     elif (
         limit_s < min(worst, _AMPLE_S)
         and not expected.stop_s
-        and (why := state.runtime.why_slow_to_stop(state))
+        and (why := state.status.why_slow_to_stop)
     ):
         yield refusal("downtime", f"Production may take longer to stop than the limit: {why}.", fix)
     elif worst > limit_s:

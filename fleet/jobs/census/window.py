@@ -22,6 +22,7 @@ from fleet.service.endpoints import as_changed, as_it_runs
 from fleet.service.http import StepTable, api_url, local_url
 from fleet.service.launch import Changes
 from fleet.service.overrides import beside
+from fleet.service.runtimes import arm_runner
 from fleet.window.opening import Budget, Bundle, bundle, restore_budget, summarise
 
 MAX_LOG_BYTES = 128 * 1024**2
@@ -70,7 +71,7 @@ def census_bundle(ready: Ready, *, watched: bool = True) -> Bundle:
         settings |= _launch(ready, each, number, f"{target.state}/windows/{summary.run_id}")
     files = {"manifest.json": manifest.model_dump_json(), **table.files()}
     settings |= table.settings() | (_beside(ready) if ready.request.no_outage else {})
-    limits = state.runtime.guard_properties(target, state)
+    limits = arm_runner(state).guard_properties(target)
     return bundle(target, summary, budget, "census/window.sh", settings, files, limits)
 
 
@@ -140,7 +141,7 @@ def _launch(ready: Ready, prepared: PreparedArm, number: int, folder: str) -> di
     copy, _ = beside(state, changes, ready.port, own)
     path = f"{folder}/arms/bin:{copy.environment.get('PATH', '')}"
     copy = replace(copy, environment={**copy.environment, "PATH": path})
-    more = {"CLIENT": (), **state.runtime.arm_settings(ready.target, state, copy)}
+    more = {"CLIENT": (), **arm_runner(state).settings(ready.target, copy)}
     return {**launch_settings(number, copy, more), **address}
 
 
@@ -229,4 +230,4 @@ def _cold_files(ready: Ready) -> Iterator[str]:
         if file.path not in warm:
             warm[file.path] = file
             needed += file.size_bytes / MIB
-            yield from (ready.state.runtime.host_path(ready.state, file.path), str(round(needed)))
+            yield from (arm_runner(ready.state).host_path(file.path), str(round(needed)))

@@ -12,6 +12,7 @@ from fleet.records.operations import LogLines
 from fleet.service.capture import with_files
 from fleet.service.inspect import Depth, inspect, with_target
 from fleet.service.ranks import worker_service
+from fleet.service.runtimes import runtime_of
 from fleet.values import updated
 from fleet.window.survey import find_target
 
@@ -58,7 +59,7 @@ def _read(
 ) -> Iterator[LogLines]:
     target, _ = find_target(site.host, name, service)
     state = inspect(target, Depth())
-    if missing := state.runtime.missing(state):
+    if missing := state.status.missing:
         raise Refused(missing.message, "Check its entry in the inventory.")
     target = with_target(target, with_files(target, state) if state.definition.words else state)
     started = 0 if state.uptime is None else int(state.clock[0] - state.uptime)
@@ -66,7 +67,11 @@ def _read(
     settings |= {"CURSOR": None, "WAIT": False}
     while True:
         said = target.run("service/logs.sh", settings, timeout=120)
-        source = said["file"].text.strip() if "file" in said else state.runtime.keeps_output_in
+        source = (
+            said["file"].text.strip()
+            if "file" in said
+            else runtime_of(state.service).keeps_output_in
+        )
         if source is None:
             raise Refused(
                 f"Nothing shows where {name} on {site.name} writes its log.",

@@ -77,7 +77,7 @@ def _not_serving(site: Site, name: str, state: ServiceState) -> Iterator[Finding
 def _findings(
     target: Target, state: ServiceState, action: Action, options: OperationOptions
 ) -> Iterator[Finding]:
-    if missing := state.runtime.missing(state):
+    if missing := state.status.missing:
         yield missing
         return
     # A service that is down, unsteady or short of disk is what these commands are for.

@@ -78,7 +78,7 @@ def _workers(site: Site, head: ServiceRow, service: Service) -> Iterator[Service
 
 def _row(target: Target, in_window: bool) -> ServiceRow:
     state = inspect(target, Depth("describe"))
-    missing = state.runtime.missing(state)
+    missing = state.status.missing
     # In a window, any work on the host would skew its figures.
     if not (state.running or missing or in_window):
         with suppress(Refused):

@@ -7,6 +7,7 @@ from difflib import SequenceMatcher
 from fleet.host.command import masked
 from fleet.host.files import FileChange
 from fleet.service.definition import Definition
+from fleet.service.runtimes import runtime_of
 from fleet.service.state import ServiceState
 from fleet.service.target import Target
 
@@ -20,7 +21,7 @@ def files_for(target: Target, state: ServiceState, wanted: Definition) -> list[F
         # The runtime reads the variables from that file.
         wanted = replace(wanted, environment=now.environment)
     if (wanted.words, wanted.environment) != (now.words, now.environment):
-        files += state.runtime.persist(target, state, wanted)
+        files += runtime_of(state.service).persist(target, state, wanted)
     return files
 
 

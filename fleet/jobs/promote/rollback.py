@@ -15,6 +15,7 @@ from fleet.jobs.promote.switch import PromoteOptions, change_of, switch, update_
 from fleet.progress import Progress
 from fleet.records.promotion import Promotion
 from fleet.records.shape import Shape
+from fleet.service.runtimes import runtime_of
 from fleet.window.survey import survey
 
 _SIGNS = {"+": "-", "-": "+"}
@@ -46,7 +47,7 @@ def rollback(
     target, state = checks.look_at(site, name, service, options.guard, repairing=True)
     checks.refuse(target.missing_rights(state.dependents))
     if state.active and not no_token(state):
-        checks.refuse(checks.blocking(state.runtime.findings(state)))
+        checks.refuse(checks.blocking(runtime_of(state.service).findings(state)))
     receipt, around = last.receipt, checks.host_findings(target, state) if state.active else ()
     planned = Promotion(
         action="rollback",

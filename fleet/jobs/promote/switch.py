@@ -23,6 +23,7 @@ from fleet.service.containers.reloading import require_safe_reload
 from fleet.service.endpoints import as_changed, as_it_runs
 from fleet.service.http import api_url
 from fleet.service.questions import PROMPT
+from fleet.service.runtimes import runtime_of
 from fleet.service.state import ServiceState
 from fleet.service.target import Target
 from fleet.window.change import Change, Expectation, apply_change
@@ -66,7 +67,7 @@ def change_of(
         old_endpoint=as_it_runs(state),
         new_endpoint=as_changed(state, api_url(state.address, coming)),
         boot_timeout_s=options.boot_timeout_s or service.boot_timeout_s,
-        reload=state.runtime.reloads(files),
+        reload=runtime_of(state.service).reloads(files),
         broken=bool(no_token(state)) or state.activity not in ("active", "inactive"),
         new_log=state.log,
         requests=requests,

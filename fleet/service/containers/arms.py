@@ -6,6 +6,7 @@ from fleet.host.scripts import Setting
 from fleet.service.capture import SANDBOX_FOLDER, launch_settings
 from fleet.service.definition import Definition
 from fleet.service.launch import Changes, Launch
+from fleet.service.runtimes import arm_runner
 from fleet.service.state import NextLaunch, ServiceState
 
 _LABELS = (
@@ -36,11 +37,11 @@ def container_arm_settings(
     unlisted = {name: "" for name in _PROXY_VARIABLES if name in launch.command.env}
     launch = launch.with_changes(Changes(unlisted))
     assert launch.container
-    clone = list(state.runtime.clone(state, launch))
+    clone = list(arm_runner(state).clone(launch))
     if clone:
         ports = [f"port={mapping.inside}" for mapping in launch.container.mappings]
         clone = [*ports, *clone, *(f"label={label}" for label in _LABELS)]
-    launch = state.runtime.as_run(state, launch)
+    launch = arm_runner(state).as_run(launch)
     assert launch.container
     options = (f"--name=fleet-arm-{run_id}-{number}", *_OWN, *(f"--label={x}" for x in _LABELS))
     command = replace(launch, container=launch.container.with_options(*options)).render()

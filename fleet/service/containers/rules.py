@@ -1,17 +1,12 @@
 """Findings about a container, whoever starts it."""
 
-from __future__ import annotations
-
 import shlex
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from fleet.quantities import format_duration
+from fleet.records.audit import Finding
 from fleet.service.findings import found
-
-if TYPE_CHECKING:
-    from fleet.records.audit import Finding
-    from fleet.service.state import ServiceState
+from fleet.service.state import ServiceState
 
 _RECENT_S = 86400
 

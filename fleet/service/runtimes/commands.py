@@ -1,10 +1,7 @@
 """A service that the operator's own start, stop and is_active commands control."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING
 
 from fleet.host.account import Account
 from fleet.host.scripts import Setting
@@ -13,10 +10,6 @@ from fleet.records.window import Guard
 from fleet.service.findings import refusal
 from fleet.service.guard import linger_fix, logout_risk
 from fleet.service.runtimes.base import Runtime
-
-if TYPE_CHECKING:
-    from fleet.service.state import ServiceState
-    from fleet.service.target import Target
 
 # These hand the work to a daemon outside the login session.
 _DELEGATES = re.compile(r"\b(systemctl|systemd-run|supervisorctl|docker|s6-svc|rc-service|sv) ")
@@ -30,22 +23,12 @@ class Commands(Runtime):
         own = {"START": service.start, "STOP": service.stop, "IS_ACTIVE": service.is_active}
         return {**super().settings(), **own}
 
-    def strongest_guard(self, account: Account) -> Guard:
-        if account.root:
-            return "system"
-        # What a start command launches from a user unit ends with a manager that does not linger.
-        return "user" if account.user_manager and account.lingers else "process"
-
     def missing_rights(
         self, account: Account, guard: Guard, dependents: Iterable[str]
     ) -> Iterator[Finding]:
         if logout_risk(account, guard) and not _DELEGATES.search(self.service.start or ""):
             message = f"What `start` launches would end as soon as {account.user} logs out."
             yield refusal("no-rights", message, linger_fix(account))
-
-    def beside_findings(self, target: Target, state: ServiceState) -> Iterable[Finding]:
-        """An arm runs the script, and none of the three commands."""
-        return ()
 
     def control_commands(self, account: Account, guard: Guard) -> tuple[str, str]:
         return self.service.stop or "", self.service.start or ""

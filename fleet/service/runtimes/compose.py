@@ -1,7 +1,5 @@
 """A service of a Compose project. Its container is production; its files are what must change."""
 
-from __future__ import annotations
-
 import json
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,29 +10,52 @@ from typing import TYPE_CHECKING
 from fleet.engines.flags import is_flag, uses
 from fleet.errors import Refused
 from fleet.host.files import FileChange
+from fleet.host.scripts import Setting
+from fleet.inventory.schema import ComposeService
+from fleet.records.audit import Finding
 from fleet.service.containers import commands, rules
 from fleet.service.containers.difference import ContainerChange, difference
 from fleet.service.containers.facts import Facts
 from fleet.service.containers.interpolation import names_in
 from fleet.service.containers.server import find_server
+from fleet.service.definition import Definition
 from fleet.service.findings import found, refusal
 from fleet.service.launch import Changes, parse_launch
-from fleet.service.runtimes.container import PlainContainer
+from fleet.service.runtimes.base import HostAccess
+from fleet.service.runtimes.container import ContainerArms, PlainContainer
+from fleet.service.state import ServiceState
 
 if TYPE_CHECKING:
-    from fleet.host.scripts import Setting
-    from fleet.inventory.schema import ComposeService
-    from fleet.records.audit import Finding
     from fleet.service.containers.compose_files import ComposeFiles
-    from fleet.service.definition import Definition
-    from fleet.service.state import ServiceState
-    from fleet.service.target import Target
 
 _UNCHANGED = "Nothing was changed."
 
 
+class ComposeArms(ContainerArms):
+    def variable_changes(self, name: str, value: str) -> Changes | None:
+        """A variable of the project stands for what it changes in this service."""
+        if name not in names_in(" ".join(self.state.sources.values())):
+            return None
+        with suppress(Refused, ValueError):
+            old = _files(self.state)
+            new, line = replace(old, given={name: value}), self.state.engine.commandline
+            was_argv, will_argv = (_server(self.state, files.argv) for files in (old, new))
+            was, will = list(uses(was_argv)), list(uses(will_argv))
+            gone = [flag for flag in dict(was) if flag not in dict(will)]
+            edits = [replace(line.set_flag(flag, ""), add=()) for flag in gone]
+            edits += [line.set_flag(flag, to or "") for flag, to in will if (flag, to) not in was]
+            for before, after in zip(_operands(was_argv), _operands(will_argv), strict=False):
+                if before != after and self.state.next.launch:
+                    edits += line.set_role("model", after, self.state.next.launch.command.argv)
+            variables = dict(new.environment.items() - old.environment.items())
+            image = new.image if new.image != old.image else None
+            if edits or variables or image or old.values.get(name) == value:
+                return Changes(variables, tuple(edits), image=image)
+        return None
+
+
 class Compose(PlainContainer):
-    name, key = "compose", "compose"
+    name, key, arms = "compose", "compose", ComposeArms
 
     @property
     def compose(self) -> ComposeService:
@@ -53,37 +74,18 @@ class Compose(PlainContainer):
         logs = f"`docker compose logs {shlex.quote(self.compose.service)}` in {self.compose.folder}"
         return {"log": self.service.log or logs, "start": self._up}
 
-    def sources(self, state: ServiceState) -> Sequence[str]:
-        return [*_paths(state.container["compose.project.config_files"]), *_env_paths(state)]
+    def described(self, state: ServiceState) -> ServiceState:
+        state = super().described(state)
+        paths = (*_paths(state.container["compose.project.config_files"]), *_env_paths(state))
+        return replace(state, status=replace(state.status, source_paths=paths))
 
     def window_findings(self, state: ServiceState) -> Iterator[Finding]:
         if (replicas := state.details.get("replicas", "1")) != "1":
             message = f"{self.compose.service} has {replicas} containers, and fleet handles one."
             yield refusal("unsteady", message, "Give each its own service.")
 
-    def variable_changes(self, state: ServiceState, name: str, value: str) -> Changes | None:
-        """A variable of the project stands for what it changes in this service."""
-        if name not in names_in(" ".join(state.sources.values())):
-            return None
-        with suppress(Refused, ValueError):
-            old = self._files(state)
-            new, line = replace(old, given={name: value}), state.engine.commandline
-            was_argv, will_argv = (_server(state, files.argv) for files in (old, new))
-            was, will = list(uses(was_argv)), list(uses(will_argv))
-            gone = [flag for flag in dict(was) if flag not in dict(will)]
-            edits = [replace(line.set_flag(flag, ""), add=()) for flag in gone]
-            edits += [line.set_flag(flag, to or "") for flag, to in will if (flag, to) not in was]
-            for before, after in zip(_operands(was_argv), _operands(will_argv), strict=False):
-                if before != after and state.next.launch:
-                    edits += line.set_role("model", after, state.next.launch.command.argv)
-            variables = dict(new.environment.items() - old.environment.items())
-            image = new.image if new.image != old.image else None
-            if edits or variables or image or old.values.get(name) == value:
-                return Changes(variables, tuple(edits), image=image)
-        return None
-
     def persist(
-        self, target: Target, state: ServiceState, wanted: Definition
+        self, target: HostAccess, state: ServiceState, wanted: Definition
     ) -> Sequence[FileChange]:
         self._require_in_step(state)
         old, new = state.next.launch, parse_launch(state.engine, wanted.command)
@@ -94,7 +96,7 @@ class Compose(PlainContainer):
         assert server
         whole = server.whole_with(new.command.argv)
         change = replace(difference(old, new), old=server.whole, new=whole)
-        result = self._files(state).with_difference(change)
+        result = _files(state).with_difference(change)
         texts = {**result.files, **result.env_files}
         edited = {path: text for path, text in texts.items() if text != state.sources[path]}
         self._try(target, edited, change)
@@ -134,7 +136,9 @@ class Compose(PlainContainer):
                 f"{state.container['image']} has moved, so no rollback could bring back what runs.",
                 f"{_UNCHANGED} Name the running image in the Compose file, and run {self._up}.",
             )
-        if state.details["files"] == "unknown" or set(self.sources(state)) - set(state.sources):
+        if state.details["files"] == "unknown" or set(state.status.source_paths) - set(
+            state.sources
+        ):
             fix = (
                 f"{_UNCHANGED} It needs Docker, Compose 2.18 or newer, and files that it can read."
             )
@@ -145,15 +149,7 @@ class Compose(PlainContainer):
                 f"{_UNCHANGED} Undo that edit or apply it. Variables of a shell belong in .env.",
             )
 
-    def _files(self, state: ServiceState) -> ComposeFiles:
-        # Only a census or a promotion needs YAML's parser here.
-        from fleet.service.containers.compose_files import ComposeFiles
-
-        env_files = {path: t for path, t in state.sources.items() if path in _env_paths(state)}
-        files = {path: text for path, text in state.sources.items() if path not in env_files}
-        return ComposeFiles(self.compose.service, files, env_files)
-
-    def _try(self, target: Target, edited: Mapping[str, str], change: ContainerChange) -> None:
+    def _try(self, target: HostAccess, edited: Mapping[str, str], change: ContainerChange) -> None:
         wanted = {**change.variables, **({"image": change.image} if change.image else {})}
         settings: dict[str, Setting] = {
             "EDITED": [word for file in edited.items() for word in file],
@@ -174,6 +170,16 @@ class Compose(PlainContainer):
         for key, value in wanted.items():
             if {key: value} not in seen and {key: value.replace("$", "$$")} not in seen:
                 raise Refused(f"Compose would not give the service {key}={value}.", _UNCHANGED)
+
+
+def _files(state: ServiceState) -> "ComposeFiles":
+    # Only a census or a promotion needs YAML's parser here.
+    from fleet.service.containers.compose_files import ComposeFiles
+
+    assert state.service.compose
+    env_files = {path: t for path, t in state.sources.items() if path in _env_paths(state)}
+    files = {path: text for path, text in state.sources.items() if path not in env_files}
+    return ComposeFiles(state.service.compose.service, files, env_files)
 
 
 def _paths(listed: str) -> list[str]:

@@ -1,34 +1,56 @@
 """A service that is a Docker or Podman container, which its restart policy keeps running."""
 
-from __future__ import annotations
-
 import shlex
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
+from fleet.host.account import Account
 from fleet.host.files import ABSENT, FileChange
+from fleet.host.scripts import Setting
 from fleet.quantities import MIB
+from fleet.records.audit import Finding
+from fleet.records.window import Guard
 from fleet.service.containers import commands, rules
 from fleet.service.containers.facts import Facts
+from fleet.service.definition import Definition
 from fleet.service.editing.effects import side_effects
 from fleet.service.findings import found, refusal
 from fleet.service.launch import Launch, parse_launch
-from fleet.service.runtimes.base import Runtime
+from fleet.service.runtimes.base import ArmRunner, HostAccess, Runtime
+from fleet.service.state import RuntimeStatus, ServiceState
 
-if TYPE_CHECKING:
-    from fleet.host.account import Account
-    from fleet.host.scripts import Setting
-    from fleet.records.audit import Finding
-    from fleet.records.window import Guard
-    from fleet.service.definition import Definition
-    from fleet.service.state import ServiceState
-    from fleet.service.target import Target
+
+class ContainerArms(ArmRunner):
+    def definition_with(self, image: str | None) -> Definition:
+        other = self.state.images.get(image or "", Facts())
+        return commands.as_definition(
+            self.state.engine, self.state.container, self.state.definition, other
+        )
+
+    def clone(self, launch: Launch) -> Sequence[str]:
+        facts = self.state.container
+        return (
+            ()
+            if facts.is_podman
+            else commands.clone_records(launch, facts, _image(self.state, launch))
+        )
+
+    def as_run(self, launch: Launch) -> Launch:
+        return commands.with_lead(launch, self.state.container, _image(self.state, launch))
+
+    def beside_findings(self) -> Iterator[Finding]:
+        """An arm shares production's volumes, and runs whatever stands before the server."""
+        server = commands.server_in(self.state.engine, self.state.container, Facts())
+        words = tuple(word.replace("$", "$$") for word in server.whole) if server else ("true",)
+        for effect in side_effects(replace(self.state.definition, words=words, files={}), "/dev"):
+            message = f"Its container {effect}, which could disturb production."
+            yield refusal("disturbs", message, "Leave out --no-outage.")
 
 
 class PlainContainer(Runtime):
     name, key, resumes = "container", "container", True
     keeps_output_in = "its container's log"
+    arms = ContainerArms
 
     @property
     def title(self) -> str:
@@ -36,18 +58,6 @@ class PlainContainer(Runtime):
 
     def settings(self) -> dict[str, Setting]:
         return {**super().settings(), "CONTAINER": self.service.container}
-
-    def strongest_guard(self, account: Account) -> Guard:
-        if account.root:
-            return "system"
-        # Podman's monitor, started from a user's unit, ends with a manager that does not linger.
-        return "user" if account.user_manager and account.lingers else "process"
-
-    def missing_rights(
-        self, account: Account, guard: Guard, dependents: Iterable[str]
-    ) -> Iterable[Finding]:
-        """Whoever can see a container can stop it."""
-        return ()
 
     def control_commands(self, account: Account, guard: Guard) -> tuple[str, str]:
         return f"stop the {self.title}", f"start the {self.title}"
@@ -60,17 +70,18 @@ class PlainContainer(Runtime):
         }
 
     def described(self, state: ServiceState) -> ServiceState:
-        return replace(state, definition=self.definition_with(state, None))
+        facts, definition = state.container, self.arms(state).definition_with(None)
+        status = RuntimeStatus(
+            missing=self._missing(state),
+            # A container's command never changes.
+            launch=parse_launch(state.engine, definition.command) if state.active else None,
+            why_down=f" ({facts['status']}, status {facts['exit']})",
+            restarts=int(facts["restarts"] or 0) if facts else None,
+            memory_limit_mib=int(facts["memory"] or 0) / MIB or None,
+        )
+        return replace(state, definition=definition, status=status)
 
-    def definition_with(self, state: ServiceState, image: str | None) -> Definition:
-        other = state.images.get(image or "", Facts())
-        return commands.as_definition(state.engine, state.container, state.definition, other)
-
-    def running(self, state: ServiceState) -> Launch | None:
-        """A container's command never changes."""
-        return parse_launch(state.engine, state.definition.command) if state.active else None
-
-    def missing(self, state: ServiceState) -> Finding | None:
+    def _missing(self, state: ServiceState) -> Finding | None:
         if state.container:
             return None
         if state.details.get("answered"):
@@ -102,37 +113,11 @@ class PlainContainer(Runtime):
             message = f"{unit} runs this container, and would start it again."
             yield refusal("unsteady", message, "Name that unit in the inventory instead.")
 
-    def why_down(self, state: ServiceState) -> str:
-        return f" ({state.container['status']}, status {state.container['exit']})"
-
-    def restarts(self, state: ServiceState) -> int | None:
-        return int(state.container["restarts"]) if state.container else None
-
-    def memory_limit_mib(self, state: ServiceState) -> float | None:
-        return int(state.container["memory"] or 0) / MIB or None
-
-    def clone(self, state: ServiceState, launch: Launch) -> Sequence[str]:
-        facts = state.container
-        return (
-            () if facts.is_podman else commands.clone_records(launch, facts, _image(state, launch))
-        )
-
-    def beside_findings(self, target: Target, state: ServiceState) -> Iterator[Finding]:
-        """An arm shares production's volumes, and runs whatever stands before the server."""
-        server = commands.server_in(state.engine, state.container, Facts())
-        words = tuple(word.replace("$", "$$") for word in server.whole) if server else ("true",)
-        for effect in side_effects(replace(state.definition, words=words, files={}), "/dev"):
-            message = f"Its container {effect}, which could disturb production."
-            yield refusal("disturbs", message, "Leave out --no-outage.")
-
-    def as_run(self, state: ServiceState, launch: Launch) -> Launch:
-        return commands.with_lead(launch, state.container, _image(state, launch))
-
     def reloads(self, files: Sequence[FileChange]) -> bool:
         return True
 
     def persist(
-        self, target: Target, state: ServiceState, wanted: Definition
+        self, target: HostAccess, state: ServiceState, wanted: Definition
     ) -> Sequence[FileChange]:
         """The new container's record, as container_change.sh reads it."""
         facts = state.container

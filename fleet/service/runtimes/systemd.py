@@ -1,49 +1,72 @@
 """A service that is a systemd unit."""
 
-from __future__ import annotations
-
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import PurePosixPath
-from typing import TYPE_CHECKING
 
 from fleet.errors import Refused
+from fleet.host.account import Account
 from fleet.host.command import PLACEHOLDER
 from fleet.host.files import ABSENT, FileChange
+from fleet.host.scripts import Setting
 from fleet.quantities import MIB
+from fleet.records.audit import Finding
+from fleet.records.window import Guard
+from fleet.service.definition import Definition
 from fleet.service.findings import caution, refusal
 from fleet.service.guard import sudoers_fix
 from fleet.service.runtimes import systemd_container as in_container
 from fleet.service.runtimes import systemd_rules as rules
-from fleet.service.runtimes.base import Runtime
+from fleet.service.runtimes.base import ArmRunner, HostAccess, Runtime
+from fleet.service.state import RuntimeStatus, ServiceState
 from fleet.service.unit_words import quoted
-
-if TYPE_CHECKING:
-    from fleet.host.account import Account
-    from fleet.host.scripts import Setting
-    from fleet.records.audit import Finding
-    from fleet.records.window import Guard
-    from fleet.service.definition import Definition
-    from fleet.service.state import ServiceState
-    from fleet.service.target import Target
 
 _HEAD = "# Written by `fleet promote`. `fleet rollback` removes it.\n[Service]\n"
 _PREFIXES = {"ignore-failure": "-", "privileged": "+", "no-setuid": "!", "ambient": "!!"}
 _LIMITS = ("MemoryMax", "MemoryHigh", "MemorySwapMax", "AllowedCPUs", "AllowedMemoryNodes")
 
 
-class Systemd(Runtime):
-    name, key = "systemd", "unit"
-    keeps_output_in = "journal"
+class SystemdArms(ArmRunner):
+    def host_path(self, path: str) -> str:
+        details, wanted = self.state.details, PurePosixPath(path := super().host_path(path))
+        binds = f"{details.get('BindPaths', '')} {details.get('BindReadOnlyPaths', '')}".split()
+        mounts = {(parts := bind.lstrip("-").split(":"))[:2][-1]: parts[0] for bind in binds}
+        mounts.setdefault("/", details.get("RootDirectory") or "/")
+        point = max(filter(wanted.is_relative_to, mounts), key=len, default=None)
+        return str(mounts[point] / wanted.relative_to(point)) if point else path
 
-    missing = staticmethod(rules.missing)
-    running = staticmethod(in_container.running)
-    window_findings = staticmethod(rules.window_findings)
-    restarts = staticmethod(rules.restarts)
-    longest_stop_s = staticmethod(rules.longest_stop_s)
-    why_slow_to_stop = staticmethod(rules.why_slow_to_stop)
+    def starts_arms(self, target: HostAccess) -> bool:
+        may_copy = target.as_root or target.guard == self.state.service.scope == "user"
+        return may_copy and not target.account.old_systemd
+
+    def findings(self, target: HostAccess) -> Iterable[Finding]:
+        return () if self.starts_arms(target) else rules.outside_the_unit(target, self.state)
+
+    def beside_findings(self) -> Iterator[Finding]:
+        if "ExecStartPre" in self.state.details["settings"].split():
+            yield caution("disturbs", "Beside production, an arm skips the unit's ExecStartPre=.")
+
+    def settings(self, target: HostAccess, arm: Definition) -> dict[str, Setting]:
+        return {"UNIT": _exec_start(self.state, arm) if self.starts_arms(target) else None}
+
+    def guard_properties(self, target: HostAccess) -> Iterator[str]:
+        unit = {} if self.starts_arms(target) else self.state.details
+        for name in _LIMITS:
+            if unit.get(name, "") not in ("", "infinity"):
+                yield f"{name}={unit[name]}"
+        # The first cgroup hierarchy has only the older name.
+        if unit.get("MemoryLimit", "").isdigit() and not unit.get("MemoryMax", "").isdigit():
+            yield f"MemoryLimit={unit['MemoryLimit']}"
+        if quota := rules.seconds(unit.get("CPUQuotaPerSecUSec", "")):
+            yield f"CPUQuota={round(100 * quota)}%"
+
+
+class Systemd(Runtime):
+    name, key, arms = "systemd", "unit", SystemdArms
+    keeps_output_in = "journal"
 
     @property
     def unit(self) -> str:
@@ -79,7 +102,8 @@ class Systemd(Runtime):
 
     def control_commands(self, account: Account, guard: Guard) -> tuple[str, str]:
         prefix = "systemctl --user" if self.service.scope == "user" else "systemctl"
-        prefix = "sudo -n " * self._needs_sudo(account, guard) + prefix
+        if self._needs_sudo(account, guard):
+            prefix = f"sudo -n {prefix}"
         return f"{prefix} stop {self.unit}", f"{prefix} start {self.unit}"
 
     def hints(self) -> Mapping[str, str]:
@@ -94,11 +118,27 @@ class Systemd(Runtime):
             "status": f"see `{systemctl} status {unit}`",
         }
 
+    def described(self, state: ServiceState) -> ServiceState:
+        unit, quadlet = state.details, in_container.quadlet_file(state)
+        limit = unit.get("MemoryMax", "")
+        status = RuntimeStatus(
+            missing=rules.missing(state),
+            launch=in_container.running(state),
+            why_down=f" ({unit.get('SubState')}, result {unit.get('Result')})",
+            restarts=rules.restarts(state),
+            longest_stop_s=rules.longest_stop_s(state),
+            why_slow_to_stop=rules.why_slow_to_stop(state),
+            starts_on_demand=bool(unit.get("TriggeredBy")),
+            memory_limit_mib=int(limit) / MIB if limit.isdigit() else None,
+            source_paths=(quadlet,) if quadlet else (),
+        )
+        return replace(state, status=status)
+
+    def window_findings(self, state: ServiceState) -> Iterable[Finding]:
+        return rules.window_findings(state)
+
     def findings(self, state: ServiceState) -> Iterable[Finding]:
         return (*rules.findings(state), *in_container.findings(state))
-
-    def sources(self, state: ServiceState) -> Sequence[str]:
-        return list(filter(None, [in_container.quadlet_file(state)]))
 
     def reloads(self, files: Sequence[FileChange]) -> bool:
         return any(file.is_unit or file.path.endswith(".container") for file in files)
@@ -106,59 +146,14 @@ class Systemd(Runtime):
     def reloads_the_system(self, files: Sequence[FileChange]) -> bool:
         return self.service.scope == "system" and self.reloads(files)
 
-    def why_down(self, state: ServiceState) -> str:
-        return f" ({state.details['SubState']}, result {state.details['Result']})"
-
-    def starts_on_demand(self, state: ServiceState) -> bool:
-        return bool(state.details["TriggeredBy"])
-
-    def memory_limit_mib(self, state: ServiceState) -> float | None:
-        limit = state.details.get("MemoryMax", "")
-        return int(limit) / MIB if limit.isdigit() else None
-
-    def host_path(self, state: ServiceState, path: str) -> str:
-        details, wanted = state.details, PurePosixPath(path := super().host_path(state, path))
-        binds = f"{details.get('BindPaths', '')} {details.get('BindReadOnlyPaths', '')}".split()
-        mounts = {(parts := bind.lstrip("-").split(":"))[:2][-1]: parts[0] for bind in binds}
-        mounts.setdefault("/", details.get("RootDirectory") or "/")
-        point = max(filter(wanted.is_relative_to, mounts), key=len, default=None)
-        return str(mounts[point] / wanted.relative_to(point)) if point else path
-
-    def holds_arms(self, target: Target) -> bool:
-        may_copy = target.as_root or target.guard == self.service.scope == "user"
-        return may_copy and not target.account.old_systemd
-
-    def arm_findings(self, target: Target, state: ServiceState) -> Iterable[Finding]:
-        return () if self.holds_arms(target) else rules.outside_the_unit(target, state)
-
-    def beside_findings(self, target: Target, state: ServiceState) -> Iterator[Finding]:
-        if "ExecStartPre" in state.details["settings"].split():
-            yield caution("disturbs", "Beside production, an arm skips the unit's ExecStartPre=.")
-
-    def arm_settings(
-        self, target: Target, state: ServiceState, arm: Definition
-    ) -> dict[str, Setting]:
-        return {"UNIT": _exec_start(state, arm) if self.holds_arms(target) else None}
-
-    def guard_properties(self, target: Target, state: ServiceState) -> Iterator[str]:
-        unit = {} if self.holds_arms(target) else state.details
-        for name in _LIMITS:
-            if unit.get(name, "") not in ("", "infinity"):
-                yield f"{name}={unit[name]}"
-        # The first cgroup hierarchy has only the older name.
-        if unit.get("MemoryLimit", "").isdigit() and not unit.get("MemoryMax", "").isdigit():
-            yield f"MemoryLimit={unit['MemoryLimit']}"
-        if quota := rules.seconds(unit.get("CPUQuotaPerSecUSec", "")):
-            yield f"CPUQuota={round(100 * quota)}%"
-
     def persist(
-        self, target: Target, state: ServiceState, wanted: Definition
+        self, target: HostAccess, state: ServiceState, wanted: Definition
     ) -> Sequence[FileChange]:
         if path := in_container.quadlet_file(state):
             return [in_container.persist(state, path, wanted)]
         return [self._drop_in(target, state, wanted)]
 
-    def _drop_in(self, target: Target, state: ServiceState, wanted: Definition) -> FileChange:
+    def _drop_in(self, target: HostAccess, state: ServiceState, wanted: Definition) -> FileChange:
         """They apply in the order of their names, so the newest promotion wins."""
         now, user = state.definition, self.service.scope == "user"
         variables = {k: v for k, v in wanted.environment.items() if now.environment.get(k) != v}

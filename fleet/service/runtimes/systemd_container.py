@@ -1,22 +1,17 @@
 """A unit whose server is in a container: `docker run`, `podman run`, or a Quadlet."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from fleet.errors import Refused
 from fleet.host.command import Command
 from fleet.host.files import FileChange
+from fleet.records.audit import Finding
 from fleet.service.containers import quadlet, rules
 from fleet.service.containers.difference import difference
+from fleet.service.definition import Definition
 from fleet.service.findings import found
 from fleet.service.launch import Launch, parse_launch
-
-if TYPE_CHECKING:
-    from fleet.records.audit import Finding
-    from fleet.service.definition import Definition
-    from fleet.service.state import ServiceState
+from fleet.service.state import ServiceState
 
 
 def quadlet_file(state: ServiceState) -> str | None:

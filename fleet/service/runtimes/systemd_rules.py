@@ -1,19 +1,14 @@
 """Findings about a unit."""
 
-from __future__ import annotations
-
 import re
 import shlex
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from fleet.quantities import format_duration
+from fleet.records.audit import Finding
 from fleet.service.findings import caution, found, refusal
-
-if TYPE_CHECKING:
-    from fleet.records.audit import Finding
-    from fleet.service.state import ServiceState
-    from fleet.service.target import Target
+from fleet.service.runtimes.base import HostAccess
+from fleet.service.state import ServiceState
 
 _A_DAY_S = 86400
 _UNIT_S = {"us": 1e-6, "ms": 1e-3, "s": 1, "min": 60, "h": 3600, "d": _A_DAY_S}
@@ -44,7 +39,7 @@ _ONLY_FROM_SYSTEMD = {
 
 
 def missing(state: ServiceState) -> Finding | None:
-    service, load = state.service, state.details["LoadState"]
+    service, load = state.service, state.details.get("LoadState")
     if load == "loaded":
         return None
     if load:
@@ -102,7 +97,7 @@ def window_findings(state: ServiceState) -> Iterator[Finding]:
         yield caution("trigger", f"{trigger} may start production, which would end the window.")
 
 
-def outside_the_unit(target: Target, state: ServiceState) -> Iterator[Finding]:
+def outside_the_unit(target: HostAccess, state: ServiceState) -> Iterator[Finding]:
     """For arms that are plain processes of the operator's."""
     definition, settings = state.definition, state.details["settings"].split()
     code = " ".join((*definition.words, *definition.command.argv, *definition.files.values()))
