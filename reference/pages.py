@@ -10,6 +10,7 @@ from fleet.engines import ENGINES
 from fleet.engines.launcher import option_name
 from fleet.engines.llamacpp.cache import CACHE_TYPES
 from fleet.engines.vllm.pages import ELEMENTS, ROUGH_ELEMENTS
+from fleet.inventory.codes import CODES
 from fleet.inventory.json_schema import json_schema
 from fleet.inventory.schema import Inventory
 from fleet.inventory.workload import Load
@@ -28,8 +29,6 @@ from fleet.records.operations import LogLines, Operation, ServiceTable
 from fleet.records.plan import Plan
 from fleet.records.promotion import Promotion, Rollout
 from fleet.records.serving import Serving, Stopped
-from fleet.service.findings import CATALOG
-from fleet.service.meanings import MEANINGS
 from fleet.window.status import Status
 from reference.limits import LIMITS
 from reference.markdown import code, fields, heading, kinds, table, with_nested
@@ -97,8 +96,8 @@ def _settings(model):
 def findings():
     yield "# Findings and metrics"
     rows = (
-        (f"`{name}`", severity, MEANINGS[name], fix.format(**_HINTS))
-        for name, (severity, fix) in CATALOG.items()
+        (f"`{name}`", severity, meaning, fix.format(**_HINTS))
+        for name, (severity, meaning, fix) in CODES.items()
     )
     yield table(("Code", "Severity", "When", "Fix"), rows)
     yield from ("## Metrics", "All are gauges. What is unknown has no sample.")

@@ -8,6 +8,7 @@ from pathlib import Path
 import grimp
 import pytest
 
+from fleet.inventory.codes import CODES
 from fleet.rendering import TEMPLATES
 from fleet.service.runtimes import RUNTIMES
 
@@ -19,6 +20,12 @@ def test_no_modules_import_each_other_in_a_circle():
     graph = grimp.build_graph("fleet", cache_dir=None)
     imports = {name: graph.find_modules_directly_imported_by(name) for name in graph.modules}
     TopologicalSorter({**imports, "fleet": set()}).prepare()  # Its error names the circle.
+
+
+def test_every_finding_that_the_source_raises_has_a_row_in_the_table_of_codes():
+    source = "".join(path.read_text() for path in SOURCE.rglob("*.py"))
+    raised = set(re.findall(r'(?<![\w.])found\(\s*"([\w-]+)"', source))
+    assert "unit-down" in raised and raised <= set(CODES)
 
 
 def test_no_two_classes_share_a_name():

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator
 
-from fleet.engines import ENGINES, Engine
+from fleet.engines import LAUNCHABLE, Engine
 from fleet.engines.memory import Device, PlannedShape
 from fleet.errors import BadInput
 from fleet.models.description import Model
@@ -12,7 +12,7 @@ _FOR_EVERY_ENGINE = ("context_per_slot", "slots", "kv_type", "quantization", "te
 
 def engines_for(model: Model) -> list[Engine]:
     """Returns the engines that load the model's format, the preferred one first."""
-    able = [engine for engine in ENGINES if model.weights_format in engine.memory.formats]
+    able = [engine for engine in LAUNCHABLE if model.weights_format in engine.memory.formats]
     return sorted(able, key=lambda engine: engine.launcher.rank)
 
 
@@ -56,8 +56,8 @@ def _candidates(model: Model, device: Device, installed: Collection[str]) -> Ite
         yield from (engine for engine in engines_for(model) if engine.name in installed)
     # `serve` could use none of the rest. Any engine can be planned for a converted checkpoint.
     if model.weights_format == "safetensors":
-        yield from (engine for engine in ENGINES if engine.name in installed)
+        yield from (engine for engine in LAUNCHABLE if engine.name in installed)
     # If the first engine is the best fit, the others need not be imported.
-    if not any(misfit(ENGINES[0])):
-        yield ENGINES[0]
-    yield from sorted(ENGINES, key=misfit)
+    if not any(misfit(LAUNCHABLE[0])):
+        yield LAUNCHABLE[0]
+    yield from sorted(LAUNCHABLE, key=misfit)

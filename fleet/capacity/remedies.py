@@ -7,7 +7,7 @@ from fleet.capacity.cards import card_of
 from fleet.capacity.contracts import contracts_of, verdict_of
 from fleet.capacity.fit import Fit, fit_on
 from fleet.capacity.hardware import on_nodes
-from fleet.engines import ENGINES
+from fleet.engines import LAUNCHABLE
 from fleet.engines.memory import Device, PlannedShape
 from fleet.errors import BadInput
 from fleet.models.description import Model
@@ -77,7 +77,7 @@ class _Alternatives:
 
     def other_hardware(self) -> Iterator[str]:
         first, asked = self.devices[0], self.asked.having(tensor_parallel=None)
-        for engine in ENGINES if self.fit.memory.load_problem(self.fit.model, first) else ():
+        for engine in LAUNCHABLE if self.fit.memory.load_problem(self.fit.model, first) else ():
             loads = self.model.weights_format in engine.memory.formats
             other = replace(self.fit, memory=engine.memory, overheads={}, computes=())
             if loads and replace(self, fit=other)._works(asked):

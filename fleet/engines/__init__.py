@@ -1,12 +1,18 @@
-"""Inference engines, each a package with the same five parts. No job asks which one it has."""
+"""Inference engines. No job asks which one it has.
+
+An engine is a name in `EngineName`, and a package of that name with a TITLE and five parts.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, cast
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any, cast, get_args
 
 from fleet.errors import BadInput
+from fleet.inventory.schema import EngineName
 
 if TYPE_CHECKING:
     from fleet.engines.api import Api
@@ -21,9 +27,15 @@ class Engine:
     """A part is imported when first used, so a command pays only for what it needs."""
 
     name: str
-    title: str
-    launches: bool = True
-    """False for an engine that fleet operates, but that `serve` does not start."""
+
+    @cached_property
+    def title(self) -> str:
+        return str(import_module(f"{__name__}.{self.name}").TITLE)
+
+    @property
+    def launches(self) -> bool:
+        """False for an engine that fleet operates, but that `serve` does not start."""
+        return find_spec(f"{__name__}.{self.name}.launcher") is not None
 
     @property
     def commandline(self) -> CommandLine:
@@ -54,20 +66,15 @@ class Engine:
         return getattr(import_module(f"{__name__}.{self.name}.{part}"), part.upper())
 
 
-ENGINES = (
-    Engine("llamacpp", "llama.cpp"),
-    Engine("vllm", "vLLM"),
-    Engine("atom", "ATOM"),
-    Engine("apr", "apr"),
-)
+ENGINES = tuple(map(Engine, get_args(EngineName)))
+LAUNCHABLE = tuple(engine for engine in ENGINES if engine.launches)
 """Those among which `plan` and `serve` choose."""
-ALL_ENGINES = (*ENGINES, Engine("ollama", "Ollama", launches=False))
 
 
 def engine_named(name: str) -> Engine:
-    for engine in ALL_ENGINES:
+    for engine in ENGINES:
         if name.lower() in (engine.name, engine.title.lower()):
             return engine
     raise BadInput(
-        f"There is no engine {name!r}.", f"Choose from {', '.join(e.name for e in ALL_ENGINES)}."
+        f"There is no engine {name!r}.", f"Choose from {', '.join(e.name for e in ENGINES)}."
     )

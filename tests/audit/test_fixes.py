@@ -7,8 +7,9 @@ import shlex
 import pytest
 
 from fleet.inventory import load
+from fleet.inventory.codes import CODES
 from fleet.jobs.adopt.job import adopt_host
-from fleet.service.findings import CATALOG, addressed, found
+from fleet.service.findings import addressed, found
 from fleet.service.runtimes import runtime_of
 from tests.support.cli import inv
 
@@ -24,7 +25,7 @@ def test_no_fix_is_bad_input_with_two_services_and_no_arms(whole_host, private_s
     assert [service.arms for service in services.values()] == [{}, {}]
     fixes = [
         addressed(found(code, "x"), "whole", name, runtime_of(services[name]).hints()).fix
-        for code in CATALOG
+        for code in CODES
     ]
     commands = dict.fromkeys(re.findall(r"`fleet ([^`]+)`", "\n".join(fixes)))
     assert {"census", "preflight", "restore"} < {text.split()[0] for text in commands}

@@ -5,14 +5,13 @@ import json
 import shutil
 import socket
 from pathlib import Path
-from typing import get_args
 
 import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from fleet.errors import BadInput, Refused
-from fleet.inventory.codes import FindingCode
+from fleet.inventory.codes import CODES
 from fleet.inventory.schema import Service
 from fleet.jobs.audit.history import memory_path, recall
 from fleet.jobs.audit.job import last_audit, run_audit
@@ -21,8 +20,7 @@ from fleet.paths import write_atomically
 from fleet.progress import SILENT, Progress
 from fleet.records import store
 from fleet.records.audit import Mark
-from fleet.service.findings import CATALOG, addressed, found
-from fleet.service.meanings import MEANINGS
+from fleet.service.findings import addressed, found
 from fleet.service.runtimes import runtime_of
 from tests.audit.support import Scripted, codes, completion, said
 from tests.support.cli import inv, inv_json
@@ -292,9 +290,8 @@ def test_a_dry_run_shows_the_script_and_does_nothing(box, one_host):
     assert (box.logins(), store.state_dir().exists()) == (logins, False)
 
 
-def test_every_code_has_a_fix_and_a_meaning():
-    assert set(CATALOG) == set(MEANINGS) == set(get_args(FindingCode))
-    for code in CATALOG:
+def test_every_code_has_a_fix_with_no_placeholder_left():
+    for code in CODES:
         fix = addressed(
             found(code, "x"), "gpu-1", "chat", runtime_of(Service(unit="chat", port=1)).hints()
         ).fix

@@ -1,1 +1,3 @@
 """aprender's `apr serve`."""
+
+TITLE = "apr"

@@ -1,1 +1,3 @@
 """AMD's ATOM server."""
+
+TITLE = "ATOM"

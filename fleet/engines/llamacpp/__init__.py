@@ -1,1 +1,3 @@
 """llama.cpp's llama-server."""
+
+TITLE = "llama.cpp"

@@ -1,1 +1,3 @@
 """Ollama, which is set by variables alone and loads its models on demand."""
+
+TITLE = "Ollama"

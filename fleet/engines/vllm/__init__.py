@@ -1,1 +1,3 @@
 """vLLM's OpenAI-compatible server."""
+
+TITLE = "vLLM"

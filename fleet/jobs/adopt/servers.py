@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from posixpath import basename
 from typing import Literal
 
-from fleet.engines import ALL_ENGINES, Engine
+from fleet.engines import ENGINES, Engine
 from fleet.host.command import Command
 from fleet.host.scripts import Section, Sections
 from fleet.service.container import is_client
@@ -76,7 +76,7 @@ def find_servers(processes: Mapping[int, Process], units: Sequence[Unit]) -> lis
     engines = {
         pid: engine
         for pid, process in sorted(processes.items())
-        for engine in ALL_ENGINES
+        for engine in ENGINES
         if (launch := parse_launch(engine, Command(process.argv))) and not launch.wrappers
     }
     placed = [

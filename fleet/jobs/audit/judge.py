@@ -3,11 +3,9 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from typing import cast
 
 from fleet.checks.answer import Response, response_of, responses_by_model
 from fleet.checks.service import service_findings
-from fleet.inventory.codes import FindingCode
 from fleet.inventory.schema import AuditPolicy, HostEntry
 from fleet.jobs.audit import host_rules
 from fleet.jobs.audit.crash_rules import with_crash_loop
@@ -159,7 +157,7 @@ def _judge_service(
 
 def _answer_findings(state: ServiceState, response: Response, *, quick: bool) -> Iterable[Finding]:
     if response.answer not in (None, "ok", "ready"):
-        yield found(cast("FindingCode", f"server-{response.answer}"), response.message)
+        yield found(f"server-{response.answer}", response.message)
     if response.too_slow:
         yield found("slow", response.too_slow)
     if (response.cut_short and not quick) or not state.complete:

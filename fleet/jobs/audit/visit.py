@@ -12,7 +12,6 @@ from fleet.host.base import Host
 from fleet.host.openssh.hostkeys import HostKeyRefused
 from fleet.host.openssh.login import LoginRefused
 from fleet.host.scripts import Script, Sections, Setting, script
-from fleet.inventory.codes import FindingCode
 from fleet.inventory.schema import HostEntry
 from fleet.jobs.audit.judge import Expected, Observed, conclude, judge
 from fleet.quantities import MIB
@@ -91,7 +90,7 @@ def audit_host(
 
 
 def not_audited(expected: Expected, error: FleetError) -> HostAudit:
-    code: FindingCode = "audit-failed"
+    code = "audit-failed"
     if isinstance(error, Unreachable):
         code = "unreachable"
     elif isinstance(error, (HostKeyRefused, LoginRefused, BadInput)):

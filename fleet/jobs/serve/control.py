@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from secrets import token_hex
 
-from fleet.engines import ENGINES, Engine, engine_named
+from fleet.engines import LAUNCHABLE, Engine, engine_named
 from fleet.engines.replies import excerpt
 from fleet.errors import BadInput, Refused
 from fleet.host.base import Host
@@ -225,6 +225,6 @@ def _secret_settings(options: ServeOptions, file: str | None) -> dict[str, Setti
         "KEEP_KEY": options.kept.key,
         "KEY_FILE": options.extras.api_key_file,
         # Under every engine's name, so that the file does not change with the engine.
-        "KEY_VARIABLES": [name for engine in ENGINES if (name := engine.launcher.key_variable)],
+        "KEY_VARIABLES": [name for engine in LAUNCHABLE if (name := engine.launcher.key_variable)],
         "SECRETS_FILE": file,
     }

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pydantic import ValidationError
 
 from fleet.capacity.free_gpus import FreeGpus, HeldGpus, sort_cards
-from fleet.engines import ENGINES, Engine
+from fleet.engines import LAUNCHABLE, Engine
 from fleet.errors import Refused
 from fleet.host.access import Site
 from fleet.host.files import ABSENT
@@ -129,7 +129,7 @@ class HostState:
 
 def look(site: Site, name: str, *, everything: bool = True) -> HostState:
     """Without `everything`, only the served models."""
-    declared = {engine.name: _declared(site, engine) for engine in ENGINES if everything}
+    declared = {engine.name: _declared(site, engine) for engine in LAUNCHABLE if everything}
     state = _look(site, name, declared)
     if everything and (adopted := adopted_engines(site, state.engines)):
         return _look(site, name, declared | adopted)
@@ -138,7 +138,7 @@ def look(site: Site, name: str, *, everything: bool = True) -> HostState:
 
 def _look(site: Site, name: str, declared: _Places) -> HostState:
     places, everything = [], bool(declared)
-    for engine in ENGINES if everything else ():
+    for engine in LAUNCHABLE if everything else ():
         kind, place = declared[engine.name]
         launcher = engine.launcher
         names = " ".join((launcher.program, *launcher.other_programs))
@@ -215,7 +215,7 @@ def _existing(manifest: ServedModel | None, sections: Sections) -> ExistingServi
 def _engines(declared: _Places, sections: Sections) -> Iterator[tuple[str, InstalledEngine | str]]:
     runtime = sections["runtime"].text
     images = sections["images"].text.split() if sections["images"].ok else []
-    for engine in ENGINES:
+    for engine in LAUNCHABLE:
         launcher, said = engine.launcher, sections[f"place {engine.name}"]
         kind, place = declared[engine.name]
         inside = launcher.program_in_image or launcher.program

@@ -7,7 +7,7 @@ from fleet.capacity.choice import engines_for
 from fleet.capacity.fit import Fit
 from fleet.capacity.free_gpus import FreeGpus
 from fleet.capacity.hardware import devices_of, main_memory
-from fleet.engines import ENGINES, Engine, engine_named
+from fleet.engines import LAUNCHABLE, Engine, engine_named
 from fleet.engines.launcher import Build
 from fleet.engines.memory import Device
 from fleet.errors import BadInput, FleetError, Refused
@@ -92,7 +92,7 @@ def _check_context(options: ServeOptions, model: Model) -> None:
 
 def _candidates(options: ServeOptions, model: Model, resources: Resources) -> Sequence[Engine]:
     able = engines_for(model)
-    titles = " or ".join(engine.title for engine in ENGINES if engine in able)
+    titles = " or ".join(engine.title for engine in LAUNCHABLE if engine in able)
     asked = engine_named(options.engine) if options.engine else None
     if asked and asked not in able:
         raise BadInput(f"{asked.title} does not load {model.format}.", f"Use {titles}.")
@@ -100,7 +100,9 @@ def _candidates(options: ServeOptions, model: Model, resources: Resources) -> Se
         raise BadInput(f"{asked.title} {refusal}.", "Leave that out, or choose another --engine.")
     found = [engine for engine in ([asked] if asked else able) if engine.name in resources.engines]
     if not found:
-        present = ", ".join(e.title for e in ENGINES if e.name in resources.engines) or "no engine"
+        present = (
+            ", ".join(e.title for e in LAUNCHABLE if e.name in resources.engines) or "no engine"
+        )
         raise Refused(
             f"This {model.format} model needs {asked.title if asked else titles}, "
             f"and the host has {present}.",

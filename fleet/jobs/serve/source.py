@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fleet.engines import ENGINES, engine_named
+from fleet.engines import LAUNCHABLE, engine_named
 from fleet.errors import BadInput
 from fleet.host.access import Site
 from fleet.jobs.serve.host_state import HostState
@@ -85,7 +85,7 @@ def _lab_model(
     """The lab's own model is published only as safetensors, and the lab has it as a GGUF."""
     from fleet.lab.assets import MODEL_REPOSITORY, model_gguf
 
-    engines = [engine_named(options.engine)] if options.engine else ENGINES
+    engines = [engine_named(options.engine)] if options.engine else LAUNCHABLE
     loads_it = any("safetensors" in e.memory.formats and e.name in state.engines for e in engines)
     if loads_it or options.model.removeprefix("hf://") != MODEL_REPOSITORY:
         return None

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from types import MappingProxyType
 
-from fleet.engines import ALL_ENGINES
+from fleet.engines import ENGINES
 from fleet.service.definition import Definition
 from fleet.service.editing.programs import program_at
 from fleet.service.editing.rewriting import applied
@@ -34,7 +34,7 @@ def private_copy(
     trace, files = Trace(changed), changed.files
     env_file = changed.env_file if changed.sourced or changed.env_file_var else None
     names = {path: f"{own}/{n}-{posixpath.basename(path)}" for n, path in enumerate(files, 1)}
-    way = {call for start in starts(trace, ALL_ENGINES) for call in start.call.lineage}
+    way = {call for start in starts(trace, ENGINES) for call in start.call.lineage}
     splices = list(_logging(trace, way, own, logs))
     edited = {path for path in files if files[path] != original.files.get(path)}
     edited -= {changed.env_file} - {env_file}

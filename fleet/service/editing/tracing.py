@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from fleet.engines import ALL_ENGINES
+from fleet.engines import ENGINES
 from fleet.service.definition import Definition
 from fleet.service.editing.expansion import arguments, expand, unit_arguments
 from fleet.service.editing.programs import INERT, command_string, is_shell, program_at, shebang
@@ -120,7 +120,7 @@ class Trace:
             return
         # Behind a wrapper that is not known, only its name shows a script.
         named = (n for n in range(operand + 1, len(values)) if values[n].endswith(".sh"))
-        is_server = any(engine.commandline.recognises(values[place:]) for engine in ALL_ENGINES)
+        is_server = any(engine.commandline.recognises(values[place:]) for engine in ENGINES)
         for at in (operand, *(() if is_server or operand > place else named)):
             if at < len(values) and (path := self._find(values[at], call.shell, operand > place)):
                 text = self.definition.files[path]

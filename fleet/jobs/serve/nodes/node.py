@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from fleet.engines import ENGINES, Engine, engine_named
+from fleet.engines import LAUNCHABLE, Engine, engine_named
 from fleet.errors import BadInput
 from fleet.host.access import Site
 from fleet.jobs.serve.control import ServiceControl
@@ -71,7 +71,7 @@ def look_at_node(site: Site, options: ServeOptions, dry: bool, progress: Progres
 
 
 def spanning_engine(options: ServeOptions) -> Engine:
-    able = [engine for engine in ENGINES if engine.launcher.managed_on_nodes]
+    able = [engine for engine in LAUNCHABLE if engine.launcher.managed_on_nodes]
     asked = engine_named(options.engine) if options.engine else able[0]
     if asked not in able:
         titles = " or ".join(engine.title for engine in able)
