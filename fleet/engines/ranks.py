@@ -52,7 +52,7 @@ def rank_weight_bytes(model: Model, ranks: int) -> float:
 
 def sampler_bytes(model: Model, device: Device, shape: PlannedShape) -> float:
     sequences = shape.max_sequences or (1024 if _is_large(device) else 256)
-    return _SAMPLER_BYTES * model.vocabulary * sequences * (not model.encoder)
+    return 0 if model.encoder else _SAMPLER_BYTES * model.vocabulary * sequences
 
 
 def batched_tokens(device: Device) -> int:

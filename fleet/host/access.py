@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fleet.errors import BadInput
+from fleet.host.base import Host
 from fleet.host.openssh.resolver import Resolver
-from fleet.host.ssh import Host, SshHost
+from fleet.host.ssh import SshHost
 from fleet.inventory import Loaded, load
 from fleet.inventory.names import destination_problem, suggestion
 from fleet.inventory.schema import HostEntry, Service

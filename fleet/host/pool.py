@@ -1,16 +1,14 @@
 """The same work on many hosts, a bounded number at a time. One host's failure is its own."""
 
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from queue import Empty, SimpleQueue
 from typing import Generic, TypeVar
 
 from fleet.errors import BadInput, FleetError, Refused
 from fleet.host.access import Site, open_site
 from fleet.host.openssh.resolver import Resolver
+from fleet.host.together import as_finished
 from fleet.inventory import Loaded
 from fleet.progress import Progress
 
@@ -57,7 +55,8 @@ def visit_hosts(
                 sites.append(opened.enter_context(site))
             except Refused as error:
                 outcomes[name] = Failed(name, error)
-        for outcome in _as_finished(sites, work, parallel):
+        for _, outcome in as_finished(sites, lambda site: _visit(site, work), parallel):
+            assert not isinstance(outcome, FleetError)
             outcomes[outcome.name] = outcome
             # In tenths, because in a pipe each step is a line.
             if len(names) > 1 and len(outcomes) % max(1, len(names) // 10) == 0:
@@ -71,42 +70,11 @@ def check_parallel(parallel: int) -> int:
     return parallel
 
 
-def _as_finished(
-    sites: Sequence[Site], work: Callable[[Site], T], parallel: int
-) -> Iterator[Done[T] | Failed]:
-    """Daemon threads: an executor would hold a Ctrl-C until every silent host's deadline."""
-    waiting: SimpleQueue[Site] = SimpleQueue()
-    finished: SimpleQueue[Future[Done[T] | Failed]] = SimpleQueue()
-    abandoned = threading.Event()
-
-    def take_turns() -> None:
-        while not abandoned.is_set():
-            try:
-                site = waiting.get_nowait()
-            except Empty:
-                return
-            finished.put(_visit(site, work))
-
-    for site in sites:
-        waiting.put(site)
-    try:
-        for _ in sites[:parallel]:
-            threading.Thread(target=take_turns, daemon=True).start()
-        for _ in sites:
-            yield finished.get().result()
-    finally:
-        abandoned.set()
-
-
-def _visit(site: Site, work: Callable[[Site], T]) -> Future[Done[T] | Failed]:
-    outcome: Future[Done[T] | Failed] = Future()
+def _visit(site: Site, work: Callable[[Site], T]) -> Done[T] | Failed:
     try:
         with site.host:
-            outcome.set_result(Done(site.name, work(site)))
+            return Done(site.name, work(site))
     except FleetError as error:
         # A traceback would keep the host's whole output alive.
         error.__cause__ = error.__context__ = None
-        outcome.set_result(Failed(site.name, error.with_traceback(None)))
-    except BaseException as bug:
-        outcome.set_exception(bug)
-    return outcome
+        return Failed(site.name, error.with_traceback(None))

@@ -19,8 +19,6 @@ from fleet.host.openssh.target import NeedsOpenssh, SshTarget, resolve
 from fleet.host.scripts import Script
 from fleet.inventory.schema import TransportName
 
-__all__ = ["Host", "SshHost"]
-
 _ATTEMPTS = 4
 
 

@@ -1,8 +1,9 @@
-"""One step on the few hosts of one job, all at once. It fails if any of them does."""
+"""The same work on several things at once, in threads."""
 
 import threading
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from queue import Empty, SimpleQueue
 from typing import Protocol, TypeVar
 
 from fleet.errors import BadInput, FleetError, Refused
@@ -14,11 +15,12 @@ class Named(Protocol):
 
 
 H = TypeVar("H", bound=Named)
+Item = TypeVar("Item")
 T = TypeVar("T")
 
 
 def on_all(hosts: Sequence[H], work: Callable[[H], T]) -> list[T]:
-    """One error tells of every host that failed."""
+    """The results in order. If any host fails, one error names every host that did."""
     outcomes = on_each(hosts, work)
     failed = [(h, o) for h, o in zip(hosts, outcomes, strict=True) if isinstance(o, FleetError)]
     if not failed:
@@ -32,18 +34,44 @@ def on_all(hosts: Sequence[H], work: Callable[[H], T]) -> list[T]:
     raise kind("\n".join(lines), "\n".join(fixes) or None)
 
 
-def on_each(hosts: Sequence[H], work: Callable[[H], T]) -> list[T | FleetError]:
-    """Daemon threads, so that a silent host does not hold a Ctrl-C."""
+def on_each(items: Sequence[Item], work: Callable[[Item], T]) -> list[T | FleetError]:
+    """Each item's result or error, in the order of the items."""
+    outcomes = dict(as_finished(items, work, len(items)))
+    return [outcomes[number] for number in range(len(items))]
 
-    def attempt(host: H, outcome: Future[T | FleetError]) -> None:
+
+def as_finished(
+    items: Sequence[Item], work: Callable[[Item], T], parallel: int
+) -> Iterator[tuple[int, T | FleetError]]:
+    """Each item's index with its result or FleetError. Any other exception is raised here.
+
+    The threads are daemons: an executor would hold a Ctrl-C until every silent host's deadline.
+    """
+    waiting: SimpleQueue[int] = SimpleQueue()
+    finished: SimpleQueue[tuple[int, T | FleetError] | BaseException] = SimpleQueue()
+    abandoned = threading.Event()
+
+    def attempt(number: int) -> tuple[int, T | FleetError] | BaseException:
         try:
-            outcome.set_result(work(host))
+            return number, work(items[number])
         except FleetError as error:
-            outcome.set_result(error)
+            return number, error
         except BaseException as bug:
-            outcome.set_exception(bug)
+            return bug
 
-    outcomes: list[Future[T | FleetError]] = [Future() for _ in hosts]
-    for pair in zip(hosts, outcomes, strict=True):
-        threading.Thread(target=attempt, args=pair, daemon=True).start()
-    return [outcome.result() for outcome in outcomes]
+    def take_turns() -> None:
+        with suppress(Empty):
+            while not abandoned.is_set():
+                finished.put(attempt(waiting.get_nowait()))
+
+    for number in range(len(items)):
+        waiting.put(number)
+    try:
+        for _ in items[:parallel]:
+            threading.Thread(target=take_turns, daemon=True).start()
+        for _ in items:
+            if isinstance(outcome := finished.get(), BaseException):
+                raise outcome
+            yield outcome
+    finally:
+        abandoned.set()

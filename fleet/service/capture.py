@@ -1,6 +1,5 @@
 """The launch that a definition comes to: read from its words, or seen in the host's sandbox."""
 
-import posixpath
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -13,6 +12,7 @@ from fleet.host.scripts import ScriptRunner, Section, Setting
 from fleet.service.container import is_client
 from fleet.service.definition import Definition
 from fleet.service.editing import wanted_files
+from fleet.service.editing.programs import is_wrapper
 from fleet.service.launch import Changes, Launch, parse_launch
 from fleet.service.report import read_command
 from fleet.service.state import NextLaunch, ServiceState
@@ -20,10 +20,6 @@ from fleet.service.state import NextLaunch, ServiceState
 SANDBOX_FOLDER = "/sys/fs/cgroup/own"
 """Where a private copy's files are while it is captured."""
 
-_PLAIN_WRAPPERS = (
-    *("nice", "ionice", "chrt", "taskset", "numactl", "stdbuf", "env", "flock", "timeout"),
-    *("setsid", "nohup", "prlimit", "setpriv", "choom", "sudo", "runuser"),
-)
 _ROLES: tuple[Role, ...] = ("model", "context", "slots", "kv_type", "port")
 _NO_ISOLATION = 3
 _CAPTURE_S = 45
@@ -95,7 +91,7 @@ def _literal(state: ServiceState, definition: Definition) -> Launch | None:
     if launch and state.starts_a_script and not launch.container:
         return None
     if launch and launch.wrappers:
-        return launch if posixpath.basename(launch.wrappers[0]) in _PLAIN_WRAPPERS else None
+        return launch if is_wrapper(launch.wrappers[0]) else None
     return launch
 
 

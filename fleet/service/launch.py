@@ -75,7 +75,7 @@ class Launch:
     @property
     def client(self) -> tuple[str, ...]:
         """How its container's client is run. Of the wrappers, only sudo matters to that."""
-        sudo = ("sudo", "-n") * ("sudo" in map(posixpath.basename, self.wrappers))
+        sudo = ("sudo", "-n") if "sudo" in map(posixpath.basename, self.wrappers) else ()
         words = self.container.client[:-1] if self.container else ()
         return (*sudo, *(word for word in words if word != "container")) if words else ()
 

@@ -30,7 +30,7 @@ def chosen_model(state: ServiceState, name: str | None) -> ListedModel | None:
             "Start it, and check it with `fleet audit`.",
         )
     names = [model.name for model in state.models]
-    listed = ", ".join(names[:_NAMED]) + ", …" * (len(names) > _NAMED)
+    listed = ", ".join(names[:_NAMED]) + (", …" if len(names) > _NAMED else "")
     if name := name or state.service.model:
         for model in state.models:
             if model.is_named(name):

@@ -1,4 +1,4 @@
-# Runs commands as the service's user, and identifies files. CHECK_N and FILES: fleet.service.checks.
+# Runs commands as the service's user, and identifies files. CHECK_N and FILES: fleet.service.run_checks.
 #% include "service/all.sh"
 
 run_check() { # FOLDER COUNT ARGUMENT... VARIABLE...

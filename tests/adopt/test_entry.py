@@ -10,7 +10,6 @@ from fleet.host.command import Command
 from fleet.inventory.schema import Service
 from fleet.jobs.adopt.entry import entry_for
 from fleet.jobs.adopt.merge import merged
-from fleet.jobs.adopt.reading import read_script
 from fleet.jobs.adopt.servers import Process, Unit, find_servers
 from fleet.service.definition import Definition
 from fleet.service.state import ServiceState
@@ -128,8 +127,16 @@ def test_an_existing_entry_gains_keys_and_keeps_its_own():
 
 @given(st.text(alphabet="$(){}'\"\\`#=:-.;&|<>\n aA0/~", max_size=60))
 def test_any_text_can_be_read_as_a_script(text):
-    assert read_script(f"Z=1\n{text}", ["/s"], {}, "/", {}).values["Z"] == "1"
+    assert work_out(f". /srv/a.env\n{text}")[0].script == "/srv/run.sh"
 
 
-def test_a_variable_that_doubles_without_end_is_unknown():
-    assert read_script("A=x\n" + "A=$A$A\n" * 200, ["/s"], {}, "/", {}).values["A"] is None
+def test_an_env_file_whose_name_doubles_without_end_is_unknown():
+    entry, unknown = work_out("A=x\n" + "A=$A$A\n" * 20 + f'. "$A"\n{LAUNCH}')
+    assert (entry.env_file, unknown) == (None, ['env_file: could not read "$A".'])
+
+
+def test_a_variable_that_a_later_file_overwrites_is_no_key():
+    script = f". /srv/a.env\n. /srv/fixed.sh\n{LAUNCH}"
+    entry, _ = work_out(script, files={"/srv/fixed.sh": "N=1"})
+    assert entry.env_file == "/srv/a.env"
+    assert {"context", "slots"} & entry.keys.model_fields_set == {"context"}

@@ -2,7 +2,7 @@
 
 import re
 
-from fleet.engines.llamacpp.overrides import DENSE, to_host
+from fleet.engines.llamacpp.overrides import override_rules
 from fleet.engines.memory import PlannedShape, SizingTool
 
 _ROW = re.compile(r"(?m)^(\S+) \d{1,9} \d{1,9} (\d{1,9}) *$")
@@ -19,7 +19,7 @@ class FitParams(SizingTool):
 
     def arguments(self, model: str, shape: PlannedShape, *, gpu: bool) -> tuple[str, ...]:
         key, _, value = (shape.kv_type or "f16").partition("/")
-        rules = (*shape.override_tensor, *[to_host(DENSE, shape.cpu_ffn)] * bool(shape.cpu_ffn))
+        rules = override_rules(shape)
         valued = {
             "--model": model,
             "--ctx-size": shape.context_per_slot * shape.sequences,
@@ -38,8 +38,9 @@ class FitParams(SizingTool):
             "--fit-print": "on",
         }
         words = [w for flag, given in valued.items() if given is not None for w in (flag, given)]
-        words += ["--swa-full"] * shape.swa_full + ["--no-kv-offload"] * (not shape.kv_offload)
-        words += ["--verbose"] * (not gpu)
+        words += ["--swa-full"] if shape.swa_full else []
+        words += [] if shape.kv_offload else ["--no-kv-offload"]
+        words += [] if gpu else ["--verbose"]
         return tuple(map(str, words))
 
     def compute_mib(self, output: str, *, gpu: bool) -> tuple[float, ...]:

@@ -134,7 +134,8 @@ def _converted(model: Model) -> Model:
 
 
 def _renamed(tensor: Tensor) -> Tensor:
-    name = _GGUF_NAMES.get(tensor.role, "other") + "_shexp" * tensor.name.startswith("shared_")
+    name = _GGUF_NAMES.get(tensor.role, "other")
+    name += "_shexp" if tensor.name.startswith("shared_") else ""
     block = "" if tensor.layer is None else f"blk.{tensor.layer}."
     return replace(tensor, name=f"{block}{name}.weight")
 

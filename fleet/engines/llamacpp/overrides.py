@@ -22,9 +22,14 @@ def to_host(tensors: str, layers: int) -> str:
     return rf"blk\.({'|'.join(tens)}){tensors}=CPU"
 
 
+def override_rules(shape: PlannedShape) -> tuple[str, ...]:
+    dense = (to_host(DENSE, shape.cpu_ffn),) if shape.cpu_ffn else ()
+    return (*shape.override_tensor, *dense)
+
+
 def moved(model: Model, shape: PlannedShape, gpus: int) -> Sequence[tuple[Tensor, int]]:
     """Each with its new home. The first override that matches a name wins."""
-    rules = (*shape.override_tensor, *[to_host(DENSE, shape.cpu_ffn)] * bool(shape.cpu_ffn))
+    rules = override_rules(shape)
     if not rules:
         return ()
     if rules not in model.placements:

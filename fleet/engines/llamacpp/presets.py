@@ -33,7 +33,8 @@ class LlamaPresets:
         if lines and not lines[-1].endswith(("\r", "\n")):
             lines[-1] += ending
         if (section := _section(lines, model)) is None:
-            lines += [ending] * bool(lines) + [f"[{model}]{ending}"]
+            lines += [ending] if lines else []
+            lines.append(f"[{model}]{ending}")
             section = slice(len(lines) - 1, len(lines))
         own = lines[section]
         for edit in edits:

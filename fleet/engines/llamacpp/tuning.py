@@ -94,7 +94,8 @@ def _overrides_in_order(shape: PlannedShape, command: Command) -> Iterator[str]:
         if name in options.TENSOR_OVERRIDE.spellings:
             yield from filter(None, (value or "").split(","))
         elif name in options.CPU_MOE.spellings or name in options.CPU_MOE_LAYERS.spellings:
-            yield from [to_host(EXPERTS, min(shape.cpu_moe, MOST_LAYERS))] * bool(shape.cpu_moe)
+            if shape.cpu_moe:
+                yield to_host(EXPERTS, min(shape.cpu_moe, MOST_LAYERS))
         elif name in _CPU_FFN.spellings and shape.cpu_ffn:
             yield to_host(DENSE, shape.cpu_ffn)
 

@@ -79,7 +79,7 @@ class VllmMemory(PagedMemory):
         if (shape.build or 0) >= _EXTENSIBLE:
             return None
         problem = super().start_problem(device, shape)
-        newer = "; from 0.35 the share is only a cap" * (shape.build is None)
+        newer = "; from 0.35 the share is only a cap" if shape.build is None else ""
         return problem and problem + newer
 
     def own_share(self, shape: PlannedShape) -> float:
@@ -168,7 +168,7 @@ def _speculation(command: Command) -> dict[str, object]:
 
 def _graphs_mib(model: Model) -> float:
     """Fitted to the recorded boots. A mixture of experts captures more."""
-    return (0.35 + 0.016 * len(model.layers) + 0.5 * bool(model.experts)) * GIB
+    return (0.35 + 0.016 * len(model.layers) + (0.5 if model.experts else 0)) * GIB
 
 
 def _capability(device: Device) -> float | None:

@@ -98,7 +98,7 @@ class Pages:
     @cached_property
     def _group(self) -> int:
         recurrent = sum(layer.recurrent for layer in self.model.layers)
-        return _group_size([*self._kinds.values(), *[recurrent] * bool(recurrent)] or [1])
+        return _group_size([*self._kinds.values(), *([recurrent] if recurrent else [])] or [1])
 
     @cached_property
     def _widest(self) -> int:

@@ -102,7 +102,7 @@ class OpensshLink:
     def _run(
         self, deadline: Deadline, command: str, script: Script, capture: Capture
     ) -> int | None:
-        session = ["-oSessionType=default"] * ("sessiontype" in self._target.options)
+        session = ["-oSessionType=default"] if "sessiontype" in self._target.options else []
         argv = _ssh(
             self._target, *self._sharing, "-oControlMaster=no", "-oLogLevel=ERROR", *session
         )

@@ -8,13 +8,15 @@ from dataclasses import dataclass, replace
 from fleet.engines.commandline import CommandLine, Role
 from fleet.host.command import PLACEHOLDER, Command
 from fleet.inventory.schema import Keys, Service
-from fleet.jobs.adopt.reading import Reading, Sourced, assigned, read_script
 from fleet.records.shape import Settings
+from fleet.service.editing.programs import command_string, is_shell
+from fleet.service.editing.survey import code_of, starts
+from fleet.service.editing.text import UNKNOWN, Argument
+from fleet.service.editing.tracing import Call, Trace
 from fleet.service.launch import parse_launch
 from fleet.service.state import ServiceState
 
 _ROLES: tuple[Role, ...] = ("model", "port", "context", "slots", "kv_type")
-_SHELL = re.compile(r"(ba|da|z|k)?sh")
 
 
 @dataclass(frozen=True)
@@ -31,40 +33,56 @@ class Invocation:
         return self.arguments[0] if self.arguments else None
 
 
+class Reading:
+    """What the trace of a service's scripts shows, if arms set their variables in `env_file`."""
+
+    def __init__(self, state: ServiceState, env_file: str | None = None) -> None:
+        definition, start = state.definition, start_of(state)
+        environment = {**definition.environment, **state.values}
+        self.trace = Trace(replace(definition, environment=environment, env_file=env_file))
+        servers = [server.call for server in starts(self.trace, [state.engine])]
+        self.shell = (servers or self.trace.calls)[-1].shell
+        """As it is when the server starts."""
+        variables = self.shell.variables.items()
+        self.values = {name: v.value for name, v in variables if UNKNOWN not in v.value}
+        text = start.inline or definition.files.get(start.script or "")
+        self.code = code_of(text) if text else " ".join(definition.words)
+
+    def outputs(self) -> Iterator[tuple[Call, Argument]]:
+        """The words to which its scripts redirect or tee."""
+        for call in self.trace.calls:
+            teed = call.arguments[-1:] if call.program == "tee" else []
+            yield from ((call, word) for word in (*call.outputs, *teed))
+
+
+def _path(call: Call, word: Argument) -> str | None:
+    path = call.shell.path(word.value)
+    return path if word.value and UNKNOWN not in path else None
+
+
 def start_of(state: ServiceState) -> Invocation:
     definition = state.definition
     words = list(definition.command.argv)
     scripts = definition.files.keys() - set(state.environment_files)
     if not words or (parse_launch(state.engine, definition.command) and not scripts):
         return Invocation(direct=True)
-    shells = (n for n, word in enumerate(words) if _SHELL.fullmatch(posixpath.basename(word)))
-    if (shell := next(shells, None)) is not None:
-        options = [word for word in words[shell + 1 :] if word.startswith("-")]
-        words = words[shell + 1 :]
-        while words and words[0].startswith("-"):
-            words = words[1:]
-        if options and re.fullmatch(r"-[a-z]*c", options[0]):
-            return Invocation(inline=words[0] if words else "")
+    if (shell := next((n for n, word in enumerate(words) if is_shell(word)), None)) is not None:
+        operand, inline = command_string(words, shell)
+        if inline:
+            return Invocation(inline=words[operand])
+        words = words[operand:]
     paths = (posixpath.normpath(posixpath.join(definition.folder, word)) for word in words)
     place = next((n for n, path in enumerate(paths) if path in definition.files), 0)
     script = [posixpath.join(definition.folder, word) for word in words[place : place + 1]]
     return Invocation(arguments=(*map(posixpath.normpath, script), *words[place + 1 :]))
 
 
-def follow(state: ServiceState, files: Mapping[str, str]) -> Reading:
-    start, definition = start_of(state), state.definition
-    text = start.inline or files.get(start.script or "") or ""
-    reading = read_script(text, start.arguments, state.values, definition.folder, files)
-    return reading if text else replace(reading, code=" ".join(definition.words))
-
-
 def entry_for(state: ServiceState, command: Command, port: int) -> tuple[Service, list[str]]:
     """The entry of the server that runs `command`, and a sentence for each thing left unknown."""
     line, files, start = state.engine.commandline, state.definition.files, start_of(state)
     script = start.script if start.script in files else None
-    sourced = _env_file(line, follow(state, files), files)
-    texts = {path: files[path] for path in (script, sourced and sourced.path) if path}
-    reading, settings = follow(state, texts), line.read(command)
+    env_file, env_file_var = _env_file(line, Reading(state), files)
+    reading, settings = Reading(state, env_file), line.read(command)
     log, log_key = _log(settings, reading, state)
     keys: dict[str, str | None] = {role: _key(line, role, reading, command) for role in _ROLES}
     keys |= {"binary": _binary_key(reading, command), "log": log_key}
@@ -72,8 +90,8 @@ def entry_for(state: ServiceState, command: Command, port: int) -> tuple[Service
     found = {
         "port": port,
         "script": script,
-        "env_file": sourced.path if sourced else next(reversed(read), None),
-        "env_file_var": sourced.variable if sourced else None,
+        "env_file": env_file or next(reversed(read), None),
+        "env_file_var": env_file_var,
         "keys": Keys.model_validate({role: key for role, key in keys.items() if key}),
         "log": None if log_key else log,
         "model": None if PLACEHOLDER.search(settings.model or "") else settings.model,
@@ -83,16 +101,21 @@ def entry_for(state: ServiceState, command: Command, port: int) -> tuple[Service
     return entry, list(_unknown(entry, reading, state))
 
 
-def _env_file(line: CommandLine, reading: Reading, files: Mapping[str, str]) -> Sourced | None:
-    """Of all that the script sources, the one that gives it the most settings."""
+def _env_file(
+    line: CommandLine, reading: Reading, files: Mapping[str, str]
+) -> tuple[str | None, str | None]:
+    """The sourced file that gives the script the most settings, and the variable that names it."""
     used = set(re.findall(r"\$\{?(\w+)", reading.code)) - {"PATH"}
 
-    def settings(sourced: Sourced) -> int:
-        names = assigned(files.get(sourced.path or "", ""))
+    def settings(call: Call) -> int:
+        code = code_of(files.get(_path(call, call.arguments[1]) or "", ""))
+        names = set(re.findall(r"(?:^|\s|\$\{)(\w+):?=", code))
         return sum(name in used or name.startswith(line.variable_prefixes) for name in names)
 
-    best = max(reversed(reading.sourced), key=settings, default=None)
-    return best if best and settings(best) else None
+    best = max(reversed(reading.trace.sourcings), key=settings, default=None)
+    if best is None or not settings(best):
+        return None, None
+    return _path(best, best.arguments[1]), best.shell.origin(best.arguments[1].written)
 
 
 def _key(line: CommandLine, role: Role, reading: Reading, command: Command) -> str | None:
@@ -101,7 +124,7 @@ def _key(line: CommandLine, role: Role, reading: Reading, command: Command) -> s
         for flag in (*edit.spellings, *filter(None, [edit.after])):
             pattern = rf"(?<![\w-]){re.escape(flag)}[\"']?[= ]\"?\$\{{?(\w+)(?![\w/.]|\}}[\w/.])"
             for name in reversed(re.findall(pattern, reading.code)):
-                if key := reading.origin(f"${name}"):
+                if key := reading.shell.origin(f"${name}"):
                     return key
     bare = replace(command, env={})
     plain = line.read(bare)
@@ -109,7 +132,7 @@ def _key(line: CommandLine, role: Role, reading: Reading, command: Command) -> s
         if name.startswith(line.variable_prefixes):
             changed = line.read(replace(bare, env={name: "4096" if role == "context" else "7"}))
             if _setting(changed, role) != _setting(plain, role) and _is_only(role, changed, plain):
-                return reading.origin(f"${name}")
+                return reading.shell.origin(f"${name}")
     known = {name: value for name, value in reading.values.items() if value}
     running = _setting(line.read(replace(bare, env=known)), role)
     return _only_key_for(str(running), reading) if role in ("model", "port") and running else None
@@ -127,7 +150,7 @@ def _is_only(role: Role, changed: Settings, plain: Settings) -> bool:
 
 def _only_key_for(value: str, reading: Reading) -> str | None:
     keys = {
-        reading.origin(f"${name}")
+        reading.shell.origin(f"${name}")
         for name in re.findall(r"\$\{?(\w+)", reading.code)
         if reading.values.get(name) == value
     } - {None}
@@ -148,13 +171,14 @@ def _log(
         return None, None
     outputs = state.processes[state.pid].outputs if state.pid else ()
     files = (path for path in outputs if re.match(r"/(?!dev/|proc/)(?!.*\(deleted\)$)", path))
+    written = [(_path(call, word), call.shell, word.written) for call, word in reading.outputs()]
     if path := settings.log or next(files, None):
-        named = (reading.origin(word) for word in reading.outputs if reading.path(word) == path)
+        named = (shell.origin(word) for to, shell, word in written if to == path)
         key = next(filter(None, named), None) or _only_key_for(path, reading)
         return state.located(path), key
-    for word in reversed(reading.outputs):
-        if (path := reading.path(word)) and "log" in f"{word} {path}".lower():
-            return path, reading.origin(word)
+    for path, shell, word in reversed(written):
+        if path and "log" in f"{word} {path}".lower():
+            return path, shell.origin(word)
     return None, None
 
 
@@ -166,6 +190,6 @@ def _unknown(entry: Service, reading: Reading, state: ServiceState) -> Iterator[
         yield "gpus: none of the host's cards lists its processes."
     if not (start.direct or entry.script or start.inline is not None):
         yield f"script: the unit runs {start.script}, which is no script that can be read."
-    for sourced in reading.sourced if not entry.env_file else ():
-        if sourced.path not in state.definition.files:
-            yield f"env_file: could not read {sourced.path or sourced.written}."
+    for call in reading.trace.sourcings if not entry.env_file else ():
+        if (path := _path(call, call.arguments[1])) not in state.definition.files:
+            yield f"env_file: could not read {path or call.arguments[1].written}."

@@ -13,7 +13,7 @@ from fleet.inventory.names import label_problem
 from fleet.inventory.schema import Service
 from fleet.jobs.adopt.containers import container_entry
 from fleet.jobs.adopt.document import Adopted, Adoption, LeftOut
-from fleet.jobs.adopt.entry import entry_for, follow
+from fleet.jobs.adopt.entry import Reading, entry_for
 from fleet.jobs.adopt.merge import merged
 from fleet.jobs.adopt.servers import FoundServer, Unit, find_servers, read_processes, read_units
 from fleet.progress import SILENT, Progress
@@ -125,7 +125,7 @@ def _work_out(
     launch = state.running or Launch(server.engine, Command(server.process.argv))
     if not (launch.command.env or launch.container):
         # Another account's process hides its environment, where the engine may find settings.
-        values = follow(state, state.definition.files).values
+        values = Reading(state).values
         launch = launch.with_changes(Changes({key: v for key, v in values.items() if v}))
     settings = {"SERVER_PID": server.process.pid}
     listening = target.run("adopt/ports.sh", settings, timeout=60)["ports"].numbers

@@ -10,9 +10,9 @@ from fleet.engines import ENGINES, Engine
 from fleet.host.command import Command
 from fleet.host.scripts import Section, Sections
 from fleet.service.container import is_client
+from fleet.service.editing.programs import only_launches
 from fleet.service.launch import parse_launch
 
-_WRAPPER = re.compile(r"(ba|da|z|k|a)?sh|fish|env|flock|timeout|sudo|runuser|su|tini|dumb-init")
 _CONTAINER = re.compile(r"(?:docker|libpod)[-/](?:payload-)?([0-9a-f]{64})")
 
 
@@ -105,19 +105,10 @@ def _place(
         why = "it runs under a user's manager, as no service that this account can see"
         return FoundServer(engine, process, None, why)
     main = processes.get(unit.main_pid)
-    if main and main is not process and not _only_launches(main.argv):
+    if main and main is not process and not only_launches(main.argv):
         why = f"its unit {unit.name} is really {basename(main.argv[0])}, which may run other things"
         return FoundServer(engine, process, None, why)
     return FoundServer(engine, process, unit)
-
-
-def _only_launches(argv: Sequence[str]) -> bool:
-    """A shell or the like, or `uv run` and its kin; not a supervisor, cron or sshd."""
-    return (
-        bool(_WRAPPER.fullmatch(basename(argv[0])))
-        or "run" in argv[1:3]
-        or basename(argv[0]) == "conmon"
-    )
 
 
 def _unless_shared(server: FoundServer, everyone: Sequence[FoundServer]) -> FoundServer:

@@ -46,7 +46,8 @@ def container_arm_settings(
     options = (f"--name=fleet-arm-{run_id}-{number}", *_OWN, *(f"--label={x}" for x in _LABELS))
     command = replace(launch, container=launch.container.with_options(*options)).render()
     folder = command.cwd or state.definition.folder
-    argv = (*("env", "-C", folder) * (folder != state.definition.folder), *command.argv)
+    change_folder = ("env", "-C", folder) if folder != state.definition.folder else ()
+    argv = (*change_folder, *command.argv)
     definition = Definition(
         words=tuple(word.replace(SANDBOX_FOLDER, own).replace("$", "$$") for word in argv),
         # With this one, Podman would label the arm as the unit's.

@@ -31,6 +31,16 @@ def is_shell(word: str) -> bool:
     return re.fullmatch(r"(ba|da|a|k|z)?sh", basename(word)) is not None
 
 
+def is_wrapper(word: str) -> bool:
+    return basename(word) in _WRAPPERS
+
+
+def only_launches(argv: Sequence[str]) -> bool:
+    """Whether it is a shell, a wrapper or `uv run` and its kin; not a supervisor, cron or sshd."""
+    other = basename(argv[0]) in ("fish", "su", "conmon") or "run" in argv[1:3]
+    return other or is_shell(argv[0]) or is_wrapper(argv[0])
+
+
 def shebang(text: str, path: str) -> tuple[str, ...]:
     if text.startswith("#!"):
         return tuple(text[2:].partition("\n")[0].split()) or ("/bin/sh",)

@@ -49,7 +49,7 @@ def wanted_files(definition: Definition) -> list[str]:
 
 
 def names_read(definition: Definition) -> frozenset[str]:
-    code = " ".join(map(_code, _scripts(definition)))
+    code = " ".join(map(code_of, _scripts(definition)))
     code += " " + " ".join(word.replace("$$", "$") for word in definition.words)
     sums = " ".join(re.findall(r"\(\((.*?)\)\)", code, re.DOTALL))
     return frozenset(re.findall(rf"\$(?:\{{[#!]?)?({NAME})", code) + re.findall(rf"\b{NAME}", sums))
@@ -66,7 +66,7 @@ def commands_in(definition: Definition, *, outermost: bool = False) -> list[tupl
     """Those in its scripts, traps and substitutions; with `outermost`, its own words too."""
     calls = [call for call in Trace(definition).calls if call.parent or outermost]
     texts = _scripts(definition)
-    code = " ".join([*map(_code, texts), *(a.written for call in calls for a in call.arguments)])
+    code = " ".join([*map(code_of, texts), *(a.written for call in calls for a in call.arguments)])
     texts += re.findall(r"(?:\$\(|`)(?=([^`)]{1,200}))", code)
     texts += [word for call in calls if call.program == "trap" for word in call.values[1:2]]
     commands = [call.values for call in calls]
@@ -74,7 +74,8 @@ def commands_in(definition: Definition, *, outermost: bool = False) -> list[tupl
     return commands
 
 
-def _code(text: str) -> str:
+def code_of(text: str) -> str:
+    """A script without its comments."""
     return " ".join(word.text for _, word in tokens(text))
 
 

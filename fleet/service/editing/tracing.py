@@ -10,11 +10,12 @@ from fleet.engines import ENGINES
 from fleet.service.definition import Definition
 from fleet.service.editing.expansion import arguments, expand, unit_arguments
 from fleet.service.editing.programs import INERT, command_string, is_shell, program_at, shebang
-from fleet.service.editing.shell import NAME, Statement, Word, statements
+from fleet.service.editing.shell import NAME, Statement, Word, skip, statements
 from fleet.service.editing.text import UNKNOWN, WORDS, Argument, Text
 
 _ASSIGNMENT = re.compile(rf"({NAME})(\+?)=")
 _ARRAY = re.compile(r'"?\$(?:\{(\w+)\[@\]\}|@|\{@\})"?|\$\{(\w+)\[@\]\+"\$\{\2\[@\]\}"\}')
+_ONE_VARIABLE = re.compile(rf'"?\$(?:({NAME})|\{{({NAME})(?::?[-=?].*)?\}})"?', re.DOTALL)
 _DECLARING = ("export", "readonly", "declare", "typeset", "local")
 _SYSTEM_FOLDERS = ("/bin", "/sbin", "/usr/bin", "/usr/sbin")
 _MAX_DEPTH = 16
@@ -55,6 +56,14 @@ class Shell:
     def path(self, name: str) -> str:
         return posixpath.normpath(posixpath.join(self.variables["PWD"].value, name))
 
+    def origin(self, word: str) -> str | None:
+        """The variable that decides this whole word, and that an env file or an arm can set."""
+        name = _only_variable(word)
+        for assignment in reversed(self.assignments):
+            if assignment.name == name:
+                name = _only_variable(assignment.value.written)
+        return name
+
 
 @dataclass(eq=False)
 class Call:
@@ -94,6 +103,8 @@ class Trace:
         self.definition = definition
         self.calls: list[Call] = []
         self.uses: list[FileUse] = []
+        self.sourcings: list[Call] = []
+        """Every `source`, whether its file is known or not."""
         self.missing: list[str] = []
         self.traced = 0
         given = {name: Text(v, root=f"${name}") for name, v in definition.environment.items()}
@@ -134,7 +145,8 @@ class Trace:
         folders = [""]
         if "/" not in name:
             search = shell.variables.get("PATH", Text("/usr/local/bin")).value.split(":")
-            folders = [""] * by_a_shell + [f for f in search if f not in _SYSTEM_FOLDERS]
+            own = [folder for folder in search if folder not in _SYSTEM_FOLDERS]
+            folders = ["", *own] if by_a_shell else own
         paths = [shell.path(posixpath.join(folder, name)) for folder in folders if name]
         known = [path for path in paths if path in self.definition.files]
         self.missing += [] if known else [path for path in paths if UNKNOWN not in path]
@@ -204,6 +216,7 @@ class Trace:
 
     def _source(self, call: Call, shell: Shell) -> None:
         name, files, env_file = call.values[1], self.definition.files, self.definition.env_file
+        self.sourcings.append(call)
         path = self._find(name, shell, by_a_shell=True)
         if env_file in files and UNKNOWN in shell.path(name):
             ending = shell.path(name).rpartition(UNKNOWN)[2]
@@ -215,6 +228,13 @@ class Trace:
             self._read(Text(files[path], root=path), shell, call)
             shell.variables["BASH_SOURCE"] = outer
             shell.assignments = [] if path == env_file else shell.assignments
+
+
+def _only_variable(word: str) -> str | None:
+    match, bare = _ONE_VARIABLE.fullmatch(word), word.strip('"')
+    if not match or (match[2] and skip(bare, 0) < len(bare)):
+        return None
+    return match[1] or match[2]
 
 
 def _call(text: Text, statement: Statement, shell: Shell, parent: Call) -> Call:

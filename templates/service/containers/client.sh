@@ -1,4 +1,4 @@
-# Docker's or Podman's client, and what it says of one container; see fleet.service.container_facts.
+# Docker's or Podman's client, and what it says of one container; see fleet.service.containers.facts.
 # CLIENT is its words, and CLIENT_AS the prefix that runs them as CLIENT_USER with CLIENT_ENVIRONMENT.
 
 CLIENT=() CLIENT_AS=() CONTAINER_REF='' FACTS=() MOUNTS=() KEY_WORDS=()

@@ -1,4 +1,4 @@
-# Making a container like production's, from the NAME=VALUE records of fleet.service.container_specs.
+# Making a container like production's, from the NAME=VALUE records of fleet.service.containers.commands.
 
 json() { # TEXT: as a JSON string
     local text=${1//\\/\\\\} code char
