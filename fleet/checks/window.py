@@ -14,7 +14,7 @@ from fleet.inventory.schema import Service
 from fleet.progress import SILENT, Progress
 from fleet.records.audit import Finding
 from fleet.records.window import Guard
-from fleet.service.capture import with_files, with_next_launch
+from fleet.service.capture import with_files, with_next_launch, with_sources
 from fleet.service.fetching import with_fetched_models
 from fleet.service.findings import BLOCKERS, caution, refusal
 from fleet.service.guard import logout_risk
@@ -22,7 +22,6 @@ from fleet.service.inspect import Depth, inspect, questioner, with_target
 from fleet.service.launch import Changes
 from fleet.service.many_models import chosen_model, model_findings, of_the_model, presets_path
 from fleet.service.runtimes import runtime_of
-from fleet.service.sources import with_sources
 from fleet.service.state import NextLaunch, ServiceState
 from fleet.service.target import Target
 from fleet.window.survey import find_target

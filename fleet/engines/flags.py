@@ -176,10 +176,10 @@ def gate_by_help(
     if outcome.status != 0:
         if complaint := usage_error(outcome):
             return Gate("help", (complaint,))
-        return Gate("none", (f"{program} cannot print its help: {last_words(outcome)}",))
+        return Gate("none", (f"{program} cannot print its help: {last_output_line(outcome)}",))
     known = flags_in_help(outcome.output)
     if "--help" not in known:
-        return Gate("none", (f"{program} printed no help: {last_words(outcome)}",))
+        return Gate("none", (f"{program} printed no help: {last_output_line(outcome)}",))
     return Gate("help", missing_from_help(args, known, spelt))
 
 
@@ -196,12 +196,12 @@ def cannot_run(program: str, outcome: Outcome | None) -> str | None:
     if outcome.status in (124, 137):
         return f"{program} did not answer in time"
     if outcome.status in (125, 126, 127):  # 125: the container did not start.
-        return f"{program} cannot be run: {last_words(outcome)}"
+        return f"{program} cannot be run: {last_output_line(outcome)}"
     if outcome.status > 128:
-        return f"{program} was ended by signal {outcome.status - 128}: {last_words(outcome)}"
+        return f"{program} was ended by signal {outcome.status - 128}: {last_output_line(outcome)}"
     return None
 
 
-def last_words(outcome: Outcome) -> str:
+def last_output_line(outcome: Outcome) -> str:
     lines = lines_of(outcome.output)
     return excerpt(lines[-1], 300) if lines else f"exit {outcome.status} with no output"

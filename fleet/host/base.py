@@ -52,7 +52,7 @@ class Capture:
         self._count(data)
         self.errors = (self.errors + data)[-_TAIL:]
 
-    def last_words(self) -> str:
+    def recent_errors(self) -> str:
         text = (self.errors.strip() or self.output[-_TAIL:]).decode(errors="replace")
         lines = [line for line in text.splitlines() if line.strip()]
         return "\n".join([line for line in lines if self._script.mark not in line][-5:])
@@ -88,7 +88,7 @@ class Host(ABC):
         if status == _TIMED_OUT:
             raise self._too_slow(timeout)
         ending = "was killed" if status is None or status < 0 else f"ended with status {status}"
-        words = capture.last_words()
+        words = capture.recent_errors()
         raise Refused(
             f"A script on {self.name} {ending} before it finished"
             + (f":\n{words}" if words else "."),

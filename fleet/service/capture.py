@@ -35,14 +35,30 @@ def with_files(runner: ScriptRunner, state: ServiceState, *more: str) -> Service
         if not paths:
             return state
         asked += paths
-        files, digests = dict(state.definition.files), dict(state.digests)
-        settings = {"FILES": paths, "SOURCES": [*files, *paths]}
-        sections = runner.run("service/read.sh", settings, timeout=120)
-        for number, path in enumerate(paths):
-            if (said := sections[f"file {number}"]).ok:
-                text = said.data.decode(errors="surrogateescape")
-                digests[path], _, files[path] = text.partition("\n")
-        state = replace(state, definition=replace(state.definition, files=files), digests=digests)
+        files = state.definition.files
+        texts, state = _read(runner, state, paths, [*files, *paths])
+        state = replace(state, definition=replace(state.definition, files={**files, **texts}))
+
+
+def with_sources(runner: ScriptRunner, state: ServiceState) -> ServiceState:
+    """With the text of the files that only its runtime understands, such as Compose's."""
+    if not (paths := state.status.source_paths):
+        return state
+    texts, state = _read(runner, state, paths, paths)
+    return replace(state, sources=texts)
+
+
+def _read(
+    runner: ScriptRunner, state: ServiceState, paths: Sequence[str], secrets_from: Sequence[str]
+) -> tuple[dict[str, str], ServiceState]:
+    """The text of each file that can be read, and the state with their digests."""
+    sections = runner.run("service/read.sh", {"FILES": paths, "SOURCES": secrets_from}, timeout=120)
+    texts, digests = {}, dict(state.digests)
+    for number, path in enumerate(paths):
+        if (said := sections[f"file {number}"]).ok:
+            text = said.data.decode(errors="surrogateescape")
+            digests[path], _, texts[path] = text.partition("\n")
+    return texts, replace(state, digests=digests)
 
 
 def with_next_launch(runner: ScriptRunner, state: ServiceState) -> ServiceState:

@@ -54,7 +54,7 @@ class AtomLauncher(Launcher):
         outcome = outcomes["install"]
         report = re.search(r"(?m)^fleet: (\{.*\})$", outcome.output)
         if not report:
-            return Build(flags.cannot_run(self.program, outcome) or flags.last_words(outcome))
+            return Build(flags.cannot_run(self.program, outcome) or flags.last_output_line(outcome))
         found = json.loads(report[1])
         return Build(
             runs_on=frozenset({"amd"}),

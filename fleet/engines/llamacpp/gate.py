@@ -101,7 +101,7 @@ def judge(command: Command, outcomes: Mapping[str, Outcome]) -> Gate:
         return Gate("parsed", _rejections(command, outcomes), version, devices, ledger_env)
     known = _known(help_text)
     if known.isdisjoint(options.MODEL.spellings):
-        said = flags.last_words(outcomes["version"])
+        said = flags.last_output_line(outcomes["version"])
         return Gate("none", (f"{program} gives neither llama-server's version nor help: {said}",))
     problems = flags.missing_from_help(command.argv[1:], known)
     return Gate("help", problems, version, devices, ledger_env)
@@ -153,7 +153,7 @@ def _rejections(command: Command, outcomes: Mapping[str, Outcome]) -> tuple[str,
     if parse.status == 0:
         return ("an argument makes the server exit at once instead of serving",)
     lines = lines_of(parse.output)
-    reason = next(filter(_REJECTION.search, lines), None) or flags.last_words(parse)
+    reason = next(filter(_REJECTION.search, lines), None) or flags.last_output_line(parse)
     if "--version" in reason:
         return (f"{_harmless(command)[-1]} needs a value on this build",)
     if reason.endswith(options.OLD_LOAD_MODES) and "--load-mode" in _output(outcomes, "help"):

@@ -164,7 +164,7 @@ def _rejections(server: _ServerWords, parse: Outcome) -> tuple[str, ...]:
         flags.cannot_run(server.python, parse)
         or flags.usage_error(parse)
         or root_cause(lines_of(parse.output))
-        or flags.last_words(parse),
+        or flags.last_output_line(parse),
     )
 
 

@@ -167,7 +167,7 @@ def _unattended() -> dict[str, str]:
 def _failure(target: SshTarget, log: str, proxy: str) -> Exception:
     """One that is a network's error where another try may help."""
     settle = f"Run `{target.ssh_command}` and settle what it asks."
-    on_the_way, said = _last_words(proxy), _last_words(log)
+    on_the_way, said = _last_message(proxy), _last_message(log)
     if "Host key verification failed" in proxy:
         return HostKeyRefused(
             f"ssh refused the jump host to {target.hostname}: {on_the_way}", settle
@@ -220,6 +220,6 @@ def _refused_login(target: SshTarget, log: str) -> LoginRefused:
     return LoginRefused(f"{target.hostname} refused the login of {target.user}. {tried}", fix)
 
 
-def _last_words(log: str) -> str:
+def _last_message(log: str) -> str:
     lines = [line.strip() for line in log.splitlines() if not _CHATTER.match(line)]
     return " ".join(lines[-3:])[:1000]
