@@ -1,5 +1,7 @@
 """The fault tests mean something only if their host is what it claims to be."""
 
+import socket
+
 from tests.support.sshd import wait_until
 
 
@@ -31,3 +33,20 @@ def test_a_logout_kills_what_the_session_left_and_the_disk_fills_and_survives_a_
     assert whole_host.run("cat /proc/sys/kernel/random/boot_id") != boot
     assert whole_host.run("cat /var/lib/kept") == "kept"
     assert whole_host.generates()
+
+
+def test_an_isolated_host_has_its_own_firewall_and_supervisor_but_no_python(isolated_host):
+    host = isolated_host
+    assert [name for _, name in socket.if_nameindex()] == ["lo"]
+    assert host.generates()
+    host.run(
+        "nft add table inet test; "
+        "nft 'add chain inet test in { type filter hook input priority 0; }'; "
+        f"nft add rule inet test in tcp dport {host.port} reject with tcp reset"
+    )
+    assert not host.generates()
+
+    assert not host.is_active("supervisor")
+    host.run("systemctl start supervisor")
+    wait_until(lambda: host.run("supervisorctl pid", check=False).isdigit(), "supervisord")
+    assert host.run("command -v python3 python", check=False) == ""

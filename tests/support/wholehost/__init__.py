@@ -2,7 +2,8 @@
 
 Accounts: admin (any sudo, zsh, a greeting), second (any sudo), limited (sudo to start and stop
 `chat`; lingers), plain (no sudo), and llm, which runs the services.
-Units: chat (production), neighbour, and, not started, gateway (needs chat) and build@ACCOUNT.
+Units: chat (production), neighbour, and, not started, gateway (needs chat), build@ACCOUNT
+and supervisor.
 """
 
 import fcntl
@@ -32,6 +33,15 @@ BUILDS = (5649, 7700, 9222)
 BINARY = "/opt/llama/b9222/bin/llama-server"
 MODEL = "/opt/models/SmolLM2-135M-Instruct-Q8_0.gguf"
 POWER = Path(__file__).with_name("power.sh")
+STORY = """
+tail -v -n 40 {/var/lib/fleet,/home/*/.local/state/fleet-host}/windows/*/{events,runner.log} 2>&-
+tail -v -n 15 /home/*/chat.log 2>&-
+echo '==> journal <=='; journalctl --no-pager --no-hostname --output short-precise --lines 80
+echo '==> processes <=='; ps -e --forest -o pid,user,stat,etimes,args --cols 200
+"""
+
+running = []
+"""The hosts that are up in this process."""
 
 
 def unavailable():
@@ -39,8 +49,16 @@ def unavailable():
     if os.geteuid() != 0:
         return "a whole test host needs root"
     if not (shutil.which("systemd-nspawn") and shutil.which("debootstrap")):
-        return "a whole test host needs systemd-container and debootstrap, which .ci/run installs"
+        return "a whole test host needs systemd-container and debootstrap"
     return None if own_cgroup() else "a whole test host needs a writable cgroup2 hierarchy"
+
+
+def fetch():
+    """Everything that a whole host needs from the network."""
+    image.layer()
+    model_gguf()
+    for build in BUILDS:
+        llama_build(build)
 
 
 @contextmanager
@@ -53,10 +71,15 @@ def whole_host(folder, binds=(), kind=None):
     (folder / "disk").mkdir(parents=True)
     with locked(folder / keeper.USERS, fcntl.LOCK_SH):
         host = (kind or WholeHost)(folder, binds)
+        running.append(host)
         try:
             host.await_boot()
             yield host
+        except Exception as error:
+            error.add_note(host.story())
+            raise
         finally:
+            running.remove(host)
             host.keeper.terminate()
             host.keeper.wait()
 
@@ -73,7 +96,7 @@ def service_files(home, port):
 class WholeHost:
     def __init__(self, folder, binds):
         self.folder = folder
-        self.ssh_port, self.port, self.neighbour_port = (free_port() for _ in range(3))
+        self.ssh_port, self.port, self.neighbour_port = self._ports()
         self.ssh_config = folder / "ssh_config"
         self.init = None
         self.service = {
@@ -92,6 +115,9 @@ class WholeHost:
         cgroups = [own_cgroup() / name, *filter(None, [self.memory_cgroup])]
         command += [f"--bind-ro={bind}" for bind in binds]
         self.keeper = keeper.launch(folder, str(folder / "seed"), cgroups, command)
+
+    def _ports(self):
+        return [free_port() for _ in range(3)]
 
     def _power(self):
         return ["bash", POWER, self.folder, f"{image.layer()}:{image.base()}"]
@@ -137,6 +163,13 @@ class WholeHost:
         enter = ["nsenter", "--target", str(self.init), "--all", "--root", "--wd"]
         argv = [*enter, "env", "-i", "PATH=/usr/local/bin:/usr/sbin:/usr/bin", "bash", "-s"]
         return _output(argv, script, check)
+
+    def story(self):
+        """Its windows' events and logs, its journal and its processes."""
+        inside = ""
+        with suppress(subprocess.TimeoutExpired):
+            inside = self.run(STORY, check=False)
+        return (self.folder / keeper.LOG).read_text() + inside
 
     def login(self, account, script, check=True):
         """Bash in an SSH session, with whatever the account's shell prints first."""
@@ -249,6 +282,7 @@ def _write(path, text):
 
 
 def _output(argv, script, check):
-    done = subprocess.run(argv, input=script, capture_output=True, text=True, timeout=120)
+    options = {"capture_output": True, "text": True, "errors": "replace", "timeout": 120}
+    done = subprocess.run(argv, input=script, **options)
     assert done.returncode == 0 or not check, f"{script}\n{done.stdout}{done.stderr}"
     return done.stdout.strip()

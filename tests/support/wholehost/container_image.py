@@ -13,8 +13,8 @@ from tests.support.wholehost import image
 
 RELEASE = "trixie"
 PACKAGES = (
-    f"{image.PACKAGES},docker.io,docker-cli,docker-compose,podman,crun,uidmap,passt,nftables,"
-    "iproute2,busybox-static,catatonit,docker-registry"
+    f"{image.COMMON_PACKAGES},docker.io,docker-cli,docker-compose,podman,crun,uidmap,passt,"
+    "nftables,iproute2,busybox-static,catatonit,docker-registry"
 )
 SETUP = Path(__file__).with_name("container_setup.sh")
 

@@ -7,10 +7,12 @@ from pathlib import Path
 
 from fleet.lab.assets import cached
 
-PACKAGES = (
+COMMON_PACKAGES = (
     "systemd,systemd-sysv,dbus,dbus-user-session,libpam-systemd,openssh-server,sudo,zsh,curl,procps"
 )
+PACKAGES = f"{COMMON_PACKAGES},nftables,iproute2,supervisor"
 SETUP = Path(__file__).with_name("setup.sh")
+SUPERVISOR_SETUP = Path(__file__).with_name("supervisor_setup.sh")
 OWN_MOUNTS = ("unshare", "--mount", "--pid", "--mount-proc", "--fork", "--kill-child")
 
 
@@ -20,10 +22,10 @@ def base():
 
 
 def layer():
-    """What setup.sh adds to the base, as an overlay's layer."""
-    below = base()
-    name = "whole-host-" + digest(PACKAGES + SETUP.read_text())
-    return cached(name, lambda folder: set_up(below, folder, SETUP.read_text())) / "upper"
+    """What the setup scripts add to the base, as an overlay's layer."""
+    below, script = base(), SETUP.read_text() + SUPERVISOR_SETUP.read_text()
+    name = "whole-host-" + digest(PACKAGES + script)
+    return cached(name, lambda folder: set_up(below, folder, script)) / "upper"
 
 
 def digest(text):
