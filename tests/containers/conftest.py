@@ -11,7 +11,7 @@ def booted_container_host(tmp_path_factory):
     if reason := wholehost.unavailable():
         pytest.skip(reason)
     if not shutil.which("mmdebstrap"):
-        pytest.skip("a test host with containers needs mmdebstrap, which .ci/run installs")
+        pytest.skip("a test host with containers needs mmdebstrap")
     with wholehost.whole_host(tmp_path_factory.mktemp("containers"), kind=ContainerHost) as host:
         yield host
 

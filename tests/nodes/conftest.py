@@ -13,7 +13,7 @@ def booted_pair(tmp_path_factory):
     if reason := wholehost.unavailable():
         pytest.skip(reason)
     if not (shutil.which("mmdebstrap") and shutil.which("ip")):
-        pytest.skip("these test hosts need mmdebstrap and iproute2, which .ci/run installs")
+        pytest.skip("these test hosts need mmdebstrap and iproute2")
     with host_pair(tmp_path_factory.mktemp("pair"), BINDS) as hosts:
         yield hosts
 

@@ -94,7 +94,7 @@ class Balancer:
 def haproxy(folder, servers):
     """`servers` gives each name's port."""
     if not (program := shutil.which("haproxy")):
-        pytest.skip("this needs haproxy, which .ci/run installs")
+        pytest.skip("needs haproxy")
     balancer, path = Balancer(servers), folder / "haproxy.cfg"
     path.write_text(balancer.configuration)
     process = subprocess.Popen([program, "-db", "-n", "64", "-f", path])

@@ -11,7 +11,15 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.programs import programs
+from tests.support.programs import host_path, programs
+
+# Debian's sshd wants /run/sshd, and conda-forge's /var/empty.
+FURNISH = """
+mount -n -t tmpfs -o mode=755 tmpfs /run
+mkdir -p /run/sshd /run/var/empty
+[ -d /var/empty ] || mount -n -t overlay -o lowerdir=/run/var:/var overlay /var
+mount -n --bind "$0" /etc/passwd
+"""
 
 
 def free_port():
@@ -71,7 +79,7 @@ class Sshd:
         self.known_hosts.write_text(f"{self.name} {public(self.host_keys[0])}\n")
         self.log = folder / "sshd.log"
         # The developer's own start-up files would slow every login, and may print.
-        self.env = {"HOME": folder, "PATH": programs().path, **(env or {})}
+        self.env = {"HOME": folder, "PATH": host_path(), **(env or {})}
         self.settings = list(settings)
         self.process = None
 
@@ -121,7 +129,7 @@ class Sshd:
         config.write_text("\n".join(lines) + "\n")
         self.log.write_text("")
         argv = [programs().sshd, "-D", "-f", config, "-E", self.log]
-        self.process = subprocess.Popen(_with_privsep_folder(argv), stdin=subprocess.DEVNULL)
+        self.process = subprocess.Popen(_furnished(argv, self.folder), stdin=subprocess.DEVNULL)
         wait_until(lambda: "listening" in self.log.read_text() or self.process.poll(), "sshd")
         assert self.process.poll() is None, self.log.read_text()
         return self
@@ -137,15 +145,14 @@ class Sshd:
         self.stop()
 
 
-def _with_privsep_folder(argv):
-    """As root, sshd needs /run/sshd. A private mount supplies it without touching the machine."""
-    if os.geteuid() != 0:
-        return argv
-    if programs().from_conda:
-        pytest.skip("as root, a plain sshd needs the account that openssh-server adds")
-    if Path("/run/sshd").is_dir():
+def _furnished(argv, folder):
+    """As root, sshd needs an account and a folder. Private mounts supply them, as in the lab."""
+    is_installed = not programs().from_conda and Path("/run/sshd").is_dir()
+    if os.geteuid() != 0 or is_installed:
         return argv
     if subprocess.run(["unshare", "--mount", "true"], capture_output=True).returncode:
-        pytest.skip("as root, a plain sshd needs /run/sshd or the right to mount")
-    prepare = "mount -t tmpfs -o mode=755 tmpfs /run && mkdir /run/sshd"
-    return ["unshare", "--mount", "sh", "-c", f"{prepare} && exec {shlex.join(map(str, argv))}"]
+        pytest.skip("as root, a plain sshd needs openssh-server or the right to mount")
+    accounts = Path("/etc/passwd").read_text() + "sshd:*:65533:65534::/run/sshd:/bin/false\n"
+    (folder / "passwd").write_text(accounts)
+    command = f"{FURNISH}exec {shlex.join(map(str, argv))}"
+    return ["unshare", "--mount", "sh", "-ec", command, folder / "passwd"]
