@@ -9,7 +9,7 @@ from fleet.records import store
 from tests.support import released
 from tests.support.cli import ROOT
 from tests.support.lab import generates, post
-from tests.support.released import Checkout, lost
+from tests.support.released import FIRST, SECOND, Checkout, lost
 from tests.support.sshd import free_port, wait_until
 from tests.support.wholehost import BINARY, MODEL
 
@@ -18,9 +18,13 @@ ENV_FILE = "/home/llm/chat.env"
 UNIT = "/etc/systemd/system/chat.service"
 
 
-@pytest.fixture(scope="module")
-def old(tmp_path_factory):
-    return released.unpack(tmp_path_factory.mktemp("released"))
+def short(commit):
+    return commit[:7]
+
+
+@pytest.fixture(scope="module", params=[FIRST, SECOND], ids=short)
+def old(request, tmp_path_factory):
+    return released.unpack(tmp_path_factory.mktemp("released"), request.param)
 
 
 def where(host, **service):
@@ -53,9 +57,10 @@ def test_every_task_flag_and_exported_name_is_kept(old):
     before = old.interface()
     assert before["tasks"]["census"]["--arm"] == {"kind": "list"}
     assert before["api"]["Census"]["arms"][".verdict"]["may be no_fit"]
-    # One host is still all that it needs.
-    before["tasks"]["serve"]["--host"]["kind"] = "list"
-    before["api"]["serve_model"]["required"].remove("host")
+    if old.commit == FIRST:
+        # One host is still all that it needs.
+        before["tasks"]["serve"]["--host"]["kind"] = "list"
+        before["api"]["serve_model"]["required"].remove("host")
     assert lost(before, NEW.interface()) == []
 
 
@@ -99,7 +104,9 @@ def test_an_old_census_and_promotion_of_an_env_file(whole_host, old):
     assert shape(host) == (1, 1024)
 
 
-@pytest.mark.optin
+@pytest.mark.parametrize(
+    "old", [pytest.param(FIRST, marks=pytest.mark.optin), SECOND], indirect=True, ids=short
+)
 def test_an_old_census_and_promotion_of_a_unit_with_literal_flags(whole_host, old):
     host = whole_host
     server = f'{BINARY} -m {MODEL} --port {host.port} --alias "a b" -t 1 -c 512 -np 1'
@@ -153,3 +160,24 @@ def test_an_old_served_model_and_audit(whole_host, old):
     assert (generates(port), host.generates()) == (False, True)
     assert host.run("find /etc/systemd /var/lib/fleet/services -name '*serve-m*' -o -name m") == ""
     assert served["unit"].removesuffix(".service") not in inventory.read_text()
+
+
+@pytest.mark.parametrize("old", [SECOND], indirect=True, ids=short)
+def test_an_old_window_is_aborted_while_it_runs_and_repaired_once_it_has_failed(whole_host, old):
+    host = whole_host
+    host.run("sed -i '2i [[ ! -e /tmp/broken ]] || exit 1' /home/llm/serve-chat.sh")
+    marks = {"drain": "touch /tmp/drained", "undrain": "rm /tmp/drained"}
+    place = where(host, command="touch /tmp/holding; sleep 600", boot_timeout="20s", **marks)
+    [window] = old.fleet("census", *place, "--arm", "held", "--detach")["windows"]
+    wait_until(host.path("/tmp/holding").exists, "the arm", 120)
+    assert "since 20" in str(NEW.fleet("census", *place, "--arm", "other", code=3))
+
+    host.run("touch /tmp/broken")
+    census = NEW.fleet("abort", *place, code=5)
+    assert (census["run_id"], census["restore"]["state"]) == (window["run_id"], "failed")
+    assert lost(old.fleet("status", *place, code=5), NEW.fleet("status", *place, code=5)) == []
+    assert (host.generates(), host.path("/tmp/drained").exists()) == (False, True)
+
+    host.run("rm /tmp/broken")
+    assert NEW.fleet("restore", *place)["unrestored"] == []
+    assert (host.generates(), host.path("/tmp/drained").exists()) == (True, False)

@@ -1,4 +1,4 @@
-"""The released commit, run from a copy of its files with today's packages."""
+"""The released commits, each run from a copy of its files with today's packages."""
 
 import json
 import os
@@ -10,25 +10,26 @@ import pytest
 from tests.support.cli import ROOT, finish
 from tests.support.programs import require
 
-COMMIT = "ffdc7e852a25a42a5b70bc6cb82ad958707d8963"
+FIRST = "ffdc7e852a25a42a5b70bc6cb82ad958707d8963"
+SECOND = "2c95152c49de136556ed17ee8623320f78deb1ff"
 
 
-def unpack(folder):
+def unpack(folder, commit):
     """A shallow clone or a source archive lacks the commit, and the test skips."""
     require("git")
     # CI may run as root in another account's checkout.
     git = ["git", "-c", f"safe.directory={ROOT}", "-C", ROOT]
-    archive = [*git, "archive", COMMIT, "fleet", "templates", "tasks.py"]
+    archive = [*git, "archive", commit, "fleet", "templates", "tasks.py"]
     done = subprocess.run(archive, capture_output=True)
     if done.returncode:
-        pytest.skip(f"needs commit {COMMIT[:7]}: in a shallow clone, run `git fetch --unshallow`")
+        pytest.skip(f"needs commit {commit[:7]}: in a shallow clone, run `git fetch --unshallow`")
     subprocess.run(["tar", "-x", "-C", folder], input=done.stdout, check=True)
-    return Checkout(folder)
+    return Checkout(folder, commit)
 
 
 class Checkout:
-    def __init__(self, root):
-        self.root = root
+    def __init__(self, root, commit=None):
+        self.root, self.commit = root, commit
 
     def python(self, *args, code=0):
         """What Python prints, as JSON, when `fleet` is this checkout's."""
