@@ -26,11 +26,17 @@ def _run(*argv: str | Path) -> int:
         "only": "A test file or folder.",
         "match": "Run tests whose names match, as pytest -k.",
         "fast": "Run only the tests that need no host, no download and no root.",
+        "slow": "Run only the tests that --fast leaves out.",
         "all": "Run the opt-in tests too, which takes over an hour.",
     }
 )
 def test(
-    context: Context, only: str = "tests", match: str = "", fast: bool = False, all: bool = False
+    context: Context,
+    only: str = "tests",
+    match: str = "",
+    fast: bool = False,
+    slow: bool = False,
+    all: bool = False,
 ) -> int:
     """Run the tests."""
     # The tests start fleet hundreds of times, and each start would compile it again.
@@ -38,7 +44,11 @@ def test(
     # Slow tests wait for servers, so they get one more worker than there are CPUs.
     count = min(8, (os.cpu_count() or 1) + (not fast))
     workers = ("--numprocesses", str(count), "--dist", "worksteal")
-    tier = ("--fast",) if fast else () if all else ("-m", "not optin")
+    marks = " and ".join(["slow"] * slow + ["not optin"] * (not all))
+    tier = ("--fast",) if fast else ("-m", marks)
+    is_whole = not (fast or match) and only == "tests"
+    if is_whole and (code := _run(sys.executable, "-m", "tests.support.wholehost")):
+        return code
     return _run(sys.executable, "-m", "pytest", *workers, *tier, "-k", match, only)
 
 

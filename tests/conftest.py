@@ -30,7 +30,9 @@ settings.register_profile("fast", settings.get_profile("seeded"), max_examples=1
 def pytest_configure(config):
     # A run in the background ignores SIGINT, and the commands that it starts would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    settings.load_profile("fast" if config.getoption("fast") else "seeded")
+    # CI runs the fast tier only once, so it gets every example there.
+    is_hurried = config.getoption("fast") and not os.environ.get("CI")
+    settings.load_profile("fast" if is_hurried else "seeded")
 
 
 @pytest.fixture(autouse=True)

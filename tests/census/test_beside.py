@@ -101,7 +101,6 @@ def test_an_arm_takes_a_free_card_or_is_judged_as_if_production_had_left(whole_h
     assert card["free_mib"] == 24564 - 353 - 1900
 
 
-@pytest.mark.optin
 @pytest.mark.parametrize("victim", ["runner", "production"])
 def test_a_death_leaves_production_serving_and_no_arm(whole_host, victim):
     host, pid = whole_host, whole_host.main_pid("chat")

@@ -2,8 +2,6 @@ import json
 import shlex
 import sys
 
-import pytest
-
 from tests.standins import stream_server
 from tests.support.cli import inv, inv_json
 from tests.support.engines import llama_binary
@@ -65,7 +63,6 @@ def test_production_and_every_arm_take_the_load(lab, tmp_path):
     assert record["restore"]["state"] == "restored" and lab.generates()
 
 
-@pytest.mark.optin
 def test_a_production_that_dies_under_the_load_is_started_again(lab):
     lab.require_manager()
     words = ("--host", "lab", "--arm", "two PARALLEL=2", "--probes", "none", "--detach")

@@ -84,7 +84,6 @@ def test_a_service_that_was_stopped_on_purpose_is_left_stopped(lab, declare):
     assert (census.baseline, census.downtime_s, census.arms[0].verdict) == (None, 0, "fits")
 
 
-@pytest.mark.optin
 def test_a_controller_that_fails_while_it_watches_says_that_the_restore_was_not_seen(lab, declare):
     class Broken(fleet.Progress):
         def outage(self, seconds):

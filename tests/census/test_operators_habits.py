@@ -94,7 +94,6 @@ def test_an_is_active_that_is_easily_fooled_still_ends_with_production_up(lab, d
     assert lab.generates()
 
 
-@pytest.mark.optin
 def test_a_reverted_promotion_is_not_proved_by_the_server_that_it_rejected(lab, declare):
     lab.require_manager()
     lying = "[[ $PARALLEL == 1 || -v FLEET_RUN || ! -v INVOCATION_ID ]] || CTX_SIZE=1024\nflags=("

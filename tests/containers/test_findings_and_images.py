@@ -64,7 +64,6 @@ def test_an_image_is_pulled_measured_and_promoted_with_a_variable_of_the_project
     assert served(host) == (1, 256)
 
 
-@pytest.mark.optin
 def test_a_new_container_that_dies_gives_way_to_the_old_one(container_host):
     host = container_host
     running = shapes.start(host, shapes.docker)

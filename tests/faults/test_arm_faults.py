@@ -20,7 +20,7 @@ def test_an_arm_that_forks_detaches_and_wipes_its_environment(outage):
     assert verdicts(with_second_arm(outage, "FAULT=detach")) == ["fits"] * 3
 
 
-@under()
+@under("user")
 def test_an_arm_that_is_killed_for_memory(outage):
     outage.host.limit_memory(spare_mib=700)
     census = with_second_arm(outage, "CTX_SIZE=131072")
@@ -28,7 +28,7 @@ def test_an_arm_that_is_killed_for_memory(outage):
     assert "memory" in census["arms"][1]["reason"]
 
 
-@under()
+@under("commands")
 def test_an_arm_that_is_healthy_but_never_answers(outage):
     census = with_second_arm(outage, "FAULT=mute", "--probe-timeout", "3s")
     assert verdicts(census) == ["fits", "failed", "fits"]

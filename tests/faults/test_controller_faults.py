@@ -27,7 +27,6 @@ def test_ctrl_c_aborts_and_waits_for_the_restore(outage):
 
 
 @under("user", also=())
-@pytest.mark.optin
 def test_a_second_ctrl_c_detaches_and_says_how_to_look_again(outage):
     controller = outage.held()
     outage.flag("slow").touch()
@@ -52,7 +51,7 @@ def test_a_window_outlives_its_killed_controller_and_another_collects_it_whole(o
     assert census["arms"][0]["ledger"]["kv_mib"] == pytest.approx(5.62, abs=0.01)
 
 
-@under()
+@under("process")
 def test_a_cut_connection_is_made_again(outage):
     controller = outage.held()
     outage.cut_connections()
@@ -83,7 +82,6 @@ def test_a_second_operator_is_told_who_holds_the_host(outage):
 
 
 @under("system", also=())
-@pytest.mark.optin
 def test_of_two_operators_at_the_same_moment_one_is_refused(outage):
     both = [outage.census(account=account) for account in ("admin", "second")]
     refused = wait_until(lambda: next((c for c in both if c.poll() is not None), None), "one", 120)
@@ -94,7 +92,7 @@ def test_of_two_operators_at_the_same_moment_one_is_refused(outage):
     outage.all_is_well()
 
 
-@under()
+@under("system")
 def test_a_detached_window_is_seen_and_aborted_from_an_empty_controller(outage):
     run_id = outage.finish(outage.census("--detach"), 0)["windows"][0]["run_id"]
     outage.await_hold()
@@ -114,7 +112,6 @@ def test_a_detached_window_is_seen_and_aborted_from_an_empty_controller(outage):
         pytest.param(Setup("limited", "process", chosen=False), id="process"),
     ],
 )
-@pytest.mark.optin
 def test_a_logout_that_ends_the_window_early_still_restores(whole_host, setup):
     whole_host.run("loginctl disable-linger limited")
     with closing(Outage(whole_host, setup, logout_kills=True)) as outage:

@@ -2,8 +2,6 @@
 
 import json
 
-import pytest
-
 import fleet
 from tests.support import cli, wholehost
 from tests.support.balancer import haproxy
@@ -70,7 +68,6 @@ def test_a_census_a_killed_runner_and_a_rollout_both_ways_fail_no_request(whole_
         assert b"PARALLEL=1" in two.path("/home/llm/chat.env").read_bytes()
 
 
-@pytest.mark.optin
 def test_without_a_drain_the_same_client_loses_requests(whole_host, tmp_path):
     servers = {"one": whole_host.port, "two": whole_host.neighbour_port}
     with haproxy(tmp_path, servers) as balancer, balancer.traffic() as outcomes:
@@ -78,7 +75,6 @@ def test_without_a_drain_the_same_client_loses_requests(whole_host, tmp_path):
     assert any(outcomes)
 
 
-@pytest.mark.optin
 def test_a_failed_drain_stops_nothing_and_a_failed_undrain_is_reported_until_cured(whole_host):
     host, pid = whole_host, whole_host.main_pid("chat")
     done = inv("census", *place(host, drain="echo no route; exit 7"), "--arm", "a", code=3)
@@ -98,7 +94,6 @@ def test_a_failed_drain_stops_nothing_and_a_failed_undrain_is_reported_until_cur
     assert (host.main_pid("chat"), noted(host)) == (pid, ["undrain", "drain", "undrain"])
 
 
-@pytest.mark.optin
 def test_a_production_that_is_not_verified_stays_drained(whole_host):
     host = whole_host
     where = place(host, command="touch /tmp/broken", boot_timeout="20s")
@@ -110,7 +105,6 @@ def test_a_production_that_is_not_verified_stays_drained(whole_host):
     assert noted(host) == ["drain", "undrain"]
 
 
-@pytest.mark.optin
 def test_a_runner_killed_while_it_drains_is_undrained_with_nothing_stopped(whole_host):
     host, pid = whole_host, whole_host.main_pid("chat")
     slow = "touch /tmp/draining; sleep 20; echo drain >>/tmp/noted"
@@ -122,7 +116,6 @@ def test_a_runner_killed_while_it_drains_is_undrained_with_nothing_stopped(whole
     assert not host.run("pgrep -f '^sleep 20'", check=False)
 
 
-@pytest.mark.optin
 def test_a_load_meets_production_only_once_it_is_drained(whole_host):
     load = "concurrency=1 input=32 output=4 requests=2"
     done = inv("census", *place(whole_host), "--arm", "a", "--load", load)

@@ -5,8 +5,6 @@ import time
 from contextlib import closing
 from http.client import HTTPConnection
 
-import pytest
-
 from tests.support.outage import Outage, under, verdicts
 from tests.support.sshd import wait_until
 
@@ -23,8 +21,7 @@ def test_a_first_start_that_fails_is_tried_again(outage):
     outage.all_is_well()
 
 
-@under("user", also=UNITS)
-@pytest.mark.optin
+@under("process", also=UNITS)
 def test_the_start_limit_is_reset_or_waited_out(outage):
     controller = outage.held()
     # The limit's ten seconds began at boot, and might otherwise run out among the failures.
@@ -40,7 +37,6 @@ def test_the_start_limit_is_reset_or_waited_out(outage):
 
 
 @under("system", also=())
-@pytest.mark.optin
 def test_the_units_own_restart_counts_after_the_last_start_has_failed(outage):
     host = outage.host
     host.write("/etc/systemd/system/chat.service.d/slow.conf", "[Service]\nRestartSec=800ms\n")
@@ -71,7 +67,6 @@ def test_production_started_by_somebody_else_wins(outage):
 
 
 @under("user", also=UNITS)
-@pytest.mark.optin
 def test_a_dependent_unit_is_started_again_once_sudo_allows_it(outage):
     host = outage.host
     host.run("systemctl start gateway")
@@ -104,7 +99,7 @@ def test_a_production_that_cannot_start_exits_5_until_it_is_repaired(outage):
     outage.all_is_well()
 
 
-@under()
+@under("process")
 def test_a_production_that_is_healthy_but_gives_no_token_exits_5(outage):
     controller = outage.held()
     outage.flag("mute").touch()
@@ -114,7 +109,6 @@ def test_a_production_that_is_healthy_but_gives_no_token_exits_5(outage):
 
 
 @under("system", also=())
-@pytest.mark.optin
 def test_wait_idle_stops_nothing_until_the_request_in_flight_has_ended(outage):
     host = outage.host
     outage.release()
@@ -135,7 +129,6 @@ def test_wait_idle_stops_nothing_until_the_request_in_flight_has_ended(outage):
 
 
 @under("commands", also=())
-@pytest.mark.optin
 def test_a_server_that_still_drains_after_its_stop_command_is_not_taken_for_restored(outage):
     drain = "(sleep 3; ~/chatctl stop) >/dev/null 2>&1 & touch /tmp/faults/draining"
     outage.service["stop"] = drain
@@ -148,7 +141,6 @@ def test_a_server_that_still_drains_after_its_stop_command_is_not_taken_for_rest
     outage.all_is_well()
 
 
-@pytest.mark.optin
 def test_a_service_that_would_die_at_logout_is_never_stopped(whole_host):
     with closing(Outage(whole_host, "commands", logout_kills=True)) as outage:
         (problem,) = outage.finish(outage.census(), 3)["problems"]

@@ -8,7 +8,7 @@ from tests.support.outage import under, verdicts
 from tests.support.sshd import wait_until
 
 
-@under("system", also=("commands-system", "user", "process", "commands", "commands-user"))
+@under("system", "user", "process", also=("commands-system", "commands", "commands-user"))
 def test_production_returns_after_the_runner_is_killed(outage):
     controller = outage.held()
     outage.host.run(f"kill -KILL {outage.pid('runner')}")
@@ -58,7 +58,7 @@ def test_production_returns_after_the_runner_is_killed_while_it_restores(outage)
     outage.all_is_well()
 
 
-@under()
+@under("system", "process")
 def test_all_the_operators_processes_are_killed(outage):
     """Only the system guard survives this. Otherwise `status` says so, and `restore` mends it."""
     outage.held().kill()
@@ -85,7 +85,7 @@ def test_the_runner_and_its_watchdog_are_both_killed(outage):
     outage.all_is_well()
 
 
-@under(also=["system"])
+@under("system", also=())
 def test_root_restores_a_user_unit_whose_manager_was_killed(outage):
     host = outage.host
     unit = (
@@ -114,7 +114,7 @@ def test_a_full_disk_ends_the_window_and_not_the_restore(outage):
     outage.all_is_well()
 
 
-@under()
+@under("commands")
 def test_a_hanging_gpu_tool_ends_the_window_and_not_the_restore(outage):
     gpus = outage.host.gpus()
     controller = outage.held("--arm", "third")
@@ -126,9 +126,7 @@ def test_a_hanging_gpu_tool_ends_the_window_and_not_the_restore(outage):
     outage.all_is_well()
 
 
-@pytest.mark.parametrize(
-    "power_cut", [pytest.param(False, marks=pytest.mark.optin), True], ids=["reboot", "power-cut"]
-)
+@pytest.mark.parametrize("power_cut", [False, True], ids=["reboot", "power-cut"])
 @under("system")
 def test_production_returns_after_a_reboot_though_its_unit_is_not_enabled(outage, power_cut):
     outage.host.run("systemctl disable --quiet chat")

@@ -53,7 +53,6 @@ def test_what_boots_after_a_power_cut_is_what_last_passed(whole_host, log_in_as,
     assert whole_host.run("find /etc/systemd /run/systemd -name '.fleet-*'") == ""
 
 
-@pytest.mark.optin
 def test_a_launch_that_met_a_full_disk_blocks_nothing(whole_host, log_in_as):
     whole_host.fill_disk()
     with pytest.raises(Refused):
@@ -63,7 +62,6 @@ def test_a_launch_that_met_a_full_disk_blocks_nothing(whole_host, log_in_as):
     assert whole_host.run("ls -A /var/lib/fleet/services") == "next"
 
 
-@pytest.mark.optin
 def test_another_accounts_model_is_neither_absent_nor_free(whole_host, log_in_as):
     port = free_port()
     log_in_as("admin", "limited")

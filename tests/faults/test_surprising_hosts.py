@@ -74,7 +74,6 @@ def test_an_edit_that_systemd_has_not_loaded_and_a_transient_unit_are_refused(ho
     assert "transient" in refusal(host, unit="once", **NO_SCRIPT)
 
 
-@pytest.mark.optin
 def test_drift_a_slow_stop_and_a_server_that_would_outlive_its_unit_are_refused(host):
     host.run(f"sed -i s/CTX_SIZE=512/CTX_SIZE=256/ {ENV}")
     assert "--ctx-size 512 -> --ctx-size 256" in refusal(host)
@@ -88,7 +87,6 @@ def test_drift_a_slow_stop_and_a_server_that_would_outlive_its_unit_are_refused(
     assert "longer to stop than the limit" in said
 
 
-@pytest.mark.optin
 def test_a_server_that_outlived_its_stop_is_no_proof_of_a_restore(host):
     host.run(f"sed -i 's/^exec //' {SCRIPT}; echo sleep 600 >>{SCRIPT}")
     host.write(DROP_IN, "[Service]\nKillMode=process\nExecStop=/bin/kill $MAINPID\n")
@@ -120,7 +118,6 @@ def test_a_promotion_opens_nothing_unasked_and_names_what_it_touches(host):
     assert "not running" in inv("promote", *place, "--arm", "open", code=3).stderr
 
 
-@pytest.mark.optin
 def test_a_new_server_that_lets_strangers_in_is_reverted_and_a_hand_edit_is_kept(host):
     real = "[[ $PARALLEL == 2 && -v INVOCATION_ID && ! -v FLEET_RUN ]]"
     fault = f"if {real}; then unset LLAMA_API_KEY; echo '# mine' >>{ENV}; fi"
@@ -171,7 +168,6 @@ def test_arms_run_from_one_snapshot_keep_secrets_and_name_what_stops_too(host, p
     inv("status", *where(host))
 
 
-@pytest.mark.optin
 def test_an_edit_while_a_promotion_waits_is_not_overwritten(host):
     host.run(f"printf 'PARALLEL=2\\nCTX_SIZE=16384\\n' >>{ENV}")
     restart(host)
@@ -189,7 +185,6 @@ def test_an_edit_while_a_promotion_waits_is_not_overwritten(host):
     assert (host.path(ENV).read_text().endswith("16384\n# mine\n"), server_pid(host)) == (True, pid)
 
 
-@pytest.mark.optin
 def test_an_account_with_sudo_sees_and_undoes_what_another_did(host):
     host.spare_logouts()
     host.manage_by_commands("plain")

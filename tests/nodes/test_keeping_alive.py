@@ -88,7 +88,6 @@ def test_it_returns_when_a_worker_is_back_before_it_was_missed(pair, serve):
     await_recovery(pair, before)
 
 
-@pytest.mark.optin
 def test_it_returns_when_the_first_rank_is_back_before_any_knock(pair, serve):
     serve(max_latency="1s", boot_timeout="15s")
     pair.b.run(f"systemctl kill --signal=STOP {UNIT}")
@@ -101,7 +100,6 @@ def test_it_returns_when_the_first_rank_is_back_before_any_knock(pair, serve):
     await_recovery(pair, before)
 
 
-@pytest.mark.optin
 def test_it_returns_when_a_worker_hangs_before_it_joins(pair, serve):
     serve(max_latency="1s", boot_timeout="15s")
     pair.a.run(f"systemctl stop {UNIT}")
@@ -112,7 +110,6 @@ def test_it_returns_when_a_worker_hangs_before_it_joins(pair, serve):
     assert "it had not joined" in pair.b.run("cat /var/lib/fleet/services/m/log/server.log.1")
 
 
-@pytest.mark.optin
 def test_it_returns_when_the_network_does(pair, serve):
     serve(max_latency="1s")
     before = pair.pids()

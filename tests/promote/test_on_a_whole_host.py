@@ -45,7 +45,6 @@ def only_in_production(host, command):
     host.run("touch /run/fault")
 
 
-@pytest.mark.optin
 def test_want_census_promote_audit_and_rollback(whole_host):
     host = whole_host
     host.run(f"chmod 640 {ENV}")
@@ -105,7 +104,7 @@ def test_a_server_that_dies_with_the_controller_killed_ends_on_the_old_configura
     ("fault", "reason"),
     [
         ("CTX_SIZE=1024", "does not serve 256 tokens a slot"),
-        pytest.param("touch /tmp/booting; sleep 60", "the runner died", marks=pytest.mark.optin),
+        ("touch /tmp/booting; sleep 60", "the runner died"),
     ],
 )
 def test_a_promotion_that_is_not_verified_is_reverted_and_exits_4(whole_host, fault, reason):
@@ -172,7 +171,6 @@ def test_flags_are_promoted_as_a_drop_in_that_keeps_the_secret_on_the_host(whole
     assert not host.path("/etc/systemd/system/chat.service.d").exists()
 
 
-@pytest.mark.optin
 def test_rollback_revives_a_promoted_server_that_has_died_since(whole_host):
     host = whole_host
     only_in_production(host, "exit 1")
@@ -188,7 +186,6 @@ def test_rollback_revives_a_promoted_server_that_has_died_since(whole_host):
     assert shape(host.port) == (1, 512)
 
 
-@pytest.mark.optin
 def test_a_rollout_passes_over_unlike_hosts_and_stops_at_the_first_failure(whole_host, tmp_path):
     """Four names for two machines: the same one twice, another, and one that is not there."""
     with ExitStack() as stack:

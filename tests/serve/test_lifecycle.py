@@ -85,7 +85,6 @@ def test_a_failed_replacement_brings_the_old_service_back(bench, model):
         assert bench.entry() == entry
 
 
-@pytest.mark.optin
 def test_a_replacement_that_is_not_confirmed_changes_nothing(bench, model):
     class No(Progress):
         def confirm(self, question):
@@ -145,7 +144,6 @@ def test_of_two_launches_that_chose_the_same_card_only_one_starts(bench, model, 
     assert [folder.name for folder in bench.services.iterdir()] == ["rival"]
 
 
-@pytest.mark.optin
 def test_a_launch_that_was_taken_over_neither_keeps_nor_removes_its_successor(bench, model):
     class Overtaken(Progress):
         def step(self, text):

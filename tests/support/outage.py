@@ -215,5 +215,6 @@ def await_words(controller, words):
 
 def under(*always, also=("system", "user", "process", "commands")):
     """Runs a test for each setup: for `always` in every run, and for the rest with `-m optin`."""
+    assert always, "every kind of fault runs in CI under at least one guard"
     rest = (pytest.param(name, marks=pytest.mark.optin) for name in also if name not in always)
     return pytest.mark.parametrize("setup", [*always, *rest])
