@@ -9,13 +9,13 @@ FILL = "@FILL@"
 
 
 @dataclass(frozen=True)
-class _Step:
+class _ProbeStep:
     probe: str = field(default="none", kw_only=True)
     """The probe that it belongs to. The host times and skips steps by probe."""
 
 
 @dataclass(frozen=True)
-class Request(_Step):
+class Request(_ProbeStep):
     name: str
     """Lower-case letters, digits and dashes; unique among one server's requests."""
     path: str
@@ -24,7 +24,7 @@ class Request(_Step):
 
 
 @dataclass(frozen=True)
-class Fill(_Step):
+class Fill(_ProbeStep):
     """Requests that the host sizes to the slot that the server really gives.
 
     The host sends `count`, whose text is all of `lines` joined, and finds the tokens in its reply:
@@ -57,7 +57,7 @@ class Fill(_Step):
 
 
 @dataclass(frozen=True)
-class Streams(_Step):
+class Streams(_ProbeStep):
     """A load: many timed requests, whose bodies the host writes itself.
 
     With `input`, it sends `count`, whose text is `sample` of `words`, and sizes each prompt by the

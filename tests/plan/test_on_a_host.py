@@ -77,6 +77,17 @@ def test_the_services_memory_counts_as_free_and_other_peoples_does_not(box):
     assert made.memory_budget.available_mib == 24_564 - 353 - 5_000
 
 
+def test_an_engine_that_only_the_path_has_is_chosen_as_serve_would_choose_it(box):
+    (box.folder / "checkpoint").mkdir()
+    write_checkpoint(box.folder / "checkpoint")
+    (apr := box.folder / "apr").touch(0o755)
+    try:
+        assert make_plan(model="checkpoint", host="box").engine == "apr"
+        assert make_plan(model="checkpoint", host="box", service="chat").engine == "llamacpp"
+    finally:
+        apr.unlink()
+
+
 def test_a_card_whose_memory_is_unknown_is_left_out(box):
     StandinGpus(box.folder, "H100", 2).set_used(0, None)
     made = make_plan(model="m.gguf", host="box")

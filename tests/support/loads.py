@@ -14,7 +14,7 @@ from fleet.host.exchange import Request
 from fleet.inventory.schema import Service
 from fleet.measure.load import plan_load
 from fleet.measure.probes import load
-from fleet.measure.probes.base import Observed
+from fleet.measure.probes.base import ProbeEvidence
 from fleet.records.probes import ProbeSetup
 from fleet.rendering import assemble
 from fleet.service.http import StepTable, endpoint
@@ -69,7 +69,7 @@ class LoadRun:
 
     @property
     def result(self):
-        return load.judge(None, self.setup, Observed({}, {}, self.files))
+        return load.judge(None, self.setup, ProbeEvidence({}, {}, self.files))
 
     def run(self):
         subprocess.run(self.argv, env={**os.environ, "PATH": full_path()}, check=True, timeout=300)

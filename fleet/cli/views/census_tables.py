@@ -1,12 +1,16 @@
 """The tables of a census report: one row for each arm that has something to show."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from fleet.cli.views.page import NOTHING, Cell, Grid, figure
+from fleet.measure.memory import tightest
+from fleet.measure.probes import probes_for
+from fleet.measure.probes.base import Column, ReportTable
 from fleet.quantities import format_tokens
 from fleet.records.census import Arm, Verdict
 from fleet.records.probes import ProbeResult, Spread
 from fleet.records.shape import Shape
+from fleet.values import Task
 
 VERDICTS: Mapping[Verdict | None, Cell] = {
     "fits": Cell("FITS", "good"),
@@ -92,9 +96,7 @@ def fullest_device_table(arms: Sequence[Arm]) -> Grid:
     """Room on one GPU is no use to another, so a sum can hide a card that is full."""
     rows = []
     for arm in arms:
-        measured = [d for d in arm.memory.devices if d.free_at_peak_mib is not None]
-        if len(measured) > 1:
-            fullest = min(measured, key=lambda device: device.free_at_peak_mib or 0)
+        if len(arm.memory.devices) > 1 and (fullest := tightest(arm.memory)):
             sizes = (fullest.used_mib, fullest.free_mib, fullest.peak_mib, fullest.free_at_peak_mib)
             rows.append([Cell(arm.name), Cell(fullest.device), *(Cell(figure(s)) for s in sizes)])
     headers = ("arm", "GPU", "used", "free", "peak", "free at peak")
@@ -125,49 +127,34 @@ def _with_rest(parts: Sequence[float | None], total: float | None) -> list[float
     return [*parts, rest, total]
 
 
-def speed_table(arms: Sequence[Arm]) -> Grid:
-    rows = []
-    for arm in arms:
-        rate, fill = probe(arm, "rate"), probe(arm, "fill")
-        if not (rate.prefill_tps or rate.decode_tps or fill.decode_tps):
-            continue
-        deep = NOTHING
-        if fill.decode_tps and fill.depth_tokens:
-            deep = f"{figure(fill.decode_tps.median)} at {fill.depth_tokens:,}"
-        rates = (figure(rate.depth_tokens), rate_text(rate.prefill_tps), rate_text(rate.decode_tps))
-        rows.append([timed_name(arm), *map(Cell, (*rates, deep))])
-    caption = "Median (lowest–highest). Depth is the prompt's tokens."
-    if any(row[0].tone for row in rows):
-        caption += f" {FLAGGED}"
-    return Grid(
-        "Speed, tokens/s", ("arm", "depth", "prefill", "decode", "deep decode"), rows, 1, caption
-    )
+def figure_tables(arms: Sequence[Arm], task: Task) -> Iterator[Grid]:
+    """The tables of the columns that the probes declare."""
+    probes = probes_for(task)
+    tables: dict[ReportTable, list[tuple[str, Column]]] = {}
+    for name, declared in probes.items():
+        for column in declared.columns:
+            tables.setdefault(column.table, []).append((name, column))
+    for table, columns in tables.items():
+        timed, rows = any(probes[name].timed for name, _ in columns), []
+        for arm in arms:
+            cells = [Cell(_column_text(column, probe(arm, name))) for name, column in columns]
+            if any(cell.text != NOTHING for cell in cells):
+                rows.append([timed_name(arm) if timed else Cell(arm.name), *cells])
+        flagged = any(row[0].tone for row in rows)
+        caption = f"{table.caption} {FLAGGED}" if flagged else table.caption
+        yield Grid(table.title, ("arm", *(c.header for _, c in columns)), rows, 1, caption)
 
 
-def drift_table(arms: Sequence[Arm]) -> Grid:
-    rows = []
-    for arm in arms:
-        drift = probe(arm, "drift")
-        if drift.kl_divergence is not None and drift.top1_agreement is not None:
-            figures = (
-                f"{drift.top1_agreement:.0%}",
-                divergence_text(drift.kl_divergence),
-                divergence_text(drift.kl_divergence_deep),
-                figure(drift.depth_tokens),
-            )
-            rows.append([Cell(arm.name), *map(Cell, figures)])
-    headers = ("arm", "same top token", "KL", "KL deep", "depth")
-    return Grid("Drift from production", headers, rows, 1)
-
-
-def cosine_table(arms: Sequence[Arm]) -> Grid:
-    drifts = ((arm.name, probe(arm, "drift")) for arm in arms)
-    rows = [
-        [Cell(name), Cell(f"{drift.cosine:.4f}"), Cell(f"{drift.cosine_min:.4f}")]
-        for name, drift in drifts
-        if drift.cosine is not None and drift.cosine_min is not None
-    ]
-    return Grid("Cosine with production", ("arm", "mean", "lowest"), rows, 1)
+def _column_text(column: Column, result: ProbeResult) -> str:
+    match column.value(result):
+        case Spread() as rate:
+            return rate_text(rate)
+        case str() as text:
+            return text
+        case number if number is not None and column.format:
+            return format(number, column.format)
+        case number:
+            return figure(number)
 
 
 def probe_table(arms: Sequence[Arm]) -> Grid:

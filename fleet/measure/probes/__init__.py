@@ -13,7 +13,7 @@ from fleet.engines import Engine
 from fleet.host.exchange import Replies, Step
 from fleet.inventory.schema import ProbeName
 from fleet.measure.probes import encoder_drift, encoder_rate, load
-from fleet.measure.probes.base import Observed, Probe, skipped
+from fleet.measure.probes.base import Probe, ProbeEvidence, skipped
 from fleet.records.probes import ProbeResult, ProbeSetup
 from fleet.values import Task
 
@@ -50,7 +50,10 @@ def judge(
     reference: Replies | None,
     files: Mapping[str, str] | None = None,
 ) -> dict[str, ProbeResult]:
-    api, seen = engine.api.about(setup.settings), Observed(replies, reference or {}, files or {})
+    api, seen = (
+        engine.api.about(setup.settings),
+        ProbeEvidence(replies, reference or {}, files or {}),
+    )
     return {
         name: probe.judge(api, setup, seen)
         if probe.on_production or not setup.baseline

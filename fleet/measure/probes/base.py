@@ -15,7 +15,7 @@ _TOO_LONG = re.compile(r"exceeds the available context size|maximum context leng
 
 
 @dataclass(frozen=True)
-class Observed:
+class ProbeEvidence:
     """What the host collected from one server."""
 
     replies: Replies
@@ -25,7 +25,7 @@ class Observed:
 
 
 @dataclass(frozen=True)
-class Table:
+class ReportTable:
     title: str
     caption: str = ""
 
@@ -34,7 +34,7 @@ class Table:
 class Column:
     """A figure in the report. Columns of several probes may share a table."""
 
-    table: Table
+    table: ReportTable
     header: str
     value: Callable[[ProbeResult], float | Spread | str | None]
     format: str | None = None
@@ -45,7 +45,7 @@ class Column:
 class Probe:
     steps: Callable[[Api, ProbeSetup], tuple[Step, ...]]
     """The requests that the host sends."""
-    judge: Callable[[Api, ProbeSetup, Observed], ProbeResult]
+    judge: Callable[[Api, ProbeSetup, ProbeEvidence], ProbeResult]
     seconds: Callable[[Work, Speed], float]
     """How long the steps take, for the forecast."""
     past_work: Callable[[ProbeResult, Work], Work] = lambda _, work: work
@@ -60,7 +60,7 @@ class Probe:
     """It is a single step, so `probe_timeout` limits the whole probe."""
 
 
-SPEED = Table("Speed, tokens/s", "Median (lowest–highest). Depth is the prompt's tokens.")
+SPEED = ReportTable("Speed, tokens/s", "Median (lowest–highest). Depth is the prompt's tokens.")
 
 
 def spread_of(rates: Iterable[float | None]) -> Spread | None:

@@ -9,7 +9,7 @@ from fleet.checks.garbage import find_garbage, find_loop
 from fleet.engines.api import Api
 from fleet.engines.replies import excerpt
 from fleet.host.exchange import Step
-from fleet.measure.probes.base import Observed, Probe, failed, passed
+from fleet.measure.probes.base import Probe, ProbeEvidence, failed, passed
 from fleet.measure.probes.message import ask, read_answer
 from fleet.records.probes import ProbeResult, ProbeSetup
 
@@ -18,7 +18,7 @@ def steps(api: Api, setup: ProbeSetup) -> tuple[Step, ...]:
     return (ask("chat", setup, "What is the capital of France? Answer in one short sentence."),)
 
 
-def judge(api: Api, setup: ProbeSetup, seen: Observed) -> ProbeResult:
+def judge(api: Api, setup: ProbeSetup, seen: ProbeEvidence) -> ProbeResult:
     if isinstance(message := read_answer(seen.replies.get("chat")), ProbeResult):
         return message
     said = repr(excerpt(message.content, 60))

@@ -22,9 +22,9 @@ from fleet.host.exchange import Replies, Step
 from fleet.measure.probes import texts
 from fleet.measure.probes.base import (
     Column,
-    Observed,
     Probe,
-    Table,
+    ProbeEvidence,
+    ReportTable,
     failed,
     inconclusive,
     passed,
@@ -65,7 +65,7 @@ def steps(api: Api, setup: ProbeSetup) -> tuple[Step, ...]:
     return (tokenize, *filter(None, requests))
 
 
-def judge(api: Api, setup: ProbeSetup, seen: Observed) -> ProbeResult:
+def judge(api: Api, setup: ProbeSetup, seen: ProbeEvidence) -> ProbeResult:
     replies, reference = seen.replies, seen.reference
     if api.next_token("drift", "", None) is None:
         return skipped("this engine gives no token probabilities")
@@ -190,7 +190,7 @@ def past_work(result: ProbeResult, work: Work) -> Work:
     return replace(work, drift_depth=filler + _AROUND_FILLER)
 
 
-_TABLE = Table("Drift from production")
+_TABLE = ReportTable("Drift from production")
 PROBE = Probe(
     steps,
     judge,

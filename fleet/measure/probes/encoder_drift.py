@@ -13,8 +13,8 @@ from fleet.host.exchange import Request
 from fleet.measure.probes import drift, texts
 from fleet.measure.probes.base import (
     Column,
-    Observed,
-    Table,
+    ProbeEvidence,
+    ReportTable,
     failed,
     inconclusive,
     passed,
@@ -47,7 +47,7 @@ def steps(api: Api, setup: ProbeSetup) -> tuple[Request, ...]:
     )
 
 
-def judge(api: Api, setup: ProbeSetup, seen: Observed) -> ProbeResult:
+def judge(api: Api, setup: ProbeSetup, seen: ProbeEvidence) -> ProbeResult:
     replies, reference = seen.replies, seen.reference
     if setup.baseline:
         return skipped("production is the reference")
@@ -99,7 +99,7 @@ def _summary(cosines: list[float], *, same_model: bool) -> ProbeResult:
     )
 
 
-_TABLE = Table("Cosine with production")
+_TABLE = ReportTable("Cosine with production")
 _COLUMNS = (
     Column(_TABLE, "mean", lambda result: result.cosine, ".4f"),
     Column(_TABLE, "lowest", lambda result: result.cosine_min, ".4f"),

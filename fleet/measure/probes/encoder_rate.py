@@ -7,7 +7,7 @@ from fleet.engines.encoding import QUERY, Encoded
 from fleet.host.exchange import Reply, Step
 from fleet.measure.probes import rate
 from fleet.measure.probes.base import (
-    Observed,
+    ProbeEvidence,
     failed,
     inconclusive,
     spread_of,
@@ -35,7 +35,7 @@ def steps(api: Api, setup: ProbeSetup) -> tuple[Step, ...]:
     return tuple(requests)
 
 
-def judge(api: Api, setup: ProbeSetup, seen: Observed) -> ProbeResult:
+def judge(api: Api, setup: ProbeSetup, seen: ProbeEvidence) -> ProbeResult:
     rates, tokens = [], 0
     for repeat in range(_REPEATS):
         reply = seen.replies.get(f"rate-{repeat}")

@@ -15,8 +15,8 @@ from fleet.host.exchange import FILL, Fill, Step
 from fleet.measure.probes.base import (
     SPEED,
     Column,
-    Observed,
     Probe,
+    ProbeEvidence,
     failed,
     passed,
     skipped,
@@ -64,7 +64,7 @@ def steps(api: Api, setup: ProbeSetup) -> tuple[Step, ...]:
     return (fill,)
 
 
-def judge(api: Api, setup: ProbeSetup, seen: Observed) -> ProbeResult:
+def judge(api: Api, setup: ProbeSetup, seen: ProbeEvidence) -> ProbeResult:
     sent = {
         int(match[1]): reply
         for name, reply in seen.replies.items()

@@ -12,8 +12,8 @@ from fleet.engines.encoding import QUERY
 from fleet.host.exchange import FILL, Request, Step, Streams
 from fleet.inventory.workload import MAX_STREAMS
 from fleet.measure.probes.base import (
-    Observed,
     Probe,
+    ProbeEvidence,
     failed,
     inconclusive,
     passed,
@@ -74,7 +74,7 @@ def steps(api: Api, setup: ProbeSetup) -> tuple[Step, ...]:
     return (step,)
 
 
-def judge(api: Api, setup: ProbeSetup, seen: Observed) -> ProbeResult:
+def judge(api: Api, setup: ProbeSetup, seen: ProbeEvidence) -> ProbeResult:
     plan, files = setup.load, seen.files
     if plan is None:
         return skipped("no load was given")

@@ -4,7 +4,7 @@ from fleet.engines.api import Api
 from fleet.engines.replies import excerpt
 from fleet.host.exchange import Reply, Step
 from fleet.inventory.schema import Prompt
-from fleet.measure.probes.base import Observed, Probe, failed, passed, worst
+from fleet.measure.probes.base import Probe, ProbeEvidence, failed, passed, worst
 from fleet.measure.probes.message import ask, read_answer
 from fleet.measure.speed import Speed, Work
 from fleet.records.probes import ProbeResult, ProbeSetup
@@ -18,7 +18,7 @@ def steps(api: Api, setup: ProbeSetup) -> tuple[Step, ...]:
     )
 
 
-def judge(api: Api, setup: ProbeSetup, seen: Observed) -> ProbeResult:
+def judge(api: Api, setup: ProbeSetup, seen: ProbeEvidence) -> ProbeResult:
     results = {
         name: _judge_answer(prompt, seen.replies.get(f"prompt-{number}"))
         for number, (name, prompt) in enumerate(setup.prompts.items())

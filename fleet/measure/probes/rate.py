@@ -10,8 +10,8 @@ from fleet.host.exchange import Replies, Step
 from fleet.measure.probes.base import (
     SPEED,
     Column,
-    Observed,
     Probe,
+    ProbeEvidence,
     inconclusive,
     spread_of,
     unanswered,
@@ -43,7 +43,7 @@ def steps(api: Api, setup: ProbeSetup) -> tuple[Step, ...]:
     )
 
 
-def judge(api: Api, setup: ProbeSetup, seen: Observed) -> ProbeResult:
+def judge(api: Api, setup: ProbeSetup, seen: ProbeEvidence) -> ProbeResult:
     runs = []
     for repeat in range(_REPEATS):
         reply = seen.replies.get(f"rate-{repeat}")

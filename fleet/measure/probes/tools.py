@@ -11,8 +11,8 @@ from fleet.engines.api import Api
 from fleet.engines.replies import at, excerpt, text_at
 from fleet.host.exchange import Step
 from fleet.measure.probes.base import (
-    Observed,
     Probe,
+    ProbeEvidence,
     failed,
     inconclusive,
     passed,
@@ -47,7 +47,7 @@ def steps(api: Api, setup: ProbeSetup) -> tuple[Step, ...]:
     return (ask("tools", setup, _QUESTION, tools=[_TOOL]),) if api.calls_tools else ()
 
 
-def judge(api: Api, setup: ProbeSetup, seen: Observed) -> ProbeResult:
+def judge(api: Api, setup: ProbeSetup, seen: ProbeEvidence) -> ProbeResult:
     if not api.calls_tools:
         return skipped("this engine has no tool calls")
     message = read_message(seen.replies.get("tools"))

@@ -13,8 +13,8 @@ from fleet.engines.api import Api
 from fleet.engines.replies import excerpt, trouble
 from fleet.host.exchange import Reply, Step
 from fleet.measure.probes.base import (
-    Observed,
     Probe,
+    ProbeEvidence,
     failed,
     passed,
     skipped,
@@ -50,7 +50,7 @@ def steps(api: Api, setup: ProbeSetup) -> tuple[Step, ...]:
     return tuple(ask(f"vision-{colour}", setup, _parts(rgb)) for colour, rgb in _COLOURS.items())
 
 
-def judge(api: Api, setup: ProbeSetup, seen: Observed) -> ProbeResult:
+def judge(api: Api, setup: ProbeSetup, seen: ProbeEvidence) -> ProbeResult:
     if not api.accepts_images(setup.settings):
         return skipped("no projector")
     answers = {colour: seen.replies.get(f"vision-{colour}") for colour in _COLOURS}
