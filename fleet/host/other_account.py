@@ -4,7 +4,8 @@ What an account keeps in its own home is only ever read and run with that accoun
 """
 
 from fleet.host.base import OUTPUT_LIMIT, Capture, Host, as_input
-from fleet.host.scripts import Script, Sections, program
+from fleet.host.scripts import Script, Sections
+from fleet.rendering import program
 
 
 class AsAccount(Host):

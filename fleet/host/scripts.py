@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
-from fleet.rendering import TEMPLATES, Setting, assemble, assignments, program, render
+from fleet.rendering import TEMPLATES, Setting, assemble, program
 
 __all__ = [
     "TEMPLATES",
@@ -14,9 +14,7 @@ __all__ = [
     "Section",
     "Sections",
     "Setting",
-    "assignments",
     "program",
-    "render",
     "script",
 ]
 

@@ -34,6 +34,16 @@ def on_all(hosts: Sequence[H], work: Callable[[H], T]) -> list[T]:
     raise kind("\n".join(lines), "\n".join(fixes) or None)
 
 
+def results_of(items: Sequence[Item], work: Callable[[Item], T]) -> list[T]:
+    """The results in order. The first error is raised as it is."""
+    results = []
+    for outcome in on_each(items, work):
+        if isinstance(outcome, FleetError):
+            raise outcome
+        results.append(outcome)
+    return results
+
+
 def on_each(items: Sequence[Item], work: Callable[[Item], T]) -> list[T | FleetError]:
     """Each item's result or error, in the order of the items."""
     outcomes = dict(as_finished(items, work, len(items)))

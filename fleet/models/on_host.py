@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 
 from fleet.errors import BadInput
 from fleet.host.base import Host
-from fleet.host.scripts import Setting, script
+from fleet.host.scripts import script
 from fleet.models.folder import SUFFIXES, ByteRange, Folder, ModelLocation
 from fleet.quantities import MIB
+from fleet.rendering import Setting
 
 _TIMEOUT_S = 120
 

@@ -8,7 +8,8 @@ from string import Template
 from fleet.engines import flags
 from fleet.engines.commandline import Role
 from fleet.host.command import Command
-from fleet.host.scripts import ScriptRunner, Section, Setting
+from fleet.host.scripts import ScriptRunner, Section
+from fleet.rendering import Setting
 from fleet.service.container import is_client
 from fleet.service.definition import Definition
 from fleet.service.editing import wanted_files

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from fleet.host.command import Command, masked
-from fleet.host.scripts import ScriptRunner, Section, Setting
+from fleet.host.scripts import ScriptRunner, Section
 from fleet.progress import Progress
 from fleet.quantities import format_duration
+from fleet.rendering import Setting
 from fleet.service.launch import Launch
 from fleet.service.state import NextLaunch, ServiceState
 

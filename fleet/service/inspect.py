@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from fleet.engines import engine_named
 from fleet.errors import Refused
 from fleet.host.base import Host, interpreter
-from fleet.host.scripts import Script, Sections, Setting, assignments, script
+from fleet.host.scripts import Script, Sections, script
 from fleet.inventory.schema import Service
+from fleet.rendering import Setting, assignments
 from fleet.service.host_facts import read_host
 from fleet.service.keyless import keyless_requests
 from fleet.service.questions import Ask, Questioner, question_settings

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from fleet.host.command import Command, Outcome
 from fleet.host.files import read_identity
-from fleet.host.scripts import ScriptRunner, Setting
+from fleet.host.scripts import ScriptRunner
 from fleet.records.files import FileIdentity
+from fleet.rendering import Setting
 
 _Key = tuple[tuple[str, ...], tuple[tuple[str, str], ...], str]
 

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 from fleet.host.account import Account
 from fleet.host.base import OUTPUT_LIMIT, Host, with_login
-from fleet.host.scripts import Script, Sections, Setting, script
+from fleet.host.scripts import Script, Sections, script
 from fleet.inventory.schema import Service
 from fleet.records.audit import Finding
 from fleet.records.window import Guard
+from fleet.rendering import Setting
 from fleet.service.guard import missing_for_guard
 from fleet.service.runtimes import runtime_of
 from fleet.service.runtimes.base import Runtime

@@ -13,10 +13,11 @@ from fleet.host.gpus.kfd import read_kfd, with_topology
 from fleet.host.gpus.masks import apply_masks
 from fleet.host.gpus.nvidia import read_nvidia
 from fleet.host.gpus.room import no_room
-from fleet.host.scripts import TEMPLATES, Section, script
+from fleet.host.scripts import Section, script
 from fleet.inventory.schema import AuditPolicy
 from fleet.jobs.audit.host_rules import card_findings
 from fleet.jobs.plan.machine import machine_of
+from fleet.rendering import TEMPLATES
 from tests.standins.gpus import HIP_ORDER, StandinGpus
 from tests.support.recordings import recording
 

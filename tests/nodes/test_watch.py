@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import pytest
 
-from fleet.host.scripts import program
+from fleet.rendering import program
 from fleet.service.ranks import restart_reason
 
 

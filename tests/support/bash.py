@@ -1,6 +1,7 @@
 """A script from a few lines of bash, framed as the templates are."""
 
-from fleet.host.scripts import TEMPLATES, Script, assignments
+from fleet.host.scripts import Script
+from fleet.rendering import TEMPLATES, assignments
 
 MARK = "@fleet-0123456789abcdef"
 

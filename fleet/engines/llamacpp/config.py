@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from fleet.engines.llamacpp import options
 from fleet.host.command import Command
-from fleet.host.scripts import TEMPLATES
+from fleet.rendering import TEMPLATES
 
 SYSTEM_FILE = "/etc/llama.cpp/config.ini"
 

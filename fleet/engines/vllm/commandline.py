@@ -13,8 +13,8 @@ from fleet.engines.logtext import lines_of
 from fleet.engines.paged_flags import BIND, CONTEXT, MODEL, ROLES, SERVED_NAME, SLOTS
 from fleet.engines.pythonlog import root_cause
 from fleet.host.command import Command, Outcome
-from fleet.host.scripts import TEMPLATES
 from fleet.records.shape import Settings, Shape
+from fleet.rendering import TEMPLATES
 
 CONFIG = Option(("--config",))
 PORT = Option(("--port",))

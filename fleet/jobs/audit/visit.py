@@ -11,12 +11,13 @@ from fleet.errors import BadInput, FleetError, Refused, Unreachable
 from fleet.host.base import Host
 from fleet.host.openssh.hostkeys import HostKeyRefused
 from fleet.host.openssh.login import LoginRefused
-from fleet.host.scripts import Script, Sections, Setting, script
+from fleet.host.scripts import Script, Sections, script
 from fleet.inventory.schema import HostEntry
 from fleet.jobs.audit.judge import Expected, Observed, conclude, judge
 from fleet.quantities import MIB
 from fleet.records.audit import Finding, HostAudit
 from fleet.records.audit_history import HostHistory, Usual
+from fleet.rendering import Setting
 from fleet.service.capture import with_next_launch
 from fleet.service.findings import addressed, found
 from fleet.service.host_facts import read_host

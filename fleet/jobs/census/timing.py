@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import partial
 
 from fleet.checks.gate import CheckedLaunch
-from fleet.host.scripts import Setting
 from fleet.inventory.schema import Service
 from fleet.jobs.census.options import CensusOptions
 from fleet.jobs.census.sizing import Sizer
@@ -23,6 +22,7 @@ from fleet.quantities import format_duration
 from fleet.records.audit import Finding
 from fleet.records.census import Arm
 from fleet.records.load import LoadPlan
+from fleet.rendering import Setting
 from fleet.service.findings import caution, refusal
 from fleet.service.state import ServiceState
 from fleet.service.target import Target

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from fleet.errors import BadInput, FleetError, Refused
 from fleet.host.access import Site
-from fleet.host.scripts import Setting
 from fleet.host.together import on_each
 from fleet.inventory.schema import Service
 from fleet.records.operations import LogLines
+from fleet.rendering import Setting
 from fleet.service.capture import with_files
 from fleet.service.inspect import Depth, inspect, with_target
 from fleet.service.ranks import worker_service

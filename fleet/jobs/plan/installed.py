@@ -10,8 +10,9 @@ from fleet.host.base import Host
 from fleet.host.command import Command
 from fleet.host.gpus.masks import mask_for
 from fleet.host.gpus.room import no_room
-from fleet.host.scripts import Sections, Setting, script
+from fleet.host.scripts import Sections, script
 from fleet.jobs.plan.machine import Machine
+from fleet.rendering import Setting
 
 _LIMIT_S = 20
 

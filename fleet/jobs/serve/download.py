@@ -10,12 +10,13 @@ from huggingface_hub import HfApi, get_token, hf_hub_url
 
 from fleet.errors import FleetError, Refused, Unreachable
 from fleet.host.base import Host
-from fleet.host.scripts import Sections, Setting, script
+from fleet.host.scripts import Sections, script
 from fleet.host.together import on_all, on_each
 from fleet.models import hub
 from fleet.models.description import Model
 from fleet.progress import Progress
 from fleet.quantities import MIB, format_mib
+from fleet.rendering import Setting
 
 SPARE_MIB = 1024
 PIECE_BYTES = 4096 * MIB

@@ -1,7 +1,6 @@
 """Asking the host's engine what it can do, and whether it accepts the exact command."""
 
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -12,6 +11,7 @@ from fleet.host.command import Command, Outcome
 from fleet.host.gpus import Gpu, GpuSurvey
 from fleet.host.gpus.masks import mask_for
 from fleet.host.gpus.room import no_room
+from fleet.host.together import results_of
 from fleet.jobs.serve.installed import InstalledEngine
 from fleet.jobs.serve.options import ServeOptions
 from fleet.jobs.serve.selection import Selection
@@ -84,11 +84,7 @@ class EngineChecker:
         # An engine in Python takes many seconds to import, once for each check.
         checks = list(placed.values())
         lanes = [checks[lane::_AT_ONCE] for lane in range(min(_AT_ONCE, len(checks)))]
-        pool = ThreadPoolExecutor(_AT_ONCE)
-        try:
-            done = list(pool.map(partial(run_checks, self.operator), lanes))
-        finally:
-            pool.shutdown(wait=False)
+        done = results_of(lanes, partial(run_checks, self.operator))
         return {
             name: done[number % _AT_ONCE].outcomes({name: command})[name]
             for number, (name, command) in enumerate(placed.items())

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from fleet.host.scripts import Setting
+from fleet.rendering import Setting
 from fleet.service.capture import SANDBOX_FOLDER, launch_settings
 from fleet.service.definition import Definition
 from fleet.service.launch import Changes, Launch

@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from fleet.errors import BadInput, Refused
-from fleet.host.scripts import Section, Setting
+from fleet.host.scripts import Section
 from fleet.progress import Progress
 from fleet.records.files import FileIdentity
+from fleet.rendering import Setting
 from fleet.service.containers.facts import Facts, read_facts
 from fleet.service.launch import Launch
 from fleet.service.state import ServiceState

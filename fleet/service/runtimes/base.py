@@ -11,10 +11,11 @@ from typing import ClassVar, Protocol
 from fleet.errors import Refused
 from fleet.host.account import Account
 from fleet.host.files import FileChange
-from fleet.host.scripts import ScriptRunner, Setting
+from fleet.host.scripts import ScriptRunner
 from fleet.inventory.schema import Service
 from fleet.records.audit import Finding
 from fleet.records.window import Guard
+from fleet.rendering import Setting
 from fleet.service.definition import Definition
 from fleet.service.launch import Changes, Launch
 from fleet.service.state import ServiceState

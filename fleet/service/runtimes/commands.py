@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 
 from fleet.host.account import Account
-from fleet.host.scripts import Setting
 from fleet.records.audit import Finding
 from fleet.records.window import Guard
+from fleet.rendering import Setting
 from fleet.service.findings import refusal
 from fleet.service.guard import linger_fix, logout_risk
 from fleet.service.runtimes.base import Runtime

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 from fleet.engines.flags import is_flag, uses
 from fleet.errors import Refused
 from fleet.host.files import FileChange
-from fleet.host.scripts import Setting
 from fleet.inventory.schema import ComposeService
 from fleet.records.audit import Finding
+from fleet.rendering import Setting
 from fleet.service.containers import commands, rules
 from fleet.service.containers.difference import ContainerChange, difference
 from fleet.service.containers.facts import Facts

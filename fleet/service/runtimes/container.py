@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from fleet.host.account import Account
 from fleet.host.files import ABSENT, FileChange
-from fleet.host.scripts import Setting
 from fleet.quantities import MIB
 from fleet.records.audit import Finding
 from fleet.records.window import Guard
+from fleet.rendering import Setting
 from fleet.service.containers import commands, rules
 from fleet.service.containers.facts import Facts
 from fleet.service.definition import Definition

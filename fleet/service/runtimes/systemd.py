@@ -11,10 +11,10 @@ from fleet.errors import Refused
 from fleet.host.account import Account
 from fleet.host.command import PLACEHOLDER
 from fleet.host.files import ABSENT, FileChange
-from fleet.host.scripts import Setting
 from fleet.quantities import MIB
 from fleet.records.audit import Finding
 from fleet.records.window import Guard
+from fleet.rendering import Setting
 from fleet.service.definition import Definition
 from fleet.service.findings import caution, refusal
 from fleet.service.guard import sudoers_fix

@@ -8,10 +8,11 @@ from secrets import token_hex
 
 from fleet.engines.launcher import NodeSpec
 from fleet.errors import Refused
-from fleet.host.scripts import Section, Setting, script
+from fleet.host.scripts import Section, script
 from fleet.host.together import on_all
 from fleet.jobs.serve.nodes.node import Node
 from fleet.jobs.serve.nodes.watch import link_settings
+from fleet.rendering import Setting
 
 FIRST_MASTER_PORT = 29501
 REACH_S = 10
