@@ -7,11 +7,10 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from invoke.context import Context
-
 from fleet.cli import collection
 from fleet.cli.command import command
 from fleet.cli.streams import protect_streams
+from fleet.jobs.options import JobOptions, repeated, switch, text
 
 ROOT = Path(__file__).parent
 BIN = Path(sys.executable).parent
@@ -21,39 +20,32 @@ def _run(*argv: str | Path) -> int:
     return subprocess.run(argv, cwd=ROOT, check=False).returncode
 
 
-@command(
-    {
-        "only": "A test file or folder.",
-        "match": "Run tests whose names match, as pytest -k.",
-        "fast": "Run only the tests that need no host, no download and no root.",
-        "slow": "Run only the tests that --fast leaves out.",
-        "all": "Run the opt-in tests too, which takes over an hour.",
-    }
-)
-def test(
-    context: Context,
-    only: str = "tests",
-    match: str = "",
-    fast: bool = False,
-    slow: bool = False,
-    all: bool = False,
-) -> int:
+class SuiteOptions(JobOptions):
+    only = text("A test file or folder.", default="tests")
+    match = text("Run tests whose names match, as pytest -k.")
+    fast = switch("Run only the tests that need no host, no download and no root.")
+    slow = switch("Run only the tests that --fast leaves out.")
+    all = switch("Run the opt-in tests too, which takes over an hour.")
+
+
+@command()
+def test(options: SuiteOptions) -> int:
     """Run the tests."""
     # The tests start fleet hundreds of times, and each start would compile it again.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     # Slow tests wait for servers, so they get one more worker than there are CPUs.
-    count = min(8, (os.cpu_count() or 1) + (not fast))
+    count = min(8, (os.cpu_count() or 1) + (not options.fast))
     workers = ("--numprocesses", str(count), "--dist", "worksteal")
-    marks = " and ".join(["slow"] * slow + ["not optin"] * (not all))
-    tier = ("--fast",) if fast else ("-m", marks)
-    is_whole = not (fast or match) and only == "tests"
+    marks = [mark for mark, on in (("slow", options.slow), ("not optin", not options.all)) if on]
+    tier = ("--fast",) if options.fast else ("-m", " and ".join(marks))
+    is_whole = not (options.fast or options.match) and options.only == "tests"
     if is_whole and (code := _run(sys.executable, "-m", "tests.support.wholehost")):
         return code
-    return _run(sys.executable, "-m", "pytest", *workers, *tier, "-k", match, only)
+    return _run(sys.executable, "-m", "pytest", *workers, *tier, "-k", options.match, options.only)
 
 
 @command()
-def lint(context: Context) -> int:
+def lint(options: JobOptions) -> int:
     """Run ruff, mypy, the import rules, and shellcheck on the rendered scripts."""
     from fleet.host.scripts import TEMPLATES, program, script
 
@@ -79,15 +71,19 @@ def lint(context: Context) -> int:
 
 
 @command()
-def reference(context: Context) -> int:
+def reference(options: JobOptions) -> int:
     """Write docs/reference and the inventory's schema from the code."""
     return _run(sys.executable, "-m", "reference")
 
 
-@command({"only": "Run this benchmark alone. May be repeated."}, repeated=["only"])
-def bench(context: Context, only: list[str] | None = None) -> int:
+class BenchOptions(JobOptions):
+    only = repeated("Run this benchmark alone. May be repeated.")
+
+
+@command()
+def bench(options: BenchOptions) -> int:
     """Measure speed and memory beside their peers and floors."""
-    return _run(sys.executable, "-m", "benchmarks", *(only or ()))
+    return _run(sys.executable, "-m", "benchmarks", *options.only)
 
 
 protect_streams()

@@ -1,7 +1,6 @@
-"""The decorator that makes a function a task, and closes Invoke's traps for it."""
+"""The decorator that makes a function an Invoke task."""
 
 import atexit
-import functools
 import gc
 import inspect
 import os
@@ -12,78 +11,99 @@ from typing import Any
 
 from invoke.context import Context
 from invoke.exceptions import Exit
+from invoke.parser.argument import Argument
 from invoke.tasks import Task
 
 from fleet.errors import BadInput, FleetError, Refused
+from fleet.jobs.options import JobOption, JobOptions
 
 Body = Callable[..., int | None]
 
 DATA_FORMATS = ("text", "json", "yaml")
 REPORT_FORMATS = (*DATA_FORMATS, "markdown")
-
-COMMON_HELP = {
-    "host": "The host's name in the inventory.",
-    "service": "The service's name, where the host has several.",
-    "inventory": "Default: $FLEET_INVENTORY, ./inventory.yaml or the one in your config folder.",
-    "yes": "Do not ask before stopping production.",
-}
+CENSUS_FORMATS = (*REPORT_FORMATS, "html")
 
 
-def command(
-    help: Mapping[str, str] | None = None,
-    *,
-    repeated: Sequence[str] = (),
-    formats: Sequence[str] = DATA_FORMATS,
-    dashed: Sequence[str] = (),
-) -> Callable[[Body], Task[Body]]:
-    """Make a task whose options are keywords and whose return value is its exit code.
+class _DefaultText(str):
+    """Invoke passes a default as if it had been typed. The class tells them apart."""
 
-    Options are strings or booleans: parse numbers in the body, where a bad one gets a message.
-    Only options named in `dashed` may have a value that starts with a dash.
+
+class JobTask(Task[Body]):
+    """A task made from `body(options)` or `body(options, format)`, which returns the exit code.
+
+    The annotation of `options` is the `JobOptions` class that declares the flags.
     """
 
-    def decorate(body: Body) -> Task[Body]:
-        options = list(inspect.signature(body).parameters)[1:]
-        texts = {**COMMON_HELP, "format": f"One of {', '.join(formats)}.", **(help or {})}
+    def __init__(self, body: Body, formats: Sequence[str]) -> None:
+        super().__init__(body, positional=[])
+        parameters = inspect.signature(body).parameters
+        self.model: type[JobOptions] = parameters["options"].annotation
+        self.formats = formats if "format" in parameters else ()
 
-        @functools.wraps(body)
-        def run(context: Context, **given: Any) -> None:
-            # At its usual pace, the collector is a large part of the CPU that a command costs.
-            gc.set_threshold(50_000)
-            atexit.register(gc.freeze)
-            try:
-                _check(given, formats, dashed)
-                with warnings.catch_warnings():
-                    warnings.showwarning = _warner()
-                    code = body(context, **given)
-            except (Exception, KeyboardInterrupt) as caught:
-                from fleet.cli.output import show_error
+    def get_arguments(self, ignore_unknown_help: bool | None = None) -> list[Argument]:
+        arguments = [_argument(option) for _, option in self.model.declared.values()]
+        if self.formats:
+            choices = f"One of {', '.join(self.formats)}."
+            arguments.append(Argument("format", default="text", help=choices))
+        return arguments
 
-                error = _explained(caught)
-                with suppress(OSError):
-                    show_error(error, given.get("format", "text"))
-                code = error.exit_code
-            if code:
-                raise Exit(code=int(code))
+    def __call__(self, context: Context, /, **arguments: Any) -> None:  # type: ignore[override]
+        # At its usual pace, the collector is a large part of the CPU that a command costs.
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
+        format = arguments.pop("format", "text")
+        try:
+            with warnings.catch_warnings():
+                warnings.showwarning = _warner()
+                if self.formats and format not in self.formats:
+                    known = ", ".join(self.formats)
+                    raise BadInput(f"--format {format} is unknown.", f"Use {known}.")
+                options = self.model(dry=bool(context.config.run.dry), **self._typed(arguments))
+                code = self.body(options, format) if self.formats else self.body(options)
+        except (Exception, KeyboardInterrupt) as caught:
+            from fleet.cli.output import show_error
 
-        return Task(
-            run,
-            positional=[],
-            auto_shortflags=False,
-            iterable=list(repeated),
-            help={option: texts[option] for option in options},
-        )
+            error = _explained(caught)
+            with suppress(OSError):
+                show_error(error, format)
+            code = error.exit_code
+        if code:
+            raise Exit(code=int(code))
 
-    return decorate
+    def _typed(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """The arguments that were typed, by keyword."""
+        typed = {}
+        for keyword, (_, option) in self.model.declared.items():
+            raw = arguments.get(keyword)
+            if option.required:
+                required(option.flag, raw)
+            if raw in (None, False, []) or isinstance(raw, _DefaultText):
+                continue
+            for word in raw if isinstance(raw, list) else [raw]:
+                if str(word).startswith("-") and not option.dashed:
+                    raise BadInput(
+                        f"{option.flag} needs a value, but {word!r} looks like an option."
+                    )
+            typed[keyword] = raw
+        return typed
 
 
-def is_dry(context: Context) -> bool:
-    return bool(context.config.run.dry)
+def command(formats: Sequence[str] = REPORT_FORMATS) -> Callable[[Body], JobTask]:
+    return lambda body: JobTask(body, formats)
 
 
-def required(option: str, value: str | None) -> str:
+def _argument(option: JobOption[Any]) -> Argument:
+    """Values stay text here, so that the option's own parser reports a bad one."""
+    kind = bool if option.default is False else list if option.default == () else str
+    default = _DefaultText(option.default) if option.default else False if kind is bool else None
+    name = option.flag.removeprefix("--")
+    alias = None if option.keyword == name else option.keyword
+    return Argument(name, kind=kind, default=default, help=option.help, attr_name=alias)
+
+
+def required(flag: str, value: str | None) -> str:
     if not value:
-        raise BadInput(f"--{option} is required.", "Put --help before the task to see its options.")
+        raise BadInput(f"{flag} is required.", "Put --help before the task to see its options.")
     return value
 
 
@@ -114,13 +134,3 @@ def _explained(error: BaseException) -> FleetError:
         f"fleet failed unexpectedly: {type(error).__name__}: {error}",
         "This is a bug. FLEET_TRACEBACK=1 shows where it happened.",
     )
-
-
-def _check(given: Mapping[str, Any], formats: Sequence[str], dashed: Sequence[str]) -> None:
-    for option, values in given.items():
-        for value in values if isinstance(values, list) else [values]:
-            if isinstance(value, str) and value.startswith("-") and option not in dashed:
-                flag = f"--{option.replace('_', '-')}"
-                raise BadInput(f"{flag} needs a value, but {value!r} looks like an option.")
-    if given.get("format", "text") not in formats:
-        raise BadInput(f"--format {given['format']} is unknown.", f"Use {', '.join(formats)}.")

@@ -69,7 +69,7 @@ class ConsoleProgress(Progress):
 
 
 @contextmanager
-def reporting(*, yes: bool = False) -> Iterator[Progress]:
+def reporting(*, yes: bool = False) -> Iterator[ConsoleProgress]:
     progress = ConsoleProgress(ask=not yes)
     try:
         yield progress

@@ -3,25 +3,31 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from fleet.cli.progress import ConsoleProgress
+from fleet.cli.progress import ConsoleProgress, reporting
 from fleet.host.access import Site, open_site
 from fleet.inventory import load
-
-
-def listed_at(host: str, service: str, inventory: str) -> tuple[str, str | None]:
-    """The host and the service's name, where `host` may be a worker of it."""
-    from fleet.service.ranks import head_of
-
-    return head_of(load(inventory), host, service)
+from fleet.jobs.operate.options import NamedServiceOptions
 
 
 @contextmanager
 def visiting(
-    host: str, inventory: str, *, yes: bool = False, any_destination: bool = False
+    host: str, inventory: str, *, yes: bool = False
 ) -> Iterator[tuple[Site, ConsoleProgress]]:
-    loaded, progress = load(inventory), ConsoleProgress(ask=not yes)
-    try:
-        with open_site(loaded, host, progress, any_destination=any_destination) as site:
-            yield site, progress
-    finally:
-        progress.close()
+    with reporting(yes=yes) as progress, open_site(load(inventory), host, progress) as site:
+        yield site, progress
+
+
+@contextmanager
+def visiting_service(
+    options: NamedServiceOptions, *, yes: bool = False
+) -> Iterator[tuple[Site, str | None, ConsoleProgress]]:
+    """Also yields the service's name. A worker's name leads to the host of its first rank."""
+    from fleet.service.ranks import head_of
+
+    loaded = load(options.inventory)
+    host, service = head_of(loaded, options.host, options.service or options.name)
+    with (
+        reporting(yes=yes) as progress,
+        open_site(loaded, host, progress, any_destination=True) as site,
+    ):
+        yield site, service, progress

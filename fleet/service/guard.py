@@ -1,22 +1,13 @@
 """Which guard an account can have, and what it still lacks."""
 
 from collections.abc import Iterator, Sequence
-from typing import get_args
 
-from fleet.errors import BadInput
 from fleet.host.account import Account
 from fleet.records.audit import Finding
 from fleet.records.window import Guard
 from fleet.service.findings import refusal
 
 _OLDEST_BASH = 404
-
-
-def parse_guard(text: str | None) -> Guard | None:
-    guards: tuple[Guard, ...] = get_args(Guard)
-    if text and text not in guards:
-        raise BadInput(f"--guard {text} is unknown.", f"Use {', '.join(guards)}.")
-    return next((guard for guard in guards if guard == text), None)
 
 
 def missing_for_guard(account: Account, guard: Guard) -> Iterator[Finding]:

@@ -9,7 +9,7 @@ import pytest
 
 from fleet.errors import BadInput, Refused
 from fleet.jobs.audit import schedule
-from fleet.jobs.audit.options import read_options
+from fleet.jobs.audit.options import AuditOptions
 from fleet.jobs.audit.schedule.command import cron_line
 from fleet.paths import write_atomically
 from fleet.progress import SILENT
@@ -98,7 +98,7 @@ def test_a_login_that_needs_this_sessions_agent_is_refused(
     with agent(tmp_path, box.key) as address:
         monkeypatch.setenv("SSH_AUTH_SOCK", str(address))
         config.write_text(box.stanza(IdentityFile="/no/such", IdentityAgent=None))
-        options = read_options(inventory=write_inventory(config, {"box": {}}))
+        options = AuditOptions(inventory=write_inventory(config, {"box": {}}))
         with pytest.raises(Refused, match="no ssh-agent or terminal, and cannot log in to box"):
             schedule.for_cron(options, 900, SILENT)
         assert len(schedule.for_cron(options, 900, SILENT, force=True).warnings) == 1
@@ -112,7 +112,7 @@ class TestWithoutAManager:
         monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
         monkeypatch.setenv("XDG_RUNTIME_DIR", str(tmp_path))
         monkeypatch.delenv("DBUS_SESSION_BUS_ADDRESS", raising=False)
-        return read_options(inventory=write_inventory(box.config, {"box": {}}))
+        return AuditOptions(inventory=write_inventory(box.config, {"box": {}}))
 
     def test_installing_points_to_cron_and_writes_nothing(self, options, tmp_path):
         with pytest.raises(Refused, match=r"(?s)No systemd user manager.*--cron"):

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from fleet.errors import BadInput
 from fleet.inventory.schema import Service
 from fleet.jobs.census.arms import crossed, parse_arm, written_arms
-from fleet.jobs.census.options import parse_goal, read_request
+from fleet.jobs.census.options import CensusOptions, parse_goal
 from fleet.records.census import Goal
 
 SERVICE = Service(unit="chat", port=8080, arms={"q8-2x128k": {"CTX_SIZE": "262144"}})
@@ -123,4 +123,4 @@ def test_a_goal_takes_the_usual_spellings(text, goal):
 def test_a_wrong_option_is_named(given):
     [option] = given
     with pytest.raises(BadInput, match="--" + option.replace("_", "-")):
-        read_request(**given)
+        CensusOptions(**given)

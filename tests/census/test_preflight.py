@@ -13,7 +13,7 @@ from fleet.checks.window import look_at
 from fleet.host.access import open_site
 from fleet.inventory import load
 from fleet.jobs.census.group import check_host
-from fleet.jobs.census.options import read_request
+from fleet.jobs.census.options import CensusOptions
 from fleet.lab.assets import llama_build, model_gguf
 from fleet.lab.home import free_port
 from fleet.progress import SILENT
@@ -36,7 +36,7 @@ def isolation(lab):
 
 def check(*arms, **options):
     with open_site(load(), "lab", SILENT) as site:
-        return check_host(site, read_request(arms=arms, **options), SILENT)
+        return check_host(site, CensusOptions(arms=arms, **options), SILENT)
 
 
 def problems(report, arm=None):

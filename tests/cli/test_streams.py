@@ -10,6 +10,7 @@ from invoke import Context, Exit
 from ruamel.yaml import YAML
 
 from fleet.cli.command import command
+from fleet.jobs.options import JobOptions
 from tests.support.cli import INV, ROOT
 
 FLEET = [sys.executable, "-m", "fleet.cli"]
@@ -58,7 +59,7 @@ def test_text_takes_lookalikes_in_ascii_and_a_document_stays_whole():
 
 
 def failing(error):
-    def body(context, format="text"):
+    def body(options: JobOptions, format):
         raise error
 
     return command()(body)

@@ -9,9 +9,8 @@ import yaml
 
 from fleet.errors import Refused
 from fleet.inventory import load
-from fleet.jobs.serve.amend import amend_model
 from fleet.jobs.serve.stop import stop_model
-from tests.serve.support import flag
+from tests.serve.support import amend_model, flag
 from tests.standins.engines import install_vllm
 from tests.support.cli import ROOT, inv, inv_json
 from tests.support.sshd import wait_until

@@ -5,9 +5,12 @@ from base64 import b64decode
 from huggingface_hub import constants
 
 from fleet.inventory import load
+from fleet.jobs.serve.amend import amend
 from fleet.jobs.serve.job import serve_model
+from fleet.jobs.serve.options import ServeOptions
 from fleet.jobs.serve.stop import stop_model
 from fleet.lab.home import free_port
+from fleet.progress import SILENT
 from tests.standins.engines import install_docker, install_venv
 from tests.standins.gpus import StandinGpus
 from tests.support.cli import inv
@@ -24,6 +27,10 @@ def large_model(repository):
     """The real config, and weights of the real size."""
     config = recording(f"configs/{repository.replace('/', '--')}.json").read_bytes()
     return {"config.json": config, "model.safetensors": WEIGHT_BYTES[repository]}
+
+
+def amend_model(**given):
+    return amend(ServeOptions(**given), SILENT)
 
 
 def flag(argv, name):

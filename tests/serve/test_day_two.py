@@ -5,10 +5,10 @@ import json
 import pytest
 
 from fleet.errors import BadInput, Refused
-from fleet.jobs.serve.amend import amend_model, amended
-from fleet.jobs.serve.job import read_options
+from fleet.jobs.serve.amend import amended
+from fleet.jobs.serve.options import ServeOptions
 from fleet.records.serving import ServedModel, Serving
-from tests.serve.support import flag
+from tests.serve.support import amend_model, flag
 from tests.support.cli import inv, inv_json
 
 M = ("--host", "box", "--name", "m")
@@ -43,10 +43,10 @@ def test_without_a_model_only_what_is_given_changes(bench, model):
 
 
 def test_an_option_can_be_taken_back():
-    options = read_options({"model": "a/b", "no_gpu": True, "slots": 2, "engine_args": ["-x"]})
+    options = ServeOptions(model="a/b", no_gpu=True, slots=2, engine_args=["-x"])
     plan = Serving.model_construct(name="m", engine="vllm")
-    old = ServedModel.model_construct(plan=plan, options=options.given, secrets=None)
-    new = amended(old, {"gpus": "1", "slots": "", "engine_args": [""], "batch": False})
+    old = ServedModel.model_construct(plan=plan, options=options.stored, secrets=None)
+    new = amended(old, ServeOptions(gpus="1", slots="", engine_args=[""], batch=False), ["box"])
     assert (new.gpus, new.on_cpu, new.shape.slots, new.args) == ((1,), False, None, ())
     assert (new.model, new.name, new.engine) == ("a/b", "m", "vllm")
 

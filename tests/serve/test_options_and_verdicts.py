@@ -1,21 +1,18 @@
 import json
-from dataclasses import fields, replace
 from pathlib import Path
 
 import pytest
 
 from fleet.engines import engine_named
-from fleet.engines.launcher import EngineOptions
 from fleet.errors import BadInput
 from fleet.host.exchange import Reply
 from fleet.inventory.schema import Install
 from fleet.jobs.serve import smoke
 from fleet.jobs.serve.job import serve_model
-from fleet.jobs.serve.options import ServeOptions, service_name
+from fleet.jobs.serve.options import ServeOptions, StoredServeOptions, service_name
 from fleet.jobs.serve.vacancies import Ports
 from fleet.jobs.serve.verdict import after_death
 from fleet.records.serving import ServedModel
-from fleet.records.shape import Shape
 from tests.support.recordings import recording
 
 SAMPLE = Path(__file__).parents[1] / "samples/served-v1.json"
@@ -95,30 +92,43 @@ def test_the_spare_port_follows_the_servers_and_a_replacement_keeps_both(
     assert Ports(own, listening, {}).choose(asked) == chosen
 
 
-@pytest.mark.filterwarnings("ignore:Pydantic serializer")
-def test_every_option_makes_a_changed_command_and_no_secret_enters_the_digest():
-    plain = ServeOptions("model", "m")
-    values = {"env": {"A": "b"}, "secrets": {"A_KEY": "b"}}
-    apart = {"shape", "extras", "boot_timeout_s", "max_latency_s", "given", "kept", "drops_key"}
-    names = {field.name for field in fields(plain)} - apart
-    changed = [replace(plain, **{name: values.get(name, "9")}) for name in names]
-    for part in ("shape", "extras"):
-        unset = getattr(plain, part)
-        changed += [replace(plain, **{part: unset.model_copy(update={n: 9})}) for n, _ in unset]
-    installs = {"vllm": Install(venv="/opt")}
-    digests = [plain.digest({}), plain.digest(installs), *(one.digest({}) for one in changed)]
+EVERY_OPTION = {
+    "model": "a/b", "engine": "vllm", "name": "n", "port": "8001", "bind": "0.0.0.0",
+    "api_key_file": "/k", "context_length": "8k", "gpus": "0,1", "tensor_parallel": "2",
+    "pipeline_parallel": "2", "interface": "eth1", "quant": "fp8", "kv_type": "q8_0", "slots": "3",
+    "gpu_layers": "9", "gpu_memory_utilization": "0.8", "gemm": "asm", "gemm_csv": ["/t.csv"],
+    "gpu": True, "backend": "cuda", "batch": True, "no_cors": True, "no_metrics": True,
+    "trace": True, "trace_level": "layer", "profile": True, "otlp_endpoint": "collector",
+    "no_fp8_cache": True, "engine_args": ["-x 1"], "env": ["A=b", "A_KEY=c"], "scope": "user",
+    "models_dir": "/m", "boot_timeout": "9m", "max_latency": "9s",
+}  # fmt: skip
+
+
+def test_every_stored_option_makes_a_changed_command_and_no_secret_enters_the_digest():
+    def digest(installs=None, **given):
+        return ServeOptions(**{"model": "m", **given}).digest(installs or {})
+
+    changes = {**EVERY_OPTION, "no_gpu": True}
+    assert set(changes) == set(StoredServeOptions.declared)
+    limits = {key: changes.pop(key) for key in ("boot_timeout", "max_latency")}
+    digests = [digest(), digest({"vllm": Install(venv="/opt")}), digest(env=["A=b"])]
+    digests += [digest(**{key: given}) for key, given in changes.items()]
     assert len(set(digests)) == len(digests)
-    assert replace(plain, secrets={"A_KEY": "other"}).digest({}) in digests
-    assert replace(plain, boot_timeout_s=9, max_latency_s=9).digest({}) == digests[0]
+    assert digest(env=["A_KEY=one"]) == digest(env=["A_KEY=other"]) != digest()
+    assert digest(**limits) == digest()
+
+
+def test_the_digest_and_the_stored_options_are_those_of_the_second_release():
+    options = ServeOptions(host=["a", "b"], yes=True, **EVERY_OPTION).on_hosts(["a", "b"])
+    assert options.stored == {**EVERY_OPTION, "env": ["A=b"]}
+    assert options.digest({"vllm": Install(venv="/opt")}) == (
+        "a5ab1d5bb5c4e9a6388c22098caefa48223d3e00a0f0a7897f32958cb1546f23"
+    )
 
 
 def test_the_digest_of_a_command_is_the_one_that_version_1_stored():
-    options = ServeOptions(
-        "model",
-        "m",
-        shape=Shape(context_per_slot=512, slots=2, gpu_memory_utilization=0.8),
-        extras=EngineOptions(trace=True, gemm_csv=("/t.csv",)),
-    )
+    shape = {"context_length": 512, "slots": 2, "gpu_memory_utilization": 0.8}
+    options = ServeOptions(model="model", name="m", trace=True, gemm_csv=["/t.csv"], **shape)
     assert options.digest({"vllm": Install(venv="/opt")}) == (
         "ed9610586e6070fd6ef40f91c4d79ce5f473dd9c2b7057c0ccf5d0d96a1a3aa9"
     )
@@ -162,7 +172,7 @@ def test_the_smoke_test_passes_only_sense_of_the_right_length_in_time(changes, p
 def test_a_version_1_manifest_still_opens_and_the_same_command_still_matches_it():
     manifest = ServedModel.model_validate_json(SAMPLE.read_text())
     assert (manifest.plan.engine, manifest.ports, manifest.secrets) == ("llamacpp", (8000,), None)
-    options = ServeOptions("/models/small.gguf", "small", shape=Shape(context_per_slot=2048))
+    options = ServeOptions(model="/models/small.gguf", name="small", context_length=2048)
     assert options.digest({}) == manifest.order
 
 

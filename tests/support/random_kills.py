@@ -9,7 +9,7 @@ from math import inf
 
 from fleet.host.access import open_site
 from fleet.inventory import load
-from fleet.jobs.census.options import read_request
+from fleet.jobs.census.options import CensusOptions
 from fleet.jobs.census.preflight import preflight
 from fleet.jobs.census.window import census_bundle
 from fleet.progress import SILENT
@@ -57,7 +57,7 @@ class Killer:
 
     def __init__(self, outage, site):
         self.outage, self.site = outage, site
-        request = read_request(arms=["only CTX_SIZE=256"], guard=outage.setup.guard)
+        request = CensusOptions(arms=["only CTX_SIZE=256"], guard=outage.setup.guard)
         self.ready = preflight(site, request, SILENT)
         assert self.ready.report.ok, self.ready.report.problems
 

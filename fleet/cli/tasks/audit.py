@@ -1,165 +1,61 @@
 """The tasks that audit the fleet, now and on a timer."""
 
-from invoke.context import Context
-
-from fleet.cli.command import REPORT_FORMATS, command, is_dry
+from fleet.cli.command import DATA_FORMATS, REPORT_FORMATS, command
 from fleet.errors import BadInput
-
-_HELP = {
-    "host": "A host's name in the inventory. May be repeated. Default: every host but the lab.",
-    "group": "A group's name in the inventory. May be repeated.",
-    "quick": "Generate nothing.",
-    "timeout": "The deadline for each host. Default: 30s.",
-    "parallel": "How many hosts at a time. Default: 32.",
-    "prometheus": "Also write Prometheus metrics to this file, atomically.",
-    "notify": "A shell command that gets the JSON when something has changed.",
-}
+from fleet.jobs.audit.options import AuditOptions, ScheduleOptions
 
 
-@command(
-    {
-        **_HELP,
-        "fail_on": "Exit 4 at this severity: info, warning (default), critical or never.",
-        "last": "Show the newest stored audit, and contact no host.",
-        "since": "List the stored audits' findings of this last time, as 7d, and contact no host.",
-        "service": "Audit only the service of this name, on the hosts that have it.",
-    },
-    repeated=["host", "group"],
-    formats=(*REPORT_FORMATS, "prometheus"),
-)
-def audit(
-    context: Context,
-    host: list[str] | None = None,
-    group: list[str] | None = None,
-    quick: bool = False,
-    timeout: str = "30s",
-    parallel: str = "32",
-    fail_on: str = "warning",
-    prometheus: str | None = None,
-    notify: str | None = None,
-    last: bool = False,
-    since: str | None = None,
-    service: str | None = None,
-    inventory: str | None = None,
-    format: str = "text",
-) -> int:
+@command((*REPORT_FORMATS, "prometheus"))
+def audit(options: AuditOptions, format: str) -> int:
     """Check that each service answers and could start again. Nothing is changed."""
     from fleet.cli.progress import reporting
-    from fleet.cli.views.audit import show_audit, show_rehearsal
+    from fleet.cli.views.audit import history_page, show_audit, show_rehearsal
+    from fleet.cli.views.pages import show_page
     from fleet.jobs.audit.dry_run import dry_run
     from fleet.jobs.audit.job import audit_fleet, last_audit
-    from fleet.jobs.audit.options import read_options
+    from fleet.jobs.audit.sightings import findings_since
 
-    if since is not None:
-        if last or notify or prometheus or format == "prometheus":
+    hosts, groups = options.hosts, options.groups
+    if options.since_s:
+        if options.last or options.own_notify or options.prometheus or format == "prometheus":
             raise BadInput("--since takes no --last, --notify or Prometheus output.")
-        return _show_history(since, host or [], group or [], service, inventory, format)
-    if last:
-        if host or group or service:
+        names = set(options.loaded.select(hosts, groups)) if hosts or groups else None
+        show_page(findings_since(options.since_s, names, options.service), format, history_page)
+        return 0
+    if options.last:
+        if hosts or groups or options.service:
             raise BadInput(
                 "--last shows a whole stored audit: it takes no --host, --group or --service."
             )
-        show_audit(result := last_audit(fail_on), format)
-        return result.exit_code
-    options = read_options(
-        host=host or (),
-        group=group or (),
-        service=service,
-        quick=quick,
-        timeout=timeout,
-        parallel=parallel,
-        fail_on=fail_on,
-        prometheus=prometheus,
-        notify=notify,
-        inventory=inventory,
-    )
-    if is_dry(context):
+        result = last_audit(options.fail_on)
+    elif options.dry:
         show_rehearsal(dry_run(options), format)
         return 0
-    with reporting() as progress:
-        result = audit_fleet(options, progress)
+    else:
+        with reporting() as progress:
+            result = audit_fleet(options, progress)
     show_audit(result, format)
     return result.exit_code
 
 
-def _show_history(
-    since: str,
-    hosts: list[str],
-    groups: list[str],
-    service: str | None,
-    inventory: str | None,
-    format: str,
-) -> int:
-    from fleet.cli.views.audit import history_page
-    from fleet.cli.views.pages import show_page
-    from fleet.inventory import load
-    from fleet.jobs.audit.sightings import findings_since
-    from fleet.quantities import parse_duration
-
-    names = set(load(inventory).select(hosts, groups)) if hosts or groups else None
-    history = findings_since(parse_duration(since, "--since"), names, service or None)
-    show_page(history, format, history_page)
-    return 0
-
-
-@command(
-    {
-        **_HELP,
-        "install": "Install the timer, or replace it. It runs once at once.",
-        "remove": "Remove the timer. Stored audits stay.",
-        "cron": "Print a line for crontab, and install nothing.",
-        "every": "The time between audits. Default: 15m. Alone, it implies --install.",
-        "force": "Go on although some hosts refuse a login without this session's agent.",
-    },
-    repeated=["host", "group"],
-)
-def schedule(
-    context: Context,
-    install: bool = False,
-    remove: bool = False,
-    cron: bool = False,
-    every: str | None = None,
-    force: bool = False,
-    host: list[str] | None = None,
-    group: list[str] | None = None,
-    quick: bool = False,
-    timeout: str | None = None,
-    parallel: str | None = None,
-    prometheus: str | None = None,
-    notify: str | None = None,
-    inventory: str | None = None,
-    format: str = "text",
-) -> None:
+@command(DATA_FORMATS)
+def schedule(options: ScheduleOptions, format: str) -> None:
     """Run the audit from a timer on this machine. With no option, show the timer."""
     from fleet.cli.progress import reporting
     from fleet.cli.views.schedule import show_schedule
-    from fleet.host.pool import PARALLEL
     from fleet.jobs.audit import schedule as job
-    from fleet.jobs.audit.options import TIMEOUT, read_options
-    from fleet.quantities import parse_duration
 
-    install = install or bool(every and not cron)
-    if install + remove + cron > 1:
+    install = options.install or ("every" in options.given and not options.cron)
+    if install + options.remove + options.cron > 1:
         raise BadInput("Give only one of --install, --remove and --cron.")
     with reporting() as progress:
-        if install or cron:
-            options = read_options(
-                host=host or (),
-                group=group or (),
-                quick=quick,
-                timeout=timeout or TIMEOUT,
-                parallel=parallel or PARALLEL,
-                prometheus=prometheus,
-                notify=notify,
-                inventory=inventory,
-            )
-            seconds = parse_duration(every or "15m", "--every")
-            act = job.for_cron if cron else job.install
-            result = act(options, seconds, progress, force=force, dry=is_dry(context))
-        elif any((host, group, quick, timeout, parallel, prometheus, notify)):
+        if install or options.cron:
+            act = job.for_cron if options.cron else job.install
+            result = act(options, options.every_s, progress, force=options.force, dry=options.dry)
+        elif any(key in AuditOptions.declared for key in options.given if key != "inventory"):
             raise BadInput("The audit's options need --install or --cron.")
         else:
-            result = job.remove(dry=is_dry(context)) if remove else job.show()
+            result = job.remove(dry=options.dry) if options.remove else job.show()
         for warning in result.warnings:
             progress.warn(warning)
     show_schedule(result, format)

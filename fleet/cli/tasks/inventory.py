@@ -1,14 +1,18 @@
-"""The task that checks the inventory, and prints its JSON Schema."""
+"""The tasks that describe hosts: inventory, adopt and lab."""
 
-from invoke.context import Context
+from fleet.cli.command import DATA_FORMATS, command
+from fleet.errors import BadInput, ExitCode
+from fleet.jobs import options as shared
+from fleet.jobs.options import JobOptions, switch, text
 
-from fleet.cli.command import command
+
+class InventoryOptions(JobOptions):
+    schema = switch("Print the JSON Schema of an inventory, for an editor.")
+    inventory = shared.INVENTORY
 
 
-@command({"schema": "Print the JSON Schema of an inventory, for an editor."})
-def inventory(
-    context: Context, schema: bool = False, inventory: str | None = None, format: str = "text"
-) -> None:
+@command(DATA_FORMATS)
+def inventory(options: InventoryOptions, format: str) -> None:
     """Check the inventory and list its hosts. No host is contacted."""
     from fleet.cli.output import show, show_data
     from fleet.cli.views.inventory import inventory_text
@@ -16,7 +20,66 @@ def inventory(
     from fleet.inventory.json_schema import json_schema
     from fleet.inventory.overview import overview
 
-    if schema:
+    if options.schema:
         show_data(json_schema(), "yaml" if format == "yaml" else "json")
     else:
-        show(overview(load(inventory)), format, inventory_text)
+        show(overview(load(options.inventory)), format, inventory_text)
+
+
+class AdoptOptions(JobOptions):
+    host = shared.ANY_HOST
+    name = text("What to call a new host in the inventory. Default: its destination.")
+    inventory = shared.INVENTORY
+
+
+@command(DATA_FORMATS)
+def adopt(options: AdoptOptions, format: str) -> int:
+    """Add the servers that run on a host to the inventory. The host is only read."""
+    from fleet.cli.output import show
+    from fleet.cli.progress import reporting
+    from fleet.cli.views.adopt import adoption_view
+    from fleet.jobs.adopt.job import adopt_host
+
+    with reporting() as progress:
+        adoption = adopt_host(
+            options.host,
+            name=options.name,
+            inventory=options.inventory,
+            dry=options.dry,
+            progress=progress,
+        )
+    show(adoption, format, adoption_view)
+    return ExitCode.DONE if adoption.services else ExitCode.NO
+
+
+class LabOptions(JobOptions):
+    up = switch("Start the lab, and keep it running.")
+    down = switch("Stop the lab. Its files stay.")
+    reset = switch("Stop the lab, and discard what was promoted, served or edited on it.")
+
+
+@command(DATA_FORMATS)
+def lab(options: LabOptions, format: str) -> None:
+    """Keep the built-in host up between commands. With no option, say if it is."""
+    from fleet.cli.output import show
+    from fleet.cli.progress import reporting
+    from fleet.cli.views.lab import lab_text
+    from fleet.lab import find_lab, running, take_down
+    from fleet.lab.state import describe
+
+    if options.up and options.down:
+        raise BadInput("Give --up or --down, not both.")
+    found, stopping = find_lab(), options.down or options.reset
+    with reporting() as progress:
+        if options.dry:
+            if options.up or stopping:
+                progress.note(
+                    f"Would {'start' if options.up else 'stop'} the lab in {found.folder}."
+                )
+        else:
+            if stopping:
+                take_down(found, reset=options.reset)
+            if options.up:
+                with running(progress, found):
+                    found.keep()
+    show(describe(found), format, lab_text)

@@ -1,11 +1,11 @@
 """The tasks that look at, follow, end and repair a window, from any controller."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
-from invoke.context import Context
-
-from fleet.cli.command import REPORT_FORMATS, command, is_dry, required
+from fleet.cli.command import CENSUS_FORMATS, command
+from fleet.jobs.options import HostOptions, text
 
 if TYPE_CHECKING:
     from fleet.host.access import Site
@@ -13,62 +13,58 @@ if TYPE_CHECKING:
     from fleet.records.census import Census
     from fleet.window.status import Status
 
-_FORMATS = (*REPORT_FORMATS, "html")
 
-
-@command(formats=REPORT_FORMATS)
-def status(context: Context, host: str = "", inventory: str = "", format: str = "text") -> int:
+@command()
+def status(options: HostOptions, format: str) -> int:
     """Say whether a window is open on a host, and how the last ones ended."""
-    from fleet.jobs import windows as control
+    from fleet.jobs import windows
 
-    return _run(lambda site, _: control.status(site), host, inventory, format)
+    return _run(lambda site, _: windows.status(site), options, format)
 
 
-@command(
-    {"run": "A window's run id. Default: the one that runs, else the newest."}, formats=_FORMATS
-)
-def attach(
-    context: Context, host: str = "", run: str = "", inventory: str = "", format: str = "text"
-) -> int:
+class AttachOptions(HostOptions):
+    run = text("A window's run id. Default: the one that runs, else the newest.")
+
+
+@command(CENSUS_FORMATS)
+def attach(options: AttachOptions, format: str) -> int:
     """Follow a window to its end, and collect its results."""
-    from functools import partial
+    from fleet.jobs import windows
 
-    from fleet.jobs import windows as control
-
-    dry = "follow the window and collect its results" if is_dry(context) else None
-    return _run(partial(control.attach, run=run), host, inventory, format, dry)
+    work = partial(windows.attach, run=options.run)
+    return _run(work, options, format, "follow the window and collect its results")
 
 
-@command(formats=_FORMATS)
-def abort(context: Context, host: str = "", inventory: str = "", format: str = "text") -> int:
+@command(CENSUS_FORMATS)
+def abort(options: HostOptions, format: str) -> int:
     """End a window now, and wait until production is restored."""
-    from fleet.jobs import windows as control
+    from fleet.jobs import windows
 
-    dry = "end any open window" if is_dry(context) else None
-    return _run(control.abort, host, inventory, format, dry)
+    return _run(windows.abort, options, format, "end any open window")
 
 
-@command(formats=REPORT_FORMATS)
-def restore(context: Context, host: str = "", inventory: str = "", format: str = "text") -> int:
+@command()
+def restore(options: HostOptions, format: str) -> int:
     """Bring production back after a window whose restore was not verified."""
-    from fleet.jobs import windows as control
+    from fleet.jobs import windows
 
-    dry = "end any open window, and restore after any unrestored one" if is_dry(context) else None
-    return _run(control.restore, host, inventory, format, dry)
+    change = "end any open window, and restore after any unrestored one"
+    return _run(windows.restore, options, format, change)
 
 
 def _run(
     work: "Callable[[Site, Progress], Census | Status]",
-    host: str,
-    inventory: str,
+    options: HostOptions,
     format: str,
-    dry: str | None = None,
+    change: str = "",
 ) -> int:
+    """A dry run names the `change` and shows the status."""
     from fleet.cli.sites import visiting
     from fleet.cli.views.outcomes import show_outcome
-    from fleet.jobs import windows as control
+    from fleet.jobs import windows
 
-    with visiting(required("host", host), inventory) as (site, progress):
-        if dry:
-            progress.note(f"Would {dry}.")
-        return show_outcome(control.status(site) if dry else work(site, progress), format, progress)
+    with visiting(options.host, options.inventory) as (site, progress):
+        if options.dry and change:
+            progress.note(f"Would {change}.")
+        outcome = windows.status(site) if options.dry else work(site, progress)
+        return show_outcome(outcome, format, progress)

@@ -2,28 +2,28 @@
 
 import fcntl
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import chain
-from pathlib import Path
 
 from fleet.errors import Refused
 from fleet.host.access import Site
-from fleet.host.pool import PARALLEL, Done, visit_hosts
+from fleet.host.pool import Done, visit_hosts
 from fleet.jobs.audit.changes import changes, standing
 from fleet.jobs.audit.history import last_censuses, recall, remember
 from fleet.jobs.audit.judge import Expected
 from fleet.jobs.audit.notify import send
-from fleet.jobs.audit.options import TIMEOUT, AuditOptions, parse_threshold, read_options
+from fleet.jobs.audit.options import AuditOptions
 from fleet.jobs.audit.ranks import with_ranks
 from fleet.jobs.audit.sightings import prune_audits
 from fleet.jobs.audit.visit import audit_host, not_audited
+from fleet.jobs.options import python_api
 from fleet.paths import write_atomically
 from fleet.progress import SILENT, Progress
 from fleet.records import store
-from fleet.records.audit import KIND, RANK, Audit, HostAudit
+from fleet.records.audit import KIND, RANK, Audit, HostAudit, Threshold
 from fleet.records.audit_history import AuditHistory, HostHistory
 from fleet.values import updated
 
@@ -32,45 +32,22 @@ _MOST_UNSENT = 500
 """For each host."""
 
 
-def run_audit(
-    *,
-    host: str | Sequence[str] = (),
-    group: str | Sequence[str] = (),
-    service: str | None = None,
-    quick: bool = False,
-    timeout: str | float = TIMEOUT,
-    parallel: str | int = PARALLEL,
-    fail_on: str = "warning",
-    prometheus: str | Path | None = None,
-    notify: str | None = None,
-    inventory: str | Path | None = None,
-    progress: Progress = SILENT,
-) -> Audit:
+@python_api(AuditOptions)
+def run_audit(options: AuditOptions, *, progress: Progress = SILENT) -> Audit:
     """Check hosts and their services, and change nothing on them. By default, all but the lab.
 
     A host that cannot be reached is a finding. `Audit.exit_code` applies `fail_on`.
     """
-    options = read_options(
-        host=host,
-        group=group,
-        service=service,
-        quick=quick,
-        timeout=timeout,
-        parallel=parallel,
-        fail_on=fail_on,
-        prometheus=prometheus,
-        notify=notify,
-        inventory=inventory,
-    )
     return audit_fleet(options, progress)
 
 
-def last_audit(fail_on: str) -> Audit:
-    threshold = parse_threshold(fail_on)
-    return store.load_run(KIND, None, Audit).model_copy(update={"fail_on": threshold})
+def last_audit(fail_on: Threshold) -> Audit:
+    return store.load_run(KIND, None, Audit).model_copy(update={"fail_on": fail_on})
 
 
 def audit_fleet(options: AuditOptions, progress: Progress) -> Audit:
+    count = len(options.names)
+    progress.step(f"Auditing {options.names[0] if count == 1 else f'{count:,} hosts'}")
     with _alone():
         run_id, at, began = store.new_run_id(), datetime.now(UTC), time.monotonic()
         memory = recall(progress)
@@ -105,8 +82,6 @@ def _visit(
             audit = with_ranks(site, known, audit, options.timeout)
         return audit, history
 
-    count = len(options.names)
-    progress.step(f"Auditing {options.names[0] if count == 1 else f'{count:,} hosts'}")
     results = {}
     for outcome in visit_hosts(loaded, options.names, work, progress, parallel=options.parallel):
         if isinstance(outcome, Done):

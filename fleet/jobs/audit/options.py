@@ -1,111 +1,118 @@
-"""What an audit is asked to do, checked before any host is dialled."""
+"""The options of audit and schedule. They are parsed before any host is contacted."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import get_args
+from typing import TYPE_CHECKING
 
 from fleet.errors import BadInput
-from fleet.host.pool import PARALLEL, check_parallel
-from fleet.inventory import Loaded, load
-from fleet.inventory.names import suggestion
-from fleet.paths import expanded
-from fleet.quantities import parse_count, parse_duration
-from fleet.records.audit import Threshold
+from fleet.jobs import options as shared
+from fleet.jobs.options import JobOptions, count, duration, one_of, switch, text, value
 
-TIMEOUT = "30s"
+if TYPE_CHECKING:
+    from fleet.inventory import Loaded
+    from fleet.records.audit import Threshold
+
 _SHORTEST_S = 1
+_THRESHOLDS: "tuple[Threshold, ...]" = ("info", "warning", "critical", "never")
 
 
-@dataclass(frozen=True)
-class AuditOptions:
-    loaded: Loaded
-    hosts: tuple[str, ...]
-    groups: tuple[str, ...]
-    names: tuple[str, ...]
-    """The hosts that those two select."""
-    quick: bool
-    timeout: float
-    parallel: int
-    fail_on: Threshold
-    prometheus: Path | None
-    notify: str | None
-    notify_folder: Path | None
-    """A command from the inventory runs in the inventory's folder."""
-    service: str | None = None
+def _timeout(raw: object, flag: str) -> float:
+    if (seconds := duration(raw, flag)) < _SHORTEST_S:
+        raise BadInput(f"{flag} {raw} is too short for a login.", "Give it 1s or more.")
+    return seconds
 
 
-def read_options(
-    *,
-    host: str | Sequence[str] = (),
-    group: str | Sequence[str] = (),
-    service: str | None = None,
-    quick: bool = False,
-    timeout: str | float = TIMEOUT,
-    parallel: str | int = PARALLEL,
-    fail_on: str = "warning",
-    prometheus: str | Path | None = None,
-    notify: str | None = None,
-    inventory: str | Path | None = None,
-) -> AuditOptions:
-    seconds = parse_duration(str(timeout), "--timeout")
-    if seconds < _SHORTEST_S:
-        raise BadInput(f"--timeout {timeout} is too short for a login.", "Give it 1s or more.")
-    loaded = load(inventory)
-    names = loaded.select(_listed(host), _listed(group))
-    if not names:
-        raise BadInput(
-            f"{loaded.path} lists no host to audit.",
-            "`fleet adopt --host NAME` adds one, and `fleet audit --host lab` audits the lab.",
-        )
-    return AuditOptions(
-        service=service or None,
-        loaded=loaded,
-        hosts=_listed(host),
-        groups=_listed(group),
-        names=tuple(_having(loaded, names, service) if service else names),
-        quick=quick,
-        timeout=seconds,
-        parallel=check_parallel(parse_count(str(parallel), "--parallel")),
-        fail_on=parse_threshold(fail_on),
-        prometheus=_writable(Path(prometheus)) if prometheus else None,
-        notify=notify or loaded.inventory.audit.notify,
-        notify_folder=None if notify else loaded.path.parent,
-    )
+def _parallel(raw: object, flag: str) -> int:
+    from fleet.host.pool import check_parallel
+
+    return check_parallel(count(raw, flag))
 
 
-def _having(loaded: Loaded, names: Sequence[str], service: str) -> list[str]:
-    """The lab's services are known only once it is up."""
-    entries = {name: loaded.host(name) for name in names}
-    having = [name for name, e in entries.items() if service in e.services or e.builtin]
-    if not having:
-        known = {name for entry in entries.values() for name in entry.services}
-        raise BadInput(
-            f"None of these hosts has a service {service!r}.", suggestion(service, known)
-        )
-    return having
+def _writable(raw: str | Path, flag: str) -> Path:
+    from fleet.paths import expanded
 
-
-def _listed(given: str | Sequence[str]) -> tuple[str, ...]:
-    return (given,) if isinstance(given, str) else tuple(given)
-
-
-def parse_threshold(text: str) -> Threshold:
-    known: tuple[Threshold, ...] = get_args(Threshold)
-    for threshold in known:
-        if threshold == text.lower():
-            return threshold
-    raise BadInput(f"--fail-on {text} is unknown.", f"Use {', '.join(known)}.")
-
-
-def _writable(given: Path) -> Path:
-    path = expanded(given).absolute()
+    path = expanded(Path(raw)).absolute()
     if os.path.exists(path) and not path.is_file():  # noqa: PTH110 (never raises)
         raise BadInput(
-            f"--prometheus: {path} is not an ordinary file.",
+            f"{flag}: {path} is not an ordinary file.",
             "Name a file that ends in .prom, or print the text with --format prometheus.",
         )
     if not (os.access(path.parent, os.W_OK | os.X_OK) and path.parent.is_dir()):
-        raise BadInput(f"--prometheus: {path.parent} is not a folder that you can write to.")
+        raise BadInput(f"{flag}: {path.parent} is not a folder that you can write to.")
     return path
+
+
+class AuditOptions(JobOptions):
+    hosts = shared.HOSTS
+    groups = shared.GROUPS
+    service = value(
+        "Audit only the service of this name, on the hosts that have it.", lambda raw, _: str(raw)
+    )
+    quick = switch("Generate nothing.")
+    timeout = value("The deadline for each host.", _timeout, default="30s")
+    parallel = value("How many hosts at a time.", _parallel, default=32)
+    fail_on = value(
+        "Exit 4 at this severity: info, warning, critical or never.",
+        one_of(*_THRESHOLDS),
+        default="warning",
+    )
+    prometheus = value("Also write Prometheus metrics to this file, atomically.", _writable)
+    own_notify = text(
+        "A shell command that gets the JSON when something has changed.", keyword="notify"
+    )
+    last = switch("Show the newest stored audit, and contact no host.", cli_only=True)
+    since_s = value(
+        "List the stored audits' findings of this last time, as 7d, and contact no host.",
+        duration,
+        cli_only=True,
+    )
+    inventory = shared.INVENTORY
+
+    @cached_property
+    def loaded(self) -> "Loaded":
+        from fleet.inventory import load
+
+        return load(self.inventory)
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """The hosts to audit."""
+        from fleet.inventory.names import suggestion
+
+        selected = self.loaded.select(self.hosts, self.groups)
+        entries = {name: self.loaded.host(name) for name in selected}
+        if not entries:
+            raise BadInput(
+                f"{self.loaded.path} lists no host to audit.",
+                "`fleet adopt --host NAME` adds one, and `fleet audit --host lab` audits the lab.",
+            )
+        if not (service := self.service):
+            return tuple(entries)
+        # The lab's services are known only once it is up.
+        having = tuple(name for name, e in entries.items() if service in e.services or e.builtin)
+        if not having:
+            known = {name for entry in entries.values() for name in entry.services}
+            raise BadInput(
+                f"None of these hosts has a service {service!r}.", suggestion(service, known)
+            )
+        return having
+
+    @property
+    def notify(self) -> str | None:
+        return self.own_notify or self.loaded.inventory.audit.notify
+
+    @property
+    def notify_folder(self) -> Path | None:
+        """A command from the inventory runs in the inventory's folder."""
+        return None if self.own_notify else self.loaded.path.parent
+
+
+class ScheduleOptions(AuditOptions, without=("service", "fail_on", "last", "since")):
+    install = switch("Install the timer, or replace it. It runs once at once.")
+    remove = switch("Remove the timer. Stored audits stay.")
+    cron = switch("Print a line for crontab, and install nothing.")
+    every_s = value(
+        "The time between audits. Alone, it implies --install.", duration, default="15m"
+    )
+    force = switch("Go on although some hosts refuse a login without this session's agent.")

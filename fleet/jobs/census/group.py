@@ -1,7 +1,6 @@
 """Pre-flight as a report, for one host or for many at once."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from fleet.errors import FleetError
 from fleet.host.access import Site
@@ -28,7 +27,7 @@ def check_hosts(
 
     def check(site: Site) -> list[Preflight]:
         services = [request.service] if request.service else [*site.entry.services] or [""]
-        return [_checked(site, replace(request, service=name or None)) for name in services]
+        return [_checked(site, request.having(service=name)) for name in services]
 
     reports: list[Preflight] = []
     for visit in visit_hosts(loaded, names, check, progress):

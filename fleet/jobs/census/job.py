@@ -1,17 +1,17 @@
 """The census, from a host's name to a stored record."""
 
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Callable
 
 from fleet.errors import BadInput, NotRestored, Refused
 from fleet.host.access import Site, open_site
 from fleet.inventory import load as load_inventory
 from fleet.jobs.census.arms import written_arms
 from fleet.jobs.census.deciding import Decider
-from fleet.jobs.census.options import CensusOptions, Time, read_request
+from fleet.jobs.census.options import CensusOptions
 from fleet.jobs.census.preflight import Ready, preflight, service_to_measure
 from fleet.jobs.census.report import PreflightFailed
 from fleet.jobs.census.window import census_bundle
+from fleet.jobs.options import python_api
 from fleet.measure.judge import judge
 from fleet.measure.load import production_notice
 from fleet.progress import SILENT, Progress
@@ -25,57 +25,15 @@ from fleet.window.status import Status, status_of_one
 from fleet.window.watch import Ended, Watch, mark_collected, raise_if_refused
 
 
-def run_census(
-    *,
-    host: str,
-    service: str | None = None,
-    arms: Sequence[str] = (),
-    want: str | None = None,
-    max_downtime: Time = "15m",
-    wait_idle: Time | None = None,
-    skip_failing: bool = False,
-    accept_drift: bool = False,
-    fill_slots: bool = False,
-    guard: str | None = None,
-    probes: str | None = None,
-    margin: str | None = None,
-    boot_timeout: Time | None = None,
-    probe_timeout: Time | None = None,
-    load: str | None = None,
-    slo: str | None = None,
-    no_outage: bool = False,
-    first_fit: bool = False,
-    model: str | None = None,
-    inventory: str | Path | None = None,
-    progress: Progress = SILENT,
-) -> Census:
+@python_api(CensusOptions, required="host")
+def run_census(options: CensusOptions, *, progress: Progress = SILENT) -> Census:
     """Stop production, measure the arms, restore it, and store the record.
 
     The arguments are the options of `fleet census`. A restore that could not be verified is
     returned, not raised: check `restore.state`.
     """
-    request = read_request(
-        service=service,
-        arms=arms,
-        want=want,
-        max_downtime=max_downtime,
-        wait_idle=wait_idle,
-        skip_failing=skip_failing,
-        accept_drift=accept_drift,
-        fill_slots=fill_slots,
-        guard=guard,
-        probes=probes,
-        margin=margin,
-        boot_timeout=boot_timeout,
-        probe_timeout=probe_timeout,
-        load=load,
-        slo=slo,
-        no_outage=no_outage,
-        first_fit=first_fit,
-        model=model,
-    )
-    with open_site(load_inventory(inventory), host, progress) as site:
-        return census(site, request, progress)
+    with open_site(load_inventory(options.inventory), options.host, progress) as site:
+        return census(site, options, progress)
 
 
 def census(site: Site, request: CensusOptions, progress: Progress) -> Census:

@@ -1,46 +1,99 @@
-"""What the operator asked of a census, checked before any host is dialled."""
+"""The options of census and preflight. They are parsed before any host is contacted."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import get_args
+from typing import TYPE_CHECKING, get_args
 
 from fleet.errors import BadInput
-from fleet.inventory.names import suggestion
-from fleet.inventory.schema import ProbeName, Service
-from fleet.inventory.workload import parse_load, parse_slo
-from fleet.quantities import parse_count, parse_duration, parse_mib, parse_tokens
-from fleet.records.census import Goal
-from fleet.records.window import Guard
-from fleet.service.guard import parse_guard
+from fleet.jobs import options as shared
+from fleet.jobs.options import JobOptions, count, duration, mib, repeated, switch, tokens, value
 
-Time = str | float
+if TYPE_CHECKING:
+    from fleet.inventory.schema import ProbeName, Service
+    from fleet.records.census import Goal
 
 
-@dataclass(frozen=True)
-class CensusOptions:
+def parse_goal(text: str, flag: str = "--want") -> "Goal":
+    """`2x128k`, `128k`, `max-context` or `2xmax-context`."""
+    from fleet.records.census import Goal
+
+    match = re.fullmatch(r"(?:(\d+) ?[x×*] ?)?(max(?:-context)?|\d[^x×*]*)", text.strip().lower())
+    if not match:
+        raise BadInput(
+            f"{flag}: {text[:60]!r} is not a goal.",
+            "Write slots and context per slot, as 2x128k, or max-context.",
+        )
+    return Goal(
+        slots=count(match[1], flag) if match[1] else None,
+        context_per_slot=None if match[2].startswith("max") else tokens(match[2], flag),
+    )
+
+
+def _probes(text: str, flag: str) -> "tuple[ProbeName, ...]":
+    from fleet.inventory.names import suggestion
+    from fleet.inventory.schema import ProbeName
+
+    known: tuple[ProbeName, ...] = get_args(ProbeName)
+    names = [] if text.strip() == "none" else re.findall(r"[^,\s]+", text)
+    for name in names:
+        if name not in known:
+            raise BadInput(f"{flag}: there is no probe {name!r}.", suggestion(name, known))
+    return tuple(name for name in known if name in names)
+
+
+def _load(text: str, flag: str) -> str | None:
+    from fleet.inventory.workload import parse_load
+
+    return text if parse_load(text) else None
+
+
+def _slo(text: str, flag: str) -> str | None:
+    from fleet.inventory.workload import parse_slo
+
+    return text if parse_slo(text) else None
+
+
+class CensusOptions(JobOptions):
     """A None leaves the setting to the inventory."""
 
-    service: str | None
-    arms: tuple[str, ...]
-    goal: Goal | None
-    max_downtime_s: float
-    wait_idle_s: float
-    skip_failing: bool
-    accept_drift: bool
-    fill_slots: bool
-    guard: Guard | None
-    probes: tuple[ProbeName, ...] | None
-    margin_mib: int | None
-    boot_timeout_s: float | None
-    probe_timeout_s: float | None
-    load: str | None
-    slo: str | None
-    no_outage: bool = False
-    first_fit: bool = False
-    model: str | None = None
+    host = shared.HOST
+    service = shared.SERVICE
+    arms = repeated(
+        "'NAME KEY=VALUE ...', or an inventory arm's name. May be repeated.", flag="arm"
+    )
+    goal = value(
+        "A goal to make arms for: slots x context per slot, as 2x128k, or max-context.",
+        parse_goal,
+        keyword="want",
+    )
+    model = value(
+        "On a router or Ollama, the model to measure. Default: the only one loaded.",
+        lambda raw, _: str(raw),
+    )
+    max_downtime_s = value("The longest that production may be down.", duration, default="15m")
+    no_outage = switch("Run the arms beside production, which never stops, where there is room.")
+    probes = value("Which to run, as chat,rate; or none. Default: the inventory's.", _probes)
+    load = value("A load test, as 'concurrency=1,4,16 input=512 output=128 requests=32'.", _load)
+    slo = value("What an arm must meet under load, as 'ttft.p95<2s itl.p95<50ms'.", _slo)
+    margin_mib = value(
+        "An arm with less free memory at its peak is tight. Default: the inventory's.",
+        lambda raw, flag: round(mib(raw, flag)),
+        keyword="margin",
+    )
+    skip_failing = switch("Leave out the arms that fail pre-flight, and go on with the rest.")
+    accept_drift = shared.ACCEPT_DRIFT
+    first_fit = switch("End the window once no later arm could be recommended.")
+    fill_slots = switch("Fill every slot at once in the fill probe, not just one.")
+    detach = switch("Return once the window is open. `attach` collects the results.", cli_only=True)
+    wait_idle_s = shared.WAIT_IDLE
+    boot_timeout_s = shared.BOOT_TIMEOUT
+    probe_timeout_s = value(
+        "The longest that one request may take. Default: the inventory's.", duration
+    )
+    guard = shared.GUARD
+    yes = shared.YES
+    inventory = shared.INVENTORY
 
-    def applied_to(self, service: Service) -> Service:
+    def applied_to(self, service: "Service") -> "Service":
         """The boot timeout is left out: a short one for the arms must not hurry the restore."""
         names = ("probes", "margin_mib", "probe_timeout_s", "load", "slo")
         given = {name: getattr(self, name) for name in names}
@@ -51,71 +104,9 @@ class CensusOptions:
         return service
 
 
-def read_request(
-    *,
-    service: str | None = None,
-    arms: Sequence[str] = (),
-    want: str | None = None,
-    max_downtime: Time = "15m",
-    wait_idle: Time | None = None,
-    skip_failing: bool = False,
-    accept_drift: bool = False,
-    fill_slots: bool = False,
-    guard: str | None = None,
-    probes: str | None = None,
-    margin: str | None = None,
-    boot_timeout: Time | None = None,
-    probe_timeout: Time | None = None,
-    load: str | None = None,
-    slo: str | None = None,
-    no_outage: bool = False,
-    first_fit: bool = False,
-    model: str | None = None,
-) -> CensusOptions:
-    return CensusOptions(
-        service=service or None,
-        model=model or None,
-        arms=(arms,) if isinstance(arms, str) else tuple(arms),
-        goal=parse_goal(want) if want else None,
-        max_downtime_s=parse_duration(str(max_downtime), "--max-downtime"),
-        wait_idle_s=seconds(wait_idle, "--wait-idle") or 0,
-        skip_failing=skip_failing,
-        accept_drift=accept_drift,
-        fill_slots=fill_slots,
-        guard=parse_guard(guard),
-        probes=_probes(probes) if probes else None,
-        margin_mib=round(parse_mib(margin, "--margin")) if margin else None,
-        boot_timeout_s=seconds(boot_timeout, "--boot-timeout"),
-        probe_timeout_s=seconds(probe_timeout, "--probe-timeout"),
-        load=load if load and parse_load(load) else None,
-        slo=slo if slo and parse_slo(slo) else None,
-        no_outage=no_outage,
-        first_fit=first_fit,
-    )
+_WINDOW_ONLY = ("first_fit", "fill_slots", "detach", "wait_idle", "boot_timeout", "probe_timeout")
 
 
-def seconds(given: Time | None, option: str) -> float | None:
-    return None if given in (None, "") else parse_duration(str(given), option)
-
-
-def parse_goal(text: str) -> Goal:
-    """`2x128k`, `128k`, `max-context` or `2xmax-context`."""
-    match = re.fullmatch(r"(?:(\d+) ?[x×*] ?)?(max(?:-context)?|\d[^x×*]*)", text.strip().lower())
-    if not match:
-        raise BadInput(
-            f"--want: {text[:60]!r} is not a goal.",
-            "Write slots and context per slot, as 2x128k, or max-context.",
-        )
-    return Goal(
-        slots=parse_count(match[1], "--want") if match[1] else None,
-        context_per_slot=None if match[2].startswith("max") else parse_tokens(match[2], "--want"),
-    )
-
-
-def _probes(text: str) -> tuple[ProbeName, ...]:
-    known: tuple[ProbeName, ...] = get_args(ProbeName)
-    names = [] if text.strip() == "none" else re.findall(r"[^,\s]+", text)
-    for name in names:
-        if name not in known:
-            raise BadInput(f"--probes: there is no probe {name!r}.", suggestion(name, known))
-    return tuple(name for name in known if name in names)
+class PreflightOptions(CensusOptions, without=(*_WINDOW_ONLY, "yes")):
+    hosts = repeated("A host's name in the inventory. May be repeated.", keyword="host")
+    groups = shared.GROUPS

@@ -4,7 +4,6 @@ Only the first rank gets a window. The others follow it: each restarts once that
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from fleet.checks import window as checks
 from fleet.checks.ranks import check_worker
@@ -12,7 +11,8 @@ from fleet.errors import Refused
 from fleet.host.access import Site
 from fleet.host.together import on_all, on_each
 from fleet.inventory.schema import Service
-from fleet.jobs.operate.restart import OperationOptions, operate
+from fleet.jobs.operate.options import OperationOptions
+from fleet.jobs.operate.restart import operate
 from fleet.jobs.serve.control import ServiceControl
 from fleet.jobs.serve.unit import ServiceLayout
 from fleet.progress import Progress
@@ -40,7 +40,7 @@ def operate_all(
         def start_workers() -> None:
             on_all(workers, lambda each: _switch(each, service, on=True))
 
-        result = operate(site, name, action, replace(options, before=start_workers), progress)
+        result = operate(site, name, action, options.having(before=start_workers), progress)
         return _stop(workers, service, result) if action == "start" and result.failure else result
 
 

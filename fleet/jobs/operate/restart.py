@@ -1,8 +1,7 @@
 """Restarting, starting and stopping any service, in a guarded window."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 
 from fleet.checks import window as checks
 from fleet.checks.answer import no_token
@@ -12,12 +11,12 @@ from fleet.checks.service import service_findings
 from fleet.errors import FleetError, Refused
 from fleet.host.access import Site
 from fleet.jobs.audit.host_rules import service_gpu_findings
+from fleet.jobs.operate.options import OperationOptions
 from fleet.jobs.serve.boot import start_at_boot
 from fleet.progress import Progress
 from fleet.records.audit import Finding
 from fleet.records.operations import Action, Operation
 from fleet.records.store import new_run_id
-from fleet.records.window import Guard
 from fleet.service.endpoints import as_changed
 from fleet.service.findings import caution, refusal
 from fleet.service.served import served_name
@@ -33,16 +32,6 @@ from fleet.window.watch import Ended, Watch, mark_collected, raise_if_refused
 _STOP_S = 150
 _DONE = {"restart": "restarted", "start": "started", "stop": "stopped"}
 _WORTH_KNOWING = ("argv-drift", "binary-replaced", "model-replaced", "unit-not-reloaded")
-
-
-@dataclass(frozen=True)
-class OperationOptions:
-    guard: Guard | None = None
-    wait_idle_s: float = 0
-    allow_open: bool = False
-    dry: bool = False
-    before: Callable[[], None] = lambda: None
-    """Runs once all is checked and confirmed, and before the window opens."""
 
 
 def operate(

@@ -1,6 +1,6 @@
 """The plan job: find the devices, read the model's header, and plan."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +14,9 @@ from fleet.capacity.planner import Corrections, chosen_fit, plan
 from fleet.engines import Engine, engine_named
 from fleet.engines.memory import PlannedShape
 from fleet.errors import BadInput
+from fleet.jobs.options import python_api
 from fleet.jobs.plan.machine import Machine, installed_engines, on_site, own_gpus
+from fleet.jobs.plan.options import PlanOptions
 from fleet.models.description import Model
 from fleet.models.fields import MOST_LAYERS
 from fleet.models.gguf import is_tagged
@@ -26,85 +28,29 @@ if TYPE_CHECKING:
     from fleet.host.access import Site
 
 _MOST_DRAFTED = 1024
-_SPLIT_MODES = ("none", "layer", "row", "tensor")
 
 
-def make_plan(
-    *,
-    model: str | Path,
-    host: str | None = None,
-    service: str | None = None,
-    gpu: bool = False,
-    hardware: str | None = None,
-    engine: str | None = None,
-    seq_len: int = 4096,
-    batch_size: int = 1,
-    kv_type: str | None = None,
-    quant: str | None = None,
-    mmproj: str | Path | None = None,
-    tensor_parallel: int | None = None,
-    gpu_memory_utilization: float | None = None,
-    gpu_layers: int | None = None,
-    cpu_moe: int = 0,
-    micro_batch: int | None = None,
-    shared_pool: bool = False,
-    swa_full: bool = False,
-    no_flash_attention: bool = False,
-    build: int | None = None,
-    draft: str | Path | None = None,
-    mtp: bool = False,
-    draft_tokens: int | None = None,
-    lora: Sequence[str | Path] = (),
-    override_tensor: Sequence[str] = (),
-    cpu_ffn: int = 0,
-    no_kv_offload: bool = False,
-    moe_cache_mib: int = 0,
-    split_mode: str | None = None,
-    max_sequences: int | None = None,
-    nodes: int = 1,
-    pipeline_parallel: int | None = None,
-    inventory: str | Path | None = None,
-    progress: Progress = SILENT,
-) -> Plan:
+@python_api(PlanOptions, required="model")
+def make_plan(options: PlanOptions, *, progress: Progress = SILENT) -> Plan:
     """What fits, and how fast it runs, from a model's headers. It changes nothing anywhere."""
-    shape = PlannedShape(
-        context_per_slot=seq_len,
-        slots=batch_size,
-        kv_type=kv_type,
-        quantization=quant,
-        tensor_parallel=tensor_parallel,
-        gpu_memory_utilization=gpu_memory_utilization,
-        shared_pool=bool(shared_pool),
-        gpu_layers=gpu_layers,
-        cpu_moe=cpu_moe,
-        micro_batch=micro_batch,
-        flash_attention=not no_flash_attention,
-        swa_full=bool(swa_full),
-        build=build,
-        mtp=bool(mtp),
-        draft_tokens=draft_tokens,
-        override_tensor=tuple(_listed(override_tensor)),
-        cpu_ffn=cpu_ffn,
-        kv_offload=not no_kv_offload,
-        moe_cache_mib=moe_cache_mib,
-        split_mode=split_mode,
-        max_sequences=max_sequences,
-        nodes=nodes,
-        pipeline_parallel=1 if pipeline_parallel is None else pipeline_parallel,
-    )
-    _check(shape, host, service, gpu=gpu, hardware=hardware)
-    named = engine_named(engine) if engine else None
+    return plan_model(options, progress)
+
+
+def plan_model(options: PlanOptions, progress: Progress) -> Plan:
+    shape, quant, nodes = _shape(options), options.quant, options.nodes
+    _check(shape, options)
+    named = engine_named(options.engine) if options.engine else None
     if named:
         check_options(named, shape)
-    with _site(host, inventory, progress) as site:
-        machine = on_site(site, service) if site else _here(gpu=gpu, hardware=hardware)
+    with _site(options.host, options.inventory, progress) as site:
+        machine = on_site(site, options.service or None) if site else _here(options)
         found = read_model(
-            str(model),
+            options.model,
             host=site.host if site else None,
-            quant=quant,
-            projector=str(mmproj) if mmproj else None,
-            draft=str(draft) if draft else None,
-            adapters=_listed(lora),
+            quant=quant or None,
+            projector=options.mmproj or None,
+            draft=options.draft or None,
+            adapters=options.lora,
         )
         if quant and found.format == "gguf" and is_tagged(Path(found.source).name, quant):
             # It picked the file, and may be a publisher's own name, such as UD-Q4_K_XL.
@@ -116,7 +62,7 @@ def make_plan(
         _check_companions(found, chosen, shape)
         if nodes > 1 and not machine.devices[0].is_gpu:
             raise BadInput("--nodes needs GPUs.", "Give one host's cards, as --hardware 8xH100.")
-        shape = over_nodes(shape, machine.devices, stages=pipeline_parallel)
+        shape = over_nodes(shape, machine.devices, stages=options.pipeline_parallel)
         machine = replace(machine, devices=on_nodes(machine.devices, nodes))
         corrections, notes = None, machine.notes
         if site:
@@ -156,10 +102,32 @@ def _as_on_site(
     return shape, found
 
 
-def _listed(given: Sequence[str | Path]) -> list[str]:
-    """As llama.cpp takes them: repeated, or joined by commas."""
-    items = [given] if isinstance(given, str | Path) else given
-    return [part for item in items for part in str(item).split(",") if part]
+def _shape(options: PlanOptions) -> PlannedShape:
+    return PlannedShape(
+        context_per_slot=options.seq_len,
+        slots=options.batch_size,
+        kv_type=options.kv_type or None,
+        quantization=options.quant or None,
+        tensor_parallel=options.tensor_parallel,
+        gpu_memory_utilization=options.gpu_memory_utilization,
+        shared_pool=options.shared_pool,
+        gpu_layers=options.gpu_layers,
+        cpu_moe=options.cpu_moe,
+        micro_batch=options.micro_batch,
+        flash_attention=not options.no_flash_attention,
+        swa_full=options.swa_full,
+        build=options.build,
+        mtp=options.mtp,
+        draft_tokens=options.draft_tokens,
+        override_tensor=options.override_tensor,
+        cpu_ffn=options.cpu_ffn,
+        kv_offload=not options.no_kv_offload,
+        moe_cache_mib=options.moe_cache_mib,
+        split_mode=options.split_mode,
+        max_sequences=options.max_sequences,
+        nodes=options.nodes,
+        pipeline_parallel=1 if options.pipeline_parallel is None else options.pipeline_parallel,
+    )
 
 
 def _check_companions(model: Model, engine: Engine, shape: PlannedShape) -> None:
@@ -171,15 +139,11 @@ def _check_companions(model: Model, engine: Engine, shape: PlannedShape) -> None
         raise BadInput(f"--lora: fleet has no rules for adapters on {engine.title}.")
 
 
-def _check(
-    shape: PlannedShape, host: str | None, service: str | None, *, gpu: bool, hardware: str | None
-) -> None:
-    if sum(map(bool, (host, gpu, hardware))) > 1:
+def _check(shape: PlannedShape, options: PlanOptions) -> None:
+    if sum(map(bool, (options.host, options.gpu, options.hardware))) > 1:
         raise BadInput("Give only one of --host, --gpu and --hardware.")
-    if service and not host:
+    if options.service and not options.host:
         raise BadInput("--service needs --host.")
-    if shape.split_mode not in (None, *_SPLIT_MODES):
-        raise BadInput(f"--split-mode must be one of {', '.join(_SPLIT_MODES)}.")
     for option, value, least, most in (
         ("--seq-len", shape.context_per_slot, 1, MOST_CONTEXT),
         ("--batch-size", shape.slots, 1, MOST_SLOTS),
@@ -200,9 +164,7 @@ def _check(
 
 
 @contextmanager
-def _site(
-    host: str | None, inventory: str | Path | None, progress: Progress
-) -> Iterator["Site | None"]:
+def _site(host: str, inventory: str, progress: Progress) -> Iterator["Site | None"]:
     if not host:
         yield None
         return
@@ -214,7 +176,7 @@ def _site(
         yield site
 
 
-def _here(*, gpu: bool, hardware: str | None) -> Machine:
-    if hardware:
-        return Machine(parse_hardware(hardware), "what-if")
-    return own_gpus() if gpu else Machine((own_memory(),), "this machine")
+def _here(options: PlanOptions) -> Machine:
+    if options.hardware:
+        return Machine(parse_hardware(options.hardware), "what-if")
+    return own_gpus() if options.gpu else Machine((own_memory(),), "this machine")

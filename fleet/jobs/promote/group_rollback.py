@@ -8,10 +8,10 @@ from fleet.errors import ExitCode, FleetError, Refused
 from fleet.host.access import Site, open_site
 from fleet.host.pool import Failed, visit_hosts
 from fleet.inventory import Loaded
+from fleet.jobs.promote.options import PromoteOptions
 from fleet.jobs.promote.receipts import last_promotion
 from fleet.jobs.promote.rollback import rollback
 from fleet.jobs.promote.rollout import refused
-from fleet.jobs.promote.switch import PromoteOptions
 from fleet.progress import Progress
 from fleet.records.promotion import Promotion, Receipt, Rollout
 from fleet.window.survey import survey

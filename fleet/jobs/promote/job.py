@@ -13,9 +13,10 @@ from fleet.host.command import masked
 from fleet.jobs.census.arm_rules import gpus_of
 from fleet.jobs.promote import rules
 from fleet.jobs.promote.edits import diff_of, files_for
+from fleet.jobs.promote.options import PromoteOptions
 from fleet.jobs.promote.readers import other_readers
 from fleet.jobs.promote.receipts import last_promotion
-from fleet.jobs.promote.switch import PromoteOptions, change_of, switch, update_inventory
+from fleet.jobs.promote.switch import change_of, switch, update_inventory
 from fleet.progress import Progress
 from fleet.records.audit import Finding
 from fleet.records.census import Arm, Census

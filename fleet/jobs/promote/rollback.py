@@ -9,9 +9,10 @@ from fleet.checks.answer import no_token
 from fleet.errors import Refused
 from fleet.host.access import Site
 from fleet.host.other_account import as_account
+from fleet.jobs.promote.options import PromoteOptions
 from fleet.jobs.promote.readers import other_readers
 from fleet.jobs.promote.receipts import last_promotion
-from fleet.jobs.promote.switch import PromoteOptions, change_of, switch, update_inventory
+from fleet.jobs.promote.switch import change_of, switch, update_inventory
 from fleet.progress import Progress
 from fleet.records.promotion import Promotion
 from fleet.records.shape import Shape

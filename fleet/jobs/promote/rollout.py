@@ -6,8 +6,8 @@ from fleet.errors import ExitCode, FleetError, NotRestored
 from fleet.host.access import open_site
 from fleet.inventory import Loaded
 from fleet.jobs.promote.job import Unlike, blank, promote
+from fleet.jobs.promote.options import PromoteOptions
 from fleet.jobs.promote.rules import require_fit
-from fleet.jobs.promote.switch import PromoteOptions
 from fleet.progress import Progress
 from fleet.records.census import Arm, Census
 from fleet.records.promotion import Promotion, Rollout

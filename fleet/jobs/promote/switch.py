@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from statistics import median
 
 from fleet.checks.answer import no_token
@@ -13,12 +12,13 @@ from fleet.errors import FleetError, Refused
 from fleet.host.access import Site
 from fleet.host.files import FileChange
 from fleet.inventory.editor import put_service
+from fleet.jobs.promote.options import PromoteOptions
 from fleet.measure.forecast import earlier_runs
 from fleet.progress import Progress
 from fleet.records.promotion import KIND, Promotion
 from fleet.records.shape import Settings, Shape
 from fleet.records.store import save_run
-from fleet.records.window import Guard, Job
+from fleet.records.window import Job
 from fleet.service.containers.reloading import require_safe_reload
 from fleet.service.endpoints import as_changed, as_it_runs
 from fleet.service.http import api_url
@@ -32,16 +32,6 @@ from fleet.window.opening import ask_first
 _TOKENS = 8
 _REQUEST_S = 60
 _LOG_LINES = 10
-
-
-@dataclass(frozen=True)
-class PromoteOptions:
-    guard: Guard | None = None
-    wait_idle_s: float = 0
-    boot_timeout_s: float | None = None
-    dry: bool = False
-    accept_drift: bool = False
-    allow_open: bool = False
 
 
 def change_of(

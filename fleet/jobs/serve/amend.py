@@ -1,9 +1,6 @@
 """Changing some options of a served model, and keeping the rest."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
 
 from fleet.errors import BadInput, Refused
 from fleet.host.access import Site
@@ -11,11 +8,11 @@ from fleet.host.together import on_all
 from fleet.inventory import load
 from fleet.inventory.names import suggestion
 from fleet.jobs.serve.host_state import damaged, look
-from fleet.jobs.serve.job import open_hosts, read_options
+from fleet.jobs.serve.job import host_names, open_hosts
 from fleet.jobs.serve.listing import Listed, find_listed
-from fleet.jobs.serve.options import KeptSecrets, ServeOptions, service_name, variables
+from fleet.jobs.serve.options import KeptSecrets, ServeOptions, service_name
 from fleet.jobs.serve.procedure import Procedure
-from fleet.progress import SILENT, Progress
+from fleet.progress import Progress
 from fleet.records.serving import ServedModel, Serving
 
 _OPPOSITES = {
@@ -26,30 +23,21 @@ _OPPOSITES = {
 """What each option takes back."""
 
 
-def amend_model(
-    *,
-    host: str | Sequence[str] = (),
-    group: str | Sequence[str] = (),
-    name: str,
-    dry: bool = False,
-    inventory: str | Path | None = None,
-    progress: Progress = SILENT,
-    **given: Any,
-) -> Serving:
-    """`given` are arguments of `serve_model`. Any one host of a model stands for all of them."""
-    read_options({"model": name, **{key: value for key, value in given.items() if value}})
-    with open_hosts(load(inventory), host, group, progress, {"model": name}) as sites:
+def amend(asked: ServeOptions, progress: Progress) -> Serving:
+    """Any one host of a model stands for all of them."""
+    loaded, name, dry = load(asked.inventory), asked.name, asked.dry
+    with open_hosts(loaded, host_names(loaded, asked), progress) as sites:
         listed, old = _served(sites[0], name)
         if strangers := [site.name for site in sites[1:] if site.name not in old.hosts]:
             raise BadInput(f"{name} has no rank on {strangers[0]}, so --model is required.")
         if not old.hosts:
-            options = amended(old, given, [sites[0].name])
+            options = amended(old, asked, [sites[0].name])
             return Procedure(sites[0], options, listed, dry, progress).run()
         from fleet.jobs.serve.nodes.job import serve_on_nodes
 
         with sites[0].others(old.hosts) as ranks:
             names = [site.name for site in ranks]
-            each = on_all(ranks, lambda site: amended(_served(site, listed.name)[1], given, names))
+            each = on_all(ranks, lambda site: amended(_served(site, listed.name)[1], asked, names))
             return serve_on_nodes(ranks, dict(zip(names, each, strict=True)), dry, progress)
 
 
@@ -72,24 +60,24 @@ def _served(site: Site, name: str) -> tuple[Listed, ServedModel]:
     return listed, old.manifest
 
 
-def amended(old: ServedModel, given: Mapping[str, Any], hosts: Sequence[str] = ()) -> ServeOptions:
+def amended(old: ServedModel, asked: ServeOptions, hosts: Sequence[str]) -> ServeOptions:
     """An empty value takes an option back. `env` is merged by name."""
     if old.options is None:
         raise BadInput(
             f"The host has no record of the options with which {old.plan.name} was served.",
             "Give them all once more, with --model. If they are the same, nothing is stopped.",
         )
-    given = {key: value for key, value in given.items() if value not in (None, False, [], ())}
+    given = {key: value for key, value in asked.given.items() if value not in (None, False, [], ())}
     dropped = {other for key in given if given[key] for other in _OPPOSITES.get(key, ())}
     kept = {key: value for key, value in old.options.items() if key not in dropped}
     merged = {**kept, **given, "env": [*kept.get("env", ()), *given.get("env", ())]}
-    options = read_options({key: value for key, value in merged.items() if value}, hosts)
-    names = set(old.secret_names) - set(variables(given.get("env", ()))[1])
-    return replace(
-        options,
+    known = {key: value for key, value in merged.items() if value and key in asked.declared}
+    options = ServeOptions(dry=asked.dry, **known).on_hosts(hosts)
+    names = set(old.secret_names) - set(asked.secrets)
+    return options.having(
         name=old.plan.name,
         engine=options.engine or (None if "engine" in given else old.plan.engine),
         secrets={**dict.fromkeys(names), **options.secrets},
-        drops_key=given.get("api_key_file") == "",
+        drops_key=asked.drops_key,
         kept=KeptSecrets(old.secrets, key="api_key_file" not in given),
     )

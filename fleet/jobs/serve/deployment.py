@@ -236,9 +236,7 @@ def _claimed(spec: ServerSpec, *, spare: bool) -> tuple[int, ...]:
 
 
 def with_options(manifest: ServedModel, options: ServeOptions) -> ServedModel:
-    return updated(
-        manifest, options=dict(options.given), secret_names=tuple(sorted(options.secrets))
-    )
+    return updated(manifest, options=options.stored, secret_names=tuple(sorted(options.secrets)))
 
 
 def bookkeeping(layout: ServiceLayout, manifest: ServedModel) -> dict[str, str]:

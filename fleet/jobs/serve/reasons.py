@@ -76,7 +76,7 @@ def would_fit(search: ShapeSearch, cards_on_host: int) -> list[str]:
     memory, model = search.engine.memory, search.model
     for name in memory.smaller_quantizations:
         smaller = memory.prepare(model, name)
-        as_stored = replace(search, model=smaller, options=replace(search.options, quant=None))
+        as_stored = replace(search, model=smaller, options=search.options.having(quant=None))
         if smaller.loaded_size < model.loaded_size and as_stored.best():
             return [*found, f"a {name} checkpoint of this model"]
     return found
@@ -86,7 +86,7 @@ def _other_options(search: ShapeSearch) -> Iterator[str]:
     options, context = search.options, search.options.shape.context_per_slot
     if context and (fit := search.asking(context_per_slot=None).best()):
         yield f"--context-length {min(fit.shape.context_per_slot, context)}"
-    if options.quant and replace(search, options=replace(options, quant=None)).best():
+    if options.quant and replace(search, options=options.having(quant=None)).best():
         yield "leaving out --quant"
     unset = {"gpu": False, "no_fp8_cache": False, **dict.fromkeys(Shape.model_fields)}
     for name in options.engine_specific:
@@ -99,7 +99,7 @@ def _more_hosts(search: ShapeSearch) -> Iterator[str]:
     by_default = not (options.shape.tensor_parallel or options.pipeline_parallel)
     if search.engine.launcher.managed_on_nodes and search.pools[0][0].is_gpu and by_default:
         for count in range(options.nodes + 1, _MOST_HOSTS + 1):
-            if replace(search, options=replace(options, hosts=("",) * count)).best():
+            if replace(search, options=options.having(hosts=("",) * count)).best():
                 yield f"{count} such hosts, each given as --host"
                 return
 

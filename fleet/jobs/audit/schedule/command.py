@@ -17,13 +17,14 @@ from fleet.records.store import state_dir
 
 
 def audit_argv(options: AuditOptions) -> list[str]:
+    _ = options.names  # An unknown host is refused now, and not at every run.
     variables = {"PATH": os.environ.get("PATH", os.defpath)}
     if lab := os.environ.get("FLEET_LAB_DIR"):
         variables["FLEET_LAB_DIR"] = str(expanded(lab).absolute())
     variables["FLEET_STATE_DIR"] = str(state_dir())
     if (root := Path(fleet.__file__).parents[1]) != Path(sysconfig.get_path("purelib")):
         variables["PYTHONPATH"] = str(root)
-    own_notify = options.notify if options.notify_folder is None else None
+    own_notify = options.own_notify or None
     pairs = [
         ("--inventory", options.loaded.path if options.loaded.path.exists() else None),
         *(("--host", name) for name in options.hosts),

@@ -61,7 +61,7 @@ class _Warnings(Progress):
 def look_at_node(site: Site, options: ServeOptions, dry: bool, progress: Progress) -> Node:
     rank, engine = options.hosts.index(site.name), spanning_engine(options)
     listed = find_listed(site, options.name, "Choose another --name.")
-    options = replace(options, name=listed.name, engine=engine.name)
+    options = options.having(name=listed.name, engine=engine.name)
     if rank:
         options = _as_worker(options, engine)
     procedure = Procedure(site, options, listed, dry, _Warnings(site.name, progress))
@@ -83,4 +83,4 @@ def _as_worker(options: ServeOptions, engine: Engine) -> ServeOptions:
     """It takes no requests, so it needs no key."""
     secrets = {n: v for n, v in options.secrets.items() if n != engine.launcher.key_variable}
     extras = updated(options.extras, api_key_file=None)
-    return replace(options, bind="127.0.0.1", secrets=secrets, extras=extras)
+    return options.having(bind="127.0.0.1", secrets=secrets, extras=extras)

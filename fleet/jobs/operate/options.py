@@ -1,0 +1,36 @@
+"""The options of restart, start, stop and logs."""
+
+from collections.abc import Callable
+
+from fleet.jobs import options as shared
+from fleet.jobs.options import JobOptions, count, switch, text, value
+
+
+class NamedServiceOptions(JobOptions):
+    host = shared.ANY_HOST
+    service = shared.SERVICE
+    name = text("The same as --service.")
+    inventory = shared.INVENTORY
+
+
+class OperationOptions(NamedServiceOptions):
+    wait_idle_s = shared.WAIT_IDLE
+    allow_open = shared.ALLOW_OPEN
+    guard = shared.GUARD
+    yes = shared.YES
+
+    before: Callable[[], None] = staticmethod(lambda: None)
+    """Runs once all is checked and confirmed, and before the window opens."""
+
+
+class StartOptions(OperationOptions, without=("wait_idle", "allow_open")):
+    pass
+
+
+class StopOptions(OperationOptions, without=("wait_idle", "allow_open", "guard")):
+    keep = switch("Remove nothing, so that `start` can start it again. For any service.")
+
+
+class LogOptions(NamedServiceOptions):
+    lines = value("How many of the last lines.", count, default=100)
+    follow = switch("Go on with new lines, until Ctrl-C. JSON is then one document a line.")
