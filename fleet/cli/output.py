@@ -3,25 +3,16 @@
 import io
 import json
 import re
-import sys
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
-from rich.console import Console, RenderableType
-from rich.segment import Segment, Segments
+from rich.console import Console
 from rich.text import Text
 
 from fleet.cli.streams import write_document
 from fleet.errors import FleetError
 
-if TYPE_CHECKING:
-    from fleet.values import Document
-
-D = TypeVar("D", bound="Document")
-
 # Escape sequences and direction overrides from a host or a model must not reach a terminal.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_PADDING = re.compile(r"(?<! ) +(?=(?:\x1b\[0m)?$)", re.MULTILINE)
 
 
 def printable(text: str) -> str:
@@ -33,28 +24,8 @@ def plain(text: str, style: str = "") -> Text:
     return Text(printable(text), style=style)
 
 
-def verbatim(text: str) -> Segments:
-    """Lines to be copied, which only the terminal may wrap."""
-    return Segments([Segment(printable(text.rstrip("\n")) + "\n")])
-
-
 def console(*, stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
-
-
-def show(
-    document: D, format: str, text: Callable[[D], RenderableType], **pages: Callable[[D], str]
-) -> None:
-    """Print a document. `pages` gives the other formats by name: markdown, html."""
-    if format == "text":
-        with (screen := console()).capture() as drawn:
-            screen.print(text(document), crop=False)
-        sys.stdout.write(_PADDING.sub("", drawn.get()))
-        sys.stdout.flush()
-    elif format in pages:
-        write_document(pages[format](document))
-    else:
-        show_data(document.model_dump(mode="json"), format)
 
 
 def show_data(data: Any, format: str) -> None:

@@ -53,7 +53,7 @@ def test_the_text_suits_a_pipe_and_a_models_name_stays_text(tmp_path):
     assert max(map(len, text.splitlines())) <= 80
     assert " \n" not in text
     assert "KKK]KKK" in text
-    assert "BLOCKED\nWhat would fit:\n  --seq-len " in text
+    assert "BLOCKED\n\nWhat would fit\n  --seq-len " in text
 
 
 def test_a_bad_file_exits_2_with_its_cause(model):

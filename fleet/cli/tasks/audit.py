@@ -9,7 +9,8 @@ from fleet.jobs.audit.options import AuditOptions, ScheduleOptions
 def audit(options: AuditOptions, format: str) -> int:
     """Check that each service answers and could start again. Nothing is changed."""
     from fleet.cli.progress import reporting
-    from fleet.cli.views.audit import history_page, show_audit, show_rehearsal
+    from fleet.cli.streams import write_document
+    from fleet.cli.views.audit import audit_page, dry_run_page, history_page
     from fleet.cli.views.pages import show_page
     from fleet.jobs.audit.dry_run import dry_run
     from fleet.jobs.audit.job import audit_fleet, last_audit
@@ -29,12 +30,17 @@ def audit(options: AuditOptions, format: str) -> int:
             )
         result = last_audit(options.fail_on)
     elif options.dry:
-        show_rehearsal(dry_run(options), format)
+        show_page(dry_run(options), "text" if format == "prometheus" else format, dry_run_page)
         return 0
     else:
         with reporting() as progress:
             result = audit_fleet(options, progress)
-    show_audit(result, format)
+    if format == "prometheus":
+        from fleet.jobs.audit.metrics import prometheus_text
+
+        write_document(prometheus_text(result))
+    else:
+        show_page(result, format, audit_page)
     return result.exit_code
 
 
@@ -42,7 +48,9 @@ def audit(options: AuditOptions, format: str) -> int:
 def schedule(options: ScheduleOptions, format: str) -> None:
     """Run the audit from a timer on this machine. With no option, show the timer."""
     from fleet.cli.progress import reporting
-    from fleet.cli.views.schedule import show_schedule
+    from fleet.cli.streams import write_document
+    from fleet.cli.views.pages import show_page
+    from fleet.cli.views.schedule import schedule_page
     from fleet.jobs.audit import schedule as job
 
     install = options.install or ("every" in options.given and not options.cron)
@@ -58,4 +66,8 @@ def schedule(options: ScheduleOptions, format: str) -> None:
             result = job.remove(dry=options.dry) if options.remove else job.show()
         for warning in result.warnings:
             progress.warn(warning)
-    show_schedule(result, format)
+    if result.cron and format == "text":
+        # The line is piped into `crontab`, so it must not be wrapped.
+        write_document(f"{result.cron}\n")
+    else:
+        show_page(result, format, schedule_page)

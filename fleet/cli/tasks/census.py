@@ -13,9 +13,9 @@ _HOST = text("Look only at this host's runs.")
 def census(options: CensusOptions, format: str) -> int:
     """Measure many candidate shapes in one outage window, and restore production."""
     from fleet.cli.sites import visiting
-    from fleet.cli.views.outcomes import show_outcome
     from fleet.cli.views.pages import show_page
     from fleet.cli.views.preflight import preflight_page
+    from fleet.cli.views.windows import show_outcome
     from fleet.jobs.census import job
     from fleet.jobs.census.group import check_host
     from fleet.jobs.census.report import PreflightFailed

@@ -14,8 +14,9 @@ class InventoryOptions(JobOptions):
 @command(DATA_FORMATS)
 def inventory(options: InventoryOptions, format: str) -> None:
     """Check the inventory and list its hosts. No host is contacted."""
-    from fleet.cli.output import show, show_data
-    from fleet.cli.views.inventory import inventory_text
+    from fleet.cli.output import show_data
+    from fleet.cli.views.inventory import inventory_page
+    from fleet.cli.views.pages import show_page
     from fleet.inventory import load
     from fleet.inventory.json_schema import json_schema
     from fleet.inventory.overview import overview
@@ -23,7 +24,7 @@ def inventory(options: InventoryOptions, format: str) -> None:
     if options.schema:
         show_data(json_schema(), "yaml" if format == "yaml" else "json")
     else:
-        show(overview(load(options.inventory)), format, inventory_text)
+        show_page(overview(load(options.inventory)), format, inventory_page)
 
 
 class AdoptOptions(JobOptions):
@@ -35,9 +36,9 @@ class AdoptOptions(JobOptions):
 @command(DATA_FORMATS)
 def adopt(options: AdoptOptions, format: str) -> int:
     """Add the servers that run on a host to the inventory. The host is only read."""
-    from fleet.cli.output import show
     from fleet.cli.progress import reporting
-    from fleet.cli.views.adopt import adoption_view
+    from fleet.cli.views.inventory import adoption_page
+    from fleet.cli.views.pages import show_page
     from fleet.jobs.adopt.job import adopt_host
 
     with reporting() as progress:
@@ -48,7 +49,7 @@ def adopt(options: AdoptOptions, format: str) -> int:
             dry=options.dry,
             progress=progress,
         )
-    show(adoption, format, adoption_view)
+    show_page(adoption, format, adoption_page)
     return ExitCode.DONE if adoption.services else ExitCode.NO
 
 
@@ -61,9 +62,9 @@ class LabOptions(JobOptions):
 @command(DATA_FORMATS)
 def lab(options: LabOptions, format: str) -> None:
     """Keep the built-in host up between commands. With no option, say if it is."""
-    from fleet.cli.output import show
     from fleet.cli.progress import reporting
-    from fleet.cli.views.lab import lab_text
+    from fleet.cli.views.inventory import lab_page
+    from fleet.cli.views.pages import show_page
     from fleet.lab import find_lab, running, take_down
     from fleet.lab.state import describe
 
@@ -82,4 +83,4 @@ def lab(options: LabOptions, format: str) -> None:
             if options.up:
                 with running(progress, found):
                     found.keep()
-    show(describe(found), format, lab_text)
+    show_page(describe(found), format, lab_page)

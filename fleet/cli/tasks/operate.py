@@ -52,9 +52,9 @@ def start(options: StartOptions, format: str) -> int:
 @command()
 def stop(options: StopOptions, format: str) -> int:
     """Stop a served model, and remove its unit and its inventory entry."""
-    from fleet.cli.output import show
     from fleet.cli.progress import reporting
-    from fleet.cli.views.serve import stopped_text
+    from fleet.cli.views.pages import show_page
+    from fleet.cli.views.serve import stopped_page
     from fleet.jobs.serve.stop import stop_model
 
     if options.keep:
@@ -67,7 +67,7 @@ def stop(options: StopOptions, format: str) -> int:
             inventory=options.inventory,
             progress=progress,
         )
-    show(result, format, stopped_text)
+    show_page(result, format, stopped_page)
     return 0
 
 

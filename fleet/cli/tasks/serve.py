@@ -1,15 +1,15 @@
 """The task that serves a model."""
 
-from fleet.cli.command import DATA_FORMATS, command, required
+from fleet.cli.command import command, required
 from fleet.jobs.serve.options import ServeOptions
 
 
-@command(DATA_FORMATS)
+@command()
 def serve(options: ServeOptions, format: str) -> int:
     """Serve a model as a systemd unit: choose its shape, launch it and test it."""
-    from fleet.cli.output import show
     from fleet.cli.progress import reporting
-    from fleet.cli.views.serve import serving_text
+    from fleet.cli.views.pages import show_page
+    from fleet.cli.views.serve import serving_page
     from fleet.jobs.serve import job
     from fleet.jobs.serve.amend import amend
 
@@ -19,5 +19,5 @@ def serve(options: ServeOptions, format: str) -> int:
         result = job.serve(options, progress) if options.model else amend(options, progress)
         for warning in result.warnings:
             progress.warn(warning)
-    show(result, format, serving_text)
+    show_page(result, format, serving_page)
     return result.exit_code

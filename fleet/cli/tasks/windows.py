@@ -60,7 +60,7 @@ def _run(
 ) -> int:
     """A dry run names the `change` and shows the status."""
     from fleet.cli.sites import visiting
-    from fleet.cli.views.outcomes import show_outcome
+    from fleet.cli.views.windows import show_outcome
     from fleet.jobs import windows
 
     with visiting(options.host, options.inventory) as (site, progress):

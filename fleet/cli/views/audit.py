@@ -3,10 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-from fleet.cli.output import show
-from fleet.cli.views.page import NOTHING, Cell, Grid, Note, Notes, Page, Tone, figure
-from fleet.cli.views.page_markdown import markdown_page
-from fleet.cli.views.page_text import TextPage
+from fleet.cli.views.page import NOTHING, Cell, Grid, Note, Notes, Page, Tone, figure, labelled
 from fleet.jobs.audit.dry_run import AuditDryRun
 from fleet.quantities import format_duration, format_tokens
 from fleet.records.audit import RANK, Audit, Finding, FindingChange, HostAudit, ServiceAudit
@@ -25,41 +22,32 @@ _RATE = "tok/s is one short completion at a depth of about 5 tokens. Deep in a c
 _LISTED_CHANGES = 10
 
 
-def show_audit(audit: Audit, format: str) -> None:
-    show(
-        audit,
-        format,
-        lambda audit: TextPage(audit_page(audit)),
-        markdown=lambda audit: markdown_page(audit_page(audit)),
-        prometheus=_prometheus,
-    )
-
-
-def show_rehearsal(rehearsal: AuditDryRun, format: str) -> None:
+def dry_run_page(dry_run: AuditDryRun) -> Page:
     steps = {
-        "audit": ", ".join(rehearsal.hosts),
+        "audit": ", ".join(dry_run.hosts),
         "run": "one script on each host, which --format json shows",
-        "notify": rehearsal.notify,
-        "write": rehearsal.prometheus,
+        "notify": dry_run.notify,
+        "write": dry_run.prometheus,
     }
-    notes = [Note(Cell(f"would {verb}"), text) for verb, text in steps.items() if text]
-    page = Page("Dry run: no host was contacted", [], [Notes("", notes)])
-    show(rehearsal, format if format in ("json", "yaml") else "text", lambda _: TextPage(page))
+    notes = labelled((f"would {verb}", text) for verb, text in steps.items())
+    return Page("Dry run: no host was contacted", [], [notes])
 
 
 def audit_page(audit: Audit) -> Page:
     states = Counter(host.state for host in audit.hosts)
     silenced = sum(len(host.silenced) for host in audit.hosts)
     about = [f"{audit.started_at:%Y-%m-%d %H:%M:%S} UTC", format_duration(audit.seconds)]
-    about += ["quick: nothing generated"] * audit.quick + [f"{silenced} silenced"] * bool(silenced)
+    if audit.quick:
+        about.append("quick: nothing generated")
+    if silenced:
+        about.append(f"{silenced} silenced")
+    rows = [row for host in audit.hosts for row in _rows(host)]
     timed = any(service.decode_tps for host in audit.hosts for service in host.services)
     return Page(
         f"Audit: {', '.join(f'{count:,} {state}' for state, count in states.items())}",
         [", ".join(about)],
         [
-            Grid(
-                "", _HEADERS, [row for host in audit.hosts for row in _rows(host)], 5, _RATE * timed
-            ),
+            Grid("", _HEADERS, rows, figures_from=5, caption=_RATE if timed else ""),
             Notes("Findings", list(_findings(audit))),
             Notes("Changes", list(_changes(audit))),
         ],
@@ -86,12 +74,6 @@ def history_page(history: FindingHistory) -> Page:
         [f"From the audits of {first} to {last}. Times are UTC."],
         [Grid("", ("finding", "severity", "first seen", "last seen", "now"), rows)],
     )
-
-
-def _prometheus(audit: Audit) -> str:
-    from fleet.jobs.audit.metrics import prometheus_text
-
-    return prometheus_text(audit)
 
 
 def _rows(host: HostAudit) -> Iterator[list[Cell]]:
@@ -130,7 +112,9 @@ def _changes(audit: Audit) -> Iterator[Note]:
         places = [_place(c.host, c) for c in audit.changes if c.change == kind]
         more = len(places) - _LISTED_CHANGES
         if places:
-            listed = ", ".join(places[:_LISTED_CHANGES]) + (f" and {more:,} more" * (more > 0))
+            listed = ", ".join(places[:_LISTED_CHANGES]) + (
+                f" and {more:,} more" if more > 0 else ""
+            )
             yield Note(Cell(kind), listed)
 
 

@@ -1,25 +1,71 @@
-"""The inventory's hosts and services as a table."""
+"""The pages for inventory, adopt and lab."""
 
+import shlex
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from fleet.cli.views.page import NOTHING, Cell, Grid, Page
-from fleet.cli.views.page_text import TextPage
+from fleet.cli.views.page import NOTHING, Block, Cell, Grid, Note, Notes, Page, Verbatim
+from fleet.inventory.editor import service_yaml
 from fleet.inventory.overview import Overview
 from fleet.inventory.schema import HostEntry
 
+if TYPE_CHECKING:
+    from fleet.jobs.adopt.document import Adopted, Adoption
+    from fleet.lab.state import LabState
 
-def inventory_text(overview: Overview) -> TextPage:
+
+def inventory_page(overview: Overview) -> Page:
     rows = [
         [Cell(text or NOTHING) for text in (name, ", ".join(host.groups), *service)]
         for name, host in overview.inventory.hosts.items()
         for service in list(_services(host)) or [("built in" if host.builtin else "", "", "")]
     ]
     grid = Grid("", ("host", "groups", "service", "engine", "port"), rows)
-    return TextPage(
-        Page(overview.path, [] if overview.exists else ["There is no such file yet."], [grid])
-    )
+    return Page(overview.path, [] if overview.exists else ["There is no such file yet."], [grid])
 
 
 def _services(host: HostEntry) -> Iterator[tuple[str, str, str]]:
     for name, service in host.services.items():
         yield name, service.engine, str(service.port)
+
+
+def adoption_page(adoption: "Adoption") -> Page:
+    if not (adoption.services or adoption.left_out):
+        return Page(
+            f"No llama.cpp, vLLM, ATOM or apr server is running on {adoption.host}.", (), ()
+        )
+    left_out = []
+    for server in adoption.left_out:
+        port = f"port {server.port}" if server.port else None
+        details = ", ".join(filter(None, (f"pid {server.pid}", port, server.model)))
+        left_out.append(Note(Cell(server.engine, "warn"), f"{details}: {server.reason}."))
+    if left_out:
+        fix = "An entry with `start`, `stop` and `is_active` commands can describe such a server."
+        left_out.append(Note(Cell("fix", "dim"), fix, has_code=True))
+    audit = f"fleet audit --host {shlex.quote(adoption.host)}"
+    blocks = (
+        *(block for service in adoption.services for block in _adopted(adoption, service)),
+        Notes("Left out", left_out),
+        Verbatim("Run this next", [audit] if adoption.services else []),
+    )
+    return Page(f"Servers on {adoption.host}", (), blocks)
+
+
+def _adopted(adoption: "Adoption", service: "Adopted") -> Iterator[Block]:
+    if service.change == "unchanged":
+        title = f"{service.name} is already in {adoption.inventory}."
+    else:
+        verb = service.change if adoption.written else f"would be {service.change}"
+        title = f"{service.name}: {verb} in {adoption.inventory}."
+    entry = service_yaml(adoption.host, service.name, service.entry, ssh=adoption.ssh)
+    yield Verbatim(title, entry.rstrip("\n").split("\n"), indented=False)
+    notes = [Note(Cell("not worked out", "warn"), text) for text in service.unknown]
+    notes += [Note(Cell("left as it is", "warn"), text) for text in service.differences]
+    yield Notes("", notes)
+
+
+def lab_page(state: "LabState") -> Page:
+    if not state.up:
+        return Page("The lab is down.", (), ())
+    lines = [*(f"{name}: {url}" for name, url in state.urls.items()), f"log in: {state.ssh}"]
+    return Page("The lab is up. `fleet lab --down` stops it.", (), [Verbatim("", lines)])

@@ -56,5 +56,5 @@ def _cells(row: ServiceRow) -> list[Cell]:
         row.driver,
     )
     state = Cell(row.state or "unknown", "good" if row.state == "active" else "bad")
-    name = f"{row.host}/{row.service}" + f" (rank {row.rank})" * (row.rank is not None)
+    name = f"{row.host}/{row.service}" + (f" (rank {row.rank})" if row.rank is not None else "")
     return [Cell(name), state, *(Cell(text or NOTHING) for text in texts)]

@@ -1,6 +1,6 @@
 """A report as blocks that the terminal, Markdown and HTML each draw in their own way."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,7 +13,7 @@ NOTHING = "–"
 
 
 def one_line(text: str) -> str:
-    """A line break from a host could pass for a line of the report."""
+    """Escape line breaks, so that text from a host cannot look like a line of the report."""
     breaks = {"\n": "\\n", "\t": "\\t", "\u2028": "\\u2028", "\u2029": "\\u2029"}
     return printable(text).translate(str.maketrans(breaks))
 
@@ -55,6 +55,7 @@ class Notes:
 class Verbatim:
     title: str
     rows: Sequence[str]
+    indented: bool = True
 
 
 @dataclass(frozen=True)
@@ -95,13 +96,24 @@ class Page:
     title: str
     subtitle: Sequence[str]
     blocks: Sequence[Block]
+    tone: Tone = ""
+    """The title's."""
 
     def shown(self, *, charts: bool) -> list[Block]:
         return [b for b in self.blocks if b.rows and (charts or not isinstance(b, Chart | Plot))]
 
 
+def labelled(rows: Iterable[tuple[str, str | None]], title: str = "") -> Notes:
+    """Notes from labels and texts. A row with no text is left out."""
+    return Notes(title, [Note(Cell(label), text) for label, text in rows if text])
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
 def figure(value: float | None) -> str:
-    """Three digits or more, and none that a reader would not compare."""
+    """Format a number with three significant digits, or as a whole number from 100 up."""
     if value is None:
         return NOTHING
     if abs(value) >= 99.95 or value == 0:

@@ -1,22 +1,32 @@
-"""A page on a terminal or in a pipe. A narrow one folds text and never cuts it."""
+"""A page on a terminal or in a pipe. In a narrow terminal, text is wrapped and never cut."""
 
+import re
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
-from rich.segment import Segments
+from rich.segment import Segment, Segments
 from rich.table import Table
 from rich.text import Text
 
-from fleet.cli.output import verbatim
+from fleet.cli.output import console
 from fleet.cli.views.page import Block, Cell, Grid, Notes, Page, Verbatim, one_line
 
 _STYLES = {"": "", "good": "green", "warn": "yellow", "bad": "bold red", "dim": "dim"}
 _WIDEST_LABEL = 24
 _NARROWEST_NAME = 12
 _WIDEST_WHOLE = 26
-"""A wider column holds a sentence, which may fold."""
+"""A column wider than this holds a sentence, which may be wrapped."""
 _GAP = 2
+_PADDING = re.compile(r"(?<! ) +(?=(?:\x1b\[0m)?$)", re.MULTILINE)
+
+
+def print_page(page: Page) -> None:
+    with (screen := console()).capture() as drawn:
+        screen.print(TextPage(page), crop=False)
+    sys.stdout.write(_PADDING.sub("", drawn.get()))
+    sys.stdout.flush()
 
 
 @dataclass(frozen=True)
@@ -34,7 +44,7 @@ class TextPage:
                 yield line
 
     def _parts(self, width: int) -> Iterator[RenderableType]:
-        yield _text(self.page.title, "bold")
+        yield _text(self.page.title, f"bold {_STYLES[self.page.tone]}".strip())
         yield from (_text(line, "dim") for line in self.page.subtitle)
         for block in self.page.shown(charts=False):
             yield Text()
@@ -59,11 +69,13 @@ def _draw(block: Block, width: int) -> Iterator[RenderableType]:
     elif isinstance(block, Notes):
         yield _notes(block)
     elif isinstance(block, Verbatim):
-        yield from (verbatim(" " * _GAP + one_line(line)) for line in block.rows)
+        # Segments are left for the terminal to wrap, so a copied line stays whole.
+        indent = " " * _GAP if block.indented else ""
+        yield Segments(Segment(f"{indent}{one_line(line)}\n") for line in block.rows)
 
 
 def _grid(grid: Grid, width: int) -> Iterator[Table]:
-    """A figure never folds. Names do, and figures that still do not fit go in a table below."""
+    """Names may be wrapped, but numbers never are. Columns that do not fit go in a table below."""
     headers = [_text(header) for header in grid.headers]
     rows = [[_cell(cell) for cell in row] for row in grid.rows]
     widths = [max(text.cell_len for text in column) for column in zip(headers, *rows, strict=True)]

@@ -1,19 +1,27 @@
-"""Printing a document whose every readable format is drawn from one page."""
+"""Printing a result: as data, or as its page in text, Markdown or HTML."""
 
 from collections.abc import Callable
+from typing import TypeVar
 
-from fleet.cli.output import D, show
+from fleet.cli.output import show_data
+from fleet.cli.streams import write_document
 from fleet.cli.views.page import Page
-from fleet.cli.views.page_html import html_page
-from fleet.cli.views.page_markdown import markdown_page
-from fleet.cli.views.page_text import TextPage
+from fleet.cli.views.page_text import print_page
+from fleet.values import Document
+
+D = TypeVar("D", bound=Document)
 
 
 def show_page(document: D, format: str, page: Callable[[D], Page]) -> None:
-    show(
-        document,
-        format,
-        lambda document: TextPage(page(document)),
-        markdown=lambda document: markdown_page(page(document)),
-        html=lambda document: html_page(page(document)),
-    )
+    if format == "text":
+        print_page(page(document))
+    elif format == "markdown":
+        from fleet.cli.views.page_markdown import markdown_page
+
+        write_document(markdown_page(page(document)))
+    elif format == "html":
+        from fleet.cli.views.page_html import html_page
+
+        write_document(html_page(page(document)))
+    else:
+        show_data(document.model_dump(mode="json"), format)

@@ -1,51 +1,48 @@
-"""A plan, for a terminal."""
+"""The page for a plan."""
 
 from collections import Counter
-from collections.abc import Iterator
-from itertools import chain
+from collections.abc import Iterator, Mapping
 
-from rich.console import Group, RenderableType
-from rich.table import Column, Table
-from rich.text import Text
-
-from fleet.cli.output import plain
+from fleet.cli.views.page import Cell, Grid, Note, Notes, Page, Tone, Verbatim, labelled
 from fleet.engines import engine_named
 from fleet.quantities import format_mib, format_tokens
 from fleet.records.plan import MemoryBudget, Plan
 
-_BAR = 60
-# Each part has a letter as well as a colour, so that the bar can be read in a pipe.
-_PARTS = (
-    ("weights", "W", "blue", "Weights"),
-    ("kv_cache", "K", "green", "KV cache"),
-    ("state", "S", "cyan", "Recurrent state"),
-    ("compute", "C", "magenta", "Compute"),
-    ("draft", "D", "white", "Draft"),
-    ("overhead", "O", "yellow", "Overhead"),
-)
-_COLOURS = {"ready": "green", "warnings": "yellow", "blocked": "red"}
+_BAR_WIDTH = 58
+# A part's first letter stands for it in the bar.
+_PARTS = {
+    "weights": "Weights",
+    "kv_cache": "KV cache",
+    "state": "State (recurrent)",
+    "compute": "Compute",
+    "draft": "Draft",
+    "overhead": "Overhead",
+}
+_TONES: Mapping[str, Tone] = {"ready": "good", "warnings": "warn", "blocked": "bad"}
 
 
-def plan_view(plan: Plan) -> RenderableType:
-    return Group(
-        _pairs(_subject(plan)),
-        "",
+def plan_page(plan: Plan) -> Page:
+    checks = [
+        Note(
+            Cell("pass", "good") if each.passed else Cell("FAIL", _TONES[each.severity]),
+            f"{each.name}: {each.detail}",
+        )
+        for each in plan.contracts
+    ]
+    notes = [("Note", note) for note in plan.notes]
+    if plan.censuses:
+        notes.append(("Note", f"Corrected by the census of {', '.join(plan.censuses)}."))
+    blocks = (
+        labelled(_subject(plan)),
+        Notes("", list(_bars(plan))),
         _budget(plan),
-        "",
-        _pairs(_capacity(plan), _speed(plan)),
-        "",
-        _contracts(plan),
-        "",
-        _verdict(plan),
+        labelled((*_capacity(plan), *_speed(plan))),
+        Notes("", checks),
+        labelled(notes),
+        Notes("", [Note(Cell(plan.verdict.upper(), _TONES[plan.verdict]), "")]),
+        Verbatim("What would fit", plan.would_fit),
     )
-
-
-def _pairs(*parts: Iterator[tuple[str, str]]) -> Table:
-    labels = Column(style="bold", min_width=9, no_wrap=True)
-    table = Table.grid(labels, Column(overflow="fold"), padding=(0, 2))
-    for label, text in chain(*parts):
-        table.add_row(label, plain(text))
-    return table
+    return Page(f"Plan for {plan.model.name}", (), blocks)
 
 
 def _subject(plan: Plan) -> Iterator[tuple[str, str]]:
@@ -53,75 +50,66 @@ def _subject(plan: Plan) -> Iterator[tuple[str, str]]:
     size = f"{_count(model.parameters)} parameters"
     if model.active_parameters < model.parameters:
         size += f" ({_count(model.active_parameters)} active)"
-    yield "Model", f"{model.name}: {model.architecture}, {size}, {model.quantization}"
+    yield "Model", f"{model.architecture}, {size}, {model.quantization}"
     cards = " + ".join(
         f"{count} × {name}" if hardware.kind == "gpu" else name
         for name, count in Counter(device.name for device in hardware.devices).items()
     )
-    cards += f" on {plan.nodes} hosts" * (plan.nodes > 1)
+    cards += f" on {plan.nodes} hosts" if plan.nodes > 1 else ""
     used = f", of which {hardware.used} used" if hardware.used < len(hardware.devices) else ""
-    freed = f"; its service would free {format_mib(hardware.freed_mib)}" * bool(hardware.freed_mib)
+    freed = (
+        f"; its service would free {format_mib(hardware.freed_mib)}" if hardware.freed_mib else ""
+    )
     yield "Hardware", f"{cards}{used} ({hardware.source}{freed})"
     shape = f"{plan.batch_size} × {format_tokens(plan.seq_len)} tokens, {plan.kv_type} cache"
-    ranks = f", TP {plan.tensor_parallel}" * (plan.tensor_parallel > 1)
-    ranks += f", PP {plan.pipeline_parallel}" * (plan.pipeline_parallel > 1)
+    ranks = f", TP {plan.tensor_parallel}" if plan.tensor_parallel > 1 else ""
+    ranks += f", PP {plan.pipeline_parallel}" if plan.pipeline_parallel > 1 else ""
     share = plan.gpu_memory_utilization
     taken = f", {share:.0%} of each GPU" if share else ""
     yield "Engine", f"{engine_named(plan.engine).title}: {shape}{ranks}{taken}"
 
 
-def _budget(plan: Plan) -> RenderableType:
-    budget, alike = plan.memory_budget, plan.tensor_parallel > 1 and plan.pipeline_parallel == 1
-    label = Column(style="bold", min_width=9, no_wrap=True)
-    percent = Column(justify="right", no_wrap=True)
-    bars = Table.grid(label, Column(no_wrap=True, overflow="crop"), percent, padding=(0, 2))
-    for label_text, one in _fullest(plan):
-        share = f"{one.total_mib / one.available_mib:.0%}" if one.available_mib else "full"
-        bars.add_row(plain(label_text), _bar(one), share)
-    letters, sizes = Column(justify="right", min_width=9), Column(justify="right")
-    table = Table.grid(letters, Column(), sizes, Column(style="dim"), padding=(0, 2))
-    for key, letter, colour, title in _PARTS:
+def _budget(plan: Plan) -> Grid:
+    budget, rows = plan.memory_budget, []
+    for key, title in _PARTS.items():
         if (size := getattr(budget, f"{key}_mib")) or key not in ("state", "draft"):
-            table.add_row(Text(letter, colour), title, format_mib(size), _basis(budget, key))
-    where = f" on {budget.device}" * (len(plan.device_budgets) > 1 and not alike)
-    available = f"of {format_mib(budget.available_mib)}{where}"
-    table.add_row("", Text("Total", "bold"), Text(format_mib(budget.total_mib), "bold"), available)
+            basis = getattr(budget.basis, key)
+            rows.append((title, "the engine's" if basis == "engine" else basis, size))
+    rows.append(("Total", "", budget.total_mib))
+    alike = plan.tensor_parallel > 1 and plan.pipeline_parallel == 1
+    where = f" on {budget.device}" if len(plan.device_budgets) > 1 and not alike else ""
+    rows.append((f"Available{where}", "", budget.available_mib))
     if plan.host_memory_mib:
-        table.add_row("", "In main memory", format_mib(plan.host_memory_mib), "")
-    return Group(bars, table)
+        rows.append(("In main memory", "", plan.host_memory_mib))
+    cells = [(Cell(part), Cell(basis, "dim"), Cell(format_mib(mib))) for part, basis, mib in rows]
+    return Grid("", ("Memory", "Basis", "Size"), cells, figures_from=2)
 
 
-def _fullest(plan: Plan) -> Iterator[tuple[str, MemoryBudget]]:
+def _bars(plan: Plan) -> Iterator[Note]:
     """Of the GPUs that work on each token together, only the fullest is drawn."""
     ranks, budgets = plan.tensor_parallel, plan.device_budgets
     for stage, start in enumerate(range(0, len(budgets), ranks)):
         one = min(budgets[start : start + ranks], key=lambda b: b.available_mib - b.total_mib)
         together = "Each GPU" if plan.pipeline_parallel == 1 else f"Stage {stage}"
-        yield one.device if ranks == 1 else together, one
+        tone: Tone = "good" if one.total_mib <= one.available_mib else "bad"
+        share = f"{one.total_mib / one.available_mib:.0%}" if one.available_mib else "full"
+        yield Note(Cell(one.device if ranks == 1 else together, tone), f"{_bar(one)}  {share}")
 
 
-def _basis(budget: MemoryBudget, part: str) -> str:
-    basis: str = getattr(budget.basis, part)
-    return "the engine's" if basis == "engine" else basis
-
-
-def _bar(budget: MemoryBudget) -> Text:
-    """The whole width is what is available, or what is needed where that is more."""
-    scale = (_BAR - 2) / max(budget.available_mib, budget.total_mib, 1)
-    bar, reached = Text("["), 0.0
-    for key, letter, colour, _ in _PARTS:
+def _bar(budget: MemoryBudget) -> str:
+    """The closing bracket marks the available memory. Letters after it do not fit."""
+    scale = _BAR_WIDTH / max(budget.available_mib, budget.total_mib, 1)
+    bar, reached = "", 0.0
+    for key, title in _PARTS.items():
         reached += getattr(budget, f"{key}_mib")
-        bar.append(letter * (round(reached * scale) + 1 - len(bar)), f"reverse {colour}")
-    bar.append("." * (_BAR - 1 - len(bar)), "dim")
-    if budget.total_mib <= budget.available_mib:
-        return bar + "]"
-    limit = round(budget.available_mib * scale) + 1
-    return bar[:limit] + "]" + Text(bar.plain[limit:], "reverse red")
+        bar = bar.ljust(round(reached * scale), title[0])
+    bar, limit = bar.ljust(_BAR_WIDTH, "."), round(budget.available_mib * scale)
+    return f"[{bar[:limit]}]{bar[limit:]}"
 
 
 def _capacity(plan: Plan) -> Iterator[tuple[str, str]]:
     context = f"{plan.batch_size} × {format_tokens(plan.max_context)}"
-    limited = " (the model's limit)" * (plan.max_context == plan.model.context_limit)
+    limited = " (the model's limit)" if plan.max_context == plan.model.context_limit else ""
     yield "Longest", f"{context} tokens{limited}" if plan.max_context else "no context fits"
     batch = f"{plan.max_batch:,} × {format_tokens(plan.seq_len)} tokens"
     yield "Widest", batch if plan.max_batch else "no slot of that length fits"
@@ -162,28 +150,6 @@ def _speed(plan: Plan) -> Iterator[tuple[str, str]]:
         if roof.compute_ceiling_tps:
             text += f", {roof.compute_ceiling_tps:,.0f} by compute: {roof.bottleneck}-bound"
         yield "Ceilings", f"{text}, at {format_tokens(plan.seq_len)}"
-
-
-def _contracts(plan: Plan) -> Table:
-    table = Table.grid(
-        Column(no_wrap=True), Column(no_wrap=True), Column(overflow="fold"), padding=(0, 2)
-    )
-    for contract in plan.contracts:
-        mark = (
-            Text("pass", "green") if contract.passed else Text("FAIL", _COLOURS[contract.severity])
-        )
-        table.add_row(mark, contract.name, plain(contract.detail))
-    return table
-
-
-def _verdict(plan: Plan) -> RenderableType:
-    lines = [plain(f"Note: {note}") for note in plan.notes]
-    if plan.censuses:
-        lines.append(plain(f"Note: Corrected by the census of {', '.join(plan.censuses)}."))
-    lines.append(Text(plan.verdict.upper(), f"bold {_COLOURS[plan.verdict]}"))
-    if plan.would_fit:
-        lines += [Text("What would fit:"), *(plain(f"  {change}") for change in plan.would_fit)]
-    return Group(*lines)
 
 
 def _count(parameters: int) -> str:

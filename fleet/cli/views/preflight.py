@@ -4,7 +4,18 @@ import shlex
 from collections.abc import Iterator
 
 from fleet.cli.views.census_tables import shape_text
-from fleet.cli.views.page import NOTHING, Block, Cell, Grid, Note, Notes, Page, Verbatim, figure
+from fleet.cli.views.page import (
+    NOTHING,
+    Block,
+    Cell,
+    Grid,
+    Note,
+    Notes,
+    Page,
+    Verbatim,
+    counted,
+    figure,
+)
 from fleet.jobs.census.report import CheckedArm, FleetPreflight, Preflight
 from fleet.quantities import format_duration
 
@@ -92,7 +103,7 @@ def _result(report: Preflight) -> Iterator[Note]:
         yield Note(Cell("downtime"), "none: the arms run beside production")
     elif report.ok and report.arms:
         runs = report.earlier_runs
-        basis = f"from {runs} earlier run{'s' * (runs > 1)}" if runs else "a guess"
+        basis = f"from {counted(runs, 'earlier run')}" if runs else "a guess"
         expected, worst = map(
             format_duration, (report.expected_downtime_s, report.worst_downtime_s)
         )

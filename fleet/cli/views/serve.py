@@ -1,100 +1,93 @@
-"""What serve and stop report, as text."""
+"""The pages for serve and stop."""
 
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 
-from rich.console import Group, RenderableType
-from rich.table import Table
-from rich.text import Text
-
-from fleet.cli.output import plain, verbatim
+from fleet.cli.views.page import Block, Cell, Note, Notes, Page, Tone, Verbatim, counted, labelled
+from fleet.cli.views.restore import restore_blocks, restore_state
 from fleet.engines import engine_named
 from fleet.quantities import format_duration, format_mib, format_tokens
 from fleet.records.serving import Serving, Stopped
 
-_HEADLINES = {
-    "planned": ("Would serve {name} on {host}. Nothing was changed.", "bold"),
-    "started": ("{name} is serving on {host}.", "bold green"),
-    "replaced": ("{name} was replaced on {host}, and is serving.", "bold green"),
-    "unchanged": ("{name} runs on {host} already. Nothing was changed.", "bold"),
-    "withdrawn": ("{name} does not work on {host}, and was taken away.", "bold red"),
-    "reverted": ("The new {name} does not work on {host}. The old one is as it was.", "bold red"),
+_HEADLINES: Mapping[str, tuple[str, Tone]] = {
+    "planned": ("Would serve {name} on {host}. Nothing was changed.", ""),
+    "started": ("{name} is serving on {host}.", "good"),
+    "replaced": ("{name} was replaced on {host}, and is serving.", "good"),
+    "unchanged": ("{name} runs on {host} already. Nothing was changed.", ""),
+    "withdrawn": ("{name} does not work on {host}, and was taken away.", "bad"),
+    "reverted": ("The new {name} does not work on {host}. The old one is as it was.", "bad"),
 }
-_NOT_RESTORED = ("The new {name} does not work on {host}, and THE OLD ONE IS NOT BACK.", "bold red")
+_NOT_RESTORED = "The new {name} does not work on {host}, and THE OLD ONE IS NOT BACK."
 
 
-def serving_text(result: Serving) -> RenderableType:
-    lost = result.restore and result.restore.state != "restored"
-    headline, style = _NOT_RESTORED if lost else _HEADLINES[result.outcome]
-    if result.outcome == "planned" and result.replaces:
+def serving_page(result: Serving) -> Page:
+    headline, tone = _HEADLINES[result.outcome]
+    if result.restore and result.restore.state != "restored":
+        headline, tone = _NOT_RESTORED, "bad"
+    elif result.outcome == "planned" and result.replaces:
         headline = headline.replace("serve", "stop and replace")
     hosts = ", ".join(rank.host for rank in result.ranks) or result.host
-    parts: list[RenderableType] = [plain(headline.format(name=result.name, host=hosts), style)]
-    parts += _failure(result) if result.failure else ()
-    parts += ["", _table(_facts(result)), "", _table(_choices(result))]
+    blocks = [*_failure(result), labelled(_facts(result)), labelled(_choices(result))]
     if result.outcome == "planned":
-        parts += _block("Changes", "\n".join(result.diff)) if result.diff else ()
-        for each in result.ranks or (result,):
-            where = f" on {each.host}" * bool(result.ranks)
-            variables = (f"{name}={shlex.quote(value)}" for name, value in each.env.items())
-            parts += _block(f"Command{where}", shlex.join(each.argv))
-            parts += _block(f"Environment{where}", "\n".join(variables) or "none")
-            parts += _block(f"Unit {result.unit}{where}", each.unit_text)
+        blocks += _planned(result)
     elif result.curl:
-        parts += _block(f"Try it, on {result.host}", result.curl)
-    return Group(*parts)
+        blocks.append(_to_copy(f"Try it, on {result.host}", result.curl))
+    return Page(headline.format(name=result.name, host=hosts), (), blocks, tone)
 
 
-def stopped_text(result: Stopped) -> Text:
+def stopped_page(result: Stopped) -> Page:
     if result.outcome == "absent":
-        return plain(f"{result.name} is not on {result.host}; only the inventory listed it.")
+        return Page(f"{result.name} is not on {result.host}; only the inventory listed it.", (), ())
     verb = "Would remove" if result.outcome == "planned" else "Removed"
     hosts = ", ".join((result.host, *result.workers))
-    lines = [f"{verb} {result.name} from {hosts}. The model's files stay."]
-    return plain("\n".join([*lines, *(f"Kept: {path}" for path in result.kept)]))
+    title = f"{verb} {result.name} from {hosts}. The model's files stay."
+    return Page(title, (), [Verbatim("Kept", result.kept)])
 
 
-def _facts(result: Serving) -> Iterator[tuple[str, Text]]:
+def _planned(result: Serving) -> Iterator[Block]:
+    yield _to_copy("Changes", "\n".join(result.diff))
+    for each in result.ranks or (result,):
+        where = f" on {each.host}" if result.ranks else ""
+        variables = (f"{name}={shlex.quote(value)}" for name, value in each.env.items())
+        yield _to_copy(f"Command{where}", shlex.join(each.argv))
+        yield _to_copy(f"Environment{where}", "\n".join(variables) or "none")
+        yield _to_copy(f"Unit {result.unit}{where}", each.unit_text)
+
+
+def _to_copy(title: str, text: str) -> Verbatim:
+    return Verbatim(title, text.rstrip("\n").split("\n") if text else (), indented=False)
+
+
+def _facts(result: Serving) -> Iterator[tuple[str, str | None]]:
     gpus = [gpu for rank in result.ranks for gpu in rank.gpus] or result.gpus
-    cards = Counter(g.name + f" ({g.architecture})" * bool(g.architecture) for g in gpus)
-    smoke, title = result.smoke, engine_named(result.engine).title
-    rows = {
-        "model": result.model,
-        "engine": " ".join(filter(None, (title, result.engine_version))),
-        "GPUs": ", ".join(f"{count} × {card}" for card, count in cards.items()) or "none",
-        "TP": str(result.tensor_parallel),
-        "PP": str(result.pipeline_parallel) if result.ranks else None,
-        "ranks": "\n".join(
-            f"{r.rank}: {r.host}, {r.address} on {r.interface}" for r in result.ranks
-        ),
-        "quantization": f"{result.quantization}, KV cache {result.kv_type}",
-        "GEMM": _gemm(result),
-        "context": _context(result),
-        "download": format_mib(result.download_mib) if result.download_mib else None,
-        "unit": None if result.failure else f"{result.unit} ({result.scope})",
-        "URL": None if result.failure else result.url,
-        "boot": format_duration(result.boot_s) if result.boot_s is not None else None,
-        "downtime": format_duration(result.downtime_s) if result.downtime_s else None,
-    }
-    yield from ((label, plain(text)) for label, text in rows.items() if text)
-    if smoke.status == "pass":
-        *known, timed = smoke.samples
-        right = sum(sample.problem is None for sample in known)
-        detail = f"{right} of {len(known)} known answers, {timed.expected} in {timed.seconds:.2f}s"
-        yield "smoke", Text.assemble(("pass", "green"), f": {detail}")
-    elif smoke.status == "fail":
-        yield "smoke", plain("fail", "red")
-
-
-def _gemm(result: Serving) -> str | None:
-    if (gemm := result.gemm) is None:
-        return None
-    lines = [f"{gemm.backend}, {'with' if gemm.has_ck else 'without'} CK"]
-    lines += (f"tuned: {path}" for path in gemm.tuned)
-    if gemm.logged is not None:
-        lines += [f"log: {line}" for line in gemm.logged] or ["the boot log names no GEMM kernel"]
-    return "\n".join(lines)
+    cards = Counter(f"{g.name} ({g.architecture})" if g.architecture else g.name for g in gpus)
+    yield "model", result.model
+    yield "engine", f"{engine_named(result.engine).title} {result.engine_version or ''}".strip()
+    yield "GPUs", ", ".join(f"{count} × {card}" for card, count in cards.items()) or "none"
+    yield "TP", str(result.tensor_parallel)
+    yield "PP", str(result.pipeline_parallel) if result.ranks else None
+    for rank in result.ranks:
+        yield f"rank {rank.rank}", f"{rank.host}, {rank.address} on {rank.interface}"
+    yield "quantization", f"{result.quantization}, KV cache {result.kv_type}"
+    if gemm := result.gemm:
+        yield "GEMM", f"{gemm.backend}, {'with' if gemm.has_ck else 'without'} CK"
+        yield from (("", f"tuned: {path}") for path in gemm.tuned)
+        yield from (("", f"log: {line}") for line in gemm.logged or ())
+        if gemm.logged is not None and not gemm.logged:
+            yield "", "the boot log names no GEMM kernel"
+    yield "context", _context(result)
+    yield "download", format_mib(result.download_mib) if result.download_mib else None
+    yield "unit", None if result.failure else f"{result.unit} ({result.scope})"
+    yield "URL", None if result.failure else result.url
+    yield "boot", format_duration(result.boot_s) if result.boot_s is not None else None
+    yield "downtime", format_duration(result.downtime_s) if result.downtime_s else None
+    if result.smoke.status == "pass":
+        *known, timed = result.smoke.samples
+        right = f"{sum(sample.problem is None for sample in known)} of {len(known)} known answers"
+        yield "smoke", f"pass: {right}, {timed.expected} in {timed.seconds:.2f}s"
+    elif result.smoke.status == "fail":
+        yield "smoke", "fail"
 
 
 def _context(result: Serving) -> str:
@@ -102,41 +95,29 @@ def _context(result: Serving) -> str:
         return f"unknown; {format_tokens(result.planned_context_length)} tokens were asked for"
     parts = [f"{format_tokens(result.context_length)} tokens a request"]
     if result.slots:
-        parts.append(f"{result.slots} slot{'s' * (result.slots > 1)}")
+        parts.append(counted(result.slots, "slot"))
     if result.kv_capacity_tokens:
         parts.append(f"{format_tokens(result.kv_capacity_tokens)} in the whole cache")
     return ", ".join(parts)
 
 
-def _choices(result: Serving) -> Iterator[tuple[str, Text]]:
+def _choices(result: Serving) -> Iterator[tuple[str, str]]:
     for choice in result.choices:
-        lossy = Text(" (lossy)" * choice.lossy, "yellow")
-        reason, override = plain(f": {choice.reason} "), plain(f"[{choice.override}]", "dim")
-        yield choice.setting, Text.assemble(plain(choice.value, "bold"), lossy, reason, override)
+        chosen = f"{choice.value} (lossy)" if choice.lossy else choice.value
+        yield choice.setting, f"{chosen}: {choice.reason} [{choice.override}]"
 
 
-def _failure(result: Serving) -> Iterator[RenderableType]:
-    yield plain(str(result.failure))
-    for sample in result.smoke.samples:
-        if sample.problem and sample.text is not None:
-            yield plain(f"  {sample.prompt!r} -> {sample.text!r}")
-    if result.log_tail:
-        yield from _block("The end of its log", "\n".join(result.log_tail))
+def _failure(result: Serving) -> Iterator[Block]:
+    if not result.failure:
+        return
+    yield Notes("", [Note(Cell("cause", "bad"), " ".join(result.failure.split("\n")))])
+    wrong = (each for each in result.smoke.samples if each.problem and each.text is not None)
+    yield Verbatim("Wrong answers", [f"{each.prompt!r} -> {each.text!r}" for each in wrong])
+    yield Verbatim("The end of its log", result.log_tail)
     if (restore := result.restore) and not restore.complete:
-        lines = [restore.proof, *restore.journal, restore.repair and f"Run: {restore.repair}"]
+        rows = [Note(restore_state(restore), restore.proof or "")]
         if restore.state != "restored":
-            lines.append("If it cannot return, serve it again, or remove it with `fleet stop`.")
-        yield from _block("Restore", "\n".join(filter(None, lines)))
-
-
-def _block(title: str, text: str) -> list[RenderableType]:
-    return ["", plain(f"{title}:", "bold"), verbatim(text)]
-
-
-def _table(rows: Iterable[tuple[str, Text]]) -> Table:
-    table = Table.grid(padding=(0, 2))
-    table.add_column(style="dim", no_wrap=True, min_width=15)
-    table.add_column(overflow="fold")
-    for label, value in rows:
-        table.add_row(label, value)
-    return table
+            advice = "If it cannot return, serve it again, or remove it with `fleet stop`."
+            rows.append(Note(Cell("fix", "dim"), advice, has_code=True))
+        yield Notes("The old one", rows)
+        yield from restore_blocks(restore)
