@@ -8,7 +8,7 @@ import pytest
 from fleet.errors import BadInput
 from fleet.inventory.schema import Service
 from fleet.inventory.workload import parse_load, parse_slo
-from fleet.jobs.census.options import read_request
+from fleet.jobs.census.options import CensusOptions
 from fleet.measure.load import fitted, load_findings, plan_load
 from fleet.measure.load_file import read_requests
 from fleet.measure.probes.command import judge_command
@@ -77,7 +77,7 @@ def test_both_are_read_as_people_type_them():
     ],
 )
 def test_the_probe_runs_only_where_it_is_asked_for(options, keys, runs):
-    assert ("load" in read_request(**options).applied_to(service(**keys)).probes) is runs
+    assert ("load" in CensusOptions(**options).applied_to(service(**keys)).probes) is runs
 
 
 def test_the_requests_of_each_level():

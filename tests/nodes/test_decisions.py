@@ -14,10 +14,11 @@ from fleet.inventory import load
 from fleet.jobs.audit.rank_rules import RankReport, rank_findings
 from fleet.jobs.serve import reasons
 from fleet.jobs.serve.installed import InstalledEngine
-from fleet.jobs.serve.job import read_options, serve_model
+from fleet.jobs.serve.job import serve_model
 from fleet.jobs.serve.nodes import alike
 from fleet.jobs.serve.nodes.network import choose_links, exposure, read_links
 from fleet.jobs.serve.nodes.node import spanning_engine
+from fleet.jobs.serve.options import ServeOptions
 from fleet.jobs.serve.selection import Resources
 from fleet.jobs.serve.sizing import ShapeSearch
 from fleet.models.reader import read_model
@@ -29,7 +30,7 @@ VLLM = engine_named("vllm")
 
 
 def search(model, hosts, cards="8xH100", **given):
-    options = read_options({"model": "m", **given}, [f"h{n}" for n in range(hosts)])
+    options = ServeOptions(model="m", **given).on_hosts([f"h{n}" for n in range(hosts)])
     found = read_model(str(recording(f"configs/{model}.json")))
     return ShapeSearch(
         InstalledEngine(VLLM, "vllm"), Build(), found, options, (parse_hardware(cards),)
@@ -126,7 +127,7 @@ def test_bad_options_are_refused_before_any_host_is_reached(options, words):
 
 def test_only_vllm_spans_hosts_and_its_own_flags_for_that_are_fleets():
     with pytest.raises(BadInput, match=r"cannot run llama\.cpp over several hosts"):
-        spanning_engine(read_options({"model": "m", "engine": "llamacpp"}, ["a", "b"]))
+        spanning_engine(ServeOptions(model="m", engine="llamacpp").on_hosts(["a", "b"]))
     VLLM.launcher.check_arguments(["-pp", "2"])
     with pytest.raises(BadInput, match="fleet sets -pp itself"):
         VLLM.launcher.check_arguments(["-pp", "2"], on_nodes=True)

@@ -260,7 +260,7 @@ def test_vllm_loads_its_draft_layers_only_where_it_speculates():
     [
         ({"mtp": True}, "no multi-token prediction"),
         ({"override_tensor": ["exps=Elsewhere"]}, "names no buffer"),
-        ({"split_mode": "diagonal"}, "must be one of"),
+        ({"split_mode": "diagonal"}, "is unknown"),
         ({"nodes": 0}, "--nodes must be"),
         ({"nodes": 2, "engine": "llamacpp"}, "--nodes means nothing"),
         ({"nodes": 2, "tensor_parallel": 1, "pipeline_parallel": 3}, "do not divide among 2"),

@@ -49,7 +49,9 @@ def gguf(tmp_path, size, architecture="llama"):
 def options_of(given, context=None, **more):
     """`given` holds fields of the shape and options of the engine alike."""
     asked = Shape(context_per_slot=context, **given)
-    return ServeOptions("model", "m", shape=asked, extras=EngineOptions(**given), **more)
+    return ServeOptions(model="model", name="m").having(
+        shape=asked, extras=EngineOptions(**given), **more
+    )
 
 
 def choose(model, cards, count=1, *, engines=ALL, build=BUILD, asked=None, ram=2**17, **options):

@@ -51,8 +51,7 @@ class ShapeSearch:
     def asking(self, **changes: object) -> "ShapeSearch":
         """The same with other options: each is a field of the shape, or of the engine's."""
         shape = {name: changes.pop(name) for name in Shape.model_fields if name in changes}
-        options = replace(
-            self.options,
+        options = self.options.having(
             shape=self.options.shape.model_copy(update=shape),
             extras=self.options.extras.model_copy(update=changes),
         )
