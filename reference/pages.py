@@ -126,7 +126,7 @@ def documents():
     for model in with_nested(DOCUMENTS):
         described = [(f"`{k}`", ". ".join([*kinds(f), doc]).strip()) for k, f, doc in fields(model)]
         plain = ", ".join(key for key, text in described if not text)
-        rows = [*[(plain, "")] * bool(plain), *(row for row in described if row[1])]
+        rows = [row for row in ((plain, ""), *(row for row in described if row[1])) if row[0]]
         yield from (*heading(model), table(("Key", "Holds"), rows))
 
 

@@ -54,7 +54,7 @@ class JobTask(Task[Body]):
         format = arguments.pop("format", "text")
         try:
             with warnings.catch_warnings():
-                warnings.showwarning = _warner()
+                warnings.showwarning = _warning_printer()
                 if self.formats and format not in self.formats:
                     known = ", ".join(self.formats)
                     raise BadInput(f"--format {format} is unknown.", f"Use {known}.")
@@ -63,7 +63,7 @@ class JobTask(Task[Body]):
         except (Exception, KeyboardInterrupt) as caught:
             from fleet.cli.output import show_error
 
-            error = _explained(caught)
+            error = _as_fleet_error(caught)
             with suppress(OSError):
                 show_error(error, format)
             code = error.exit_code
@@ -107,7 +107,7 @@ def required(flag: str, value: str | None) -> str:
     return value
 
 
-def _warner() -> Callable[..., None]:
+def _warning_printer() -> Callable[..., None]:
     """Shows each of Python's warnings once, as fleet shows its own."""
     shown: set[str] = set()
 
@@ -121,7 +121,7 @@ def _warner() -> Callable[..., None]:
     return show
 
 
-def _explained(error: BaseException) -> FleetError:
+def _as_fleet_error(error: BaseException) -> FleetError:
     if isinstance(error, FleetError):
         return error
     if isinstance(error, KeyboardInterrupt):

@@ -15,7 +15,7 @@ _LOOKALIKES = "fleet.lookalikes"
 _ASCII = dict(zip("×–—…·≈±µ→─█", "x--..~~u>-#", strict=True))
 
 
-class _Outlet(io.FileIO):
+class _TolerantFile(io.FileIO):
     """Once a write has failed, the rest is dropped."""
 
     failed = False
@@ -32,7 +32,7 @@ class _Outlet(io.FileIO):
 
 
 def protect_streams() -> None:
-    """Streams that somebody else has replaced stay theirs."""
+    """Wrap stdout and stderr, unless other code has already replaced them."""
     codecs.register_error(_LOOKALIKES, _lookalikes)
     if sys.stdout is sys.__stdout__:
         sys.stdout = _protected(sys.stdout)
@@ -51,15 +51,15 @@ def write_document(text: str) -> None:
 def _protected(stream: TextIO | None) -> TextIO:
     if stream is None:
         return io.StringIO()
-    outlet = io.BufferedWriter(_Outlet(stream.fileno(), "w", closefd=False))
+    outlet = io.BufferedWriter(_TolerantFile(stream.fileno(), "w", closefd=False))
     return io.TextIOWrapper(outlet, stream.encoding, _LOOKALIKES, line_buffering=True)
 
 
 def _lookalikes(error: UnicodeError) -> tuple[str, int]:
-    """One character for each, so that columns stay in line."""
+    """Replace each unencodable character with one ASCII character, to keep columns aligned."""
     assert isinstance(error, UnicodeEncodeError)
     return "".join(_ASCII.get(c, "?") for c in error.object[error.start : error.end]), error.end
 
 
-def reader_has_left() -> bool:
+def stdout_is_closed() -> bool:
     return bool(getattr(getattr(getattr(sys.stdout, "buffer", None), "raw", None), "failed", False))

@@ -17,7 +17,7 @@ def logs(options: LogOptions, format: str) -> None:
     """Show a service's log, from its file, the journal or its container."""
     from fleet.cli.output import printable, show_data
     from fleet.cli.sites import visiting_service
-    from fleet.cli.streams import reader_has_left, write_document
+    from fleet.cli.streams import stdout_is_closed, write_document
     from fleet.jobs.operate.logs import read_logs
 
     follow = options.follow
@@ -33,7 +33,7 @@ def logs(options: LogOptions, format: str) -> None:
                 show_data(batch.model_dump(mode="json"), format)
             elif batch.lines:
                 write_document(f"{batch.model_dump_json()}\n")
-            if reader_has_left():
+            if stdout_is_closed():
                 break
 
 

@@ -28,11 +28,11 @@ def decision(census: Census) -> list[Block]:
 def other_arms(census: Census) -> Notes:
     chosen = census.recommendation.arm if census.recommendation else None
     rows = [Note(Cell(a.name), _changes(a, census)) for a in census.arms if a.name != chosen]
-    return Notes(f"What each {'other ' * bool(chosen)}arm changed", rows)
+    return Notes("What each other arm changed" if chosen else "What each arm changed", rows)
 
 
 def subject(census: Census) -> str:
-    """The model and the build, as production has them."""
+    """Name production's model and build."""
     first = _reference(census)
     model, build = _made_of(first) if first else (None, None)
     return f"{model or 'An unknown model'} on {census.engine}, {build or 'build unknown'}"
@@ -49,7 +49,7 @@ def _made_of(arm: Arm) -> tuple[str | None, str | None]:
 
 
 def _changes(arm: Arm, census: Census) -> str:
-    """As `--arm` takes them, and then any model or build that is not production's."""
+    """The arm's changes in `--arm` syntax, then its model or build if production's differs."""
     words = (
         key if key.startswith("-") and not value else f"{key}={shlex.quote(value)}"
         for key, value in arm.overrides.items()

@@ -90,7 +90,7 @@ def _spread(spread: Percentiles) -> str:
     if spread.p50 is None:
         return NOTHING
     return " / ".join(
-        figure(getattr(spread, name)) + "?" * (name in spread.too_few)
+        figure(getattr(spread, name)) + ("?" if name in spread.too_few else "")
         for name in get_args(Percentile)
     )
 
@@ -132,8 +132,8 @@ def _plots(census: Census, arms: Sequence[Arm], rows: Sequence[Row]) -> Iterator
             limit=limit,
             limit_text=f"SLO {format_ms(limit)}" if limit else "",
             caption=f"Lower and further right is better. A point's number is {unit}."
-            + " A hollow point had failures, or too few requests." * hollow
-            + f" {FLAGGED}" * any(curve.name.endswith(" *") for curve in curves),
+            + (" A hollow point had failures, or too few requests." if hollow else "")
+            + (f" {FLAGGED}" if any(curve.name.endswith(" *") for curve in curves) else ""),
         )
 
 

@@ -21,7 +21,7 @@ def reasons(census: Census) -> Notes:
 
 
 def remarks(census: Census, arms: Sequence[Arm]) -> Notes:
-    """What several arms have in common is said once."""
+    """A remark that applies to several arms is listed once."""
     names: dict[Note, list[str]] = defaultdict(list)
     for arm in arms:
         for note in dict.fromkeys(_remarks_on(arm)):
@@ -61,7 +61,7 @@ def _remarks_on(arm: Arm) -> Iterator[Note]:
 
 
 def _parts_of_downtime(census: Census) -> str | None:
-    """In whole seconds, with a remainder that makes them add up."""
+    """The downtime's parts in whole seconds, with a remainder so that they add up to the total."""
     if not census.downtime_s or census.stop_s is None or census.restore.seconds is None:
         return None
     arms = sum(

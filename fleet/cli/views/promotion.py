@@ -20,7 +20,7 @@ _APPLIED = {"promote": "the new configuration serves", "rollback": "the old conf
 
 
 def promotion_page(promotion: Promotion, *, asked: bool = False) -> Page:
-    """Whoever was `asked` has just read the diff, above the question."""
+    """If the operator was `asked` to confirm, the diff is already on the screen."""
     diff = () if asked and promotion.run_id else promotion.diff
     verb = "Promotion" if promotion.action == "promote" else "Rollback"
     return Page(
