@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fleet.capacity.cards import CARDS
 from fleet.cli import collection
-from fleet.engines import ENGINES
+from fleet.engines import LAUNCHABLE
 from fleet.engines.launcher import option_name
 from fleet.engines.llamacpp.cache import CACHE_TYPES
 from fleet.engines.vllm.pages import ELEMENTS, ROUGH_ELEMENTS
@@ -133,14 +133,14 @@ def documents():
 def engines():
     yield from ("# Engines and cards", "## What `serve` takes")
     yield "Of the options that not every engine has. Any other is refused by name."
-    options = sorted({name for engine in ENGINES for name in engine.launcher.takes})
+    options = sorted({name for engine in LAUNCHABLE for name in engine.launcher.takes})
     rows = [
-        (f"`{option_name(name)}`", *("yes" if name in e.launcher.takes else "" for e in ENGINES))
+        (f"`{option_name(name)}`", *("yes" if name in e.launcher.takes else "" for e in LAUNCHABLE))
         for name in options
     ]
-    rows.append(("`--backend` may be", *(code(e.launcher.backends) for e in ENGINES)))
-    rows.append(("It loads", *(", ".join(sorted(e.memory.formats)) for e in ENGINES)))
-    yield table(("", *(engine.title for engine in ENGINES)), rows)
+    rows.append(("`--backend` may be", *(code(e.launcher.backends) for e in LAUNCHABLE)))
+    rows.append(("It loads", *(", ".join(sorted(e.memory.formats)) for e in LAUNCHABLE)))
+    yield table(("", *(engine.title for engine in LAUNCHABLE)), rows)
     yield "## What `plan` takes"
     rows = (
         ("`--quant`, for llama.cpp and apr", code(RECIPES)),

@@ -40,7 +40,7 @@ def audit_argv(options: AuditOptions) -> list[str]:
         *map("=".join, variables.items()),
         *(sys.executable, "-P", "-m", "fleet.cli", "audit"),
         *(str(word) for pair in pairs if pair[1] is not None for word in pair),
-        *["--quick"] * options.quick,
+        *(["--quick"] if options.quick else []),
     ]
 
 
