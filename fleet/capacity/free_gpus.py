@@ -53,6 +53,11 @@ def why_busy(gpu: Gpu, own_pids: Collection[int] = ()) -> str | None:
     return f"{format_mib(others_mib)} of it is in use" if others_mib > limit_mib else None
 
 
+def is_unused(gpu: Gpu) -> bool:
+    """Not busy, and known to have no process at all. An arm may fill a card until it fails."""
+    return gpu.processes == () and not why_busy(gpu)
+
+
 def sort_cards(
     survey: GpuSurvey, claims: Mapping[int, str], own: HeldGpus, wanted: Sequence[int] = ()
 ) -> FreeGpus:

@@ -6,7 +6,7 @@ from itertools import permutations
 import pytest
 
 from fleet.capacity.choice import choose_engine
-from fleet.capacity.free_gpus import HeldGpus, sort_cards, why_busy
+from fleet.capacity.free_gpus import HeldGpus, is_unused, sort_cards, why_busy
 from fleet.capacity.hardware import devices_of
 from fleet.engines import engine_named
 from fleet.engines.launcher import Build, EngineOptions, ServerSpec
@@ -302,3 +302,9 @@ def test_plan_and_serve_choose_the_same_engine_for_one_host(tmp_path, card, is_g
 )
 def test_a_card_is_busy_if_anybody_else_may_be_computing_on_it(changes, busy):
     assert bool(why_busy(gpu(**changes), own_pids={1})) == busy
+
+
+@pytest.mark.parametrize("processes", [None, (GpuProcess(pid=2, used_mib=50),)])
+def test_an_arm_gets_only_a_card_that_is_known_to_have_no_process(processes):
+    assert is_unused(gpu())
+    assert not is_unused(gpu(processes=processes))

@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterator
 
-from fleet.capacity.free_gpus import why_busy
+from fleet.capacity.free_gpus import is_unused
 from fleet.checks.gate import CheckedLaunch, launch_findings, not_checked, unseen_launch
 from fleet.checks.losses import lost_flags, lost_protections
 from fleet.engines.flags import dashed, uses
@@ -50,7 +50,7 @@ def arm_findings(
         yield from _lost_keys(state, production, arm, own)
         yield from () if unread else _without_effect(state, production, arm, own)
     if arm.gate.empties or (arm.settings.log and arm.settings.log == production.settings.log):
-        kept = ", of which a copy is kept" * bool(state.log)
+        kept = ", of which a copy is kept" if state.log else ""
         yield caution("arm-log", f"it will write to production's log file{kept}")
     for why in set(not_checked(arm)) - set(not_checked(production)):
         yield caution("unchecked", why)
@@ -156,7 +156,7 @@ def _other_gpus(
     own = {gpu.index for gpu in gpus_of(state, production, production)}
     differs = confined or ours != theirs or _masks(arm) != _masks(production)
     for gpu in _visible(state, arm) if differs else ():
-        if gpu.index not in own and (gpu.fault or why_busy(gpu)):
+        if gpu.index not in own and (gpu.fault or not is_unused(gpu)):
             yield refusal(
                 "arm-gpu",
                 f"it could use GPU {gpu.index}, which is not production's, and is busy or faulty",

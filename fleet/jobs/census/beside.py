@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from fleet.capacity.free_gpus import HeldGpus, sort_cards
+from fleet.capacity.free_gpus import HeldGpus, is_unused, sort_cards
 from fleet.checks.gate import CheckedLaunch
 from fleet.host.gpus import Gpu
 from fleet.host.gpus.masks import MASKS, mask_for
@@ -89,6 +89,7 @@ def free_cards(sizer: Sizer, services: Mapping[str, Service]) -> tuple[Gpu, ...]
     idle = [
         gpu
         for gpu in sort_cards(state.host.gpus, claims, HeldGpus()).free
-        if gpu not in own and (gpu.name, gpu.total_mib) == (own[0].name, own[0].total_mib)
+        if gpu not in own and is_unused(gpu)
+        if (gpu.name, gpu.total_mib) == (own[0].name, own[0].total_mib)
     ]
     return tuple(idle[: len(own)]) if len(idle) >= len(own) else ()
