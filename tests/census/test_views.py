@@ -218,3 +218,11 @@ def test_a_line_to_be_copied_is_neither_wrapped_nor_cut(capsys):
     line = "fleet promote " + "--arm long " * 20 + "end"
     show_page(None, "text", lambda _: Page("Title", (), (Verbatim("To apply it", [line]),)))
     assert f"  {line}\n" in capsys.readouterr().out
+
+
+def test_an_encoders_report_has_the_columns_of_its_own_probes():
+    drift = {"status": "pass", "cosine": 0.9991, "cosine_min": 0.9972, "top1_agreement": 1}
+    arms = [arm("a", probes={"drift": drift})]
+    text = as_text(census(task="rerank", baseline=None, arms=arms, recommendation=None))
+    assert re.search(r"a +0\.9991 +0\.9972", text)
+    assert "Drift from production" not in text
