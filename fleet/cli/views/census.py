@@ -10,7 +10,7 @@ from fleet.cli.views import census_notes as notes
 from fleet.cli.views import census_tables as tables
 from fleet.cli.views.census_decision import decision, other_arms, subject
 from fleet.cli.views.census_load import load_blocks
-from fleet.cli.views.page import Block, Page
+from fleet.cli.views.page import Block, Page, counted
 from fleet.cli.views.pages import show_page
 from fleet.jobs.census.stored import every_arm
 from fleet.quantities import format_mib
@@ -26,7 +26,7 @@ def moment(time: datetime) -> str:
 
 
 def census_page(census: Census, *, on_a_terminal: bool = True) -> Page:
-    """A restore that needs somebody goes where the eye lands: last on a terminal, else first."""
+    """A failed restore goes where it is seen first: last on a terminal, first in a document."""
     arms = every_arm(census)
     blocks: Sequence[Block] = (
         *decision(census),
@@ -62,7 +62,7 @@ def _hardware(hardware: Hardware) -> str:
     if hardware.driver:
         parts.append(f"driver {hardware.driver}")
     if hardware.cpus:
-        parts.append(f"{hardware.cpus} CPU{'s' * (hardware.cpus > 1)}")
+        parts.append(counted(hardware.cpus, "CPU"))
     if hardware.ram_mib:
         parts.append(f"{format_mib(hardware.ram_mib)} RAM")
     return ", ".join(parts)

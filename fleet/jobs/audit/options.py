@@ -77,7 +77,10 @@ class AuditOptions(JobOptions):
 
     @cached_property
     def names(self) -> tuple[str, ...]:
-        """The hosts to audit."""
+        return self.select_hosts()
+
+    def select_hosts(self) -> tuple[str, ...]:
+        """Return the hosts to audit. Raises BadInput for an unknown host, or if there is none."""
         from fleet.inventory.names import suggestion
 
         selected = self.loaded.select(self.hosts, self.groups)

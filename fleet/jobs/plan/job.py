@@ -56,7 +56,7 @@ def plan_model(options: PlanOptions, progress: Progress) -> Plan:
             # It picked the file, and may be a publisher's own name, such as UD-Q4_K_XL.
             shape = shape.having(quantization=None)
         device, engines = machine.devices[0], machine.engines
-        if site and not (named or options.service or None or has_preferred(found, device, engines)):
+        if site and not (named or options.service or has_preferred(found, device, engines)):
             engines += installed_engines(site)
         chosen = named or choose_engine(found, device, shape, engines)
         _check_companions(found, chosen, shape)

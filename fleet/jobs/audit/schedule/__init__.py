@@ -69,6 +69,7 @@ def for_cron(
     force: bool = False,
     dry: bool = False,
 ) -> Schedule:
+    options.select_hosts()
     line = cron_line(audit_argv(options), every)
     warnings = () if dry else check_logins(options, progress, force=force)
     return Schedule(action="cron", dry=dry, cron=line, warnings=warnings)
