@@ -1,8 +1,10 @@
-"""A report as blocks that the terminal, Markdown and HTML each draw in their own way."""
+"""A report as blocks that the terminal, Markdown and HTML each draw in their own way.
+
+The blocks are named tuples, which cost a quick command less to define than dataclasses.
+"""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from fleet.cli.output import printable
 from fleet.cli.views.page_plot import Plot
@@ -18,14 +20,12 @@ def one_line(text: str) -> str:
     return printable(text).translate(str.maketrans(breaks))
 
 
-@dataclass(frozen=True)
-class Cell:
+class Cell(NamedTuple):
     text: str
     tone: Tone = ""
 
 
-@dataclass(frozen=True)
-class Grid:
+class Grid(NamedTuple):
     title: str
     headers: Sequence[str]
     rows: Sequence[Sequence[Cell]]
@@ -37,44 +37,38 @@ class Grid:
         return self.figures_from is not None and column >= self.figures_from
 
 
-@dataclass(frozen=True)
-class Note:
+class Note(NamedTuple):
     label: Cell
     text: str
     has_code: bool = False
     """What the text has in backticks is a command."""
 
 
-@dataclass(frozen=True)
-class Notes:
+class Notes(NamedTuple):
     title: str
     rows: Sequence[Note]
 
 
-@dataclass(frozen=True)
-class Verbatim:
+class Verbatim(NamedTuple):
     title: str
     rows: Sequence[str]
     indented: bool = True
 
 
-@dataclass(frozen=True)
-class Span:
+class Span(NamedTuple):
     series: str
     start: float
     end: float
 
 
-@dataclass(frozen=True)
-class Bar:
+class Bar(NamedTuple):
     label: str
     spans: Sequence[Span]
     text: str
     mark: float | None = None
 
 
-@dataclass(frozen=True)
-class Chart:
+class Chart(NamedTuple):
     """Drawn in HTML alone."""
 
     title: str
@@ -91,8 +85,7 @@ class Chart:
 Block = Grid | Notes | Verbatim | Chart | Plot
 
 
-@dataclass(frozen=True)
-class Page:
+class Page(NamedTuple):
     title: str
     subtitle: Sequence[str]
     blocks: Sequence[Block]

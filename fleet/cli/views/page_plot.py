@@ -4,26 +4,24 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 _WIDE_RANGE = 30
 
 
-@dataclass(frozen=True)
-class Point:
+class Point(NamedTuple):
     x: float
     y: float
     label: str
     doubtful: bool = False
 
 
-@dataclass(frozen=True)
-class Curve:
+class Curve(NamedTuple):
     name: str
     points: Sequence[Point]
 
 
-@dataclass(frozen=True)
-class Axis:
+class Axis(NamedTuple):
     ticks: Sequence[float]
     logarithmic: bool = False
 

@@ -29,15 +29,15 @@ if TYPE_CHECKING:
     from fleet.inventory.schema import EngineName, Install
     from fleet.records.serving import Serving
 
-_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
+_NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
 # As in templates/lib/secrets.sh, which keeps the same values out of every other job's records.
-_SECRET_NAME = re.compile(r"(KEY|KEYS|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?)$")
+_SECRET_NAME = r"(KEY|KEYS|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?)$"
 _SECRET_FLAGS = {
     "--api-key": "Put the key in a file on the host, and give --api-key-file.",
     "--hf-token": "Use --env HF_TOKEN.",
     "-hft": "Use --env HF_TOKEN.",
 }
-_SUFFIX = re.compile(r"(-\d{5}-of-\d{5})?\.(gguf|safetensors|apr)$")
+_SUFFIX = r"(-\d{5}-of-\d{5})?\.(gguf|safetensors|apr)$"
 MOST_WORDS = 256
 _GPU_LATENCY_S = 30
 _CPU_LATENCY_S = 120
@@ -46,9 +46,9 @@ _CPU_LATENCY_S = 120
 def service_name(given: str | None, model: str = "") -> str:
     """It becomes part of a unit's name and of a path."""
     if given is None:
-        stem = _SUFFIX.sub("", PurePosixPath(model).name.partition("?")[0])
+        stem = re.sub(_SUFFIX, "", PurePosixPath(model).name.partition("?")[0])
         return re.sub(r"[^a-z0-9_.]+", "-", stem.lower()).strip("-_.")[:64] or "model"
-    if not _NAME.fullmatch(given):
+    if not re.fullmatch(_NAME, given):
         raise BadInput(
             f"--name: {given[:70]!r} cannot be part of a unit's name.",
             "Use up to 64 letters, digits, dots, dashes and underscores, a letter or digit first.",
@@ -275,7 +275,7 @@ class ServeOptions(StoredServeOptions, ServeRunOptions):
         )
         # A secret whose value is None keeps the value that the host has.
         self.secrets: Mapping[str, str | None] = {
-            name: text for name, text in self.variables.items() if _SECRET_NAME.search(name)
+            name: text for name, text in self.variables.items() if re.search(_SECRET_NAME, name)
         }
         self.env = {name: text for name, text in self.variables.items() if name not in self.secrets}
         # An empty --api-key-file says that the service is meant to lose its key.

@@ -17,7 +17,6 @@ from fleet.records.store import state_dir
 
 
 def audit_argv(options: AuditOptions) -> list[str]:
-    _ = options.names  # An unknown host is refused now, and not at every run.
     variables = {"PATH": os.environ.get("PATH", os.defpath)}
     if lab := os.environ.get("FLEET_LAB_DIR"):
         variables["FLEET_LAB_DIR"] = str(expanded(lab).absolute())
