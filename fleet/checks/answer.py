@@ -1,4 +1,4 @@
-"""Does it answer? What a server's replies say about it."""
+"""Does it serve? What a server's replies say about it."""
 
 import re
 from dataclasses import dataclass, replace
@@ -29,34 +29,29 @@ class Response:
     """It generates, but did not finish the completion in time."""
     cut_short: bool = False
     """It was not asked to generate, or there was no time left for that."""
-    unheard: bool = False
+    busy_inferred_from_cpu: bool = False
     """It counts as busy by its use of the CPU, and not by its own word."""
 
+    @property
+    def serves(self) -> bool:
+        """A busy server is a serving one."""
+        return self.answer in ("ok", "ready", "busy", "asleep")
 
-def why_no_token(liveness: Liveness, replies: Replies) -> str | None:
-    """The host holds a restore to the same pattern."""
+
+def token_problem(liveness: Liveness, replies: Replies) -> str | None:
+    """Why the reply is no token. The host holds a restore to the same pattern."""
     reply = replies.get(liveness.token.name)
     if reply and reply.status == 200 and re.search(liveness.token_pattern, reply.body):
         return None
     return trouble(reply)
 
 
-def no_token(state: ServiceState) -> str | None:
-    """Why an active service that was asked for a token gave none."""
+def why_not_serving(state: ServiceState) -> str | None:
+    """A sentence, or None where it serves. The service was inspected with a request for a token."""
     if not state.active:
-        return None
-    if not state.many_models:
-        return _no_proof(state)
-    if (listing := _listing(state)).answer != "ready":
-        return listing.message or "it was not asked in time"
-    asked = (state.about(m) for m in state.models if m.status == "loaded" and not m.fragile)
-    whys = (f"{own.api.named()}: {why}" for own in asked if (why := _no_proof(own)))
-    return next(whys, None)
-
-
-def _no_proof(state: ServiceState) -> str | None:
-    why = why_no_token(state.api.liveness(), state.replies)
-    return why if "token" in state.replies else why and (_of_one(state).message or why)
+        return "It is not running."
+    response = response_of(state)
+    return None if response.serves else response.message or "It was not asked in time."
 
 
 def response_of(state: ServiceState) -> Response:
@@ -122,6 +117,9 @@ def _of_one(state: ServiceState) -> Response:
     if reply.status != 200:
         return _refusal(reply)
     if name == "token":
+        problem = token_problem(state.api.liveness(), state.replies)
+        if problem:
+            return Response("garbled", f"It sent no token: {problem}.")
         return Response("ready", cut_short=True)
     return _generated(state, reply) if state.task == "generate" else _encoded(state.api, reply)
 
@@ -170,7 +168,9 @@ def _silent(state: ServiceState, request: str) -> Response:
     effort = state.effort.get(request)
     if busy is None and effort and effort.clients and effort.cpus >= _AT_WORK_CPUS:
         work = f"it kept {effort.cpus:.1f} CPUs busy with {effort.clients} connected"
-        return Response("busy", f"It gave no answer in {waited}, but {work}.", unheard=True)
+        return Response(
+            "busy", f"It gave no answer in {waited}, but {work}.", busy_inferred_from_cpu=True
+        )
     what = "no token" if request == "token" else f"no reply to its {request} request"
     idle = "with no other request in flight" if busy == 0 else "and does not say that it is busy"
     return Response("wedged", f"It gave {what} in {waited}, {idle}.")

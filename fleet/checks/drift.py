@@ -2,30 +2,37 @@
 
 import posixpath
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from fleet.engines import flags
+from fleet.host.command import masked
 from fleet.service.launch import Launch
 
 _NOT_THE_SERVERS = ("PATH", "HOME", "TMPDIR")
 _NO_SECRETS = ("LD_LIBRARY_PATH", "LD_PRELOAD", "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
 
 
-def differences(now: Launch | None, then: Launch | None, *, libraries: bool = True) -> list[str]:
-    """Each as `was -> would be`. Without `libraries`, only the engine's own variables count."""
+def differences(
+    now: Launch | None, then: Launch | None, *, libraries: bool = True, secrets: bool = True
+) -> list[str]:
+    """Each as `was -> would be`. Without `libraries`, only the engine's own variables count.
+
+    Without `secrets`, one key or token in place of another is no difference.
+    """
     if now is None or then is None:
         return []
+    seen = (lambda text: text) if secrets else masked
     was, will, model = _by_flag(now), _by_flag(then), then.settings.model
     found = [
         f"{was.get(flag, f'no {flag}')} -> {will.get(flag, f'no {flag}')}"
         for flag in {**was, **will}
-        if was.get(flag) != will.get(flag)
+        if seen(was.get(flag, "")) != seen(will.get(flag, ""))
     ]
     if now.settings.model != model and not any(str(model) in change for change in found):
         found.append(f"{now.settings.model} -> {model}")
     if not any(_same_program(word, then.argv[0]) for word in now.argv[:2]):
         found.append(f"{now.argv[0]} -> {then.argv[0]}")
-    return [*found, *_variables(now, then, libraries=libraries)]
+    return [*found, *_variables(now, then, seen, libraries=libraries)]
 
 
 def _by_flag(launch: Launch) -> dict[str, str]:
@@ -43,11 +50,14 @@ def _same_program(one: str, other: str) -> bool:
     return one == other if by_path else posixpath.basename(one) == posixpath.basename(other)
 
 
-def _variables(now: Launch, then: Launch, *, libraries: bool) -> Iterator[str]:
+def _variables(
+    now: Launch, then: Launch, seen: Callable[[str], str], *, libraries: bool
+) -> Iterator[str]:
     """Of most, only the name is shown: a value may be a secret that nothing marks as one."""
     was, will, line = now.command.env, then.command.env, now.engine.commandline
     for name in {**was, **will} if was else ():
         read = line.reads_variable(name) if libraries else name.startswith(line.variable_prefixes)
-        if read and name not in _NOT_THE_SERVERS and was.get(name) != will.get(name):
+        same = name in was and name in will and seen(was[name]) == seen(will[name])
+        if read and name not in _NOT_THE_SERVERS and not same:
             shown = f" ({was.get(name)} -> {will.get(name)})" if name in _NO_SECRETS else ""
             yield f"another value of {name}{shown}"

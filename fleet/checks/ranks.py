@@ -2,15 +2,14 @@
 
 from fleet.checks import window as checks
 from fleet.checks.restart import restart_findings
-from fleet.host.access import Site
-from fleet.inventory.schema import Service
 from fleet.records.audit import Finding
 from fleet.service.runtimes import runtime_of
+from fleet.service.state import ServiceState
+from fleet.service.target import Target
 
 
-def check_worker(site: Site, service: Service) -> list[Finding]:
+def worker_findings(target: Target, state: ServiceState) -> list[Finding]:
     """What would keep it down."""
-    target, state = checks.look_at(site, str(service.unit), service, None, repairing=True)
     if unusable := list(checks.unusable(state)):
         return unusable
     next_start = restart_findings(state, checks.check_production(target, state))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from fleet.checks.answer import no_token
+from fleet.checks.answer import response_of, why_not_serving
 from fleet.checks.drift import differences
 from fleet.checks.gate import CheckedLaunch, check_launches, not_checked, unseen_launch
 from fleet.checks.restart import restart_findings
@@ -19,7 +19,7 @@ from fleet.service.fetching import with_fetched_models
 from fleet.service.findings import BLOCKERS, caution, refusal
 from fleet.service.guard import logout_risk
 from fleet.service.inspect import Depth, inspect, questioner, with_target
-from fleet.service.launch import Changes
+from fleet.service.launch import Changes, Launch
 from fleet.service.many_models import chosen_model, model_findings, of_the_model, presets_path
 from fleet.service.runtimes import runtime_of
 from fleet.service.state import NextLaunch, ServiceState
@@ -135,12 +135,29 @@ def production_findings(
                 f"Production would not come back as it runs now. {drift.message}",
                 "Undo the edit, restart it yourself, or give --accept-drift.",
             )
-    if why := no_token(state):
+    if why := why_not_serving(state):
         yield refusal(
             "no-token",
-            f"Production generates no token at {state.url}: {why}",
+            f"Production generates no token at {state.url}. {why}",
             "A restore could not be verified. Check `port` in the inventory, and the service.",
         )
+
+
+def is_broken(state: ServiceState) -> bool:
+    """It runs, or tries to, and serves nobody. One that only rejects fleet's key is not broken."""
+    if not state.active:
+        return state.activity != "inactive"
+    response = response_of(state)
+    return not (response.serves or response.answer == "unauthorized")
+
+
+def changes_build(state: ServiceState, coming: Launch | None = None) -> bool:
+    """Whether another program would bind production's port. `coming` replaces its next launch."""
+    now, then = state.running, coming or state.next.launch
+    if not (now and then) or now.container:
+        return False
+    replaced = state.pid is not None and state.processes[state.pid].same_program is False
+    return replaced or state.located(now.argv[0]) != state.located(then.argv[0])
 
 
 def refusals(findings: Iterable[Finding]) -> list[Finding]:

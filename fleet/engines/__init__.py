@@ -38,6 +38,11 @@ class Engine:
         return find_spec(f"{__name__}.{self.name}.launcher") is not None
 
     @property
+    def fatal(self) -> str | None:
+        """A pattern in its log after which a boot never succeeds, though its process may live."""
+        return self.launcher.fatal if self.launches else None
+
+    @property
     def commandline(self) -> CommandLine:
         return cast("CommandLine", self._part("commandline"))
 

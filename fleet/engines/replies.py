@@ -8,7 +8,7 @@ from fleet.host.exchange import Reply, Request
 
 Key = str | int
 
-BUSY_METRIC = r"requests_running([{][^}]*[}])? [1-9]"
+BUSY_METRIC = r"requests_(running|waiting)([{][^}]*[}])? [1-9][0-9]*"
 """A POSIX extended regular expression for /metrics."""
 _RUNNING = re.compile(r"^\S*requests_running(?:\{[^}\n]*\})? (\d{1,9})", re.MULTILINE)
 

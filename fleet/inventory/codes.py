@@ -154,10 +154,12 @@ CODES: Mapping[str, Code] = {
     "binary-replaced": Code(
         "warning",
         "The binary on disk is not the one that runs.",
-        "`fleet restart {service}` while you watch: the next start runs another build.",
+        "`fleet restart {service} --accept-drift` while you watch: it runs another build.",
     ),
     "library-replaced": Code(
-        "info", "A library that it has loaded was replaced.", "The next restart picks it up."
+        "info",
+        "A library that it has loaded was replaced.",
+        "`fleet restart {service} --accept-drift` picks it up.",
     ),
     "image-moved": Code(
         "warning",
@@ -172,7 +174,7 @@ CODES: Mapping[str, Code] = {
     "model-replaced": Code(
         "warning",
         "One of those files changed after the server started.",
-        "`fleet restart {service}` while you watch: it loads another file.",
+        "`fleet restart {service} --accept-drift` while you watch: it loads another file.",
     ),
     "port-taken": Code(
         "critical",

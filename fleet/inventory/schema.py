@@ -146,7 +146,7 @@ class Service(Entry):
     undrain: Text | None = None
     """Shell command that puts it back, once it has generated a token."""
     drain_timeout_s: Seconds = Field(default=300, alias="drain_timeout")
-    """The longest wait for requests in flight, after `drain`."""
+    """The longest wait for requests in flight before a stop, with or without `drain`."""
     margin_mib: Mib = Field(default=512, alias="margin")
     """An arm with less free memory than this at its peak is tight."""
     boot_timeout_s: Seconds = Field(default=300, alias="boot_timeout")

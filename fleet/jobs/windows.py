@@ -16,7 +16,7 @@ from fleet.window.handle import Window, Windows
 from fleet.window.interrupts import held_back
 from fleet.window.status import LiveArm, Status, status_of, status_of_one
 from fleet.window.survey import survey
-from fleet.window.watch import Watch, mark_collected, raise_if_refused
+from fleet.window.watch import follow_window, mark_collected, raise_if_refused
 
 
 def status(site: Site) -> Status:
@@ -82,8 +82,8 @@ def _live_arm(kept: Kept) -> LiveArm:
 def _follow(
     site: Site, window: Window, progress: Progress, *, strict: bool = True
 ) -> Census | Status:
-    with held_back() as interrupts:
-        ended = Watch(site, window, progress, interrupts, Decider(site)).to_the_end()
+    with held_back():
+        ended = follow_window(site, window, progress, Decider(site))
         if strict:
             raise_if_refused(site, ended)
         if window.summary.job == "census":
@@ -108,5 +108,7 @@ def _named(site: Site, windows: Windows, run: str) -> Window:
     known = {window.summary.run_id: window for window in windows.all}
     matches = [window for run_id, window in known.items() if run_id.startswith(run)]
     if len(matches) != 1:
-        raise Refused(f"{site.name} has no one window {run!r}.", suggestion(run, known))
+        raise Refused(
+            f"{site.name} has no window whose id matches {run!r} alone.", suggestion(run, known)
+        )
     return matches[0]

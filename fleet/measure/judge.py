@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from fleet.checks.answer import why_no_token
+from fleet.checks.answer import token_problem
 from fleet.engines import Engine, engine_named
 from fleet.engines.api import Api
 from fleet.engines.bootlog import BootLog
@@ -23,7 +23,7 @@ from fleet.records.manifest import CensusManifest, Subject
 from fleet.records.probes import ProbeResult
 from fleet.records.shape import Shape
 from fleet.window.handle import Event
-from fleet.window.timeline import between, cut_reason, downtime, drain_warnings
+from fleet.window.timeline import between, cut_reason, downtime, requests_of, window_warnings
 from fleet.window.watch import Ended
 
 _NOTHING = ArmEvidence({}, {})
@@ -61,6 +61,7 @@ def judge(manifest: CensusManifest, ended: Ended) -> Census:
         update={
             "downtime_s": downtime(window),
             "stop_s": between(window.first("stopping"), window.first("stopped")),
+            "requests": requests_of(window),
             "cut_short": cut,
             "restore": ended.restore,
             "baseline": baseline,
@@ -68,7 +69,7 @@ def judge(manifest: CensusManifest, ended: Ended) -> Census:
             "recommendation": recommend(arms, census.goal, baseline, census.slo, census.margin_mib),
             "warnings": (
                 *census.warnings,
-                *drain_warnings(window),
+                *window_warnings(window),
                 *_changed_shape(baseline, after),
             ),
         }
@@ -112,7 +113,7 @@ class _Judge:
             ending,
             boot,
             was_ready="ready" in events,
-            no_token=why_no_token(self.api(subject).liveness(), evidence.replies),
+            no_token=token_problem(self.api(subject).liveness(), evidence.replies),
             last_line=excerpt(lines[-1], 300) if lines else None,
             died_under_load="load.died" in evidence.files,
             may_spill=subject.setup.settings.host_offload or not subject.on_gpu,

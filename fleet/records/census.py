@@ -10,7 +10,7 @@ from fleet.records.ledger import Ledger
 from fleet.records.plan import Predicted
 from fleet.records.probes import ProbeResult
 from fleet.records.shape import Shape
-from fleet.records.window import Guard, Restore
+from fleet.records.window import Guard, Requests, Restore
 from fleet.values import Document, Task, Value
 
 KIND = "census"
@@ -147,6 +147,7 @@ class Census(Document):
     """The arms ran beside production."""
     cut_short: str | None = None
     """Why the window ended before its last arm did."""
+    requests: Requests = Requests()
     restore: Restore
     baseline: Arm | None = None
     """None where production was not running, or had not loaded the model."""

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from fleet.errors import ExitCode
-from fleet.records.window import Guard, Restore
+from fleet.records.window import Guard, Requests, Restore
 from fleet.values import Document, Value
 
 Action = Literal["restart", "start", "stop"]
@@ -18,6 +18,7 @@ class Operation(Document):
     run_id: str | None = None
     """Of the window, where one was opened."""
     downtime_s: float | None = None
+    requests: Requests = Requests()
     restore: Restore | None = None
     """What showed that it serves, or why nothing did."""
     failure: str | None = None

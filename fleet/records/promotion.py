@@ -3,7 +3,7 @@
 from typing import Literal
 
 from fleet.errors import ExitCode
-from fleet.records.window import Guard, Restore
+from fleet.records.window import Guard, Requests, Restore
 from fleet.values import Document
 
 KIND = "promotion"
@@ -27,6 +27,7 @@ class Promotion(Document):
     """Of the window, where one was opened."""
     guard: Guard | None = None
     downtime_s: float | None = None
+    requests: Requests = Requests()
     restore: Restore | None = None
     log: tuple[str, ...] = ()
     """The end of the new server's log, where it was reverted."""
@@ -68,3 +69,5 @@ class Receipt(Document):
     """Per slot."""
     api_prefix_before: str = ""
     tls_before: bool = False
+    other_build: bool = False
+    """The promotion changed the server's program."""

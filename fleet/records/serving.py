@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from fleet.errors import ExitCode
 from fleet.inventory.schema import EngineName
-from fleet.records.window import Restore
+from fleet.records.window import Requests, Restore
 from fleet.values import Document, Value
 
 Scope = Literal["system", "user"]
@@ -129,6 +129,7 @@ class Serving(Document):
     log_tail: tuple[str, ...] = ()
     """The last lines of a boot that failed."""
     downtime_s: float | None = None
+    requests: Requests = Requests()
     restore: Restore | None = None
     """How the old service came back, where a replacement failed."""
 
@@ -159,6 +160,11 @@ class ServedModel(Document):
     hosts: tuple[str, ...] = ()
     """Of all its ranks, where it spans several."""
 
+    @property
+    def is_worker(self) -> bool:
+        """It is a rank other than the first, and takes no requests."""
+        return any(rank.rank for rank in self.plan.ranks)
+
 
 class Stopped(Document):
     host: str
@@ -171,3 +177,5 @@ class Stopped(Document):
     """The operator's own drop-ins, and the copy of a unit that was edited by hand."""
     workers: tuple[str, ...] = ()
     """The other hosts that had a rank of it."""
+    requests: Requests = Requests()
+    warnings: tuple[str, ...] = ()

@@ -49,6 +49,8 @@ class Settings:
     host_offload: bool = False
     """It asks for some weights or cache to stay off the GPU, so that is no spill."""
     has_api_key: bool = False
+    key_file: str | None = None
+    """The one of `files` that holds its API keys."""
     problems: tuple[str, ...] = ()
     """Mistakes that the engine's own parser lets through, such as `-c 32k`."""
     task: Task = "generate"

@@ -29,6 +29,18 @@ class Restore(Value):
         return self.state == "restored" and not self.drained
 
 
+class Requests(Value):
+    """What a job cost the service's users. Each figure is null where it is unknown."""
+
+    held: int | None = None
+    """Connections that waited while the service was down, and were then passed on."""
+    longest_wait_s: float | None = None
+    cut: int | None = None
+    """Requests that were still in flight when the server stopped."""
+    turned_away: int | None = None
+    """Requests that arrived while it was down, and failed."""
+
+
 Job = Literal["census", "promote", "rollback", "serve", "restart", "start", "stop"]
 
 

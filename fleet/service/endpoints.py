@@ -5,10 +5,8 @@ from dataclasses import replace
 
 from fleet.engines.api import ListedModel
 from fleet.records.shape import Settings
-from fleet.service.http import endpoint
+from fleet.service.http import Endpoint, endpoint
 from fleet.service.state import ServiceState
-
-Endpoint = dict[str, str | int | None]
 
 
 def as_it_runs(state: ServiceState) -> Endpoint:
@@ -29,10 +27,10 @@ def as_changed(state: ServiceState, url: str) -> Endpoint:
 
 def _endpoint(state: ServiceState, url: str, models: tuple[ListedModel, ...]) -> Endpoint:
     if not state.many_models:
-        return endpoint(url, state.api.liveness())
+        return endpoint(url, state.api.liveness(), state.engine.fatal)
     liveness = state.engine.api.about(Settings(many_models=True)).liveness()
     return {
-        **endpoint(url, liveness),
+        **endpoint(url, liveness, None),
         "MANY_MODELS": 1,
         "LOADING_PATTERN": liveness.loading_pattern,
         "MODELS": "\n".join(line for model in models for line in _lines(state, model)),

@@ -13,6 +13,13 @@ _TIMED_OUT = 28
 _LOCAL = {None: "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1", "[::]": "::1"}
 
 
+Endpoint = dict[str, str | int | None]
+"""The value of an ENDPOINT_N setting."""
+
+NO_ENDPOINT: Endpoint = dict.fromkeys(("URL", "FATAL", "MANY_MODELS"))
+"""For a worker rank, which takes no requests."""
+
+
 def local_url(bind: str | None, port: int) -> str:
     """Where the host itself reaches a server that listens on `bind`."""
     address = _LOCAL.get(bind) or str(bind).strip("[]")
@@ -29,10 +36,11 @@ def is_loopback(bind: str | None) -> bool:
     return bind in ("localhost", "::1", "[::1]") or str(bind).startswith("127.")
 
 
-def endpoint(url: str, liveness: Liveness) -> dict[str, str | int | None]:
-    """The value of an ENDPOINT_N setting."""
+def endpoint(url: str, liveness: Liveness, fatal: str | None) -> Endpoint:
+    """`fatal` is a pattern in its log that means that its boot is dead."""
     return {
         "URL": url,
+        "FATAL": fatal,
         "HEALTH_PATH": liveness.health_path,
         "TOKEN_PATH": liveness.token.path,
         "TOKEN_BODY": liveness.token.body,

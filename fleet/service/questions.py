@@ -50,6 +50,7 @@ def question_settings(
     return {
         "HEALTH_PATH": None if ask == "nothing" else liveness.health_path,
         "ASLEEP_PATTERN": None if ask == "token" else liveness.asleep_pattern,
+        "AT_WORK_PATTERN": liveness.busy_pattern if ask == "token" else None,
         "KEYLESS": request_words(keyless),
         "DESCRIBE": request_words(api.describe() if describe else ()),
         "GENERATE": request_words(work_for(api, ask)),

@@ -10,16 +10,17 @@ from fleet.host.other_account import as_account
 from fleet.host.scripts import Sections, Setting, script
 from fleet.window.handle import Window, read_window
 
-Action = Literal["abort", "repair", "accept", "reject", "collected", "dismissed"]
+Action = Literal["abort", "repair", "collected", "dismissed"]
 
 MAX_EVIDENCE_BYTES = 1024**3
 
 
-def look_again(host: Host, window: Window, *, wait: bool = False) -> Window:
-    """With `wait`, the host answers at the next event, or after a few seconds."""
+def look_again(host: Host, window: Window, *, wait_s: float = 0) -> Window:
+    """The host answers at the window's next event, or after `wait_s`."""
     settings: dict[str, Setting] = {
         "DIR": window.folder,
-        "SEEN": len(window.events) if wait else -1,
+        "SEEN": len(window.events),
+        "WAIT_DS": round(wait_s * 10),
     }
     host = as_account(host, window.owner)
     found = read_window(host.run(script("window/look.sh", settings), timeout=30)["window"])
@@ -38,9 +39,9 @@ def act(host: Host, window: Window, action: Action, *, undrain: str | None = Non
         )
 
 
-def answer(host: Host, window: Window, question: str, *, yes: bool) -> None:
-    """An answer that does not arrive is taken for a no."""
-    _run(host, window, "answer", {"ANSWER": f"{question}.{'yes' if yes else 'no'}"}, timeout=90)
+def answer(host: Host, window: Window, question: str, word: str) -> None:
+    """An answer that does not arrive is silence, for which each question has a safe meaning."""
+    _run(host, window, "answer", {"ANSWER": f"{question}.{word}"}, timeout=90)
 
 
 def collect(host: Host, window: Window, *, arms: Iterable[int] = ()) -> dict[str, str]:

@@ -1,27 +1,27 @@
-"""Replacing a service's files inside a window. The host keeps them, or puts the old ones back."""
+"""Changing a service inside a window. The host keeps the new files, or puts the old ones back."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
 
-from fleet.host.access import Site
+from fleet.engines.replies import trouble
 from fleet.host.exchange import Replies, Request
 from fleet.host.files import FileChange
 from fleet.host.scripts import Setting
-from fleet.progress import Progress
 from fleet.quantities import format_duration
 from fleet.records.store import new_run_id
-from fleet.records.window import Job, Restore
-from fleet.service.http import read_replies, request_words
+from fleet.records.window import Job, Requests, Restore
+from fleet.service.http import NO_ENDPOINT, read_replies, request_words
 from fleet.service.target import Target
-from fleet.window.actions import act, collect
 from fleet.window.handle import Window
-from fleet.window.interrupts import held_back
-from fleet.window.opening import Budget, bundle, open_window, restore_budget, summarise
-from fleet.window.timeline import cut_reason, downtime, drain_warnings
-from fleet.window.watch import Ended, Watch, mark_collected, raise_if_refused
+from fleet.window.opening import PORT_WAIT_S, Budget, Bundle, bundle, restore_budget, summarise
+from fleet.window.timeline import cut_reason, downtime, requests_of, window_warnings
+from fleet.window.watch import Ended
 
-_STOP_S = 100
-_ANSWER_S = 60
+ANSWER_S = 60
+"""For how long a host waits for the controller's verdict, or for a sign of life from it."""
+
+_STOP_S = 150
 
 
 @dataclass(frozen=True)
@@ -37,20 +37,23 @@ class Expectation:
 @dataclass(frozen=True)
 class Change:
     job: Job
-    files: Sequence[FileChange]
-    old_endpoint: Setting
-    new_endpoint: Setting
-    """Both as `fleet.service.http.endpoint` gives them."""
-    boot_timeout_s: float
+    old_endpoint: Setting = field(default_factory=NO_ENDPOINT.copy)
+    new_endpoint: Setting = field(default_factory=NO_ENDPOINT.copy)
+    """Both as `fleet.service.http.endpoint` gives them. A worker rank has neither."""
+    files: Sequence[FileChange] = ()
+    leave: Literal["running", "stopped"] | None = None
+    """In place of files: the service is restarted or started, or it is stopped."""
+    boot_timeout_s: float = 0
     reload: bool = False
     """Some of the files are systemd's."""
     broken: bool = False
-    """The old service runs but generates no token, so no restore of it could be verified."""
+    """The old service runs but does not serve, so no restore of it could be verified."""
+    key_unknown: bool = False
+    """The old server rejects its configured API key, as it does once the key's file is rotated."""
     new_log: str | None = None
-    fatal: str | None = None
-    """A pattern in the new log that means that the boot is dead."""
     requests: Sequence[Request] = ()
-    request_timeout_s: float = 120
+    first_token_timeout_s: float = 60
+    request_timeout_s: float = 60
     expect: Sequence[Expectation] = ()
     expect_arguments: Sequence[str] = ()
     """Words that the new server's command line must hold."""
@@ -61,128 +64,131 @@ class Change:
     """JSON. With it, the old files are kept under `promotions` beside it."""
     consumes: str | None = None
     """The folder of a promotion that this change undoes."""
+    template: str = "window/change.sh"
+    settings: Mapping[str, Setting] = field(default_factory=dict)
+    private_files: Mapping[str, str] = field(default_factory=dict)
+    """These three are for a job whose own template includes that one."""
 
     @property
     def worst_downtime_s(self) -> float:
         """Until the old configuration is started again, where the new one hangs at every step."""
-        asking = self.request_timeout_s * (len(self.requests) + 1) + _ANSWER_S
-        return 2 * _STOP_S + self.boot_timeout_s + asking
+        if self.leave:
+            return _STOP_S
+        asking = self.first_token_timeout_s + self.request_timeout_s * len(self.requests) + ANSWER_S
+        return 2 * _STOP_S + PORT_WAIT_S + self.boot_timeout_s + asking
+
+    def budget(self, target: Target) -> Budget:
+        restore_s = restore_budget(target.service)
+        return Budget(self.worst_downtime_s, restore_s, wait_idle_s=self.wait_idle_s)
 
 
 @dataclass(frozen=True)
 class NewBoot:
     replies: Replies
     log: str
+    ending: str | None = None
+    """How its process ended, as "exit status 1"."""
 
 
 @dataclass(frozen=True)
 class Changed:
-    run_id: str
+    window: Window
     kept: bool
     reason: str | None
-    """Why the new configuration was not kept."""
+    """Why the new configuration was not kept, as a sentence about "it"."""
+    rejected_as: str | None
+    """The host's own word for that, where the new server failed: `died`, `no-token` and so on."""
     boot: NewBoot
     restore: Restore
     """Of the new configuration where it was kept, else of the old."""
-    downtime_s: float | None
+
+    @property
+    def run_id(self) -> str:
+        return self.window.summary.run_id
+
+    @property
+    def downtime_s(self) -> float | None:
+        return downtime(self.window)
+
+    @property
+    def requests(self) -> Requests:
+        return requests_of(self.window)
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return window_warnings(self.window)
 
 
-Decide = Callable[[NewBoot], str | None]
-"""Gives the reason to reject a new server, or None to accept it."""
-
-
-def apply_change(
-    site: Site, target: Target, change: Change, progress: Progress, decide: Decide | None = None
-) -> Changed:
-    """With `decide`, the host waits a while for this controller's word, and silence is a no."""
-    budget = Budget(
-        max_downtime_s=change.worst_downtime_s,
-        restore_s=restore_budget(target.service),
-        wait_idle_s=change.wait_idle_s,
-    )
+def change_bundle(
+    target: Target, change: Change, budget: Budget, *, asks: bool, lease_s: int | None
+) -> Bundle:
+    """With `asks`, the host keeps the change only on the controller's word."""
     summary = summarise(target, new_run_id(), change.job, budget)
-    settings = _settings(change, asks=decide is not None)
-    settings["RECEIPT"] = change.receipt and f"{target.state}/promotions/{summary.run_id}"
-    files = {"manifest.json": change.receipt or '{"schema": 1}'}
-    contents = bundle(target, summary, budget, "window/change.sh", settings, files)
-    verdicts: list[str | None] = []
-
-    def answer(window: Window) -> None:
-        if decide and window.events and window.events[-1].kind == "asking" and not verdicts:
-            verdict = decide(_new_boot(collect(site.host, window)))
-            act(site.host, window, "reject" if verdict else "accept")
-            verdicts.append(verdict)
-
-    with held_back() as interrupts:
-        window = open_window(target, contents)
-        ended = Watch(site, window, progress, interrupts, answer).to_the_end()
-        raise_if_refused(site, ended)
-        mark_collected(site, ended)
-    for warning in drain_warnings(ended.window):
-        progress.warn(warning)
-    for event in ended.window.events:
-        if event.kind == "edit-kept":
-            progress.warn(f"A file was edited meanwhile. That edit is kept in {event.detail}.")
-    kept = ended.window.first("kept") is not None
-    return Changed(
-        run_id=summary.run_id,
-        kept=kept,
-        reason=None if kept else _reason(change, ended, next(iter(verdicts), None)),
-        boot=_new_boot(ended.evidence),
-        restore=ended.restore,
-        downtime_s=downtime(ended.window),
-    )
-
-
-def _settings(change: Change, *, asks: bool) -> dict[str, Setting]:
-    files: dict[str, Setting] = {
+    settings: dict[str, Setting] = {
         f"FILE_{number}": {**vars(file), "remove": file.text is None and not file.copy_of}
         for number, file in enumerate(change.files)
     }
-    return {
-        **files,
-        "FILES": len(files),
+    settings |= {
+        "FILES": len(change.files),
         "ENDPOINT_0": change.old_endpoint,
         "ENDPOINT_1": change.new_endpoint,
+        "LEAVE": change.leave,
         "RELOAD": change.reload,
         "HAS_TRIAL": any(file.when for file in change.files),
         "KEEP_CLOSED": change.keep_closed,
-        "UNSERVING": change.broken,
+        "UNVERIFIABLE": change.broken,
+        "KEY_UNKNOWN": change.key_unknown,
         "NEW_LOG": change.new_log,
-        "FATAL": change.fatal,
         "BOOT_S": max(1, round(change.boot_timeout_s)),
+        "FIRST_TOKEN_S": max(1, round(change.first_token_timeout_s)),
         "REQUEST_S": max(1, round(change.request_timeout_s)),
         "REQUESTS": request_words(change.requests),
         "EXPECT": [
             word for one in change.expect for word in (one.reply, one.only_with, one.pattern)
         ],
         "EXPECT_ARGUMENTS": change.expect_arguments,
-        "ANSWER_S": _ANSWER_S if asks else 0,
+        "ANSWER_S": ANSWER_S if asks else 0,
+        "LEASE_S": lease_s,
+        "RECEIPT": change.receipt and f"{target.state}/promotions/{summary.run_id}",
         "CONSUMES": change.consumes,
+        **change.settings,
     }
+    files = {**change.private_files, "manifest.json": change.receipt or '{"schema": 1}'}
+    return bundle(target, summary, budget, change.template, settings, files)
 
 
-def _new_boot(evidence: Mapping[str, str]) -> NewBoot:
-    own = {
-        n.removeprefix("evidence/1/"): t for n, t in evidence.items() if n.startswith("evidence/")
-    }
-    return NewBoot(read_replies(own), own.get("server.log", ""))
-
-
-def _reason(change: Change, ended: Ended, verdict: str | None) -> str:
-    rejected = ended.window.first("rejected")
+def read_change(change: Change, ended: Ended, verdict: str | None = None) -> Changed:
+    """`verdict` is the controller's reason, where it rejected the new server."""
+    kept, rejected = ended.window.first("kept"), ended.window.first("rejected")
+    boot = read_boot(ended.evidence)
+    changed = Changed(ended.window, kept is not None, None, None, boot, ended.restore)
+    if kept:
+        return changed
     if rejected is None:
-        return cut_reason(ended.window) or f"contact was lost: {ended.lost}"
+        lost = ended.lost and f"contact was lost: {ended.lost}"
+        return replace(changed, reason=cut_reason(ended.window) or lost or None)
     kind, _, detail = rejected.detail.partition(" ")
-    if kind == "expectation":
-        return change.expect[int(detail)].complaint
+    token = trouble(boot.replies.get("token"))
     reasons = {
-        "not-started": "it could not be started",
+        "throttled": "systemd's limit on starts kept it from starting",
         "died": "it died",
+        "fatal": "it logged a fatal error",
         "boot-timeout": f"it was not healthy within {format_duration(change.boot_timeout_s)}",
-        "no-token": "it was healthy, but generated no token",
+        "port-taken": "it did not get its port, on which another process answers",
+        "no-token": f"it was healthy, but generated no token ({token})",
         "argument": f"its command line lacks {detail}",
         "opened": "it answered a request with no key, which the old one turned away",
         "no-answer": "the controller did not confirm it in time",
     }
-    return reasons.get(kind) or verdict or "it was rejected"
+    reason = change.expect[int(detail)].complaint if kind == "expectation" else reasons.get(kind)
+    return replace(changed, reason=reason or verdict or "it was rejected", rejected_as=kind)
+
+
+def read_boot(evidence: Mapping[str, str]) -> NewBoot:
+    own = {
+        n.removeprefix("evidence/1/"): t for n, t in evidence.items() if n.startswith("evidence/")
+    }
+    # A start that its runtime refused has no log, and the window's own has the refusal.
+    log = own.get("server.log", "").strip() and own["server.log"]
+    ending = own.get("ending", "").strip() or None
+    return NewBoot(read_replies(own), log or evidence.get("runner.log", ""), ending)

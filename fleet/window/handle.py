@@ -102,7 +102,7 @@ class Windows:
             raise Refused(
                 f"Window {window.summary.run_id} on {host} ended without a verified restore.",
                 f"Run `fleet restore --host {host}` first."
-                + or_else * (window.summary.job == "serve"),
+                + (or_else if window.summary.job == "serve" else ""),
             )
         for window in () if repairing else self.drained:
             raise Refused(

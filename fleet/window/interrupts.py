@@ -34,11 +34,11 @@ class Interrupts:
 @contextmanager
 def held_back() -> Iterator[Interrupts]:
     """A program that has a handler of its own, or ignores the signal, is left as it is."""
-    interrupts = Interrupts()
-    ours = (
-        threading.current_thread() is threading.main_thread()
-        and signal.getsignal(signal.SIGINT) is signal.default_int_handler
-    )
+    in_main = threading.current_thread() is threading.main_thread()
+    handler = signal.getsignal(signal.SIGINT)
+    outer = getattr(handler, "__self__", None)
+    interrupts = outer if in_main and isinstance(outer, Interrupts) else Interrupts()
+    ours = in_main and handler is signal.default_int_handler
     if ours:
         signal.signal(signal.SIGINT, interrupts.handle)
     try:

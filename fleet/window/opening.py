@@ -23,7 +23,10 @@ from fleet.window.survey import survey
 KEEP = 10
 """How many finished and collected windows stay on a host."""
 
-_SLACK_S = 240
+PORT_WAIT_S = 65
+"""For how long the connections that one build has closed may keep another from binding the port."""
+
+_SLACK_S = 240 + PORT_WAIT_S
 """More than the watchdog allows itself, so that systemd's limits are the last to act."""
 _FIND_S = 60
 _LEAST_RESTORE_S = 20
@@ -48,7 +51,7 @@ class Budget:
 
     def up_s(self, service: Service) -> float:
         """The longest that the window lasts before it stops production."""
-        draining = service.drain_timeout_s + _LEAST_DRAIN_S if service.drain else 0
+        draining = service.drain_timeout_s + (_LEAST_DRAIN_S if service.drain else 0)
         return self.before_s + draining + self.wait_idle_s + self.beside_s
 
     def lifetime_s(self, service: Service) -> float:
@@ -59,6 +62,7 @@ class Budget:
 class Bundle:
     """Everything that a window needs on the host. From then on it needs no controller."""
 
+    target: Target
     summary: WindowSummary
     files: Mapping[str, str]
     properties: tuple[str, ...]
@@ -69,16 +73,29 @@ def restore_budget(service: Service, usual_s: float = 0) -> float:
     return max(_LEAST_RESTORE_S, service.boot_timeout_s, 3 * usual_s)
 
 
-def ask_first(
-    target: Target, progress: Progress, expected_s: float | None, worst_s: float, *, guess: bool
+def confirm_outage(
+    target: Target,
+    progress: Progress,
+    expected_s: float | None,
+    worst_s: float,
+    *,
+    guess: bool = False,
+    other_build: bool = False,
 ) -> None:
+    """Tells the operator what the window will cost, and is refused unless they agree."""
     expected = format_duration(expected_s) + (" (a guess: no earlier run)" if guess else "")
     progress.note(
         f"Downtime of {target.name} on {target.host.name}: expected {expected}, "
         f"at worst {format_duration(worst_s)}. Guard: {target.guard}."
-        + " It is drained first."
-        * bool(target.service.drain)
     )
+    first = "It is drained first, and requests" if target.service.drain else "Requests"
+    limit = format_duration(target.service.drain_timeout_s)
+    progress.note(f"{first} in flight get up to {limit} to end.")
+    if other_build:
+        progress.note(
+            f"It may be down for up to {PORT_WAIT_S} s longer: another build may be unable to bind "
+            "the port until the connections that this one closed have expired."
+        )
     if not progress.confirm("Stop production?"):
         raise Refused("Not confirmed.", "Nothing was stopped.")
 
@@ -121,11 +138,12 @@ def bundle(
         *limits,
     )
     whole = {**files, "summary": summary.model_dump_json() + "\n", "window.sh": text}
-    return Bundle(summary, whole, properties)
+    return Bundle(target, summary, whole, properties)
 
 
-def open_window(target: Target, contents: Bundle) -> Window:
+def open_window(contents: Bundle) -> Window:
     """Returns once the runner has begun."""
+    target = contents.target
     data = {name: text.encode(errors="surrogateescape") for name, text in contents.files.items()}
     settings: dict[str, Setting] = {
         "RUN_ID": contents.summary.run_id,
@@ -180,7 +198,11 @@ def _settings(target: Target, budget: Budget) -> dict[str, Setting]:
         "CONFIGURATION": target.configuration,
         "MUST_EXIST": target.needs,
         "PAUSE": (),
-        "UNSERVING": False,
+        "UNVERIFIABLE": False,
+        "KEY_UNKNOWN": False,
+        "LEAVE": None,
+        "LEASE_S": None,
+        "PORT_WAIT_S": PORT_WAIT_S,
         "BESIDE": False,
         "BEFORE_S": math.ceil(budget.before_s),
         "UP_S": math.ceil(budget.up_s(target.service)),

@@ -5,10 +5,10 @@ from dataclasses import replace
 from datetime import datetime
 
 from fleet.errors import ExitCode
-from fleet.records.window import Guard, Job, Restore, WindowSummary
+from fleet.records.window import Guard, Job, Requests, Restore, WindowSummary
 from fleet.values import Document, Value
 from fleet.window.handle import Window, Windows
-from fleet.window.timeline import activity, cut_reason, downtime, outage, restore_of
+from fleet.window.timeline import activity, cut_reason, downtime, outage, requests_of, restore_of
 
 
 class WindowStatus(Value):
@@ -24,6 +24,7 @@ class WindowStatus(Value):
     """What a running window is doing, where this account may see it."""
     downtime_s: float | None = None
     """So far, while it runs."""
+    requests: Requests = Requests()
     cut_short: str | None = None
     restore: Restore | None = None
     """None while it runs."""
@@ -93,6 +94,7 @@ def _window_status(window: Window, restore: Restore) -> WindowStatus:
         update={
             "activity": activity(window) if window.running else None,
             "downtime_s": downtime(window) if so_far is None else round(so_far, 2),
+            "requests": requests_of(window),
             "cut_short": cut_reason(window),
             "restore": None if window.running else restore,
             "collected": window.collected,

@@ -1,6 +1,6 @@
 """What a window's events mean: how long production was down, why it ended, and the proof."""
 
-from fleet.records.window import Restore
+from fleet.records.window import Requests, Restore
 from fleet.window.handle import Event, Window
 
 _CUTS = {
@@ -30,16 +30,18 @@ _CUTS = {
     "no-rights": "sudo does not work from inside the guard",
     "changed": "a file changed after it was read",
     "cannot-start": "production could not start again",
+    "no-answer": "the controller fell silent",
     "unwritable": "a file cannot be replaced with its owner and mode kept",
 }
 _REFUSALS = (
     *("locked", "busy", "unsteady", "unprepared", "no-rights"),
     *("changed", "unwritable", "cannot-start", "drain-failed"),
-    *("no-room", "too-slow"),
+    *("no-room", "too-slow", "refused"),
 )
 _STEPS = {
     "opened": "The window is open",
-    "waiting": "Waiting for production to be idle",
+    "waiting": "Waiting for production's requests to end",
+    "awaiting-port": "Waiting for the old connections to release the port",
     "warming": "Reading a new model into the page cache",
     "draining": "Draining production",
     "undraining": "Putting production back in its balancer",
@@ -49,6 +51,12 @@ _STEPS = {
     "undoing": "Putting the old configuration back",
     "repairing": "Repairing the window",
     "starting": "Restoring production",
+}
+_WARNINGS = {
+    "edit-kept": "A file was edited meanwhile. That edit is kept in {}.",
+    "hung-in-stop": "The server hung while it stopped, with no request left, and was killed.",
+    "awaiting-port": "The server could not bind its port until the old connections had expired.",
+    "no-boot-unit": "No unit could be written to repair this window after a reboot.",
 }
 _ARM_STEPS = {
     "boot": "booting",
@@ -66,6 +74,8 @@ def cut_reason(window: Window) -> str | None:
     if cut is None:
         return None if window.running else _CUTS["lost"]
     kind, _, more = cut.detail.partition(" ")
+    if kind == "refused":
+        return more
     return _CUTS.get(kind, kind) + (f" ({more})" if more else "")
 
 
@@ -101,11 +111,25 @@ def between(first: Event | None, second: Event | None) -> float | None:
     return round(second.at - first.at, 2) if first and second else None
 
 
-def drain_warnings(window: Window) -> tuple[str, ...]:
-    drained = window.first("drained")
-    if drained and drained.detail == "busy" and window.first("stopping"):
-        return ("Requests were still in flight after `drain_timeout`, when production stopped.",)
-    return ()
+def requests_of(window: Window) -> Requests:
+    """What the window cost production's users. Each stop says how many requests it found."""
+    counts = [event.detail for event in window.events if event.kind in ("stopping", "undoing")]
+    cut = sum(map(int, counts)) if all(count.isdigit() for count in counts) else None
+    return Requests(held=0, longest_wait_s=0, cut=cut, turned_away=None if counts else 0)
+
+
+def window_warnings(window: Window) -> tuple[str, ...]:
+    said = [_WARNINGS[e.kind].format(e.detail) for e in window.events if e.kind in _WARNINGS]
+    raise_it = "Raise `drain_timeout`, or give --wait-idle."
+    if cut := requests_of(window).cut:
+        requests = "1 request in flight was" if cut == 1 else f"{cut} requests in flight were"
+        said.append(f"{requests} cut when the server stopped. {raise_it}")
+    elif any(event.detail == "unknown" for event in window.events if event.kind == "stopping"):
+        said.append(
+            "Requests may have been cut: the server does not say whether it has any, and clients "
+            f"were still connected when it stopped. {raise_it}"
+        )
+    return tuple(dict.fromkeys(said))
 
 
 def restore_of(window: Window, host: str, journal: str = "", undrain_log: str = "") -> Restore:
@@ -127,6 +151,8 @@ def restore_of(window: Window, host: str, journal: str = "", undrain_log: str = 
 
 
 def _proved(kind: str, models: str) -> str:
+    if kind == "rank":
+        return "its rank runs"
     if kind == "models":
         return f"{models} loaded and answered" if models else "lists its models; none was loaded"
     did = "generated a token" if kind not in ("vector", "ranking") else f"gave a {kind}"
@@ -160,6 +186,7 @@ def _restore_of(window: Window, host: str, journal: str) -> Restore:
         "other-model": f"production came back with another model, {detail}",
         "old-server": f"the old server, process {detail}, outlived its stop and answers in the "
         "service's place; end it",
+        "port-taken": "another process holds production's port, and answers in its place",
         "not-undone": "production runs, but the change could not be undone",
         "dependent": f"production is back, but {detail}, which depends on it, did not start",
     }

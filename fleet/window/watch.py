@@ -1,7 +1,6 @@
-"""Following a window to its end. The host does the work, so losing this process loses nothing."""
+"""Running a window to its end. The host does the work, so losing this process loses nothing."""
 
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -9,9 +8,10 @@ from fleet.errors import FleetError, NotRestored, Refused
 from fleet.host.access import Site
 from fleet.progress import Progress
 from fleet.records.window import Restore
-from fleet.window.actions import act, collect, look_again
+from fleet.window.actions import act, answer, collect, look_again
 from fleet.window.handle import Window
-from fleet.window.interrupts import Interrupts
+from fleet.window.interrupts import Interrupts, held_back
+from fleet.window.opening import Bundle, open_window
 from fleet.window.survey import survey
 from fleet.window.timeline import cut_reason, narrate, outage, restore_of, was_refused
 
@@ -30,7 +30,44 @@ class Ended:
     """Why the evidence could not be collected."""
 
 
-class Watch:
+class Controller:
+    """A job's part while its window is open. This one leaves the window to itself."""
+
+    look_every_s = 5.0
+
+    def on_news(self, window: Window) -> None:
+        """Called after each event, and at least every `look_every_s`."""
+
+    def answer(self, window: Window, question: str) -> str | None:
+        """One word, or None for silence."""
+        return None
+
+
+def run_window(
+    site: Site, contents: Bundle, progress: Progress, controller: Controller | None = None
+) -> Ended:
+    """Opens a window and follows it to its end. Refused where it could not begin."""
+    with held_back():
+        ended = follow_window(site, open_window(contents), progress, controller)
+        raise_if_refused(site, ended)
+        return ended
+
+
+def follow_window(
+    site: Site,
+    window: Window,
+    progress: Progress,
+    controller: Controller | None = None,
+    *,
+    patience_s: float | None = None,
+) -> Ended:
+    """A host that is lost is dialled for `patience_s`, or for as long as the window may last."""
+    with held_back() as interrupts:
+        watch = _Watch(site, window, progress, interrupts, controller or Controller())
+        return watch.to_the_end(patience_s)
+
+
+class _Watch:
     """The first Ctrl-C aborts the window and waits for the restore. The second detaches."""
 
     def __init__(
@@ -39,13 +76,14 @@ class Watch:
         window: Window,
         progress: Progress,
         interrupts: Interrupts,
-        on_news: Callable[[Window], None] = lambda window: None,
+        controller: Controller,
     ) -> None:
         self._site = site
         self._window = window
         self._progress = progress
         self._interrupts = interrupts
-        self._on_news = on_news
+        self._controller = controller
+        self._answered: set[str] = set()
         self._told = 0
         self._aborted = self._repaired = False
         self._evidence: dict[str, str] | None = None
@@ -53,7 +91,7 @@ class Watch:
         left = window.summary.lifetime_s - (window.now - began.at if began else 0)
         self._give_up = time.monotonic() + max(left, _PATIENCE_S)
 
-    def to_the_end(self) -> Ended:
+    def to_the_end(self, patience_s: float | None) -> Ended:
         trouble: FleetError | None = None
         while self._evidence is None:
             self._answer_interrupts()
@@ -62,6 +100,8 @@ class Watch:
                     self._advance()
                     trouble = None
                 except FleetError as error:
+                    if trouble is None and patience_s is not None:
+                        self._give_up = time.monotonic() + patience_s
                     if time.monotonic() > self._give_up or self._is_final(error):
                         return self._ended(error.message)
                     if trouble is None:
@@ -81,8 +121,9 @@ class Watch:
             act(host, window, "abort")
             self._aborted = True
         if window.running:
-            self._on_news(window)
-            self._window = look_again(host, window, wait=True)
+            self._controller.on_news(window)
+            self._answer_question()
+            self._window = look_again(host, window, wait_s=self._controller.look_every_s)
         elif window.abandoned and not self._repaired:
             self._progress.warn("The window died with its guard. Restoring production from here.")
             act(host, window, "repair")
@@ -93,6 +134,13 @@ class Watch:
             self._progress.step("Collecting the results")
             self._give_up = min(self._give_up, time.monotonic() + _PATIENCE_S)
             self._evidence = collect(host, window)
+
+    def _answer_question(self) -> None:
+        asked = self._window.last("question")
+        if asked and asked.detail not in self._answered and not self._aborted:
+            if word := self._controller.answer(self._window, asked.detail):
+                answer(self._site.host, self._window, asked.detail, word)
+            self._answered.add(asked.detail)
 
     def _is_final(self, error: FleetError) -> bool:
         """The host answers and the window is over, so asking again would change nothing."""

@@ -8,6 +8,7 @@ run_arm() { # N
     before "$DEADLINE" || cut_short budget
     has_space || cut_short disk-full
     use_endpoint "$1"
+    ARM_PORT=${ARM_PORTS[$1 - 1]}
     await_idle_gpus
     (: <>"/dev/tcp/127.0.0.1/$ARM_PORT") 2>/dev/null && cut_short port-taken
     count_kills
@@ -47,7 +48,7 @@ run_arm() { # N
 }
 
 prepare_arm() { # N: before the stop, so that every arm runs from one snapshot
-    local own=$DIR/arms/$1/own ARGV ENVIRONMENT COPIES
+    local own=$DIR/arms/$1/own ARM_PORT=${ARM_PORTS[$1 - 1]} ARGV ENVIRONMENT COPIES
     mkdir -m 711 -- "${own%/*}" && mkdir -- "$own" "$DIR/evidence/$1" && : >"$DIR/evidence/$1/console.log" &&
         load_launch "$1" && write_copies || return
     ((${#AS_USER[@]} == 0)) || chown -R -- "$SERVICE_UID" "$own"
@@ -150,19 +151,14 @@ arm_runs() {
 }
 
 await_boot() { # sets ENDING when the arm does not come up
+    local began WHY
     clock
-    local began=$NOW polls=0
-    until has_come_up "$polls"; do
-        ENDING=''
-        before $((began + BOOT_S * 100)) || ENDING='boot-timeout'
-        before "$DEADLINE" || ENDING=budget
-        ((++polls % 20)) || ! log_floods || ENDING=flood
-        [[ -n $SERVER ]] || ((polls % 4)) || look_for_server
-        arm_runs || ENDING=died
-        [[ -z $ENDING ]] || return 1
-        nap 0.04
-    done
-    [[ -z $MANY_MODELS ]] || await_models $((began + BOOT_S * 100)) || return 1
+    began=$NOW
+    if ! await_ready arm $((began + BOOT_S * 100 < DEADLINE ? began + BOOT_S * 100 : DEADLINE)); then
+        ENDING=${WHY/fatal/died}
+        [[ $WHY != boot-timeout ]] || before "$DEADLINE" || ENDING=budget
+        return 1
+    fi
     # Production will take about as long to boot as an arm does, and that time counts too.
     clock
     local needed=$(((NOW - began) * 3 / 2 + 100))
@@ -170,12 +166,22 @@ await_boot() { # sets ENDING when the arm does not come up
     return 0
 }
 
-await_models() { # DEADLINE: sets ENDING where one of them does not come up
-    in_background load_models $(($1 < DEADLINE ? $1 : DEADLINE)) "$WANTED" && return 0
-    ENDING=died
-    before "$1" || ENDING='boot-timeout'
-    before "$DEADLINE" || ENDING=budget
-    return 1
+arm_has_died() { # POLLS
+    [[ -n $SERVER ]] || (($1 % 4)) || look_for_server
+    (($1 % 20 == 0)) && log_floods && WHY=flood && return
+    ! arm_runs
+}
+
+arm_log() {
+    timeout -k 1 5 tail -c 64K -- "$OUT/console.log"
+    timeout -k 1 5 "${AS_SERVICE[@]}" tail -c 64K -- "$OWN/server.log"
+} 2>/dev/null
+
+arm_is_ready() { # DEADLINE: its first token is among its probes
+    [[ -n $MANY_MODELS ]] || return 0
+    in_background load_models "$1" "$WANTED" && return 0
+    ! before "$1" || WHY=died
+    return 2
 }
 
 log_floods() {

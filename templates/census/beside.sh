@@ -3,7 +3,6 @@
 
 job_beside() { # STATE
     [[ $1 == active ]] || cut_short unsteady stopped
-    note_production
     : >"$DIR/beside" || cut_short disk-full
     clock
     DOWN_AT=$NOW DEADLINE=$((NOW + MAX_DOWNTIME_S * 100))

@@ -1,20 +1,29 @@
 # Spending no downtime on what cannot finish, or can no longer matter.
 
-PROBE='' SPARED='' BASELINE_CS=0
+PROBE='' SPARED='' BASELINE_CS=0 UNANSWERED=''
 
-# Only a controller can judge an arm. Where none answers, the answer is no, and the next
-# question is not waited on.
-ask_controller() { # QUESTION
-    local answer=$DIR/answer.$1 deadline
-    event question "$1"
+# Only a controller can judge an arm. Once it has left a question unanswered, the next ones are not
+# waited on, until it answers one after all.
+ask_about_arms() { # QUESTION: sets ANSWER
     clock
-    deadline=$((NOW + ANSWER_CS < DEADLINE ? NOW + ANSWER_CS : DEADLINE))
-    [[ ! -e $DIR/unanswered ]] || deadline=0
-    until [[ -e $answer.yes || -e $answer.no ]]; do
-        before "$deadline" || { : >"$DIR/unanswered"; return 1; }
-        nap 0.02
-    done
-    [[ -e $answer.yes ]]
+    local deadline=$((NOW + ANSWER_CS < DEADLINE ? NOW + ANSWER_CS : DEADLINE))
+    [[ -z $UNANSWERED ]] || find_answer "$UNANSWERED" || deadline=0
+    UNANSWERED=$1
+    ask_controller "$1" "$deadline" && UNANSWERED=''
+}
+
+# The controller may name any arm that has not run, or say stop. NEXT_ARM is `in-order` where it is not
+# asked, and otherwise says what its silence means: `in-order-unless-told` or `only-when-told`.
+choose_arm() { # LAST WAITING...: sets arm, to nothing where the window is to end
+    local ANSWER
+    arm=${2:-}
+    [[ -n $arm && $NEXT_ARM != in-order ]] || return 0
+    if ask_about_arms "next-$1" && [[ " stop ${*:2} " == *" $ANSWER "* ]]; then
+        arm=${ANSWER#stop}
+        [[ -n $arm ]] || event decided
+    elif [[ $NEXT_ARM == only-when-told ]]; then
+        cut_short no-answer
+    fi
 }
 
 begin_probe() { # ARM NAME
@@ -23,21 +32,15 @@ begin_probe() { # ARM NAME
     event arm "$1" "probe-$2"
 }
 
-is_spared() { # STEP ARM: also notes where each probe begins
+should_skip_step() { # STEP ARM: also notes where each probe begins
     local -n fields=STEP_$1
-    local was=$PROBE name=${fields[name]:-load}
-    name=${name%%-*}
-    name=${name/#prefill/rate}
-    begin_probe "$2" "${name/#prompt/prompts}"
+    local was=$PROBE
+    begin_probe "$2" "${fields[probe]}"
     [[ ${LONG_PROBES[$2]} == *" $PROBE "* ]] || return 1
     [[ $PROBE != "$was" ]] || { [[ $SPARED == "$2" ]]; return; }
-    [[ $SPARED == "$2" ]] || ask_controller "spare-$2-$PROBE" || return 1
+    [[ $SPARED == "$2" ]] || { ask_about_arms "spare-$2-$PROBE" && [[ $ANSWER == yes ]]; } || return 1
     SPARED=$2
     event arm "$2" "spared-$PROBE"
-}
-
-is_decided() { # N: whether no arm after this one could be recommended
-    [[ -n $FIRST_FIT ]] && (($1 < ARMS)) && ask_controller "enough-$1" && event decided
 }
 
 note_baseline() { # BEGAN

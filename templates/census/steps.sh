@@ -11,7 +11,7 @@ measure() { # N: sets ENDING
     keep_sampling "$1" &
     sampler=$!
     for number in "${steps[@]}"; do
-        is_spared "$number" "$1" || run_step "$number" "$1" || break
+        should_skip_step "$number" "$1" || run_step "$number" "$1" || break
     done
     begin_probe "$1" none
     [[ $ENDING == served && -n $ARM_COMMAND && $1 -gt 0 ]] && run_operator_command "$1"

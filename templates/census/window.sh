@@ -16,7 +16,7 @@ job_before() { # STATE
     for ((arm = 1; arm <= ARMS; arm++)); do
         prepare_arm "$arm" || { has_space && cut_short changed; } || cut_short disk-full
     done
-    [[ $1 != active ]] || measure_production
+    [[ $1 != active ]] || { measure_production; keep_production_log; }
     [[ -z $BESIDE ]] || return 0
     [[ $1 != active ]] || require_time
     warm_page_cache
@@ -24,7 +24,7 @@ job_before() { # STATE
 
 measure_production() {
     # Its users would skew its rates, and be slowed by a load.
-    [[ -z $DRAIN_FIRST ]] || drain
+    [[ -z $DRAIN_FIRST || -z $DRAIN ]] || let_requests_end active
     clock
     local began=$NOW
     DEADLINE=$((NOW + BEFORE_S * 100))
@@ -36,6 +36,20 @@ measure_production() {
     event arm 0 end "$ENDING"
 }
 
+keep_production_log() { # in at most a quarter of the space that is free
+    local pid free
+    free=$(stat -f -c '%a * %S / 4' -- "$DIR") && free=$((free < 1 << 28 ? free : 1 << 28))
+    [[ -n $PRODUCTION_LOG ]] || note_listeners
+    for pid in "${LISTENERS[@]}"; do
+        [[ -z $PRODUCTION_LOG && -f /proc/$pid/fd/2 ]] && PRODUCTION_LOG=$(readlink "/proc/$pid/fd/2")
+    done
+    if [[ -n $PRODUCTION_LOG ]]; then
+        timeout -k 1 30 "${AS_SERVICE[@]}" tail -c "${free:-4M}" -- "$PRODUCTION_LOG"
+    else
+        runtime log "$(runtime run_id)" | head -n 5000
+    fi >"$DIR/production.log" 2>/dev/null
+}
+
 job_during() {
     sample_gpus >"$DIR/evidence/0/idle" || cut_short gpu-tool
     trap 'cut_short intruder' USR1
@@ -44,13 +58,15 @@ job_during() {
 }
 
 run_arms() {
-    local arm late=''
-    for ((arm = 1; arm <= ARMS; arm++)); do
+    local arm late='' waiting=()
+    for ((arm = ARMS; arm >= 1; arm--)); do waiting[arm]=$arm; done
+    arm=1
+    while [[ -n $arm ]]; do
+        unset 'waiting[arm]'
         [[ -z $BESIDE ]] || require_room "$arm"
         # A shorter arm may follow one that could not finish.
-        has_time "$arm" || { late=1 && continue; }
-        run_arm "$arm"
-        is_decided "$arm" && break
+        if has_time "$arm"; then run_arm "$arm"; else late=1; fi
+        choose_arm "$arm" "${waiting[@]}"
     done
     [[ -z $late ]] || cut_short budget
 }

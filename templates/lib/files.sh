@@ -25,3 +25,11 @@ is_gone() { # PATH: it is missing, rather than out of this account's sight
     until [[ -z $path || -e $path ]]; do path=${path%/*}; done
     [[ -x ${path:-/} ]]
 }
+
+both_ends() { # FILE [WRAPPER...]: a long log has its ledger at the top and its death at the end
+    if (($("${@:2}" stat -L -c %s -- "$1") <= 2097152)); then
+        "${@:2}" head -c 2M -- "$1"
+    else
+        "${@:2}" head -c 1M -- "$1" && printf '\n[...]\n' && "${@:2}" tail -c 1M -- "$1"
+    fi
+}

@@ -49,11 +49,6 @@ is_healthy() { # [SECONDS]
     [[ $status == [23]?? || ($status == 401 && -z $API_KEY) ]]
 }
 
-# A request to a container whose network is just coming up is lost for a whole second.
-has_come_up() { # POLLS so far
-    if (($1 < 12)); then is_healthy 0.15; else is_healthy; fi
-}
-
 # A server of many models proves itself by loading those that it should have.
 generates_token() { # SECONDS [DEADLINE_FOR_LOADING [MODELS]]
     if [[ -n $MANY_MODELS ]]; then
@@ -61,6 +56,10 @@ generates_token() { # SECONDS [DEADLINE_FOR_LOADING [MODELS]]
         load_models "${2:-$((NOW + $1 * 100))}" "${3-$WANTED}" && return 0
         return 1
     fi
+    in_background gives_token "$1"
+}
+
+gives_token() { # SECONDS
     [[ $(fetch "$1" "$TOKEN_PATH" --data-binary "$TOKEN_BODY") =~ $TOKEN_PATTERN ]]
 }
 
@@ -69,10 +68,23 @@ model_identity() {
     [[ $(fetch 10 "$IDENTITY_PATH") =~ $IDENTITY_PATTERN ]] && printf '%s\n' "${BASH_REMATCH[1]}"
 }
 
-# Status 0: a request is in flight. 1: none is. 2: the server does not say.
-is_busy() {
-    local reply
-    [[ -z $MANY_MODELS ]] || { any_model_is_busy; return $?; }
-    [[ -n $BUSY_PATH ]] && reply=$(fetch 5 "$BUSY_PATH") && [[ -n $reply ]] || return 2
-    [[ $reply =~ $BUSY_PATTERN ]]
+count_running() { # sets RUNNING to the requests that the server says it has; fails where it does not say
+    RUNNING=0
+    if [[ -n $MANY_MODELS ]]; then count_running_in_models; else add_running "$BUSY_PATH"; fi
+}
+
+# Each match of BUSY_PATTERN is one request, or as many as the number at its end.
+add_running() { # PATH
+    local reply match
+    [[ -n $1 ]] && reply=$(fetch 5 "$1") && [[ -n $reply ]] || return 1
+    [[ $reply =~ $BUSY_PATTERN ]] || return 0
+    while IFS= read -r match; do
+        if [[ $match =~ \ ([0-9]+)$ ]]; then RUNNING=$((RUNNING + BASH_REMATCH[1])); else ((++RUNNING)); fi
+    done < <(printf '%s\n' "$reply" | grep -aoE -e "$BUSY_PATTERN")
+    return 0
+}
+
+is_busy() { # by the server's own word
+    local RUNNING
+    count_running && ((RUNNING > 0))
 }

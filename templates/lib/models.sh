@@ -72,13 +72,11 @@ unreaped_children() { # of the process that listens at URL
     return 0
 }
 
-any_model_is_busy() { # with the statuses of is_busy
-    local name names reply ROW
-    names=$(loaded_models) || return 2
+count_running_in_models() { # as count_running
+    local name names ROW
+    names=$(loaded_models) || return 1
     while IFS= read -r name; do
-        find_model "$name" || continue
-        [[ -n ${ROW[2]} ]] && reply=$(fetch 5 "${ROW[2]}") && [[ -n $reply ]] || return 2
-        [[ $reply =~ $BUSY_PATTERN ]] && return 0
+        ! find_model "$name" || add_running "${ROW[2]}" || return 1
     done < <(lines_of "$names")
-    return 1
+    return 0
 }

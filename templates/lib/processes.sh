@@ -64,18 +64,23 @@ cgroup_pids() { # CGROUP
     return 1
 }
 
-listening_sockets() { # "ADDRESS PORT INODE" for each, the first two in hexadecimal
+# shellcheck disable=SC2120
+listening_sockets() { # [PID]: "ADDRESS PORT INODE" for each in its network, the first two in hexadecimal
     sed -nE 's/^ *[0-9]+: ([0-9A-F]+):([0-9A-F]{4}) \S+ 0A( +\S+){5} +([0-9]+).*/\1 \2 \4/p' \
-        /proc/net/tcp /proc/net/tcp6 2>/dev/null
+        "/proc/${1:-self}"/net/tcp{,6} 2>/dev/null
 }
 
 listener_pids() { # PORT
     local port inode
     while read -r _ port inode; do
-        ((16#$port == $1)) || continue
-        timeout -k 1 10 ls -l /proc/[0-9]*/fd/ /dev/null 2>/dev/null |
-            sed -nE "/^\/proc\/[0-9]+\/fd/h; /socket:\[$inode\]/{g; s/[^0-9]//gp}"
+        ((16#$port != $1)) || socket_holders "$inode" /proc/[0-9]*
     done < <(listening_sockets)
+}
+
+socket_holders() { # INODE_PATTERN FOLDER...: the pids of those among these folders of /proc
+    local folders=("${@:2}")
+    timeout -k 1 10 ls -l "${folders[@]/%//fd/}" /dev/null 2>/dev/null |
+        sed -nE "/^\/proc\/[0-9]+\/fd/h; /socket:\[($1)\]/{g; s/[^0-9]//gp}"
 }
 
 # A mapped model's pages are cache, which the kernel already counts as available.

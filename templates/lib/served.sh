@@ -15,19 +15,14 @@ use_served() { # FOLDER: sets UNIT and SCOPE
     [[ $1 != "$SYSTEM_STATE"/* || -n ${FLEET_HOST_DIR:-} ]] || SCOPE=system
 }
 
-is_abandoned() { # FOLDER: it never passed, and neither it nor its trial runs
+# Released versions marked a launch that was on trial with the file `unverified`.
+is_abandoned() { # FOLDER: it never passed, and does not run
     local UNIT SCOPE
     [[ -e $1/unverified || ! -e $1/service.json ]] || return
     use_served "$1"
-    [[ -e $1/unverified || $(unit_property LoadState) == not-found ]] &&
-        [[ $(systemd_state) == inactive && $(UNIT=${UNIT/serve/trial} systemd_state) == inactive ]]
-}
-
-is_being_replaced() { # FOLDER: by a launch over several hosts; see serve/node.sh
-    local UNIT SCOPE
-    [[ -e $1/service.json.next ]] && use_served "$1" && [[ $(UNIT=${UNIT/serve/trial} systemd_state) != inactive ]]
+    [[ -e $1/unverified || $(unit_property LoadState) == not-found ]] && [[ $(systemd_state) == inactive ]]
 }
 
 digest_manifests() { # of SERVED: it changes when one of them claims other GPUs or ports
-    cat -- /dev/null "${SERVED[@]/%//service.json}" "${SERVED[@]/%//service.json.next}" 2>/dev/null | sha256sum | cut -c 1-64
+    cat -- /dev/null "${SERVED[@]/%//service.json}" 2>/dev/null | sha256sum | cut -c 1-64
 }

@@ -60,7 +60,7 @@ window_runs() { # FOLDER: its runner, its watchdog or its unit is still at work
     [[ $(timeout -k 1 10 systemctl "$manager" is-active "fleet-window-${1##*/}.service" 2>/dev/null) =~ ^(active|.*ing)$ ]]
 }
 
-describe_window() { # FOLDER: as fleet.host.window.handle reads it
+describe_window() { # FOLDER: as fleet.window.handle reads it
     local running=''
     [[ -r $1/summary ]] || return 1
     # Looked at first: a window that has ended has also written its last state and event.

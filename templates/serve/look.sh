@@ -58,7 +58,6 @@ describe_own() { # FOLDER UNIT_FILE
     mapfile -t pids < <(own_pids)
     printf '%s\n' "scope=$SCOPE" "state=$(systemd_state)" "pids=${pids[*]}"
     [[ -e $1/unverified || " ${ABANDONED[*]} " == *" $1 "* ]] && echo unverified=1
-    is_being_replaced "$1" && echo being_replaced=1
     printf '%s\n' "digest=$(digest "$2")" "runtime_dir=${XDG_RUNTIME_DIR:-/run/user/$EUID}"
     printf resident_kib=
     private_kib "${pids[@]// /}" | paste -s -d ' '
@@ -85,7 +84,6 @@ main() {
     section claims digest_manifests
     for folder in "${SERVED[@]}"; do
         section "manifest $folder" head -c 4M -- "$folder/service.json"
-        is_being_replaced "$folder" && section "next $folder" head -c 4M -- "$folder/service.json.next"
     done
     for folder in "${ABANDONED[@]}" "${SERVED[@]}"; do
         [[ ${folder##*/} == "$NAME" ]] || continue

@@ -3,6 +3,7 @@
 #% include "lib/base.sh"
 #% include "lib/processes.sh"
 #% include "lib/http.sh"
+#% include "lib/ready.sh"
 #% include "serve/links.sh"
 
 say() {
@@ -61,21 +62,21 @@ watch_head() {
     give_up "rank 0 on ${HOSTS[0]} does not answer"
 }
 
+rank_has_died() { ! is_alive "$MAINPID" "$STARTED"; }
+rank_is_ready() { :; }
+rank_log() { tail -c 64K "/proc/$MAINPID/fd/1"; }
+
 work_done() {
     fetch 10 /metrics | grep -aE -e "$PROGRESS"
 }
 
 # /health stays 200 while a rank hangs. A server whose counters move is working, and is not asked.
 watch_tokens() {
-    local before now misses=0 seconds=$WARM_UP_S
+    local WHY before now misses=0 seconds=$WARM_UP_S
     use_endpoint 0
     API_KEY=${!KEY_VARIABLE:-}
     clock
-    local deadline=$((NOW + BOOT_S * 100))
-    until is_healthy; do
-        before "$deadline" || give_up "the ranks were not ready within $BOOT_S s"
-        sleep 2
-    done
+    await_ready rank $((NOW + BOOT_S * 100)) || give_up "the ranks were not ready: $WHY"
     now=$(work_done)
     while ((misses < 2)); do
         sleep "$PATIENCE_S"

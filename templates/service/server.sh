@@ -39,27 +39,18 @@ count_ticks() { # sets ticks to the CPU time of ASKED_PIDS
     return 0
 }
 
-count_clients() { # open connections to PORT; a container's are in its own network, at another port
-    local pid port owner=self
-    printf -v port %04X "$PORT"
-    for pid in "${ASKED_PIDS[@]}"; do
-        [[ -e /proc/$pid/ns/net && ! /proc/$pid/ns/net -ef /proc/self/ns/net ]] && owner=$pid port='[0-9A-F]+'
-    done
-    cat "/proc/$owner"/net/tcp{,6} | grep -cE "^ *[0-9]+: [0-9A-F]+:$port \S+ 01 "
-} 2>/dev/null
-
 ask() { # PERCENT NAME PATH BODY: sets REPLY; fails unless it is a whole reply with status 200
     local ALLOWED DEADLINE=$((DEADLINE - 30)) good=$'\n200 [0-9.,]+ 0$'
     # Silence for less than a second says nothing about the server.
     before $((DEADLINE - 100)) || return
     allow "$1"
     [[ $ALLOWED == 0.* ]] && ALLOWED=1
-    local ticks
+    local ticks CLIENTS
     count_ticks
     local began=$ticks
     REPLY=$(exchange "$ALLOWED" "$3" ${4:+--data-binary "$4"} | head -c 1M | tr -d '\0')
     section "${PREFIX}reply $2" print_redacted "$ALLOWED" "$REPLY"$'\n'
-    [[ $REPLY != *' 28' ]] || { count_ticks && section "${PREFIX}effort $2" echo "$((ticks - began)) $(count_clients)"; }
+    [[ $REPLY != *' 28' ]] || { count_ticks && count_clients "${ASKED_PIDS[@]}" && section "${PREFIX}effort $2" echo "$((ticks - began)) $CLIENTS"; }
     [[ $REPLY == *$'\n'40[13]\ * ]] && WANTS_KEY=1
     [[ $REPLY =~ $good ]]
 }
@@ -81,17 +72,20 @@ ask_server() { # PID...
 }
 
 put_questions() { # PID...
-    local i turn ASKED_PIDS=("$@")
+    local i turn share=50 ACTIVE ASKED_PIDS=("$@")
     ask 30 health "$HEALTH_PATH" '' || return 0
     for ((i = 0; i < ${#DESCRIBE[@]}; i += 3)); do
         ask 30 "${DESCRIBE[@]:i:3}"
         [[ -n $ASLEEP_PATTERN && $REPLY =~ $ASLEEP_PATTERN ]] && return 0
+        # A server that is at work for its users serves, so a job does not queue behind them for long.
+        [[ -n $AT_WORK_PATTERN && $REPLY =~ $AT_WORK_PATTERN ]] && share=1
     done
+    [[ -n $AT_WORK_PATTERN ]] && count_active_clients 1000 "$@" && ((ACTIVE)) && share=1
     ask_without_key
     ((${#GENERATE[@]})) || return 0
     # Services that share a GPU take turns, or each would slow the other down.
     exec {turn}<"/proc/$$" && flock --wait $((BUDGET / 1000)) "$turn"
     for ((i = 0; i < ${#GENERATE[@]}; i += 3)); do
-        ask 50 "${GENERATE[@]:i:3}" || return 0
+        ask "$share" "${GENERATE[@]:i:3}" || return 0
     done
 }

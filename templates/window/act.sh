@@ -18,17 +18,11 @@ repair() {
     launch repair || GUARD=process launch repair
 }
 
-answer() {
-    rm -f -- "$DIR/unanswered"
-    : >"$DIR/answer.$1"
-}
-
 main() {
     case $ACTION in
     abort) section action abort ;;
     repair) section action repair ;;
-    answer) section action answer "$ANSWER" ;;
-    accept | reject) section action answer "$ACTION" ;;
+    answer) section action touch -- "$DIR/answer.$ANSWER" ;;
     collected | dismissed) section action touch -- "$DIR/"{collected,"$ACTION"} ;;
     collect) "$BASH" -- "$DIR/window.sh" evidence "$MARK" "$PARTS" ;;
     esac

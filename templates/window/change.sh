@@ -1,38 +1,59 @@
 # A change: replace files, start the service on them, and keep them only if it then proves itself.
 # Its own state is the name of a file: change.ready, then applied, then kept or undone.
+# With no files it only stops the service, and LEAVE says whether the restore starts it again.
 #% include "window/runner.sh"
 #% include "window/change_files.sh"
 
+STOPS_ALWAYS=1 MAY_FINISH=1
+
+# For a job that has more to a change than its files.
+change_prepare() { :; } # before anything is written
+change_keep() { :; }    # the last step before it is kept; it may fail
+change_ended() { :; }   # once it is kept or undone; it may run twice
+
 job_before() { # STATE
     OUT=$DIR/evidence/1
-    mkdir -p -- "$OUT" && : >"$DIR/change.ready" && : >>"$DIR/dependents" || cut_short disk-full
-    each_file prepare_file && runtime prepare_change || cut_short unwritable
+    mkdir -p -- "$OUT" && : >"$DIR/change.ready" || cut_short disk-full
+    change_prepare
+    each_file prepare_file && { ((FILES == 0)) || runtime prepare_change; } || cut_short unwritable
     [[ -z $RECEIPT ]] || keep_originals || cut_short disk-full
     use_endpoint 0
-    WAS_CLOSED=''
-    [[ $1 == active && -n $KEEP_CLOSED ]] && refuses_strangers && WAS_CLOSED=1
+    HAD_KEY=''
+    [[ $1 == active && -n $KEEP_CLOSED && -n $URL ]] && requires_api_key && HAD_KEY=1
     return 0
 }
 
-refuses_strangers() { # whether a request with no key is turned away
+requires_api_key() {
     [[ $(API_KEY='' http 30 "$TOKEN_PATH" --data-binary "$TOKEN_BODY" --output /dev/null --write-out '%{http_code}') == 40[13] ]]
 }
 
 keep_originals() {
-    mkdir -p -- "$RECEIPT.pending" && each_file keep_original && cp -- "$DIR/manifest.json" "$RECEIPT.pending/receipt.json" &&
-        sync -- "$RECEIPT.pending"/*
+    mkdir -- "$DIR/receipt" && mkdir -p -- "${RECEIPT%/*}" && each_file keep_original &&
+        cp -- "$DIR/manifest.json" "$DIR/receipt/receipt.json" && sync -- "$DIR"/receipt{,/*}
 }
 
 job_during() {
-    # One that crashes over and over is not running, and must still be stopped.
-    [[ -e $DIR/was-running ]] || in_background runtime stop 90
+    case $LEAVE in
+    running) : >>"$DIR/was-running" || cut_short disk-full ;;
+    # It stays out of its balancer until it is started.
+    stopped) rm -f -- "$DIR/drained" && event left-stopped ;;
+    *) try_change ;;
+    esac
+}
+
+try_change() {
     each_file is_as_prepared
     mv -T -- "$DIR"/change.{ready,applied} && sync -- "$DIR" && each_file apply_for_trial && reload || cut_short unwritable
     event applied
-    if start_anew && await_service && verify; then
+    use_endpoint 1
+    TOKEN_S=$FIRST_TOKEN_S BOOT_LOG=$NEW_LOG
+    if start_on_trial && verify; then
         keep
     else
         keep_boot_log
+        runtime ending >"$OUT/ending"
+        [[ $WHY != no-token ]] || ask 2 token "$TOKEN_PATH" "$TOKEN_BODY"
+        [[ $WHY != @(opened|no-token) ]] || MAY_FINISH=''
         event rejected "$WHY"
     fi
 }
@@ -41,67 +62,53 @@ reload() {
     [[ -z $RELOAD ]] || runtime reload
 }
 
-start_anew() {
-    WHY=not-started
-    use_endpoint 1
-    [[ -e $DIR/was-running ]] || runtime reset
-    in_background runtime start "$BOOT_S" && return
-    # A limit on starts may refuse it, which says nothing about the new configuration.
-    runtime was_throttled || return
-    runtime reset || nap 10
-    in_background runtime start "$BOOT_S"
-}
-
-await_service() { # sets WHY
-    local polls=0 deadline
-    INVOCATION=$(runtime run_id)
-    clock
-    deadline=$((NOW + BOOT_S * 100))
-    until has_come_up "$polls"; do
-        WHY='boot-timeout'
-        before "$deadline" && before "$DEADLINE" || return
-        WHY=died
-        ((++polls % 5)) || still_booting "$polls" || return
-        nap 0.03
-    done
-    WHY=no-token
-    generates_token "$REQUEST_S" "$deadline" || { load_anew && generates_token "$REQUEST_S" "$deadline"; } || return
-    event serving
-}
-
-still_booting() { # POLLS
-    [[ -z $FATAL || -z $NEW_LOG ]] || ! "${AS_SERVICE[@]}" grep -aqsE -e "$FATAL" -- "$NEW_LOG" || return
-    ! runtime has_died "$1" && [[ $(runtime run_id) == "$INVOCATION" ]]
-}
-
-load_anew() { # the new configuration may have another API key
-    unset -v BASE_ENVIRONMENT
-    load_production
+start_on_trial() { # sets WHY
+    start_production "$BOOT_S" && return
+    if [[ $WHY == throttled ]]; then
+        runtime reset || nap 10
+    elif could_not_bind; then
+        await_free_port
+    else
+        return 1
+    fi
+    start_production "$BOOT_S"
 }
 
 verify() { # sets WHY
     local i reply
-    load_anew
+    EVENT_AT=$READY_AT event serving
+    # The new configuration may have another API key.
+    unset -v BASE_ENVIRONMENT
+    load_production
     for ((i = 0; i < ${#REQUESTS[@]}; i += 3)); do
-        in_background ask "${REQUESTS[@]:i:3}"
+        # After one request that it never answered, the others would only make the outage longer.
+        behind_users "$REQUEST_S" $((DEADLINE - 10000)) ask "${REQUESTS[@]:i:3}" || break
     done
     keep_boot_log
     for ((i = 0; i < ${#EXPECT[@]}; i += 3)); do
-        WHY="expectation $((i / 3))" reply=$(<"$OUT/${EXPECT[i]}.reply")
+        WHY="expectation $((i / 3))" reply=$(cat -- "$OUT/${EXPECT[i]}.reply")
         [[ $reply != *"${EXPECT[i + 1]}"* || $reply =~ ${EXPECT[i + 2]} ]] || return
     done
     has_arguments || return
     WHY=opened
-    [[ -z $WAS_CLOSED ]] || refuses_strangers || return
+    [[ -z $HAD_KEY ]] || requires_api_key || return
     WHY=died
-    [[ $(runtime state) == active ]] && ! old_server_answers && model_identity >"$DIR/identity.new" || return
-    # The model that was changed may have taken the place of one that clients were using.
-    [[ -z $MANY_MODELS || ! -e $DIR/identity ]] || cp -- "$DIR"/identity{,.new} || return
-    ((ANSWER_S == 0)) || await_answer
+    [[ $(runtime state) == active ]] && ! old_server_answers && note_new_identity || return
+    ((ANSWER_S == 0)) || await_verdict
 }
 
-ask() { # NAME PATH BODY
-    printf %s "$3" | exchange "$REQUEST_S" "$2" ${3:+--data-binary @-} >"$OUT/$1.reply"
+ask() { # SECONDS NAME PATH BODY
+    in_background send_request "$@" >"$OUT/$2.reply"
+}
+
+send_request() { # as ask
+    printf %s "$4" | exchange "$1" "$3" ${4:+--data-binary @-}
+}
+
+note_new_identity() {
+    { [[ -z $URL ]] || model_identity; } >"$DIR/identity.new" || return
+    # The model that was changed may have taken the place of one that clients were using.
+    [[ -z $MANY_MODELS || ! -s $DIR/identity ]] || cp -- "$DIR"/identity{,.new}
 }
 
 has_arguments() { # sets WHY
@@ -118,62 +125,71 @@ has_arguments() { # sets WHY
     done
 }
 
-await_answer() { # sets WHY
-    event asking
+await_verdict() { # sets WHY; one of a group waits for as long as it has its lease
+    local ANSWER
     clock
-    local deadline=$((NOW + ANSWER_S * 100))
-    until [[ -e $DIR/answer.accept ]]; do
+    if ask_controller verdict $((${#LEASE_S} ? DEADLINE : NOW + ANSWER_S * 100)) service_has_died; then
         WHY=refused
-        [[ ! -e $DIR/answer.reject ]] || return
+        [[ $ANSWER == keep ]]
+    else
         WHY=no-answer
-        before "$deadline" || return
-        nap 0.05
-    done
+        service_has_died 0 && WHY=died
+        return 1
+    fi
 }
 
 # Once the old files are back, nothing knows the new configuration's secrets any more.
 keep_boot_log() (
     load_service
-    if [[ -n $NEW_LOG ]]; then
-        both_ends "$NEW_LOG" timeout -k 1 10 "${AS_SERVICE[@]}"
-    else
-        runtime log "${INVOCATION:-}" | tail -n 5000
-    fi 2>/dev/null | scrub >"$OUT/server.log"
+    service_log | scrub >"$OUT/server.log"
 )
 
 keep() {
-    each_file apply_for_good && { [[ -z $HAS_TRIAL ]] || reload; } || cut_short unwritable
+    each_file apply_for_good && each_file sync_folder && { [[ -z $HAS_TRIAL ]] || reload; } && change_keep || cut_short unwritable
     mv -T -- "$DIR"/change.{applied,kept} || cut_short disk-full
     sync -- "$DIR"
 }
 
 job_undo() {
-    if [[ -e $DIR/change.applied ]]; then
-        event undoing
-        load_production
-        note_listeners
-        runtime stop 100
-        each_file put_back
-        clock
-        # A token from the server that was rejected would prove nothing.
-        await_stop $((NOW + 6000)) || return
-        reload
-        runtime reset
-        # The backups stay until they are no longer the only copy.
-        each_file is_back || return
-        mv -T -- "$DIR"/change.{applied,undone}
-        [[ -z $UNSERVING ]] || runtime start 30
-    fi
+    # A restart is to run it as it is configured now, which may be with another model.
+    [[ $LEAVE != running ]] || ANY_MODEL=1
+    [[ ! -e $DIR/change.applied ]] || undo_change || return
     if [[ -e $DIR/change.kept ]]; then
         PRODUCTION=1 IDENTITY=identity.new
         : >"$DIR/was-running"
         event kept
-        [[ ! -d $RECEIPT.pending ]] || mv -T -- "$RECEIPT.pending" "$RECEIPT"
+        [[ ! -d $DIR/receipt ]] || mv -T -- "$DIR/receipt" "$RECEIPT"
         [[ -z $CONSUMES ]] || rm -rf -- "$CONSUMES"
     fi
-    [[ -z $RECEIPT ]] || rm -rf -- "$RECEIPT.pending"
-    [[ -e $DIR/change.applied ]] || runtime finish_change
+    rm -rf -- "$DIR/receipt"
+    ((FILES == 0)) || runtime finish_change
     each_file clear_away
+    change_ended
+}
+
+undo_change() {
+    use_endpoint 1
+    load_production
+    note_listeners
+    # Its users' requests may end, unless it was rejected for what it does with them.
+    clock
+    IN_FLIGHT=0
+    is_healthy && await_idle $((NOW + (DRAIN_S < 30 ? DRAIN_S : 30) * 100 * ${#MAY_FINISH})) 0
+    event undoing "${IN_FLIGHT:-unknown}"
+    clock
+    # A token from the server that was rejected would prove nothing.
+    stop_production 100 $((NOW + 16000))
+    local stopped=$?
+    each_file put_back
+    ((stopped == 0)) || return 1
+    reload
+    runtime reset
+    # The backups stay until they are no longer the only copy.
+    each_file is_back || return 1
+    each_file sync_folder
+    mv -T -- "$DIR"/change.{applied,undone}
+    [[ -z $UNVERIFIABLE ]] || runtime start 30
+    return 0
 }
 
 is_back() { # N
@@ -186,8 +202,9 @@ job_after() {
     [[ ! -e $DIR/change.applied ]] || OUTCOME=failed PROOF=not-undone
 }
 
-job_evidence() {
-    :
+job_evidence() { # what a boot that is under way has last said
+    [[ -e change.applied && -n $NEW_LOG ]] || return 0
+    BOOT_LOG=$NEW_LOG section recent-log read_log_file tail -c 2000
 }
 
 main() {

@@ -32,7 +32,7 @@ prepare_file() { # N
     [[ -z ${entry[remove]} ]] || return 0
     print_content >"$own" && digest "$own" >"$DIR/after.$1" && take_attributes "$own" "${entry[mode]}" || return
     # Made in a private folder first: root must not follow a link that somebody plants here.
-    cp --preserve=all --remove-destination -- "$own" "$DRAFT" && rm -- "$own" && sync -- "$DRAFT" "${TARGET%/*}"
+    cp --preserve=all --remove-destination -- "$own" "$DRAFT" && rm -- "$own" && sync -- "$DRAFT" "${TARGET%/*}" "$DIR"/{before,after}."$1"
 }
 
 make_folder() { # PATH: owned as its parent is
@@ -94,6 +94,12 @@ put_back() { # N
     fi
 }
 
+sync_folder() { # N: so that a power cut does not take back a rename
+    local TARGET DRAFT BACKUP
+    locate "$1"
+    [[ ! -d ${TARGET%/*} ]] || timeout -k 1 20 sync -- "${TARGET%/*}"
+}
+
 clear_away() { # N
     local TARGET DRAFT BACKUP
     locate "$1"
@@ -111,6 +117,6 @@ each_file() { # FUNCTION: fails if any did
 keep_original() { # N: for a rollback, with the digest that the file will have
     local TARGET DRAFT BACKUP
     locate "$1"
-    [[ ! -e $TARGET ]] || cat -- "$TARGET" >"$RECEIPT.pending/original.$1" || return
-    printf %s "$TARGET" >"$RECEIPT.pending/path.$1" && digest "$DRAFT" >"$RECEIPT.pending/after.$1"
+    [[ ! -e $TARGET ]] || cat -- "$TARGET" >"$DIR/receipt/original.$1" || return
+    printf %s "$TARGET" >"$DIR/receipt/path.$1" && digest "$DRAFT" >"$DIR/receipt/after.$1"
 }

@@ -1,32 +1,68 @@
-# Taking production out of its balancer, and putting it back. The file `drained` exists from before
-# the DRAIN command until an undrain has succeeded, so whoever restores knows that one is owed.
+# Letting production's requests end, and taking it out of its balancer and putting it back. The file
+# `drained` exists from before the DRAIN command until an undrain has succeeded, so whoever restores
+# knows that one is owed.
+
+IN_FLIGHT=0
+
+# With --wait-idle, a server that is never idle is not stopped. Otherwise its requests are cut.
+let_requests_end() { # STATE [CHECK]: sets IN_FLIGHT; CHECK is a function to call after the wait
+    local seconds=$DRAIN_S quiet=0 deadline
+    [[ $1 != inactive ]] || return 0
+    ((WAIT_IDLE_S == 0)) || seconds=$((WAIT_IDLE_S + (${#DRAIN} ? DRAIN_S : 0)))
+    clock
+    deadline=$((NOW + seconds * 100))
+    # A request that the balancer has just handed over shows a moment later.
+    [[ -z $DRAIN || -e $DIR/drained ]] || { drain && quiet=100; }
+    use_endpoint 0
+    await_idle "$deadline" "$quiet"
+    ((quiet == 0)) || event drained
+    # The check takes a moment, in which another request may come.
+    [[ -z ${2:-} ]] || { "$2" && await_idle "$deadline" 0; }
+    [[ $IN_FLIGHT == 0 ]] || ((WAIT_IDLE_S == 0)) || cut_short busy
+}
 
 drain() {
-    [[ -n $DRAIN && ! -e $DIR/drained ]] || return 0
     : >"$DIR/drained" && timeout -k 1 5 sync -- "$DIR" || cut_short disk-full
     event draining
-    clock
-    local deadline=$((NOW + DRAIN_S * 100))
     # The command may itself wait for the balancer's connections to end.
     in_background balancer_command $((DRAIN_S > 30 ? DRAIN_S : 30)) "$DRAIN" >"$DIR/drain.log" 2>&1 ||
         cut_short drain-failed "exit $?"
-    await_quiet "$deadline"
+    return 0
 }
 
-# A request that the balancer has just handed over, or that waits for a slot, shows a moment later.
-# A server that does not say whether it is busy gets the whole time.
-await_quiet() { # DEADLINE
-    local status since=''
-    use_endpoint 0
+await_idle() { # DEADLINE HUNDREDTHS for which it must have been idle: sets IN_FLIGHT
+    local since='' told=''
+    [[ -n $URL ]] || return 0
     while :; do
-        is_busy
-        status=$?
+        count_in_flight
         clock
-        if ((status == 1)); then since=${since:-$NOW}; else since=''; fi
-        ((NOW < ${since:-$NOW} + 100 && NOW < $1)) || break
-        nap 0.1
+        if [[ $IN_FLIGHT == 0 ]]; then since=${since:-$NOW}; else since=''; fi
+        [[ -n $since ]] && ((NOW >= since + $2)) && return 0
+        ((NOW < $1)) || return 0
+        [[ -n $since$told ]] || { event waiting && told=1; }
+        nap 0.05
     done
-    ((status == 0)) && event drained busy || event drained
+}
+
+# The server's own count misses a request that waits for a slot, or is still being read. A server that
+# cannot be asked is idle only if its connections and its use of the CPU both say so.
+count_in_flight() { # sets IN_FLIGHT, to nothing where there may be some
+    local RUNNING CLIENTS ACTIVE earlier
+    if count_running; then
+        IN_FLIGHT=$RUNNING
+        count_active_clients $((RUNNING ? 500 : 0)) "${PRODUCTION_PIDS[@]}" && ((ACTIVE > RUNNING)) && IN_FLIGHT=$ACTIVE
+        return 0
+    fi
+    count_clients "${PRODUCTION_PIDS[@]}"
+    IN_FLIGHT=0
+    ((CLIENTS > 0)) || return 0
+    IN_FLIGHT=''
+    count_active_clients 3000 "${PRODUCTION_PIDS[@]}" || return 0
+    ((ACTIVE == 0)) || { IN_FLIGHT=$ACTIVE && return 0; }
+    # A stream's headers may be all that has been sent while a long prompt is read.
+    earlier=$(cpu_ticks "${PRODUCTION_PIDS[@]}") && nap 0.5
+    RUNNING=$(cpu_ticks "${PRODUCTION_PIDS[@]}")
+    ((${RUNNING##* } - ${earlier##* } > 2)) || IN_FLIGHT=0
 }
 
 undrain() { # once production has generated a token
@@ -34,6 +70,8 @@ undrain() { # once production has generated a token
     # `fleet restore` leaves the inventory's command here, in case the first one was wrong.
     [[ ! -s $DIR/undrain ]] || command=$(<"$DIR/undrain")
     [[ -n $command ]] || return 0
+    # A host that has become a worker rank takes no requests.
+    [[ -n $URL ]] || { rm -f -- "$DIR/drained" && return 0; }
     touch -- "$DIR/drained"
     event undraining
     clock
@@ -51,7 +89,11 @@ undrain_if_serving() {
     [[ -e $DIR/drained ]] || return 0
     use_endpoint "$PRODUCTION"
     clock
-    if [[ $(runtime state) == active ]] && answers $((NOW + 3000)); then undrain; else event undrain-withheld; fi
+    if [[ $(runtime state) == active ]] && { is_at_work || gives_proof $((NOW + 3000)); }; then undrain; else event undrain-withheld; fi
+}
+
+is_at_work() { # it was left running because it had requests, behind which a token would wait
+    [[ $CUT == busy ]] && is_healthy
 }
 
 balancer_command() ( # SECONDS COMMAND

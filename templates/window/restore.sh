@@ -4,7 +4,7 @@
 
 REPAIRING='' OUTCOME=failed PROOF=''
 # The endpoint and the model that production should have. A job that changes them says so in job_undo.
-PRODUCTION=0 IDENTITY=identity
+PRODUCTION=0 IDENTITY=identity BOOT_LOG=$PRODUCTION_LOG
 
 job_clear() { :; } # what a job leaves until production is back
 
@@ -14,6 +14,7 @@ restore() {
     trap - EXIT
     [[ -z $WATCHDOG ]] || kill -WINCH "$WATCHDOG"
     [[ -n $REPAIRING ]] || end_runner_session
+    TOKEN_S='' BOOT_LOG=$PRODUCTION_LOG
     job_undo
     if in_state down && [[ -e $DIR/was-running ]]; then
         bring_back
@@ -25,6 +26,7 @@ restore() {
     fi
     runtime clear_arms
     job_clear
+    in_state down || forget_reboot
     in_state restored || in_state untouched && rm -f -- "$DIR/login.env"
     [[ -z $WATCHDOG ]] || kill -KILL "$WATCHDOG"
 }
@@ -52,7 +54,7 @@ end_runner_session() {
 }
 
 bring_back() {
-    local attempt=0 starter pause deadline
+    local attempt=0 pause deadline WHY
     runtime before_restore || return
     clock
     deadline=$((NOW + RESTORE_S * 100))
@@ -62,66 +64,46 @@ bring_back() {
         ((attempt == 0)) || sleep "$pause" 9>&-
         # After the pause, in which the unit's own restarts may have reached the limit again.
         ((attempt == 0)) || runtime reset
-        runtime start "$RESTORE_S" &
-        starter=$!
-        event starting
-        ((attempt++)) || after_first_start
-        wait "$starter"
-        await_token "$deadline" && break
+        start_and_prove "$deadline" && break
+        could_not_bind && await_free_port && deadline=$((deadline + PORT_WAIT_S * 100))
         before "$deadline" || break
         # The system is going down, and refuses every start. The window stays open for repair.
         system_is_stopping && return
+        [[ $WHY != fatal ]] || runtime stop 100
     done
     # The service's own restart may yet succeed where the last start did not.
-    [[ $PROOF == not-running ]] && sleep 1 9>&- && await_token "$deadline"
-    [[ $OUTCOME == restored ]] && event verified
+    if [[ $PROOF == not-running ]] && sleep 1 9>&- && RUN=$(runtime run_id); then
+        await_ready service "$deadline" && judge_model
+    fi
+    [[ $OUTCOME == restored ]] && EVENT_AT=$READY_AT event verified
     start_dependents
-    [[ $OUTCOME == restored ]] || last_words >"$DIR/journal"
+    [[ $OUTCOME == restored ]] || recent_log >"$DIR/journal"
     [[ $OUTCOME == restored ]] && job_after
     [[ $OUTCOME == restored ]] && undrain
     event "$OUTCOME" "$PROOF"
     change_state down "$OUTCOME"
 }
 
+start_and_prove() { # DEADLINE: sets OUTCOME and PROOF; fails where another start may help
+    clock
+    # Even a start at the deadline gets the time to show how it ends.
+    start_production $(($1 > NOW + 500 ? ($1 - NOW) / 100 : 5)) start_issued && { judge_model; return 0; }
+    OUTCOME=failed PROOF=not-running
+    [[ $WHY == @(died|fatal|throttled) ]] && return 1
+    OUTCOME=unknown PROOF=no-token
+    [[ $WHY != port-taken ]] || OUTCOME=failed PROOF='port-taken'
+    return 0
+}
+
 system_is_stopping() {
     [[ -z ${FLEET_HOST_DIR:-} && $(timeout -k 1 5 systemctl is-system-running 2>/dev/null) == stopping ]]
 }
 
-after_first_start() {
+start_issued() {
+    event starting
+    ((attempt++ == 0)) || return 0
     resume_processes
     [[ -z $CUT ]] || event cut "$CUT"
-}
-
-# Status 0: there is an outcome. 1: the service is not running, and another start may help.
-await_token() { # DEADLINE
-    clock
-    # Even a start at the deadline gets the time to show how it ends.
-    local polls=0 deadline=$(($1 > NOW + 500 ? $1 : NOW + 500))
-    while before "$deadline"; do
-        # Somebody else's server on the port would not make the service active.
-        if is_healthy && [[ $(runtime state) == active ]] && answers "$deadline"; then
-            judge_model
-            return 0
-        fi
-        if ((++polls % 5 == 0)) && runtime has_died "$polls"; then
-            OUTCOME=failed PROOF=not-running
-            return 1
-        fi
-        sleep 0.03 9>&-
-    done
-    OUTCOME=unknown PROOF=no-token
-}
-
-# Whoever takes over has no API key yet, and a restarted server may have a new one.
-answers() { # DEADLINE
-    clock
-    local tried=$API_KEY seconds=$((($1 - NOW) / 100 + 5))
-    ((seconds <= 60)) || seconds=60
-    local proof=(generates_token "$seconds" "$1" "$(<"$DIR/$IDENTITY")")
-    "${proof[@]}" || { load_production; [[ $API_KEY != "$tried" ]] && "${proof[@]}"; } && return 0
-    # An operator who repairs or restarts may have done away with a model that no longer loads.
-    [[ -n $REPAIRING${ANY_MODEL:-} && -n $MANY_MODELS ]] && loaded_models >"$DIR/loaded" && mv -fT -- "$DIR/loaded" "$DIR/$IDENTITY"
-    return 1
 }
 
 # A server that outlived its stop answers, while the service's new process cannot have the port.
@@ -137,12 +119,14 @@ old_server_answers() { # sets PID
 
 judge_model() {
     local now was PID
+    OUTCOME=restored PROOF=rank
+    [[ -n $URL ]] || return 0
     now=$(model_identity) was=$(<"$DIR/$IDENTITY")
     OUTCOME=restored PROOF="$PROOF_KIND $now"
     [[ -z $MANY_MODELS ]] || now=$was PROOF="models ${was//$'\n'/, }"
     old_server_answers && OUTCOME=failed PROOF="old-server $PID" && return
     # An operator who repairs by hand may choose another model.
-    [[ $now == "$was" || -n $REPAIRING${ANY_MODEL:-} ]] || OUTCOME=failed PROOF="other-model $now"
+    [[ $now == "$was" || -z $was || -n $REPAIRING${ANY_MODEL:-} ]] || OUTCOME=failed PROOF="other-model $now"
 }
 
 start_dependents() {
@@ -154,7 +138,7 @@ start_dependents() {
     done <"$DIR/dependents"
 }
 
-last_words() {
+recent_log() {
     runtime log
     [[ -v BASE_ENVIRONMENT ]] || load_service
     [[ -z $PRODUCTION_LOG ]] || timeout -k 1 5 "${AS_SERVICE[@]}" tail -n 10 -- "$PRODUCTION_LOG"

@@ -1,17 +1,22 @@
-# The window's program. A job template includes this and defines job_before (production is still
-# up), job_during (it is stopped), job_undo (first step of every restore) and job_after.
+# The window's program. A job's template includes this and defines job_before (production is still
+# up), job_during (it is stopped), job_undo (the first step of every restore) and job_after.
 #% include "service/all.sh"
+#% include "service/ready.sh"
 #% include "lib/windows.sh"
 #% include "window/pause.sh"
 #% include "window/drain.sh"
+#% include "window/stop.sh"
+#% include "window/start.sh"
 #% include "window/restore.sh"
+#% include "window/questions.sh"
+#% include "window/reboot.sh"
 #% include "window/watchdog.sh"
 
-CUT='' WATCHDOG='' DEADLINE=0 LISTENERS=()
+CUT='' WATCHDOG='' DEADLINE=0 STOPS_ALWAYS=''
 
-event() { # KIND DETAIL...
+event() { # KIND DETAIL...: at the time EVENT_AT, or now
     local text="$*"
-    printf '%s %s\n' "${EPOCHREALTIME:-$(date +%s.%N)}" "${text//$'\n'/ }" >>"$DIR/events"
+    printf '%s %s\n' "${EVENT_AT:-${EPOCHREALTIME:-$(date +%s.%N)}}" "${text//$'\n'/ }" >>"$DIR/events"
 } 2>/dev/null
 
 in_state() { # STATE
@@ -54,68 +59,23 @@ announce() { # NAME PID: the file was made at upload, so this needs no new space
     record_pid "$2" 1<>"$DIR/$1.pid"
 }
 
-load_production() { # sets PRODUCTION_PIDS and API_KEY
-    mapfile -t PRODUCTION_PIDS < <(runtime pids)
-    find_api_key "${PRODUCTION_PIDS[@]}" || guess_api_key
-}
-
-wait_until_idle() {
-    ((WAIT_IDLE_S)) || return 0
-    event waiting
-    clock
-    local deadline=$((NOW + WAIT_IDLE_S * 100))
-    use_endpoint 0
-    # A server too busy to answer is not idle.
-    until is_busy; (($? == 1)); do
-        before "$deadline" || cut_short busy
-        nap 0.1
-    done
-}
-
-# Whatever restore will need is on the disk before anything stops.
-note_production() {
+# Whatever restore will need is on the disk before anything stops. The file `was-running` says that
+# production must come back, and prove that it has.
+note_production() { # STATE
     local pid
     use_endpoint 0
-    { model_identity >"$DIR/identity" && runtime dependents >"$DIR/dependents" && : >"$DIR/was-running"; } ||
-        cut_short unprepared
-    in_background runtime may_control || cut_short no-rights
+    runtime dependents >"$DIR/dependents" && : >"$DIR/identity" || cut_short disk-full
     note_listeners
-    runtime run_id >"$DIR/run"
-    for pid in "${LISTENERS[@]}"; do record_pid "$pid"; done >"$DIR/listeners"
-    keep_production_log
-    timeout -k 1 20 sync -- "$DIR"/{identity,dependents,was-running,window.sh,manifest.json,summary}
-}
-
-# The server's own processes. A helper that the service leaves running is not waited for.
-note_listeners() { # sets LISTENERS, from PRODUCTION_PIDS
-    local pid roots=()
-    for pid in $(listener_pids "$PORT"); do
-        [[ " ${PRODUCTION_PIDS[*]} " == *" $pid "* ]] && roots+=("$pid")
-    done
-    mapfile -t LISTENERS < <(tree_pids "${roots[@]}")
-}
-
-# A stop may return while its server drains.
-await_stop() { # DEADLINE
-    local polls=0
-    while before "$1"; do
-        any_alive "${LISTENERS[@]}" || ! runtime has_stopped $((++polls)) || return 0
-        nap 0.02
-    done
-    return 1
-}
-
-keep_production_log() { # in at most a quarter of the space that is free
-    local pid free
-    free=$(stat -f -c '%a * %S / 4' -- "$DIR") && free=$((free < 1 << 28 ? free : 1 << 28))
-    for pid in "${LISTENERS[@]}"; do
-        [[ -z $PRODUCTION_LOG && -f /proc/$pid/fd/2 ]] && PRODUCTION_LOG=$(readlink "/proc/$pid/fd/2")
-    done
-    if [[ -n $PRODUCTION_LOG ]]; then
-        timeout -k 1 30 "${AS_SERVICE[@]}" tail -c "${free:-4M}" -- "$PRODUCTION_LOG"
-    else
-        runtime log "$(runtime run_id)" | head -n 5000
-    fi >"$DIR/production.log" 2>/dev/null
+    if [[ $1 == active && -z $UNVERIFIABLE && $LEAVE != stopped ]]; then
+        # A server whose key has been rotated does not name its model. It is then held to a token alone.
+        [[ -z $URL ]] || model_identity >"$DIR/identity" || [[ -n $KEY_UNKNOWN ]] || cut_short unprepared
+        : >"$DIR/was-running" || cut_short disk-full
+        in_background runtime may_control || cut_short no-rights
+        runtime run_id >"$DIR/run"
+        for pid in "${LISTENERS[@]}"; do record_pid "$pid"; done >"$DIR/listeners"
+    fi
+    [[ -n $BESIDE ]] || repair_after_reboot
+    timeout -k 1 20 sync -- "$DIR"/{identity,dependents,was-running,window.sh,manifest.json,summary} 2>/dev/null
 }
 
 is_unchanged() {
@@ -125,25 +85,27 @@ is_unchanged() {
 # What was true at pre-flight may not be true after a baseline and a wait.
 check_again() {
     local path obstacle
+    [[ -e $DIR/was-running ]] || return 0
     is_unchanged || cut_short changed
     for path in "${MUST_EXIST[@]}"; do is_gone "$path" && cut_short cannot-start "$path is gone"; done
-    obstacle=$(runtime obstacles | sed -n 's/^gone //p; T; q')
-    [[ -z $obstacle ]] || cut_short cannot-start "$obstacle is gone"
+    obstacle=$(runtime obstacles | sed -n 's/^gone \(.*\)/\1 is gone/p; s/^unmet \(.*\)/\1 is not met/p; T; q')
+    [[ -z $obstacle ]] || cut_short cannot-start "$obstacle"
+    [[ $(runtime state) == active ]] || cut_short unsteady stopped
 }
 
-go_down() {
+go_down() { # STATE
     [[ -e $DIR/abort ]] && cut_short aborted
     change_state new down || cut_short unprepared
     timeout -k 1 5 sync -- "$DIR"
     clock
     DOWN_AT=$NOW
     DEADLINE=$((NOW + MAX_DOWNTIME_S * 100 - RESERVE_CS))
-    [[ -e $DIR/was-running ]] || return 0
-    event stopping
-    time_limit "$MAX_DOWNTIME_S" && in_background runtime stop "$LIMIT"
-    clock
-    await_stop $((DEADLINE < NOW + 6000 ? DEADLINE : NOW + 6000)) || cut_short not-stopped
-    event stopped
+    # One that dies over and over may be between two starts, and must still be stopped.
+    [[ $1 != inactive || -n $STOPS_ALWAYS ]] || return 0
+    [[ $1 == inactive ]] || event stopping "${IN_FLIGHT:-unknown}"
+    time_limit "$MAX_DOWNTIME_S" && stop_production "$LIMIT" "$DEADLINE" || cut_short not-stopped
+    [[ $1 == inactive ]] || event stopped
+    [[ -e $DIR/was-running ]] || runtime reset
 }
 
 run_window() {
@@ -160,29 +122,23 @@ run_window() {
     is_unchanged || cut_short changed
     local state
     state=$(runtime state)
-    # A change may be what cures a service that runs but does not serve.
-    [[ -z $UNSERVING ]] || state=inactive
-    [[ $state == active || $state == inactive ]] || cut_short unsteady "$state"
+    # A change may be what cures a service that does not serve.
+    [[ $state == @(active|inactive) || -n $UNVERIFIABLE$LEAVE ]] || cut_short unsteady "$state"
     PRODUCTION_PIDS=()
     [[ $state == inactive ]] || load_production
     pause_processes
     clock
     DEADLINE=$((NOW + BEFORE_S * 100))
     job_before "$state"
+    note_production "$state"
     if [[ -n $BESIDE ]]; then
         job_beside "$state"
-        event finished
-        return
+    else
+        let_requests_end "$state" check_again
+        await_group
+        go_down "$state"
+        job_during
     fi
-    if [[ $state == active ]]; then
-        note_production
-        drain
-        wait_until_idle
-        check_again
-        [[ $(runtime state) == active ]] || cut_short unsteady stopped
-    fi
-    go_down
-    job_during
     event finished
 }
 
@@ -237,14 +193,6 @@ whole() { # FILE: like cat, with no process for each of a window's many small fi
     mapfile -d '' parts <"$1" && printf %s "${parts[@]}"
 }
 
-both_ends() { # FILE [WRAPPER...]: a long log has its ledger at the top and its death at the end
-    if (($("${@:2}" stat -L -c %s -- "$1") <= 2097152)); then
-        "${@:2}" head -c 2M -- "$1"
-    else
-        "${@:2}" head -c 1M -- "$1" && printf '\n[...]\n' && "${@:2}" tail -c 1M -- "$1"
-    fi
-}
-
 #% include "lib/sections.sh"
 
 dispatch() {
@@ -255,6 +203,7 @@ dispatch() {
     run) run_window ;;
     take-over) take_over ;;
     repair) repair ;;
+    after-reboot) after_reboot ;;
     watchdog) watchdog "$2" "${3:-}" ;;
     evidence) evidence "$2" "${3:-}" ;;
     esac

@@ -12,12 +12,12 @@ watchdog() { # RUNNER REPAIRING
     # A logout or `systemctl stop` signals both processes. The runner answers it.
     trap : HUP INT TERM
     # The runner sends this as it begins to restore. It is harmless before the trap is set.
-    trap 'phase=restoring; clock; deadline=$((NOW + (RESTORE_S + 180) * 100))' WINCH
+    trap 'phase=restoring; clock; deadline=$((NOW + (RESTORE_S + PORT_WAIT_S + 180) * 100))' WINCH
     read_stat "$1"
     started=${STAT[19]:-gone}
     clock
     deadline=$((NOW + (UP_S + 180) * 100))
-    [[ -z $2 ]] || phase=restoring deadline=$((NOW + (RESTORE_S + 180) * 100))
+    [[ -z $2 ]] || phase=restoring deadline=$((NOW + (RESTORE_S + PORT_WAIT_S + 180) * 100))
     while is_alive "$1" "$started"; do
         if [[ ${STAT[0]} == [Tt] ]]; then ((++frozen)); else frozen=0; fi
         if [[ $phase == new ]] && in_state down; then

@@ -45,7 +45,7 @@ def test_what_boots_after_a_power_cut_is_what_last_passed(whole_host, log_in_as,
     old, new = free_port(), free_port()
     serve(port=old)
     with monkeypatch.context() as patch, pytest.raises(PowerCut):
-        patch.setattr("fleet.jobs.serve.replace.Replacement._judge", cut_the_power)
+        patch.setattr("fleet.jobs.serve.launch.after_boot", cut_the_power)
         serve(port=new)
     wait_until(lambda: generates(old), "the model that passed")
     assert not generates(new)

@@ -140,18 +140,21 @@ def test_what_was_replaced_comes_back_and_is_put_back_in_its_balancer(pair, serv
 DYING_CONTROLLER = """
 import os, sys
 from fleet.jobs.serve.job import serve_model
-from fleet.jobs.serve.nodes import control
-control.LEASE_S = 6
-conclude = control.RankControl.conclude
+from fleet.window import actions, change, group, watch
+change.ANSWER_S = 6
 
-def until(rank, verdict):
-    if rank.name == sys.argv[1]:
+def until(host, window, question, word):
+    if (host.name, question) == (sys.argv[1], "verdict"):
         os.kill(os.getpid(), 9)
-    return conclude(rank, verdict)
+    actions.answer(host, window, question, word)
 
-control.RankControl.conclude = until
+group.answer = watch.answer = until
 serve_model(host=["a", "b"], model="/srv/tiny", name="m", context_length=sys.argv[2])
 """
+
+
+def has_a_window(host):
+    return bool(host.run("systemctl list-units --plain --no-legend 'fleet-window-*'"))
 
 
 def killed_before_telling(host, context="128"):
@@ -168,13 +171,13 @@ def test_a_controller_killed_before_the_verdict_leaves_no_rank(pair):
 def test_a_controller_killed_after_the_first_ranks_verdict_leaves_them_all(pair, serve):
     killed_before_telling("b")
     before = pair.pids()
-    wait_until(lambda: not pair.b.is_active("fleet-trial-m"), "the worker to decide")
+    wait_until(lambda: not has_a_window(pair.b), "the worker to decide")
     assert (pair.pids(), pair.b.run(f"systemctl is-enabled {UNIT}")) == (before, "enabled")
     assert serve(context_length=128).outcome == "unchanged"
     assert load().host("a").services["m"].workers == ("b",)
 
     killed_before_telling("a", context="64")
-    wait_until(lambda: not any(h.is_active("fleet-trial-m") for h in pair.hosts.values()), "undo")
+    wait_until(lambda: not any(map(has_a_window, pair.hosts.values())), "undo")
     assert pair.ask() == " Paris."
     for host, pid in zip(pair.hosts.values(), pair.pids(), strict=True):
         assert "--max-model-len 128" in host.run(f"tr '\\0' ' ' </proc/{pid}/cmdline")

@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import signal
 import socket
 
 import pytest
@@ -144,15 +145,17 @@ def test_of_two_launches_that_chose_the_same_card_only_one_starts(bench, model, 
     assert [folder.name for folder in bench.services.iterdir()] == ["rival"]
 
 
-def test_a_launch_that_was_taken_over_neither_keeps_nor_removes_its_successor(bench, model):
-    class Overtaken(Progress):
+def test_a_second_launch_is_refused_while_the_first_boots(bench, model):
+    class Rival(Progress):
         def step(self, text):
-            if text.startswith("Booting"):
-                assert bench.serve(model, context_length=2048).outcome == "started"
+            if text == "Starting the new configuration":
+                with pytest.raises(Refused, match="A window is open"):
+                    bench.serve(model, context_length=2048)
+                self.tried = True
 
-    with pytest.raises(Refused, match="another launch took its name"):
-        bench.serve(model, progress=Overtaken())
-    assert flag(bench.process("cmdline"), "--max-model-len") == "2048"
+    rival = Rival()
+    assert bench.serve(model, context_length=1024, progress=rival).outcome == "started"
+    assert (rival.tried, flag(bench.process("cmdline"), "--max-model-len")) == (True, "1024")
 
 
 def test_nothing_starts_while_a_window_holds_the_lock(bench, model):
@@ -170,24 +173,24 @@ def test_nothing_starts_while_a_window_holds_the_lock(bench, model):
 def test_ctrl_c_during_the_boot_takes_the_unit_away(bench, model):
     class Impatient(Progress):
         def step(self, text):
-            if text.startswith("Booting"):
-                raise KeyboardInterrupt
+            if text == "Starting the new configuration":
+                signal.raise_signal(signal.SIGINT)
 
-    with pytest.raises(KeyboardInterrupt):
-        bench.serve(model, progress=Impatient())
+    result = bench.serve(model, env=mode("stuck"), progress=Impatient())
+    assert (result.outcome, result.failure) == ("withdrawn", "Not kept: an operator aborted it")
     assert bench.traces() == []
 
 
 def test_the_host_takes_a_launch_away_when_its_controller_is_gone(bench, model, monkeypatch):
-    def begin_and_vanish(server, files, options, claims, progress):
-        server.begin(files, options, claims, trial_s=2)
-        assert (bench.services / "m/unverified").exists()
+    def vanish(*_):
+        assert bench.show("ActiveState") == "active"
         raise SystemExit
 
-    monkeypatch.setattr("fleet.jobs.serve.procedure.start", begin_and_vanish)
+    monkeypatch.setattr("fleet.window.change.ANSWER_S", 4)
+    monkeypatch.setattr("fleet.jobs.serve.launch.after_boot", vanish)
     with pytest.raises(SystemExit):
         bench.serve(model)
-    wait_until(lambda: bench.traces() == [], "the trial to run out")
+    wait_until(lambda: bench.traces() == [], "the host to undo the launch")
 
 
 def test_a_damaged_manifest_is_reported_and_stop_still_works(bench, model):

@@ -195,7 +195,7 @@ def test_ollamas_cloud_models_are_left_out():
     ("minutes", "boot", "answer"), [(29, "1.5", "busy"), (30, "1.5", "wedged"), (30, "2.9", "busy")]
 )
 def test_silence_at_work_is_a_prefill_only_for_so_long(minutes, boot, answer):
-    then, silent = datetime(2026, 1, 1, tzinfo=UTC), Response("busy", unheard=True)
+    then, silent = datetime(2026, 1, 1, tzinfo=UTC), Response("busy", busy_inferred_from_cpu=True)
     _, usual = with_patience(silent, Usual(boot="1.5"), "1.5", then)
     response, _ = with_patience(silent, usual, boot, then + timedelta(minutes=minutes))
     assert response.answer == answer

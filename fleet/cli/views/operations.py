@@ -4,7 +4,7 @@ from collections import Counter
 from posixpath import basename
 
 from fleet.cli.views.page import NOTHING, Cell, Grid, Note, Notes, Page
-from fleet.cli.views.restore import restore_blocks
+from fleet.cli.views.restore import requests_notes, restore_blocks
 from fleet.quantities import format_duration, format_tokens
 from fleet.records.operations import Operation, ServiceRow, ServiceTable
 
@@ -28,6 +28,8 @@ def operation_page(result: Operation) -> Page:
         rows.append(Note(Cell("proof", "good"), restore.proof or ""))
     if result.downtime_s:
         rows.append(Note(Cell("downtime"), format_duration(result.downtime_s)))
+    if result.run_id and result.action != "start":
+        rows += requests_notes(result.requests)
     blocks = (Notes("", rows), *(restore_blocks(restore) if restore else ()))
     return Page(_HEADLINES[result.outcome].format(**dict(result)), (), blocks)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from fleet.cli.views.page import NOTHING, Block, Cell, Grid, Note, Notes, Page, Verbatim
-from fleet.cli.views.restore import restore_blocks, restore_state
+from fleet.cli.views.restore import requests_notes, restore_blocks, restore_state
 from fleet.quantities import format_duration
 from fleet.records.promotion import Promotion, Rollout
 
@@ -68,6 +68,7 @@ def _outcome(promotion: Promotion, title: str) -> Iterator[Block]:
         label = Cell("verified", "good") if verified else restore_state(restore)
         rows.append(Note(label, restore.proof or ""))
         rows.append(Note(Cell("downtime"), format_duration(promotion.downtime_s)))
+        rows += requests_notes(promotion.requests)
     yield Verbatim("The new server's last log lines", promotion.log)
     yield Notes(title, rows)
     if restore:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from fleet.cli.views.page import Block, Cell, Note, Notes, Page, Tone, Verbatim, counted, labelled
-from fleet.cli.views.restore import restore_blocks, restore_state
+from fleet.cli.views.restore import requests_notes, restore_blocks, restore_state
 from fleet.engines import engine_named
 from fleet.quantities import format_duration, format_mib, format_tokens
 from fleet.records.serving import Serving, Stopped
@@ -29,6 +29,8 @@ def serving_page(result: Serving) -> Page:
         headline = headline.replace("serve", "stop and replace")
     hosts = ", ".join(rank.host for rank in result.ranks) or result.host
     blocks = [*_failure(result), labelled(_facts(result)), labelled(_choices(result))]
+    if result.outcome in ("replaced", "reverted"):
+        blocks.append(Notes("", requests_notes(result.requests)))
     if result.outcome == "planned":
         blocks += _planned(result)
     elif result.curl:
@@ -42,7 +44,8 @@ def stopped_page(result: Stopped) -> Page:
     verb = "Would remove" if result.outcome == "planned" else "Removed"
     hosts = ", ".join((result.host, *result.workers))
     title = f"{verb} {result.name} from {hosts}. The model's files stay."
-    return Page(title, (), [Verbatim("Kept", result.kept)])
+    cost = requests_notes(result.requests) if result.requests.held is not None else []
+    return Page(title, (), [Notes("", cost), Verbatim("Kept", result.kept)])
 
 
 def _planned(result: Serving) -> Iterator[Block]:

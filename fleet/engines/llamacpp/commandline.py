@@ -61,6 +61,7 @@ class LlamaCommandLine(CommandLine):
             shape=_shape(given, k_type if k_type == v_type else f"{k_type}/{v_type}"),
             files=tuple(dict.fromkeys(_files(given, downloads=remote is not None))),
             host_offload=_host_offload(given),
+            key_file=given.text(options.API_KEY_FILE),
             has_api_key=bool(given.text(options.API_KEY) or given.text(options.API_KEY_FILE)),
             problems=(*_misread_numbers(given), *_bad_combinations(given, v_type)),
             task=_task(given),

@@ -51,8 +51,10 @@ def with_patience(
     response: Response, usual: Usual, boot: str | None, at: datetime
 ) -> tuple[Response, Usual]:
     since = (usual.unheard_since if usual.boot == boot else None) or at
-    usual = usual.model_copy(update={"unheard_since": since if response.unheard else None})
-    if response.unheard and at - since >= LONGEST_PREFILL:
+    usual = usual.model_copy(
+        update={"unheard_since": since if response.busy_inferred_from_cpu else None}
+    )
+    if response.busy_inferred_from_cpu and at - since >= LONGEST_PREFILL:
         lasted = format_duration((at - since).total_seconds())
         response = Response(
             "wedged", f"{response.message} So it has been in every audit for {lasted}."

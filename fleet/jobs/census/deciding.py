@@ -1,7 +1,6 @@
 """Answering an open window: can this arm still win, and can any that is yet to run?"""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 
 from fleet.errors import FleetError
@@ -14,45 +13,43 @@ from fleet.records.manifest import read_manifest
 from fleet.records.probes import ProbeResult, Spread
 from fleet.records.window import Restore
 from fleet.values import updated
-from fleet.window.actions import answer, collect
+from fleet.window.actions import collect
 from fleet.window.handle import Event, Window
-from fleet.window.watch import Ended
+from fleet.window.watch import Controller, Ended
 
 _UNBEATEN = Spread(median=1e12, low=1e12, high=1e12)
 _PASSED = ProbeResult(status="pass")
 
 
-class Decider:
-    """Called with each new sight of a window. The questions are in templates/census/sparing.sh."""
+class Decider(Controller):
+    """Answers the questions in templates/census/sparing.sh."""
 
     def __init__(self, site: Site) -> None:
         self._site = site
         self._evidence: dict[str, str] = {}
         self._whole = 0
         """The arms before this one are collected for good."""
-        self._answered: set[str] = set()
 
-    def __call__(self, window: Window) -> None:
-        asked = window.last("question")
-        if asked is None or asked.detail in self._answered:
-            return
-        self._answered.add(asked.detail)
-        # Another account may follow a window without being able to read or answer it.
-        with suppress(FleetError):
-            answer(self._site.host, window, asked.detail, yes=self._decide(window, asked))
-
-    def _decide(self, window: Window, asked: Event) -> bool:
-        topic, digits, *probe = asked.detail.split("-")
-        number = int(digits)
-        self._evidence |= collect(self._site.host, window, arms=range(self._whole, number + 1))
+    def answer(self, window: Window, question: str) -> str | None:
+        topic, *about = question.split("-", 2)
+        if topic not in ("spare", "next"):
+            return None
+        number = int(about[0])
+        try:
+            self._evidence |= collect(self._site.host, window, arms=range(self._whole, number + 1))
+        except FleetError:
+            # Another account may follow a window without being able to read or answer it.
+            return None
         self._whole = number
         manifest = read_manifest(self._evidence["manifest.json"])
         if topic == "spare":
-            as_if = Event(asked.at, "arm", f"{number} end served")
+            as_if = Event(window.now, "arm", f"{number} end served")
             window = replace(window, events=(*window.events, as_if))
         census = judge(manifest, Ended(window, Restore(state="unknown"), self._evidence))
-        names = manifest.subjects[number].setup.names
-        return is_out(census, number - 1, *probe) if probe else is_decided(census, number, names)
+        if topic == "spare":
+            return "yes" if is_out(census, number - 1, about[1]) else "no"
+        decided = is_decided(census, number, manifest.subjects[number].setup.names)
+        return "stop" if decided else str(number + 1)
 
 
 def is_out(census: Census, place: int, probe: str) -> bool:

@@ -20,9 +20,9 @@ from fleet.records.manifest import read_manifest
 from fleet.records.store import save_run
 from fleet.service.guard import logout_risk
 from fleet.window.interrupts import held_back
-from fleet.window.opening import ask_first, open_window
+from fleet.window.opening import confirm_outage, open_window
 from fleet.window.status import Status, status_of_one
-from fleet.window.watch import Ended, Watch, mark_collected, raise_if_refused
+from fleet.window.watch import Ended, mark_collected, run_window
 
 
 @python_api(CensusOptions, required="host")
@@ -39,10 +39,8 @@ def run_census(options: CensusOptions, *, progress: Progress = SILENT) -> Census
 def census(site: Site, request: CensusOptions, progress: Progress) -> Census:
     ready = _cleared(site, request, progress)
     contents = census_bundle(ready)
-    with held_back() as interrupts:
-        window = open_window(ready.target, contents)
-        ended = Watch(site, window, progress, interrupts, Decider(site)).to_the_end()
-        raise_if_refused(site, ended)
+    with held_back():
+        ended = run_window(site, contents, progress, Decider(site))
         return record(site, ended, progress, contents.files["manifest.json"])
 
 
@@ -53,7 +51,7 @@ def detached_census(site: Site, request: CensusOptions, progress: Progress) -> S
     site.keep()
     with held_back():
         contents = census_bundle(ready, watched=False)
-        return status_of_one(site.name, open_window(ready.target, contents))
+        return status_of_one(site.name, open_window(contents))
 
 
 def record(site: Site, ended: Ended, progress: Progress, manifest: str | None = None) -> Census:
@@ -107,7 +105,7 @@ def _cleared(
         progress.note("These arms have room beside production: --no-outage would stop nothing.")
     if ready.state.active and not request.no_outage:
         guess = not report.earlier_runs
-        ask_first(
+        confirm_outage(
             ready.target,
             progress,
             report.expected_downtime_s,

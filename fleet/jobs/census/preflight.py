@@ -68,8 +68,8 @@ class Ready:
     report: Preflight
     target: Target
     state: ServiceState
-    port: int
-    """The arms'."""
+    ports: tuple[int, ...]
+    """The arms', which were checked with the first."""
     production: PreparedArm
     arms: tuple[PreparedArm, ...]
     """Those that passed."""
@@ -111,10 +111,11 @@ def preflight(site: Site, request: CensusOptions, progress: Progress) -> Ready:
 
     progress.step("Checking the arms")
     taken = {*state.host.ports, *(service.port for service in site.entry.services.values())}
-    port = random.choice([port for port in _SPARE_PORTS if port not in taken])
+    spare = [port for port in _SPARE_PORTS if port not in taken]
+    ports = tuple(random.sample(spare, 1 + len(written) + len(generated)))
     room = Room(sizer)
     beside_it = Beside(sizer, room, free_cards(sizer, site.entry.services), request.no_outage)
-    arms = list(_check_arms(target, beside_it, [*written, *generated], port, progress))
+    arms = list(_check_arms(target, beside_it, [*written, *generated], ports[0], progress))
     passed, production = tuple(arm for arm in arms if not arm.problems), _production(sizer)
     servers = [each.arm for each in (production, *passed)]
     load = fitted(load, servers)
@@ -134,7 +135,7 @@ def preflight(site: Site, request: CensusOptions, progress: Progress) -> Ready:
     ]
     long = tuple(long_probes(optional, expected))
     ready = Ready(
-        request, report, target, state, port, production, passed, expected, sizer, room, long, load
+        request, report, target, state, ports, production, passed, expected, sizer, room, long, load
     )
     return replace(ready, report=_report(ready, findings, arms, dropped))
 

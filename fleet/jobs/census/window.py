@@ -46,7 +46,7 @@ def census_bundle(ready: Ready, *, watched: bool = True) -> Bundle:
         "ENDPOINT_0": as_it_runs(state),
         "ARMS": len(names),
         "ARM_NAMES": names,
-        "ARM_PORT": ready.port,
+        "ARM_PORTS": [_port(ready, number) for number in range(1, len(names) + 1)],
         "ARM_COMMAND": target.service.command,
         "GPUS": sorted({index for each in ready.arms for index in each.gpus}),
         "BOOT_S": max(1, round(manifest.boot_timeout_s)),
@@ -55,8 +55,8 @@ def census_bundle(ready: Ready, *, watched: bool = True) -> Bundle:
         "MAX_LOG_BYTES": _log_limit(ready),
         "LIMIT_MARK": 10**12 + secrets.randbelow(10**12),
         "STEPS_AFTER": table.add(described),
-        "DRAIN_FIRST": bool({"rate", "load"} & {*target.service.probes}),
-        "FIRST_FIT": ready.request.first_fit,
+        "DRAIN_FIRST": any(probes.PROBES[name].timed for name in target.service.probes),
+        "NEXT_ARM": "in-order-unless-told" if ready.request.first_fit else "in-order",
         "LONG_PROBES": [names if watched else "" for names in ready.long_probes],
         "ANSWER_CS": _ANSWER_S * 100,
         "WARM": list(_cold_files(ready)),
@@ -93,11 +93,14 @@ def _budget(ready: Ready) -> Budget:
             before_s=max(120, service.probe_timeout_s),
             beside_s=arms_s,
         )
+    load_s = request.max_downtime_s if ready.load else 0
+    # A balancer is drained before production is measured, and the requests are awaited again later.
+    drain_s = service.drain_timeout_s + request.wait_idle_s if service.drain else 0
     return Budget(
         max_downtime_s=request.max_downtime_s,
         restore_s=restore_budget(service, ready.forecast.restart_s),
         reserve_s=_reserve(ready),
-        before_s=max(120, service.probe_timeout_s) + request.max_downtime_s * bool(ready.load),
+        before_s=max(120, service.probe_timeout_s) + load_s + drain_s,
         wait_idle_s=request.wait_idle_s,
     )
 
@@ -126,19 +129,26 @@ def _reserve(ready: Ready) -> float:
     return min(wanted, allowed if ready.forecast.runs else allowed / 2)
 
 
+def _port(ready: Ready, number: int) -> int:
+    """Each arm has its own, since one build's closed connections may keep another from binding."""
+    launch = ready.arms[number - 1].checked.next.launch
+    return ready.ports[0 if launch and launch.container else number - 1]
+
+
 def _launch(ready: Ready, prepared: PreparedArm, number: int, folder: str) -> dict[str, Setting]:
     state, launch = ready.state, prepared.checked.next.launch
     variables = {**prepared.checked.gate.ledger_env, **prepared.changes.variables}
     if (downloads := state.engine.commandline.downloads) and prepared.checked.settings.model_file:
         variables |= downloads.offline
     changes = replace(prepared.changes, variables=variables)
-    own, url = f"{folder}/arms/{number}/own", local_url(prepared.checked.settings.bind, ready.port)
+    own, port = f"{folder}/arms/{number}/own", _port(ready, number)
+    url = local_url(prepared.checked.settings.bind, port)
     address = {f"ENDPOINT_{number}": as_changed(state, api_url(url, prepared.checked.settings))}
     if launch and launch.container:
         ledger = {n: v for n, v in variables.items() if n not in prepared.changes.variables}
         launch, run_id = launch.with_changes(Changes(ledger)), posixpath.basename(folder)
         return {**container_arm_settings(state, launch, number, run_id, own), **address}
-    copy, _ = beside(state, changes, ready.port, own)
+    copy, _ = beside(state, changes, port, own)
     path = f"{folder}/arms/bin:{copy.environment.get('PATH', '')}"
     copy = replace(copy, environment={**copy.environment, "PATH": path})
     more = {"CLIENT": (), **arm_runner(state).settings(ready.target, copy)}

@@ -15,19 +15,20 @@ class NamedServiceOptions(JobOptions):
 
 class OperationOptions(NamedServiceOptions):
     wait_idle_s = shared.WAIT_IDLE
+    accept_drift = switch("Apply an edit that has never booted, with no way back if it fails.")
     allow_open = shared.ALLOW_OPEN
     guard = shared.GUARD
     yes = shared.YES
 
-    before: Callable[[], None] = staticmethod(lambda: None)
+    before: Callable[[], object] = staticmethod(lambda: None)
     """Runs once all is checked and confirmed, and before the window opens."""
 
 
-class StartOptions(OperationOptions, without=("wait_idle", "allow_open")):
+class StartOptions(OperationOptions, without=("wait_idle", "accept_drift", "allow_open")):
     pass
 
 
-class StopOptions(OperationOptions, without=("wait_idle", "allow_open", "guard")):
+class StopOptions(OperationOptions, without=("wait_idle", "accept_drift", "allow_open", "guard")):
     keep = switch("Remove nothing, so that `start` can start it again. For any service.")
 
 

@@ -1,10 +1,11 @@
 """Restarting, starting and stopping any service, in a guarded window."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from fleet.checks import window as checks
-from fleet.checks.answer import no_token
+from fleet.checks.answer import response_of, why_not_serving
+from fleet.checks.drift import differences
 from fleet.checks.losses import lost_protections
 from fleet.checks.restart import restart_findings
 from fleet.checks.service import service_findings
@@ -12,26 +13,25 @@ from fleet.errors import FleetError, Refused
 from fleet.host.access import Site
 from fleet.jobs.audit.host_rules import service_gpu_findings
 from fleet.jobs.operate.options import OperationOptions
-from fleet.jobs.serve.boot import start_at_boot
+from fleet.jobs.serve.control import ServiceControl
+from fleet.jobs.serve.unit import ServiceLayout
 from fleet.progress import Progress
 from fleet.records.audit import Finding
 from fleet.records.operations import Action, Operation
-from fleet.records.store import new_run_id
 from fleet.service.endpoints import as_changed
 from fleet.service.findings import caution, refusal
+from fleet.service.runtimes import runtime_of
 from fleet.service.served import served_name
 from fleet.service.state import ServiceState
 from fleet.service.target import Target
 from fleet.values import updated
 from fleet.window.actions import act
-from fleet.window.interrupts import held_back
-from fleet.window.opening import Budget, ask_first, bundle, open_window, restore_budget, summarise
-from fleet.window.timeline import cut_reason, downtime, drain_warnings
-from fleet.window.watch import Ended, Watch, mark_collected, raise_if_refused
+from fleet.window.change import Change, Changed
+from fleet.window.group import apply_change
+from fleet.window.opening import confirm_outage
 
-_STOP_S = 150
 _DONE = {"restart": "restarted", "start": "started", "stop": "stopped"}
-_WORTH_KNOWING = ("argv-drift", "binary-replaced", "model-replaced", "unit-not-reloaded")
+_CHANGES = ("argv-drift", "image-moved", "binary-replaced", "library-replaced", "model-replaced")
 
 
 def operate(
@@ -57,10 +57,17 @@ def operate(
     return result
 
 
+def start_at_boot(target: Target, *, wanted: bool) -> None:
+    """For a served model. For any other service, that is its owner's choice."""
+    if name := served_name(target.service):
+        layout = ServiceLayout(name, target.service.scope, target.account)
+        ServiceControl(target.host, layout).start_at_boot(wanted=wanted)
+
+
 def _not_serving(site: Site, name: str, state: ServiceState) -> Iterator[Finding]:
-    if why := no_token(state):
+    if why := why_not_serving(state):
         fix = f"If it is not just loading, `fleet restart --host {site.name}` restarts it."
-        yield refusal("no-token", f"{name} runs already, and generates no token: {why}", fix)
+        yield refusal("no-token", f"{name} runs already, and does not serve. {why}", fix)
 
 
 def _findings(
@@ -70,7 +77,7 @@ def _findings(
         yield missing
         return
     # A service that is down, unsteady or short of disk is what these commands are for.
-    passed_over = ("unit-down", "unsteady", "disk-low", *["dependents"] * (action == "stop"))
+    passed_over = ("unit-down", "unsteady", "disk-low", "dependents" if action == "stop" else "")
     yield from (f for f in checks.host_findings(target, state) if f.code not in passed_over)
     if action == "stop" and state.dependents:
         names = ", ".join(state.dependents)
@@ -80,6 +87,8 @@ def _findings(
         yield from (caution(each.code, each.message) for each in checks.refusals(obstacles))
         return
     yield from obstacles
+    if _is_in_use(state) and not options.accept_drift:
+        yield from _unmeasured_change(target, state, obstacles)
     if state.running and state.next.launch and state.next.exact and not options.allow_open:
         for lost in lost_protections(state.running, state.next.launch):
             fix = "Put it back, or give --allow-open."
@@ -98,10 +107,41 @@ def _obstacles(target: Target, state: ServiceState) -> Iterator[Finding]:
     checked = checks.check_production(target, state)
     shared = [*service_findings(state), *restart_findings(state, checked)]
     yield from checks.blocking(shared)
-    yield from (each for each in shared if each.code in _WORTH_KNOWING)
+    yield from (each for each in shared if each.code in (*_CHANGES, "unit-not-reloaded"))
     if (port := checked.settings.port) not in (None, state.service.port):
         message = f"It would start on port {port}, and the inventory says {state.service.port}."
         yield refusal("argv-drift", message, "Correct one of them, or no token could be seen.")
+
+
+def _is_in_use(state: ServiceState) -> bool:
+    """One that turns fleet's key away still serves those who have the old one."""
+    return state.active and not checks.is_broken(state)
+
+
+def _unmeasured_change(
+    target: Target, state: ServiceState, findings: Sequence[Finding]
+) -> Iterator[Finding]:
+    """If a restart applies an edit that fails at boot, fleet has no old files to go back to."""
+    changes = [each.message for each in findings if _could_fail_at_boot(state, each)]
+    if not (changes or state.next.exact) and state.configuration_touched:
+        changes = ["Its script or env file has been edited since it started."]
+    if changes:
+        yield refusal(
+            "argv-drift",
+            f"It serves, and a restart would apply a change that has never booted. {changes[0]}",
+            f"Undo the edit and try it with `fleet census --host {target.host.name}`, which can "
+            "go back. To restart with no way back, give --accept-drift.",
+        )
+
+
+def _could_fail_at_boot(state: ServiceState, finding: Finding) -> bool:
+    """A new API key cannot, and a container that is only stopped and started has no new command."""
+    if finding.code == "argv-drift":
+        changed = differences(state.running, state.next.launch, secrets=False)
+        return bool(changed) and state.next.exact and not runtime_of(state.service).resumes
+    if finding.code == "image-moved":
+        return not runtime_of(state.service).resumes
+    return finding.code in _CHANGES and finding.subject != (state.settings.key_file or "")
 
 
 def _in_a_window(
@@ -113,46 +153,43 @@ def _in_a_window(
     progress: Progress,
 ) -> Operation:
     action, was_down = planned.action, state.activity == "inactive"
-    budget = Budget(_STOP_S, restore_budget(target.service), wait_idle_s=options.wait_idle_s)
+    change = Change(
+        job=action,
+        old_endpoint=as_changed(state, state.address),
+        leave="stopped" if action == "stop" else "running",
+        broken=checks.is_broken(state),
+        key_unknown=response_of(state).answer == "unauthorized",
+        wait_idle_s=options.wait_idle_s,
+    )
     for warning in planned.warnings:
         progress.warn(warning)
     if action == "stop" and not was_down:
         if not progress.confirm(f"Stop {target.name} on {site.name}, until `fleet start`?"):
             raise Refused("Not confirmed.", "Nothing was stopped.")
     elif not was_down:
-        ask_first(target, progress, None, _STOP_S + budget.restore_s, guess=False)
+        worst_s = change.worst_downtime_s + change.budget(target).restore_s
+        confirm_outage(target, progress, None, worst_s, other_build=checks.changes_build(state))
 
     options.before()
-    summary = summarise(target, new_run_id(), action, budget)
-    settings = {
-        "ACTION": action,
-        "ENDPOINT_0": as_changed(state, state.address),
-        "UNSERVING": action == "stop" or not state.active or bool(no_token(state)),
-    }
-    files = {"manifest.json": '{"schema": 1}'}
-    contents = bundle(target, summary, budget, "window/restart.sh", settings, files)
-    with held_back() as interrupts:
-        ended = Watch(site, open_window(target, contents), progress, interrupts).to_the_end()
-        raise_if_refused(site, ended)
-        mark_collected(site, ended)
-    result = _result(planned, ended)
-    if was_down and ended.window.state == "failed":
+    changed = apply_change(site, target, change, progress)
+    result = _result(planned, changed)
+    if was_down and changed.window.state == "failed":
         # It was down before, so nothing is lost, and the host is not held.
         with suppress(FleetError):
-            act(site.host, ended.window, "dismissed")
-            result = updated(result, restore=updated(ended.restore, repair=None))
+            act(site.host, changed.window, "dismissed")
+            result = updated(result, restore=updated(changed.restore, repair=None))
     return result
 
 
-def _result(planned: Operation, ended: Ended) -> Operation:
-    window, restore = ended.window, ended.restore
-    failure = restore.proof if restore.state != "restored" else cut_reason(window)
+def _result(planned: Operation, changed: Changed) -> Operation:
+    failure = changed.restore.proof if changed.restore.state != "restored" else changed.reason
     return updated(
         planned,
         outcome="failed" if failure else _DONE[planned.action],
-        run_id=window.summary.run_id,
-        downtime_s=downtime(window) if planned.action != "stop" else None,
-        restore=restore,
+        run_id=changed.run_id,
+        downtime_s=changed.downtime_s if planned.action != "stop" else None,
+        requests=changed.requests,
+        restore=changed.restore,
         failure=failure,
-        warnings=(*planned.warnings, *drain_warnings(window)),
+        warnings=(*planned.warnings, *changed.warnings),
     )

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from fleet.checks import window as checks
-from fleet.checks.answer import no_token
+from fleet.checks.answer import why_not_serving
 from fleet.checks.gate import CheckedLaunch, launch_findings, unseen_launch
 from fleet.checks.losses import lost_flags, lost_protections
 from fleet.errors import Refused
@@ -82,6 +82,7 @@ def promote(
         context_before=state.served.shape.context_per_slot if described else None,
         api_prefix_before=old.settings.api_prefix,
         tls_before=old.settings.tls,
+        other_build=checks.changes_build(state, new.next.launch),
     )
     change = replace(
         change_of("promote", state, files, arm.served, options, new.settings),
@@ -90,7 +91,7 @@ def promote(
         expect_arguments=() if state.many_models else _new_arguments(old, new),
         receipt=receipt.model_dump_json(),
     )
-    done = switch(site, target, change, planned, progress)
+    done = switch(site, target, change, planned, progress, other_build=receipt.other_build)
     if done.state == "applied" and described:
         same = state.many_models or new.settings.model == old.settings.model
         model = None if same else new.settings.model
@@ -165,8 +166,9 @@ def _losses(
 def _not_serving(state: ServiceState) -> Iterator[Finding]:
     if not state.active:
         yield refusal("unit-down", "Production is not running.", "Start it first.")
-    elif why := no_token(state):
-        yield refusal("no-token", f"Production generates no token: {why}", "Cure that first.")
+    elif why := why_not_serving(state):
+        fix = "Fix the server, then promote again; see `fleet logs`."
+        yield refusal("no-token", f"Production generates no token. {why}", fix)
 
 
 def _new_arguments(old: CheckedLaunch, new: CheckedLaunch) -> list[str]:

@@ -5,7 +5,6 @@ from dataclasses import replace
 from itertools import groupby
 
 from fleet.checks import window as checks
-from fleet.checks.answer import no_token
 from fleet.errors import Refused
 from fleet.host.access import Site
 from fleet.host.other_account import as_account
@@ -47,7 +46,7 @@ def rollback(
         site = replace(site, host=as_account(site.host, last.owner))
     target, state = checks.look_at(site, name, service, options.guard, repairing=True)
     checks.refuse(target.missing_rights(state.dependents))
-    if state.active and not no_token(state):
+    if state.active and not checks.is_broken(state):
         checks.refuse(checks.blocking(runtime_of(state.service).findings(state)))
     receipt, around = last.receipt, checks.host_findings(target, state) if state.active else ()
     planned = Promotion(
@@ -67,7 +66,8 @@ def rollback(
         state.known_settings, api_prefix=receipt.api_prefix_before, tls=receipt.tls_before
     )
     change = change_of("rollback", state, last.undo, Shape(), options, before)
-    done = switch(site, target, replace(change, consumes=last.folder), planned, progress)
+    change = replace(change, consumes=last.folder)
+    done = switch(site, target, change, planned, progress, other_build=receipt.other_build)
     if done.state == "applied":
         promoted = state.next.launch and state.next.launch.settings.model
         model = receipt.model_before if receipt.model_before != promoted else None

@@ -4,10 +4,12 @@ import re
 from collections.abc import Iterator, Sequence
 from statistics import median
 
-from fleet.checks.answer import no_token
+from fleet.checks import window as checks
+from fleet.checks.answer import response_of
 from fleet.engines import engine_named
 from fleet.engines.api import Api
 from fleet.engines.logtext import lines_of
+from fleet.engines.replies import excerpt
 from fleet.errors import FleetError, Refused
 from fleet.host.access import Site
 from fleet.host.files import FileChange
@@ -26,11 +28,12 @@ from fleet.service.questions import PROMPT
 from fleet.service.runtimes import runtime_of
 from fleet.service.state import ServiceState
 from fleet.service.target import Target
-from fleet.window.change import Change, Expectation, apply_change
-from fleet.window.opening import ask_first
+from fleet.values import updated
+from fleet.window.change import Change, Changed, Expectation
+from fleet.window.group import apply_change
+from fleet.window.opening import confirm_outage
 
 _TOKENS = 8
-_REQUEST_S = 60
 _LOG_LINES = 10
 
 
@@ -58,17 +61,23 @@ def change_of(
         new_endpoint=as_changed(state, api_url(state.address, coming)),
         boot_timeout_s=options.boot_timeout_s or service.boot_timeout_s,
         reload=runtime_of(state.service).reloads(files),
-        broken=bool(no_token(state)) or state.activity not in ("active", "inactive"),
+        broken=checks.is_broken(state),
+        key_unknown=response_of(state).answer == "unauthorized",
         new_log=state.log,
         requests=requests,
-        request_timeout_s=_REQUEST_S,
         expect=expect,
         wait_idle_s=options.wait_idle_s,
     )
 
 
 def switch(
-    site: Site, target: Target, change: Change, planned: Promotion, progress: Progress
+    site: Site,
+    target: Target,
+    change: Change,
+    planned: Promotion,
+    progress: Progress,
+    *,
+    other_build: bool,
 ) -> Promotion:
     if target.runtime.reloads_the_system(change.files):
         require_safe_reload(target.host, target.account, target.container)
@@ -79,26 +88,32 @@ def switch(
     runs = earlier_runs(site.name, target.name)
     restarts = [(run.stop_s or 0) + run.restore.seconds for run in runs if run.restore.seconds]
     expected = median(restarts) if restarts else None
-    ask_first(target, progress, expected, change.worst_downtime_s, guess=False)
+    confirm_outage(target, progress, expected, change.worst_downtime_s, other_build=other_build)
     done = apply_change(site, target, change, progress)
-    cause = (
-        None if done.kept else engine_named(target.service.engine).bootlog.read(done.boot.log).error
-    )
-    result = planned.model_copy(
-        update={
-            "state": "applied" if done.kept else "reverted",
-            "reason": f"{done.reason}: {cause}" if cause else done.reason,
-            "run_id": done.run_id,
-            "downtime_s": done.downtime_s,
-            "restore": done.restore,
-            "log": () if done.kept else tuple(lines_of(done.boot.log)[-_LOG_LINES:]),
-        }
+    result = updated(
+        planned,
+        state="applied" if done.kept else "reverted",
+        reason=None if done.kept else _why_reverted(target, done),
+        run_id=done.run_id,
+        downtime_s=done.downtime_s,
+        requests=done.requests,
+        restore=done.restore,
+        log=() if done.kept else tuple(lines_of(done.boot.log)[-_LOG_LINES:]),
+        warnings=(*planned.warnings, *done.warnings),
     )
     try:
         save_run(KIND, done.run_id, result, {})
     except Refused as error:
         progress.warn(f"`fleet runs` will not list this. {error.message}")
     return result
+
+
+def _why_reverted(target: Target, done: Changed) -> str:
+    said = engine_named(target.service.engine).bootlog.read(done.boot.log)
+    died, lines = done.rejected_as in ("died", "fatal"), lines_of(done.boot.log.strip())
+    cause = said.error or said.out_of_memory or (lines[-1] if died and lines else None)
+    how = f" ({done.boot.ending})" if died and done.boot.ending else ""
+    return f"{done.reason}{how}" + (f": {excerpt(cause, 500)}" if cause else "")
 
 
 def update_inventory(

@@ -11,7 +11,7 @@ from fleet.jobs.serve.host_state import damaged, look
 from fleet.jobs.serve.job import host_names, open_hosts
 from fleet.jobs.serve.listing import Listed, find_listed
 from fleet.jobs.serve.options import KeptSecrets, ServeOptions, service_name
-from fleet.jobs.serve.procedure import Procedure
+from fleet.jobs.serve.procedure import serve_on
 from fleet.progress import Progress
 from fleet.records.serving import ServedModel, Serving
 
@@ -25,20 +25,17 @@ _OPPOSITES = {
 
 def amend(asked: ServeOptions, progress: Progress) -> Serving:
     """Any one host of a model stands for all of them."""
-    loaded, name, dry = load(asked.inventory), asked.name, asked.dry
+    loaded, name = load(asked.inventory), asked.name
     with open_hosts(loaded, host_names(loaded, asked), progress) as sites:
         listed, old = _served(sites[0], name)
         if strangers := [site.name for site in sites[1:] if site.name not in old.hosts]:
             raise BadInput(f"{name} has no rank on {strangers[0]}, so --model is required.")
         if not old.hosts:
-            options = amended(old, asked, [sites[0].name])
-            return Procedure(sites[0], options, listed, dry, progress).run()
-        from fleet.jobs.serve.nodes.job import serve_on_nodes
-
+            return serve_on(sites, [amended(old, asked, [sites[0].name])], progress)
         with sites[0].others(old.hosts) as ranks:
             names = [site.name for site in ranks]
             each = on_all(ranks, lambda site: amended(_served(site, listed.name)[1], asked, names))
-            return serve_on_nodes(ranks, dict(zip(names, each, strict=True)), dry, progress)
+            return serve_on(ranks, each, progress)
 
 
 def _served(site: Site, name: str) -> tuple[Listed, ServedModel]:

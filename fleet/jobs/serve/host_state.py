@@ -45,8 +45,6 @@ class ExistingService:
     pids: tuple[int, ...]
     resident_mib: float
     runtime_dir: str
-    being_replaced: bool = False
-    """By a launch over several hosts, which is still on trial."""
 
     @property
     def edited(self) -> bool:
@@ -149,9 +147,6 @@ def _look(site: Site, name: str, declared: _Places) -> HostState:
     folders = {n.partition(" ")[2]: s for n, s in sections.items() if n.startswith("manifest ")}
     found = {posixpath.basename(folder): _manifest(said.text) for folder, said in folders.items()}
     own = found.pop(name, None)
-    for title, said in sections.items():
-        if title.startswith("next ") and (coming := _manifest(said.text)):
-            found[f"{coming.plan.name} (its replacement)"] = coming
     elsewhere = [n.partition(" ")[2] for n in sections if n.startswith("elsewhere ")]
     return HostState(
         existing=_existing(own, sections) if "own" in sections else None,
@@ -205,7 +200,6 @@ def _existing(manifest: ServedModel | None, sections: Sections) -> ExistingServi
         unit_digest=said["digest"],
         drop_ins=tuple(path for path in sections["own-drop-ins"].words if path not in promotions),
         runtime_dir=said["runtime_dir"],
-        being_replaced="being_replaced" in said,
         promotions=promotions,
         pids=tuple(int(word) for word in said["pids"].split() if word.isdigit()),
         resident_mib=sum(map(int, said.get("resident_kib", "").split())) / 1024,

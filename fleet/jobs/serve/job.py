@@ -7,9 +7,8 @@ from fleet.errors import BadInput
 from fleet.host.access import Site, open_site
 from fleet.inventory import Loaded, load
 from fleet.jobs.options import python_api
-from fleet.jobs.serve.listing import find_listed
 from fleet.jobs.serve.options import ServeOptions
-from fleet.jobs.serve.procedure import Procedure
+from fleet.jobs.serve.procedure import serve_on
 from fleet.progress import SILENT, Progress
 from fleet.records.serving import Serving
 
@@ -31,13 +30,8 @@ def serve(options: ServeOptions, progress: Progress) -> Serving:
     # Checked before any host is opened, since the lab takes time to start.
     options.on_hosts(names)
     with open_hosts(loaded, names, progress) as sites:
-        options, dry = options.on_hosts([site.name for site in sites]), options.dry
-        if options.hosts:
-            from fleet.jobs.serve.nodes.job import serve_on_nodes
-
-            return serve_on_nodes(sites, dict.fromkeys(options.hosts, options), dry, progress)
-        listed = find_listed(sites[0], options.name, "Choose another --name.")
-        return Procedure(sites[0], options.having(name=listed.name), listed, dry, progress).run()
+        options = options.on_hosts([site.name for site in sites])
+        return serve_on(sites, [options] * len(sites), progress)
 
 
 def host_names(loaded: Loaded, options: ServeOptions) -> list[str]:

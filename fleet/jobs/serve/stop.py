@@ -1,7 +1,7 @@
 """Taking a served model away again, from every host that has a rank of it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fleet.errors import BadInput, FleetError, Refused
@@ -11,14 +11,19 @@ from fleet.inventory import load
 from fleet.inventory.editor import remove_service
 from fleet.inventory.names import suggestion
 from fleet.jobs.serve.control import ServiceControl
+from fleet.jobs.serve.deployment import inventory_entry
 from fleet.jobs.serve.host_state import HostState, look
-from fleet.jobs.serve.leftovers import dismiss, own_windows
 from fleet.jobs.serve.listing import Listed, find_listed
+from fleet.jobs.serve.node import dismiss, unrestored_windows
 from fleet.jobs.serve.options import service_name
 from fleet.jobs.serve.unit import ServiceLayout
 from fleet.progress import SILENT, Progress
 from fleet.records.serving import Stopped
+from fleet.records.window import Requests
+from fleet.service.http import NO_ENDPOINT
 from fleet.service.served import unit_name
+from fleet.window.change import Change, Changed
+from fleet.window.group import apply_change
 from fleet.window.handle import Window
 from fleet.window.survey import survey
 
@@ -71,7 +76,8 @@ def stop_model(
             found = on_each(sites, lambda other: _find(other, name))
             # A host may since have been given another model of this name.
             parts = [own, *(p for p in found if isinstance(p, _Part) and p.hosts == own.hosts)]
-            saved = () if dry else _remove(parts, progress)
+            stops = [] if dry else _stop(parts, progress)
+            saved = [] if dry else _remove(parts, progress)
         missed = [
             (s, why) for s, why in zip(sites, found, strict=True) if isinstance(why, FleetError)
         ]
@@ -92,6 +98,8 @@ def stop_model(
         removed=tuple(dict.fromkeys(path for part in parts for path in part.paths)),
         kept=(*(path for old in olds for path in old.drop_ins), *saved),
         workers=tuple(part.name for part in parts[1:] if part.state.existing),
+        requests=stops[0].requests if stops else Requests(),
+        warnings=tuple(warning for stop in stops for warning in stop.warnings),
     )
 
 
@@ -107,16 +115,39 @@ def _find(site: Site, name: str) -> _Part:
             site.host, ServiceLayout(listed.name, state.existing.scope, account)
         )
         control.layout.require_rights()
-    return _Part(site, listed, state, control, own_windows(windows, listed))
+    return _Part(site, listed, state, control, unrestored_windows(windows, listed))
+
+
+def _stop(parts: Sequence[_Part], progress: Progress) -> list[Changed]:
+    """The first rank goes first, since its requests need the others in order to end."""
+    name, hosts = parts[0].listed.name, list(parts[0].hosts)
+    running = [part for part in parts if part.state.existing and part.state.existing.running]
+    running.sort(key=lambda part: hosts.index(part.name) if part.name in hosts else 0)
+    names = ", ".join(part.name for part in running)
+    if running and not progress.confirm(f"Stop {name} on {names} for good?"):
+        raise Refused("Not confirmed.", "Nothing was stopped.")
+    first = [_stop_part(part, progress) for part in running[:1]]
+    return first + on_all(running[1:], lambda part: _stop_part(part, SILENT))
+
+
+def _stop_part(part: _Part, progress: Progress) -> Changed:
+    assert part.control and part.state.existing
+    control, old = part.control, part.state.existing.manifest
+    target, endpoint = control.target(name=part.listed.key), NO_ENDPOINT
+    if old and not old.is_worker:
+        service = inventory_entry(old, old.plan, part.listed.entry)
+        target, endpoint = replace(target, service=service), control.server(old).endpoint
+    changed = apply_change(part.site, target, Change("stop", endpoint, leave="stopped"), progress)
+    if not changed.window.first("left-stopped"):
+        raise Refused(
+            f"{part.listed.name} was not stopped: {changed.reason}.", "Nothing was removed."
+        )
+    return changed
 
 
 def _remove(parts: Sequence[_Part], progress: Progress) -> list[str]:
     """Returns where the copies of edited units are."""
-    name = parts[0].listed.name
-    running = ", ".join(p.name for p in parts if p.state.existing and p.state.existing.running)
-    if running and not progress.confirm(f"Stop {name} on {running} for good?"):
-        raise Refused("Not confirmed.", "Nothing was stopped.")
-    progress.step(f"Stopping {name}")
+    progress.step(f"Removing {parts[0].listed.name}")
     saved = on_all(parts, _erase) if parts[1:] else [_erase(parts[0])]
     for part in parts:
         dismiss(part.site, part.windows, progress)

@@ -17,6 +17,13 @@ from fleet.values import updated
 _TAIL_LINES = 15
 
 
+def boot_failure(rejected_as: str | None, reason: str | None, *, tested: bool = False) -> str:
+    """The `what` of `after_death`, from the host's word for it and the window's own sentence."""
+    if rejected_as in ("died", "fatal"):
+        return "died in the smoke test" if tested else "died while it booted"
+    return str(reason).removeprefix("it ")
+
+
 def after_death(plan: Serving, what: str, log: str, ending: str | None = None) -> Serving:
     """`what` completes a sentence about the engine: "died while it booted"."""
     engine, lines = engine_named(plan.engine), lines_of(log)

@@ -13,6 +13,11 @@ from fleet.service.state import ServiceState
 _A_DAY_S = 86400
 _UNIT_S = {"us": 1e-6, "ms": 1e-3, "s": 1, "min": 60, "h": 3600, "d": _A_DAY_S}
 _NO_PROGRAM = 203
+_PROBLEMS = {
+    "gone": "does not exist",
+    "not-executable": "is not executable",
+    "unmet": "is not met, so systemd would not start it",
+}
 _STEPS = {
     200: "enter its WorkingDirectory=",
     208: "open its StandardInput=",
@@ -133,8 +138,10 @@ def _obstacles(state: ServiceState) -> Iterator[Finding]:
         yield found("cannot-start", message, "transient", "Write a unit file for it.")
     seen = [line.partition(" ")[::2] for line in state.obstacles]
     for kind, what in seen:
-        if kind != "copy":
-            problem = "does not exist" if kind == "gone" else "is not executable"
+        if kind == "unknown":
+            yield found("unchecked", f"This systemd cannot say whether its {what} is met.")
+        elif kind != "copy":
+            problem = _PROBLEMS[kind]
             yield found("cannot-start", f"Its {what.replace('=', '= ', 1)} {problem}.", what)
         elif len(seen) == 1 and (why := _why_not(dict(p.split("=", 1) for p in what.split()))):
             yield found("cannot-start", f"systemd could not {why}.")
@@ -153,8 +160,6 @@ def _why_not(copy: dict[str, str]) -> str | None:
         return _STEPS.get(status, f"set up its process (status {status} in systemd.exec)")
     if copy.get("Result") in ("exit-code", "exec-condition"):
         return "pass its ExecStartPre= or ExecCondition= checks"
-    if "no" in (copy.get("ConditionResult"), copy.get("AssertResult")):
-        return "meet its conditions" if copy.get("ConditionTimestampMonotonic") != "0" else None
     return None
 
 

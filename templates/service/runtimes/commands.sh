@@ -53,6 +53,7 @@ commands_obstacles() { :; }     # lines that say why a start would fail
 commands_configuration() { :; } # its own part of the configuration, for the digest
 commands_dependents() { :; }    # what a stop would stop too, nearest first
 commands_run_id() { :; }        # names this run of the service, and no later one
+commands_ending() { :; }        # how its process last ended, as "exit status 1" or "signal 9"
 commands_reset() { :; }         # forgets failures that would hold up a start
 commands_was_throttled() { false; } # whether a limit on starts refused the last one
 commands_reload() { :; }        # takes up changed files

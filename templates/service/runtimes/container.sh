@@ -68,6 +68,10 @@ container_run_id() {
     ask_container '{{json .State.StartedAt}}' | tr -d '"'
 }
 
+container_ending() {
+    ask_container '{{if not .State.Running}}exit status {{.State.ExitCode}}{{end}}'
+}
+
 container_log() {
     local which=(--tail 20)
     [[ -z ${1:-} ]] || which=(--since "$1")

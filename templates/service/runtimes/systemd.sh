@@ -90,6 +90,11 @@ systemd_run_id() {
     unit_property InvocationID
 }
 
+systemd_ending() {
+    [[ $(unit_properties ExecMainCode,ExecMainStatus) =~ Code=([123]).*Status=([0-9]+) ]] || return 0
+    if ((BASH_REMATCH[1] == 1)); then echo "exit status ${BASH_REMATCH[2]}"; else echo "signal ${BASH_REMATCH[2]}"; fi
+}
+
 systemd_log() {
     local which=(--lines 20 --unit "$UNIT")
     [[ -z ${1:-} ]] || which=("_SYSTEMD_INVOCATION_ID=$1")

@@ -46,7 +46,7 @@ can_copy() {
 }
 
 systemd_enter() {
-    local line pid='' command='ExecStart=sleep 900' conditions said
+    local line pid='' command='ExecStart=sleep 900' said
     # Of the commands before the start, only those that change nothing are run.
     local checks='/^Exec(StartPre|Condition)=/{/=[-+]*(\S*\/)?(test|\[|mountpoint|findmnt|ls|stat|grep|false)( [^!]*)?$/!d}'
     [[ ${PROPERTY[LoadState]:-} == loaded && ($SCOPE == user || ($EUID == 0 && -z ${FLEET_HOST_DIR:-})) ]] || return 0
@@ -56,16 +56,15 @@ systemd_enter() {
     # A user's manager may have no bus. It then hands the words to a shell.
     line=$(printf '%s\n' "$UNIT_TEXT" | sed -n 's/^ExecStart=//p' | tail -n 1)
     ((${#EXEC_START[@]})) || command="ExecStart=:bash -c 'sleep 900; :' $line"
-    conditions=$(printf '%s\n' "$UNIT_TEXT" | grep -E '^(Condition|Assert)\w+=' | grep -vE '=\|?!|%')
     # Told to preserve a dynamic user's runtime folder, systemd would move it. The copy borrows it.
     if [[ ${PROPERTY[DynamicUser]:-}/${PROPERTY[RuntimeDirectoryPreserve]:-} == yes/no && -n ${PROPERTY[RuntimeDirectory]:-} ]]; then
         line=/run/${PROPERTY[RuntimeDirectory]// / /run/}
         command+=$'\nRuntimeDirectory=\n'"ReadWritePaths=-${line// / -}"$'\n'"Environment=RUNTIME_DIRECTORY=${line// /:}"
     fi
     copy_name "fleet-look-$BASHPID$RANDOM"
-    write_copy "$checks" "$command"$'\nExecStopPost=\nRuntimeDirectoryPreserve=yes\n[Unit]\n'"$conditions" || return 0
+    write_copy "$checks" "$command"$'\nExecStopPost=\nRuntimeDirectoryPreserve=yes' || return 0
     start_copy 10
-    said=$(unit_properties LoadState,Result,ExecMainStatus,ConditionResult,ConditionTimestampMonotonic,AssertResult,MainPID "$COPY")
+    said=$(unit_properties LoadState,Result,ExecMainStatus,MainPID "$COPY")
     rm -f -- "$COPY_FILE"
     [[ $said =~ MainPID=([1-9][0-9]*) ]] && pid=${BASH_REMATCH[1]}
     if [[ -n $pid ]] && take_view "$pid"; then

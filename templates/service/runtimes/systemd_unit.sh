@@ -143,5 +143,39 @@ systemd_obstacles() {
     ((${#units[@]} == 0)) || unit_properties Id,LoadState "${units[@]//\"/}" |
         sed -nE '/^Id=/h; /^LoadState=(not-found|masked)/{g; s/^Id=/gone Requires=/p}'
     missing_env_files
+    unmet_conditions
     [[ -z $COPY_FAILURE ]] || echo "$COPY_FAILURE"
+}
+
+# systemd skips the start of a unit whose conditions are not met, and calls that a success.
+unmet_conditions() {
+    local lines environment=() said
+    has_setting '(Condition|Assert)[A-Za-z]+' || return 0
+    mapfile -t lines < <(unit_conditions)
+    ((${#lines[@]})) || return 0
+    [[ ${lines[*]} != *Environment=* ]] || mapfile -t environment < <(in_scope 10 systemctl show-environment)
+    [[ $SCOPE == user ]] || local AS_OPERATOR=()
+    said=$(timeout -k 1 10 "${AS_OPERATOR[@]}" env "${environment[@]}" SYSTEMD_COLORS=0 SYSTEMD_LOG_TARGET=console \
+        systemd-analyze "--$SCOPE" condition "${lines[@]}" 2>&1) && return 0
+    [[ $said == *@(Conditions|Asserts)\ failed* ]] || { echo "unknown ${lines[0]}" && return 0; }
+    printf '%s\n' "$said" | sed -nE 's/^\S+: ((Condition|Assert)\w+=.*) failed\.$/unmet \1/p' | tail -n 1 | grep . ||
+        echo "unmet ${lines[0]}"
+}
+
+unit_conditions() { # one a line, but for those that this account cannot judge, or that a stop settles
+    local line path name=${PROPERTY[Id]%.service} instance='' own=()
+    [[ $name != *@* ]] || instance=${name#*@}
+    read -r -a own <<<"${PROPERTY[RuntimeDirectory]:-}"
+    while IFS= read -r line; do
+        line=${line//%%/$'\1'} line=${line//%n/%N.service} line=${line//%N/"$name"} line=${line//%[pP]/"${name%%@*}"}
+        [[ $line != *%I* ]] || line=${line//%I/"$(systemd-escape --unescape -- "$instance")"}
+        line=${line//%i/"$instance"} line=${line//$'\1'/%%} path=${line#*=} path=${path#|} path=${path#!}
+        # systemd removes these when it stops the unit.
+        [[ $line == *=?(\|)!* && ($path == "${PROPERTY[PIDFile]:-}" || (-n ${own[0]:-} && $path == @(/run|%t)/"${own[0]}"?(/*))) ]] && continue
+        if [[ $SCOPE == system && $EUID != 0 ]]; then
+            [[ $line != @(Condition|Assert)@(User|Group|Capability)=* ]] && { [[ $path != /* || -e $path ]] || is_gone "$path"; } ||
+                continue
+        fi
+        printf '%s\n' "$line"
+    done < <(printf '%s\n' "$UNIT_TEXT" | grep -E '^(Condition|Assert)\w+=')
 }

@@ -8,7 +8,7 @@ from fleet.errors import Refused
 from fleet.host.gpus import Gpu
 from fleet.host.scripts import script
 from fleet.host.together import on_all
-from fleet.jobs.serve.nodes.node import Node
+from fleet.jobs.serve.node import Node
 from fleet.jobs.serve.selection import Resources
 from fleet.jobs.serve.source import ModelSource
 from fleet.values import updated

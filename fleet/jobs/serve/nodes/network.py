@@ -10,7 +10,7 @@ from fleet.engines.launcher import NodeSpec
 from fleet.errors import Refused
 from fleet.host.scripts import Section, script
 from fleet.host.together import on_all
-from fleet.jobs.serve.nodes.node import Node
+from fleet.jobs.serve.node import Node
 from fleet.jobs.serve.nodes.watch import link_settings
 from fleet.rendering import Setting
 

@@ -23,7 +23,9 @@ def watch_file(
     settings: dict[str, Setting] = {
         **link_settings(spec.node),
         "HOSTS": options.hosts,
-        "ENDPOINT_0": endpoint(local_url(spec.bind, spec.port), engine.api.liveness()),
+        "ENDPOINT_0": endpoint(
+            local_url(spec.bind, spec.port), engine.api.liveness(), engine.fatal
+        ),
         "KEY_VARIABLE": engine.launcher.key_variable,
         "PROGRESS": engine.launcher.progress_pattern,
         "BOOT_S": math.ceil(boot_timeout_s),

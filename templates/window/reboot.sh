@@ -1,0 +1,37 @@
+# A unit that repairs this window if the host reboots while it is open. Its manager reads it only at
+# the next boot, so nothing is reloaded. A user's manager starts at boot if the user lingers.
+
+find_boot_unit() { # sets BOOT_UNIT and BOOT_LINK; fails where the host has no place for one
+    local folder=/etc/systemd/system target=multi-user name=fleet-repair-${DIR##*/}.service
+    # A host whose state has been moved is a guest on its machine, and leaves the system alone.
+    [[ -z ${FLEET_HOST_DIR:-} && -d /run/systemd/system ]] || return 1
+    ((EUID == 0)) || folder=$OPERATOR_HOME/.config/systemd/user target=default
+    BOOT_UNIT=$folder/$name BOOT_LINK=$folder/$target.target.wants/$name
+}
+
+repair_after_reboot() {
+    local BOOT_UNIT BOOT_LINK path=$DIR/window.sh
+    find_boot_unit || return 0
+    path=${path//\\/\\\\} path=${path//\"/\\\"} path=${path//%/%%}
+    # KillMode=process: a service that is run by commands may be left in this unit's cgroup.
+    # shellcheck disable=SC2016 # For systemd to expand.
+    (umask 022 && mkdir -p -- "${BOOT_LINK%/*}" && printf '%s\n' '[Unit]' 'Description=Repair of a fleet window' \
+        'After=network.target remote-fs.target docker.service' '[Service]' "Environment=\"FLEET_WINDOW=$path\"" \
+        "ExecStart=$BASH"' ${FLEET_WINDOW} after-reboot' KillMode=process IgnoreSIGPIPE=no >"$BOOT_UNIT") &&
+        ln -sfT -- "$BOOT_UNIT" "$BOOT_LINK" && timeout -k 1 20 sync -- "$BOOT_UNIT" "${BOOT_UNIT%/*}" "${BOOT_LINK%/*}" ||
+        event no-boot-unit
+}
+
+after_reboot() {
+    local PID STARTED
+    # A manager may also start this unit with no reboot, as a user's does at a login.
+    ! { recorded_pid "$DIR/runner.pid" && is_alive "$PID" "$STARTED"; } || return 0
+    ! { recorded_pid "$DIR/watchdog.pid" && is_alive "$PID" "$STARTED"; } || return 0
+    { in_state new || in_state down; } && [[ ! -e $DIR/dismissed ]] || { forget_reboot && return 0; }
+    repair
+}
+
+forget_reboot() {
+    local BOOT_UNIT BOOT_LINK
+    ! find_boot_unit || rm -f -- "$BOOT_LINK" "$BOOT_UNIT"
+}
