@@ -4,6 +4,8 @@ from typing import Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
+EngineName = Literal["llamacpp", "vllm", "atom", "apr", "ollama"]
+"""Each has a package of that name in fleet/engines."""
 Task = Literal["generate", "embed", "rerank"]
 
 

@@ -1,6 +1,8 @@
 """Rules of the layout that no linter checks."""
 
 import re
+import subprocess
+import sys
 from collections import Counter
 from graphlib import TopologicalSorter
 from pathlib import Path
@@ -26,6 +28,11 @@ def test_every_finding_that_the_source_raises_has_a_row_in_the_table_of_codes():
     source = "".join(path.read_text() for path in SOURCE.rglob("*.py"))
     raised = set(re.findall(r'(?<![\w.])found\(\s*"([\w-]+)"', source))
     assert "unit-down" in raised and raised <= set(CODES)
+
+
+def test_a_plan_does_not_pay_for_importing_the_inventory():
+    code = "import sys, fleet.jobs.plan.job; sys.exit('fleet.inventory' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], cwd=SOURCE.parent).returncode == 0
 
 
 def test_no_two_classes_share_a_name():

@@ -12,7 +12,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, cast, get_args
 
 from fleet.errors import BadInput
-from fleet.inventory.schema import EngineName
+from fleet.values import EngineName
 
 if TYPE_CHECKING:
     from fleet.engines.api import Api

@@ -32,10 +32,9 @@ from fleet.inventory.fields import (
 )
 from fleet.inventory.names import MAX_ARMS
 from fleet.inventory.tree import Blank
-from fleet.values import Task, Value
+from fleet.values import EngineName, Task, Value
 
 TransportName = Literal["paramiko", "openssh"]
-EngineName = Literal["llamacpp", "vllm", "atom", "apr", "ollama"]
 ProbeName = Literal["chat", "tools", "vision", "rate", "drift", "load", "fill"]
 """Modules of fleet.measure.probes, in running order. The fill is likeliest to kill a server."""
 DEFAULT_PROBES: tuple[ProbeName, ...] = ("chat", "tools", "vision", "rate", "fill", "drift")

@@ -3,9 +3,8 @@
 from typing import Any, Literal
 
 from fleet.errors import ExitCode
-from fleet.inventory.schema import EngineName
 from fleet.records.window import Requests, Restore
-from fleet.values import Document, Value
+from fleet.values import Document, EngineName, Value
 
 Scope = Literal["system", "user"]
 Outcome = Literal["planned", "started", "replaced", "unchanged", "withdrawn", "reverted"]

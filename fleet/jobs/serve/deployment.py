@@ -9,7 +9,7 @@ from fleet.engines.launcher import EngineCommand, NodeSpec, ServerSpec
 from fleet.host.access import Site
 from fleet.host.command import REDACTED, Command
 from fleet.host.gpus.masks import mask_for
-from fleet.inventory.schema import EngineName, Service
+from fleet.inventory.schema import Service
 from fleet.jobs.serve.control import ServiceControl
 from fleet.jobs.serve.gate import EngineChecker
 from fleet.jobs.serve.host_state import HostState
@@ -23,7 +23,7 @@ from fleet.progress import Progress
 from fleet.records.serving import Rank, ServedModel, Serving, TakenGpu
 from fleet.service.http import is_loopback, local_url
 from fleet.service.launch import Launch, parse_launch
-from fleet.values import updated
+from fleet.values import EngineName, updated
 
 
 @dataclass(frozen=True)

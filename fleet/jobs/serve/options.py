@@ -26,8 +26,9 @@ from fleet.jobs.options import (
 )
 
 if TYPE_CHECKING:
-    from fleet.inventory.schema import EngineName, Install
+    from fleet.inventory.schema import Install
     from fleet.records.serving import Serving
+    from fleet.values import EngineName
 
 _NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
 # As in templates/lib/secrets.sh, which keeps the same values out of every other job's records.
