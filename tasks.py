@@ -47,7 +47,8 @@ def test(options: SuiteOptions) -> int:
 @command()
 def lint(options: JobOptions) -> int:
     """Run ruff, mypy, the import rules, and shellcheck on the rendered scripts."""
-    from fleet.host.scripts import TEMPLATES, program, script
+    from fleet.host.scripts import script
+    from fleet.rendering import TEMPLATES, program
 
     with tempfile.TemporaryDirectory() as folder:
         for template in TEMPLATES.rglob("*.sh"):

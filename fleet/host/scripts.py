@@ -6,17 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
-from fleet.rendering import TEMPLATES, Setting, assemble, program
-
-__all__ = [
-    "TEMPLATES",
-    "Script",
-    "Section",
-    "Sections",
-    "Setting",
-    "program",
-    "script",
-]
+from fleet.rendering import Setting, assemble
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from urllib.parse import quote, urlsplit
 
 from fleet.host.exchange import Liveness, Reply, Request, Step, Streams
-from fleet.host.scripts import ScriptRunner, Setting
+from fleet.host.scripts import ScriptRunner
 from fleet.records.shape import Settings
+from fleet.rendering import Setting
 
 _ENDING = re.compile(r"(?:\n\d{3} [\d.,]+)?\n(\d{3}) ([\d.,]+) (\d+)\n\Z")
 _TIMED_OUT = 28

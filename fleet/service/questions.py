@@ -12,7 +12,8 @@ from typing import Literal
 from fleet.engines.api import Api, ListedModel
 from fleet.engines.encoding import DOCUMENTS, QUERY
 from fleet.host.exchange import Reply, Request
-from fleet.host.scripts import ScriptRunner, Setting
+from fleet.host.scripts import ScriptRunner
+from fleet.rendering import Setting
 from fleet.service.http import api_url, request_words
 from fleet.service.keyless import keyless_requests
 from fleet.service.report import with_replies

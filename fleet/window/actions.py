@@ -7,7 +7,8 @@ from typing import Literal
 from fleet.errors import Refused
 from fleet.host.base import Host
 from fleet.host.other_account import as_account
-from fleet.host.scripts import Sections, Setting, script
+from fleet.host.scripts import Sections, script
+from fleet.rendering import Setting
 from fleet.window.handle import Window, read_window
 
 Action = Literal["abort", "repair", "collected", "dismissed"]

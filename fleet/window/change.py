@@ -7,10 +7,10 @@ from typing import Literal
 from fleet.engines.replies import trouble
 from fleet.host.exchange import Replies, Request
 from fleet.host.files import FileChange
-from fleet.host.scripts import Setting
 from fleet.quantities import format_duration
 from fleet.records.store import new_run_id
 from fleet.records.window import Job, Requests, Restore
+from fleet.rendering import Setting
 from fleet.service.http import NO_ENDPOINT, read_replies, request_words
 from fleet.service.target import Target
 from fleet.window.handle import Window

@@ -11,11 +11,12 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from fleet.errors import FleetError, NotRestored, Refused
-from fleet.host.scripts import Setting, program, script
+from fleet.host.scripts import script
 from fleet.inventory.schema import Service
 from fleet.progress import Progress
 from fleet.quantities import format_duration
 from fleet.records.window import Job, WindowSummary
+from fleet.rendering import Setting, program
 from fleet.service.target import Target
 from fleet.window.handle import Window, read_window
 from fleet.window.survey import survey

@@ -5,7 +5,6 @@ import secrets
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from fleet.host.scripts import Setting
 from fleet.jobs.census.preflight import PreparedArm, Ready
 from fleet.jobs.census.timing import clock_settings, drift_depth
 from fleet.measure import probes
@@ -16,6 +15,7 @@ from fleet.records.files import FileIdentity
 from fleet.records.manifest import CensusManifest, Sharing, Subject
 from fleet.records.store import new_run_id
 from fleet.records.window import Restore, WindowSummary
+from fleet.rendering import Setting
 from fleet.service.capture import launch_settings
 from fleet.service.containers.arms import container_arm_settings
 from fleet.service.endpoints import as_changed, as_it_runs

@@ -8,7 +8,7 @@ from fleet.engines import LAUNCHABLE, Engine, engine_named
 from fleet.errors import BadInput, Refused
 from fleet.host.base import Host
 from fleet.host.exchange import Reply
-from fleet.host.scripts import Section, Setting
+from fleet.host.scripts import Section
 from fleet.inventory.schema import Service
 from fleet.jobs.serve import smoke
 from fleet.jobs.serve.host_state import ExistingService
@@ -17,6 +17,7 @@ from fleet.jobs.serve.unit import ServiceLayout
 from fleet.jobs.serve.verdict import boot_failure
 from fleet.quantities import format_duration
 from fleet.records.serving import ServedModel
+from fleet.rendering import Setting
 from fleet.service.http import Endpoint, ask, endpoint
 from fleet.service.keyless import keyless_requests, open_paths
 from fleet.service.target import Target

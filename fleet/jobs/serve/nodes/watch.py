@@ -5,9 +5,9 @@ import math
 
 from fleet.engines import Engine
 from fleet.engines.launcher import NodeSpec, ServerSpec
-from fleet.host.scripts import Setting, program
 from fleet.jobs.serve import smoke
 from fleet.jobs.serve.options import ServeOptions
+from fleet.rendering import Setting, program
 from fleet.service.http import endpoint, local_url
 
 _MOST_KNOCK_S = 5
