@@ -84,8 +84,8 @@ def test_an_old_census_and_promotion_of_an_env_file(whole_host, old):
     original = configuration(host)
     arms = ("--arm", "two PARALLEL=2", "--arm", "long CTX_SIZE=1024")
     census = old.fleet("census", *place, *arms, "--probes", "chat")
-    listed = old.fleet("runs")
     promoted = old.fleet("promote", *place, "--arm", "two")
+    listed = old.fleet("runs")
     status = old.fleet("status", *place)
     assert (shape(host), len(status["windows"])) == ((2, 256), 2)
 
