@@ -1,0 +1,58 @@
+"""A user of a real llama-server, who streams an answer and never retries."""
+
+import http.client
+import json
+from concurrent.futures import Future
+from threading import Thread
+
+
+def stream(port, tokens, key=None):
+    """The number of tokens that arrived before the stream ended or broke."""
+    body = {"prompt": "Once", "n_predict": tokens, "ignore_eos": True, "stream": True}
+    headers = {"Authorization": f"Bearer {key}"} if key else {}
+    connection, arrived = http.client.HTTPConnection("127.0.0.1", port, timeout=200), 0
+    try:
+        connection.request("POST", "/completion", json.dumps(body), headers)
+        for line in connection.getresponse():
+            if line.startswith(b"data: "):
+                arrived = json.loads(line[6:]).get("tokens_predicted", arrived)
+    except (OSError, http.client.HTTPException):
+        pass
+    finally:
+        connection.close()
+    return arrived
+
+
+def begin_stream(port, tokens, key=None):
+    """As `stream`, in the background."""
+    answer = Future()
+    Thread(target=lambda: answer.set_result(stream(port, tokens, key)), daemon=True).start()
+    return answer
+
+
+class SlowUser:
+    """One whose request stays in flight for as long as a test likes, being sent slowly."""
+
+    def __init__(self, port, tokens, key=None):
+        body = {"prompt": "Once", "n_predict": tokens, "ignore_eos": True}
+        self._rest = b" " * 100_000 + json.dumps(body).encode()
+        self._connection = http.client.HTTPConnection("127.0.0.1", port, timeout=200)
+        self._connection.putrequest("POST", "/completion")
+        self._connection.putheader("Content-Length", len(self._rest))
+        self._connection.putheader("Content-Type", "application/json")
+        if key:
+            self._connection.putheader("Authorization", f"Bearer {key}")
+        self._connection.endheaders()
+
+    def stay(self):
+        """Keeps the server from giving up on it."""
+        self._connection.send(self._rest[:1])
+        self._rest = self._rest[1:]
+
+    def finish(self):
+        """The number of tokens in its answer."""
+        self._connection.send(self._rest)
+        return json.load(self._connection.getresponse())["tokens_predicted"]
+
+    def close(self):
+        self._connection.close()
