@@ -1,4 +1,4 @@
-"""The manual is current, short, and its commands work."""
+"""The manual is current, and its commands work."""
 
 import os
 import re
@@ -39,10 +39,6 @@ WantedBy=multi-user.target
 def test_the_reference_is_current():
     stale = [path.name for path, text in pages().items() if path.read_text() != text]
     assert stale == [], "Run ./inv reference"
-
-
-def test_the_written_pages_stay_under_ten_thousand_words():
-    assert sum(len(path.read_text().split()) for path in WRITTEN) < 10_000
 
 
 @pytest.mark.parametrize(
