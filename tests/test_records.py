@@ -55,11 +55,10 @@ def test_a_record_carries_its_schema_number_and_is_private():
 def test_one_damaged_record_hides_no_other(content, reason):
     save("a", "old"), save("c", "new")
     (save("b") / "record.json").write_bytes(content)
-    listing = store.list_runs("note", Note)
-    assert [run.text for run in listing.runs] == ["new", "old"]
-    assert [(bad.path.parent.name, reason in bad.reason) for bad in listing.damaged] == [
-        ("b", True)
-    ]
+    damaged = []
+    runs = store.readable_runs("note", Note, on_damaged=damaged.append)
+    assert [run.text for run in runs] == ["new", "old"]
+    assert [(bad.path.parent.name, reason in bad.reason) for bad in damaged] == [("b", True)]
     with pytest.raises(BadInput, match=reason):
         store.load_run("note", "b", Note)
 

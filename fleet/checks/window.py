@@ -143,6 +143,15 @@ def production_findings(
         )
 
 
+def worker_findings(target: Target, state: ServiceState) -> list[Finding]:
+    """What would keep a worker rank, which answers no request, from starting again."""
+    if problems := list(unusable(state)):
+        return problems
+    next_start = restart_findings(state, check_production(target, state))
+    own = runtime_of(state.service).findings(state)
+    return [*target.missing_rights(), *blocking([*own, *next_start])]
+
+
 def is_broken(state: ServiceState) -> bool:
     """It runs, or tries to, and serves nobody. One that only rejects fleet's key is not broken."""
     if not state.active:

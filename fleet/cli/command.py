@@ -14,6 +14,7 @@ from invoke.exceptions import Exit
 from invoke.parser.argument import Argument
 from invoke.tasks import Task
 
+from fleet.cli.terminal import Terminal
 from fleet.errors import BadInput, FleetError, Refused
 from fleet.jobs.options import JobOption, JobOptions
 
@@ -29,16 +30,17 @@ class _DefaultText(str):
 
 
 class JobTask(Task[Body]):
-    """A task made from `body(options)` or `body(options, format)`, which returns the exit code.
+    """A task made from `body(options)` or `body(options, terminal)`.
 
-    The annotation of `options` is the `JobOptions` class that declares the flags.
+    The body returns the exit code. The annotation of `options` is the `JobOptions` class that
+    declares the flags.
     """
 
     def __init__(self, body: Body, formats: Sequence[str]) -> None:
         super().__init__(body, positional=[])
         parameters = inspect.signature(body).parameters
         self.model: type[JobOptions] = parameters["options"].annotation
-        self.formats = formats if "format" in parameters else ()
+        self.formats = formats if "terminal" in parameters else ()
 
     def get_arguments(self, ignore_unknown_help: bool | None = None) -> list[Argument]:
         arguments = [_argument(option) for _, option in self.model.declared.values()]
@@ -59,7 +61,11 @@ class JobTask(Task[Body]):
                     known = ", ".join(self.formats)
                     raise BadInput(f"--format {format} is unknown.", f"Use {known}.")
                 options = self.model(dry=bool(context.config.run.dry), **self._typed(arguments))
-                code = self.body(options, format) if self.formats else self.body(options)
+                terminal = Terminal(format, ask=not options.given.get("yes"))
+                try:
+                    code = self.body(options, terminal) if self.formats else self.body(options)
+                finally:
+                    terminal.end_progress()
         except (Exception, KeyboardInterrupt) as caught:
             from fleet.cli.output import show_error
 

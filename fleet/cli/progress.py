@@ -2,8 +2,6 @@
 
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from rich.live import Live
 from rich.prompt import Confirm
@@ -66,12 +64,3 @@ class ConsoleProgress(Progress):
     def _line(self) -> Spinner:
         self._spinner.text = self._clock() + plain(self._step)
         return self._spinner
-
-
-@contextmanager
-def reporting(*, yes: bool = False) -> Iterator[ConsoleProgress]:
-    progress = ConsoleProgress(ask=not yes)
-    try:
-        yield progress
-    finally:
-        progress.close()

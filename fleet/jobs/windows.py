@@ -8,7 +8,7 @@ from fleet.host.access import Site
 from fleet.inventory.names import suggestion
 from fleet.jobs.census.deciding import Decider
 from fleet.jobs.census.job import record
-from fleet.jobs.promote.receipts import Kept, promotions
+from fleet.jobs.promote.receipts import LivePromotion, promotions
 from fleet.progress import Progress
 from fleet.records.census import Census
 from fleet.window.actions import act, look_again
@@ -74,7 +74,7 @@ def restore(site: Site, progress: Progress) -> Status:
     return status_of(site.name, survey(site.host)[1], journals)
 
 
-def _live_arm(kept: Kept) -> LiveArm:
+def _live_arm(kept: LivePromotion) -> LiveArm:
     began = datetime.strptime(basename(kept.folder)[:15] + "Z", "%Y%m%d-%H%M%S%z")
     return LiveArm(**dict(kept.receipt), since=began, edited=kept.edited)
 

@@ -22,6 +22,7 @@ from fleet.records.census import Arm, Census
 from fleet.records.manifest import CensusManifest, Subject
 from fleet.records.probes import ProbeResult
 from fleet.records.shape import Shape
+from fleet.values import updated
 from fleet.window.handle import Event
 from fleet.window.timeline import between, cut_reason, downtime, requests_of, window_warnings
 from fleet.window.watch import Ended
@@ -57,22 +58,21 @@ def judge(manifest: CensusManifest, ended: Ended) -> Census:
         for number, arm in enumerate(census.arms, 1)
     )
     after = judging.api(manifest.subjects[0]).served(found.get("after", _NOTHING).replies).shape
-    return census.model_copy(
-        update={
-            "downtime_s": downtime(window),
-            "stop_s": between(window.first("stopping"), window.first("stopped")),
-            "requests": requests_of(window),
-            "cut_short": cut,
-            "restore": ended.restore,
-            "baseline": baseline,
-            "arms": arms,
-            "recommendation": recommend(arms, census.goal, baseline, census.slo, census.margin_mib),
-            "warnings": (
-                *census.warnings,
-                *window_warnings(window),
-                *_changed_shape(baseline, after),
-            ),
-        }
+    return updated(
+        census,
+        downtime_s=downtime(window),
+        stop_s=between(window.first("stopping"), window.first("stopped")),
+        requests=requests_of(window),
+        cut_short=cut,
+        restore=ended.restore,
+        baseline=baseline,
+        arms=arms,
+        recommendation=recommend(arms, census.goal, baseline, census.slo, census.margin_mib),
+        warnings=(
+            *census.warnings,
+            *window_warnings(window),
+            *_changed_shape(baseline, after),
+        ),
     )
 
 
@@ -96,9 +96,7 @@ class _Judge:
         if ending is None:
             reason = f"the window ended first: {self.cut or 'no reason was recorded'}"
             reason = _DECIDED if self.decided and not self.cut else reason
-            return arm.model_copy(
-                update={"verdict": "skipped", "reason": reason, "started_s": started}
-            )
+            return updated(arm, verdict="skipped", reason=reason, started_s=started)
         boot = evidence.boot(self.engine.bootlog, self.api(subject))
         arm = self.measured(arm, subject, evidence, boot)
         if subject.setup.settings.many_models:
@@ -107,7 +105,7 @@ class _Judge:
             arm = as_it_ran(self.engine, arm, evidence.argv)
         if subject.sharing:
             memory = sharing.without_production(arm.memory, subject.sharing)
-            arm = arm.model_copy(update={"memory": memory})
+            arm = updated(arm, memory=memory)
         lines = lines_of("\n".join(reversed(evidence.logs)))
         outcome = ArmOutcome(
             ending,
@@ -123,14 +121,13 @@ class _Judge:
             manifest.census.margin_mib, manifest.boot_timeout_s, manifest.probe_timeout_s
         )
         verdict, reason = verdict_of(arm, outcome, limits)
-        arm = arm.model_copy(
-            update={
-                "verdict": verdict,
-                "reason": reason,
-                "started_s": started,
-                "boot_s": between(events.get("boot"), events.get("ready")),
-                "ended_s": between(self.began, events["end"]),
-            }
+        arm = updated(
+            arm,
+            verdict=verdict,
+            reason=reason,
+            started_s=started,
+            boot_s=between(events.get("boot"), events.get("ready")),
+            ended_s=between(self.began, events["end"]),
         )
         return sharing.explained(arm, subject.sharing) if subject.sharing else arm
 
@@ -148,17 +145,16 @@ class _Judge:
         results |= dict.fromkeys(evidence.spared, _SPARED)
         ran = [name for name, result in results.items() if result.status != "skipped"]
         timed = any(probe.timed for name, probe in probes.PROBES.items() if name in results)
-        return arm.model_copy(
-            update={
-                "served": served,
-                "ledger": boot.ledger,
-                "capacity_tokens": boot.capacity_tokens,
-                "memory": read_memory(evidence.files, subject.gpus),
-                "probes": {**results, **_command(evidence)},
-                "probes_s": {name: s for name, s in evidence.probes_s.items() if name in ran},
-                "rate_flags": tuple(self._rate_flags(subject, evidence)) if timed else (),
-                "warnings": (*arm.warnings, *boot.warnings, *_survived(boot)),
-            }
+        return updated(
+            arm,
+            served=served,
+            ledger=boot.ledger,
+            capacity_tokens=boot.capacity_tokens,
+            memory=read_memory(evidence.files, subject.gpus),
+            probes={**results, **_command(evidence)},
+            probes_s={name: s for name, s in evidence.probes_s.items() if name in ran},
+            rate_flags=tuple(self._rate_flags(subject, evidence)) if timed else (),
+            warnings=(*arm.warnings, *boot.warnings, *_survived(boot)),
         )
 
     def _rate_flags(self, subject: Subject, evidence: ArmEvidence) -> Iterator[str]:

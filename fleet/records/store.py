@@ -7,11 +7,11 @@ import re
 import secrets
 import shutil
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import TypeVar
 from urllib.parse import quote
 
 import platformdirs
@@ -41,13 +41,6 @@ class Damaged:
     def warn(self) -> None:
         """For a reader that goes on without it."""
         warnings.warn(f"{self}. It was left out.", RecordSkipped, stacklevel=1)
-
-
-@dataclass(frozen=True)
-class Listing(Generic[D]):
-    runs: tuple[D, ...]
-    """Newest first."""
-    damaged: tuple[Damaged, ...]
 
 
 def state_dir() -> Path:
@@ -97,19 +90,17 @@ def load_run(kind: str, run_id: str | None, model: type[D]) -> D:
     return found
 
 
-def list_runs(kind: str, model: type[D]) -> Listing[D]:
-    found = [read_run(kind, run_id, model) for run_id in run_ids(kind)]
-    return Listing(
-        tuple(run for run in found if not isinstance(run, Damaged)),
-        tuple(run for run in found if isinstance(run, Damaged)),
-    )
-
-
-def readable_runs(kind: str, model: type[D], most: int | None = None) -> Iterator[D]:
-    """Newest first. Each damaged one that is passed over is named in a warning."""
+def readable_runs(
+    kind: str,
+    model: type[D],
+    most: int | None = None,
+    *,
+    on_damaged: Callable[[Damaged], None] = Damaged.warn,
+) -> Iterator[D]:
+    """Newest first. By default, each damaged record is skipped with a warning."""
     for run_id in run_ids(kind)[:most]:
         if isinstance(found := read_run(kind, run_id, model), Damaged):
-            found.warn()
+            on_damaged(found)
         else:
             yield found
 

@@ -22,7 +22,7 @@ ODD = "a b%h $HOME 'q' \"\\% $(x);"
 
 
 def audits():
-    return store.list_runs("audit", Audit).runs
+    return tuple(store.readable_runs("audit", Audit))
 
 
 @pytest.mark.optin

@@ -59,7 +59,7 @@ def test_text_takes_lookalikes_in_ascii_and_a_document_stays_whole():
 
 
 def failing(error):
-    def body(options: JobOptions, format):
+    def body(options: JobOptions, terminal):
         raise error
 
     return command()(body)

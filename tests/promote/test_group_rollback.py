@@ -3,7 +3,7 @@
 import pytest
 
 from fleet.errors import Refused
-from fleet.jobs.promote.group_rollback import HostPromotion, last_rollout
+from fleet.jobs.promote.rollout import HostPromotion, last_rollout
 from fleet.records.promotion import Receipt
 
 OLD, NEW = (

@@ -3,6 +3,7 @@
 from functools import partial
 
 from fleet.cli.command import CENSUS_FORMATS, command, required
+from fleet.cli.terminal import Terminal
 from fleet.jobs.census.options import CensusOptions, PreflightOptions
 from fleet.jobs.options import JobOptions, count, text, value
 
@@ -10,10 +11,8 @@ _HOST = text("Look only at this host's runs.")
 
 
 @command(CENSUS_FORMATS)
-def census(options: CensusOptions, format: str) -> int:
+def census(options: CensusOptions, terminal: Terminal) -> int:
     """Measure many candidate shapes in one outage window, and restore production."""
-    from fleet.cli.sites import visiting
-    from fleet.cli.views.pages import show_page
     from fleet.cli.views.preflight import preflight_page
     from fleet.cli.views.windows import show_outcome
     from fleet.jobs.census import job
@@ -22,22 +21,19 @@ def census(options: CensusOptions, format: str) -> int:
 
     run = job.detached_census if options.detach else job.census
     try:
-        with visiting(options.host, options.inventory, yes=options.yes) as (site, progress):
+        with terminal.visiting(options.host, options.inventory) as site:
             if not options.dry:
-                return show_outcome(run(site, options, progress), format, progress)
-            checked = check_host(site, options, progress)
+                return show_outcome(run(site, options, terminal.progress), terminal)
+            checked = check_host(site, options, terminal.progress)
     except PreflightFailed as failed:
         checked = failed.report
-    show_page(checked, format, partial(preflight_page, commands=options.dry))
+    terminal.show(checked, partial(preflight_page, commands=options.dry))
     return checked.exit_code
 
 
 @command()
-def preflight(options: PreflightOptions, format: str) -> int:
+def preflight(options: PreflightOptions, terminal: Terminal) -> int:
     """Check everything that a census checks, with nothing stopped."""
-    from fleet.cli.progress import reporting
-    from fleet.cli.sites import visiting
-    from fleet.cli.views.pages import show_page
     from fleet.cli.views.preflight import fleet_page, preflight_page
     from fleet.inventory import load
     from fleet.jobs.census.group import check_host, check_hosts
@@ -45,16 +41,12 @@ def preflight(options: PreflightOptions, format: str) -> int:
     if options.groups or len(options.hosts) > 1:
         loaded = load(options.inventory)
         names = loaded.select(options.hosts, options.groups)
-        with reporting() as progress:
-            reports = check_hosts(loaded, names, options, progress)
-        show_page(reports, format, fleet_page)
+        reports = check_hosts(loaded, names, options, terminal.progress)
+        terminal.show(reports, fleet_page)
         return reports.exit_code
-    with visiting(required("--host", "".join(options.hosts)), options.inventory) as (
-        site,
-        progress,
-    ):
-        checked = check_host(site, options, progress)
-    show_page(checked, format, partial(preflight_page, commands=options.dry))
+    with terminal.visiting(required("--host", "".join(options.hosts)), options.inventory) as site:
+        checked = check_host(site, options, terminal.progress)
+    terminal.show(checked, partial(preflight_page, commands=options.dry))
     return checked.exit_code
 
 
@@ -64,13 +56,12 @@ class RunsOptions(JobOptions):
 
 
 @command()
-def runs(options: RunsOptions, format: str) -> None:
+def runs(options: RunsOptions, terminal: Terminal) -> None:
     """List the stored censuses and promotions, newest first."""
     from fleet.cli.views.census_runs import runs_page
-    from fleet.cli.views.pages import show_page
     from fleet.jobs.census.stored import list_runs
 
-    show_page(list_runs(options.host or None, options.limit), format, runs_page)
+    terminal.show(list_runs(options.host or None, options.limit), runs_page)
 
 
 class ReportOptions(JobOptions):
@@ -79,12 +70,12 @@ class ReportOptions(JobOptions):
 
 
 @command(CENSUS_FORMATS)
-def report(options: ReportOptions, format: str) -> None:
+def report(options: ReportOptions, terminal: Terminal) -> None:
     """Show a stored census again."""
     from fleet.cli.views.census import show_census
     from fleet.jobs.census.stored import choose
 
-    show_census(choose(options.run, options.host or None).census, format)
+    show_census(choose(options.run, options.host or None).census, terminal)
 
 
 class CompareOptions(JobOptions):
@@ -94,11 +85,10 @@ class CompareOptions(JobOptions):
 
 
 @command(CENSUS_FORMATS)
-def compare(options: CompareOptions, format: str) -> None:
+def compare(options: CompareOptions, terminal: Terminal) -> None:
     """Set two stored runs, or two arms, side by side."""
     from fleet.cli.views.census_compare import comparison_page
-    from fleet.cli.views.pages import show_page
     from fleet.jobs.census.compare import compare_stored
 
     compared = compare_stored(options.before, options.after, options.host or None)
-    show_page(compared, format, comparison_page)
+    terminal.show(compared, comparison_page)

@@ -1,6 +1,7 @@
 """The tasks that describe hosts: inventory, adopt and lab."""
 
 from fleet.cli.command import DATA_FORMATS, command
+from fleet.cli.terminal import Terminal
 from fleet.errors import BadInput, ExitCode
 from fleet.jobs import options as shared
 from fleet.jobs.options import JobOptions, switch, text
@@ -12,19 +13,18 @@ class InventoryOptions(JobOptions):
 
 
 @command(DATA_FORMATS)
-def inventory(options: InventoryOptions, format: str) -> None:
+def inventory(options: InventoryOptions, terminal: Terminal) -> None:
     """Check the inventory and list its hosts. No host is contacted."""
     from fleet.cli.output import show_data
     from fleet.cli.views.inventory import inventory_page
-    from fleet.cli.views.pages import show_page
     from fleet.inventory import load
     from fleet.inventory.json_schema import json_schema
     from fleet.inventory.overview import overview
 
     if options.schema:
-        show_data(json_schema(), "yaml" if format == "yaml" else "json")
+        show_data(json_schema(), "yaml" if terminal.format == "yaml" else "json")
     else:
-        show_page(overview(load(options.inventory)), format, inventory_page)
+        terminal.show(overview(load(options.inventory)), inventory_page)
 
 
 class AdoptOptions(JobOptions):
@@ -34,22 +34,19 @@ class AdoptOptions(JobOptions):
 
 
 @command(DATA_FORMATS)
-def adopt(options: AdoptOptions, format: str) -> int:
+def adopt(options: AdoptOptions, terminal: Terminal) -> int:
     """Add the servers that run on a host to the inventory. The host is only read."""
-    from fleet.cli.progress import reporting
     from fleet.cli.views.inventory import adoption_page
-    from fleet.cli.views.pages import show_page
     from fleet.jobs.adopt.job import adopt_host
 
-    with reporting() as progress:
-        adoption = adopt_host(
-            options.host,
-            name=options.name,
-            inventory=options.inventory,
-            dry=options.dry,
-            progress=progress,
-        )
-    show_page(adoption, format, adoption_page)
+    adoption = adopt_host(
+        options.host,
+        name=options.name,
+        inventory=options.inventory,
+        dry=options.dry,
+        progress=terminal.progress,
+    )
+    terminal.show(adoption, adoption_page)
     return ExitCode.DONE if adoption.services else ExitCode.NO
 
 
@@ -60,27 +57,23 @@ class LabOptions(JobOptions):
 
 
 @command(DATA_FORMATS)
-def lab(options: LabOptions, format: str) -> None:
+def lab(options: LabOptions, terminal: Terminal) -> None:
     """Keep the built-in host up between commands. With no option, say if it is."""
-    from fleet.cli.progress import reporting
     from fleet.cli.views.inventory import lab_page
-    from fleet.cli.views.pages import show_page
     from fleet.lab import find_lab, running, take_down
     from fleet.lab.state import describe
 
     if options.up and options.down:
         raise BadInput("Give --up or --down, not both.")
     found, stopping = find_lab(), options.down or options.reset
-    with reporting() as progress:
-        if options.dry:
-            if options.up or stopping:
-                progress.note(
-                    f"Would {'start' if options.up else 'stop'} the lab in {found.folder}."
-                )
-        else:
-            if stopping:
-                take_down(found, reset=options.reset)
-            if options.up:
-                with running(progress, found):
-                    found.keep()
-    show_page(describe(found), format, lab_page)
+    if options.dry:
+        if options.up or stopping:
+            verb = "start" if options.up else "stop"
+            terminal.progress.note(f"Would {verb} the lab in {found.folder}.")
+    else:
+        if stopping:
+            take_down(found, reset=options.reset)
+        if options.up:
+            with running(terminal.progress, found):
+                found.keep()
+    terminal.show(describe(found), lab_page)

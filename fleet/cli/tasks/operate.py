@@ -1,36 +1,46 @@
 """The tasks for a service that exists: logs, restart, start, stop and services."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from fleet.cli.command import DATA_FORMATS, command, required
+from fleet.cli.terminal import Terminal
 from fleet.jobs import options as shared
-from fleet.jobs.operate.options import LogOptions, OperationOptions, StartOptions, StopOptions
+from fleet.jobs.operate.options import (
+    LogOptions,
+    NamedServiceOptions,
+    OperationOptions,
+    StartOptions,
+    StopOptions,
+)
 from fleet.jobs.options import JobOptions
 
 if TYPE_CHECKING:
+    from fleet.host.access import Site
     from fleet.records.operations import Action
 
 
 @command(DATA_FORMATS)
-def logs(options: LogOptions, format: str) -> None:
+def logs(options: LogOptions, terminal: Terminal) -> None:
     """Show a service's log, from its file, the journal or its container."""
     from fleet.cli.output import printable, show_data
-    from fleet.cli.sites import visiting_service
     from fleet.cli.streams import stdout_is_closed, write_document
     from fleet.jobs.operate.logs import read_logs
 
     follow = options.follow
     endings = [KeyboardInterrupt] if follow else []
-    with suppress(*endings), visiting_service(options) as (site, service, progress):
+    with suppress(*endings), _visiting_service(options, terminal) as (site, service):
         for batch in read_logs(site, service, options.lines, follow=follow):
-            progress.close()
+            terminal.end_progress()
             if not (batch.lines or follow):
-                progress.note(f"{batch.source}: empty, as far as this account may read it.")
-            if format == "text":
+                terminal.progress.note(
+                    f"{batch.source}: empty, as far as this account may read it."
+                )
+            if terminal.format == "text":
                 write_document("".join(f"{printable(line)}\n" for line in batch.lines))
-            elif not follow or (batch.lines and format == "yaml"):
-                show_data(batch.model_dump(mode="json"), format)
+            elif not follow or (batch.lines and terminal.format == "yaml"):
+                show_data(batch.model_dump(mode="json"), terminal.format)
             elif batch.lines:
                 write_document(f"{batch.model_dump_json()}\n")
             if stdout_is_closed():
@@ -38,36 +48,33 @@ def logs(options: LogOptions, format: str) -> None:
 
 
 @command()
-def restart(options: OperationOptions, format: str) -> int:
+def restart(options: OperationOptions, terminal: Terminal) -> int:
     """Restart a service, if it could start again, and wait for its first token."""
-    return _operate("restart", options, format)
+    return _operate("restart", options, terminal)
 
 
 @command()
-def start(options: StartOptions, format: str) -> int:
+def start(options: StartOptions, terminal: Terminal) -> int:
     """Start a service that is stopped, and wait for its first token."""
-    return _operate("start", options, format)
+    return _operate("start", options, terminal)
 
 
 @command()
-def stop(options: StopOptions, format: str) -> int:
+def stop(options: StopOptions, terminal: Terminal) -> int:
     """Stop a served model, and remove its unit and its inventory entry."""
-    from fleet.cli.progress import reporting
-    from fleet.cli.views.pages import show_page
     from fleet.cli.views.serve import stopped_page
     from fleet.jobs.serve.stop import stop_model
 
     if options.keep:
-        return _operate("stop", options, format)
-    with reporting(yes=options.yes) as progress:
-        result = stop_model(
-            host=options.host,
-            name=required("--name", options.name or options.service),
-            dry=options.dry,
-            inventory=options.inventory,
-            progress=progress,
-        )
-    show_page(result, format, stopped_page)
+        return _operate("stop", options, terminal)
+    result = stop_model(
+        host=options.host,
+        name=required("--name", options.name or options.service),
+        dry=options.dry,
+        inventory=options.inventory,
+        progress=terminal.progress,
+    )
+    terminal.show(result, stopped_page)
     return 0
 
 
@@ -78,28 +85,38 @@ class ServicesOptions(JobOptions):
 
 
 @command()
-def services(options: ServicesOptions, format: str) -> int:
+def services(options: ServicesOptions, terminal: Terminal) -> int:
     """List every service with its engine's version, model, shape, GPUs and driver."""
-    from fleet.cli.progress import reporting
     from fleet.cli.views.operations import services_page
-    from fleet.cli.views.pages import show_page
     from fleet.inventory import load
     from fleet.jobs.operate.services import list_services
 
     loaded = load(options.inventory)
-    with reporting() as progress:
-        table = list_services(loaded, loaded.select(options.hosts, options.groups), progress)
-    show_page(table, format, services_page)
+    table = list_services(loaded, loaded.select(options.hosts, options.groups), terminal.progress)
+    terminal.show(table, services_page)
     return table.exit_code
 
 
-def _operate(action: "Action", options: OperationOptions, format: str) -> int:
-    from fleet.cli.sites import visiting_service
+def _operate(action: "Action", options: OperationOptions, terminal: Terminal) -> int:
     from fleet.cli.views.operations import operation_page
-    from fleet.cli.views.pages import show_page
     from fleet.jobs.operate.ranks import operate_all
 
-    with visiting_service(options, yes=options.yes) as (site, service, progress):
-        result = operate_all(site, service, action, options, progress)
-    show_page(result, format, operation_page)
+    with _visiting_service(options, terminal) as (site, service):
+        result = operate_all(site, service, action, options, terminal.progress)
+    terminal.show(result, operation_page)
     return result.exit_code
+
+
+@contextmanager
+def _visiting_service(
+    options: NamedServiceOptions, terminal: Terminal
+) -> "Iterator[tuple[Site, str | None]]":
+    """Also yields the service's name. A worker's name leads to the host of its first rank."""
+    from fleet.host.access import open_site
+    from fleet.inventory import load
+    from fleet.service.ranks import head_of
+
+    loaded = load(options.inventory)
+    host, service = head_of(loaded, options.host, options.service or options.name)
+    with open_site(loaded, host, terminal.progress, any_destination=True) as site:
+        yield site, service

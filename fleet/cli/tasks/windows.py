@@ -5,6 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from fleet.cli.command import CENSUS_FORMATS, command
+from fleet.cli.terminal import Terminal
 from fleet.jobs.options import HostOptions, text
 
 if TYPE_CHECKING:
@@ -15,11 +16,11 @@ if TYPE_CHECKING:
 
 
 @command()
-def status(options: HostOptions, format: str) -> int:
+def status(options: HostOptions, terminal: Terminal) -> int:
     """Say whether a window is open on a host, and how the last ones ended."""
     from fleet.jobs import windows
 
-    return _run(lambda site, _: windows.status(site), options, format)
+    return _run(lambda site, _: windows.status(site), options, terminal)
 
 
 class AttachOptions(HostOptions):
@@ -27,44 +28,43 @@ class AttachOptions(HostOptions):
 
 
 @command(CENSUS_FORMATS)
-def attach(options: AttachOptions, format: str) -> int:
+def attach(options: AttachOptions, terminal: Terminal) -> int:
     """Follow a window to its end, and collect its results."""
     from fleet.jobs import windows
 
     work = partial(windows.attach, run=options.run)
-    return _run(work, options, format, "follow the window and collect its results")
+    return _run(work, options, terminal, "follow the window and collect its results")
 
 
 @command(CENSUS_FORMATS)
-def abort(options: HostOptions, format: str) -> int:
+def abort(options: HostOptions, terminal: Terminal) -> int:
     """End a window now, and wait until production is restored."""
     from fleet.jobs import windows
 
-    return _run(windows.abort, options, format, "end any open window")
+    return _run(windows.abort, options, terminal, "end any open window")
 
 
 @command()
-def restore(options: HostOptions, format: str) -> int:
+def restore(options: HostOptions, terminal: Terminal) -> int:
     """Bring production back after a window whose restore was not verified."""
     from fleet.jobs import windows
 
     change = "end any open window, and restore after any unrestored one"
-    return _run(windows.restore, options, format, change)
+    return _run(windows.restore, options, terminal, change)
 
 
 def _run(
     work: "Callable[[Site, Progress], Census | Status]",
     options: HostOptions,
-    format: str,
+    terminal: Terminal,
     change: str = "",
 ) -> int:
     """A dry run names the `change` and shows the status."""
-    from fleet.cli.sites import visiting
     from fleet.cli.views.windows import show_outcome
     from fleet.jobs import windows
 
-    with visiting(options.host, options.inventory) as (site, progress):
+    with terminal.visiting(options.host, options.inventory) as site:
         if options.dry and change:
-            progress.note(f"Would {change}.")
-        outcome = windows.status(site) if options.dry else work(site, progress)
-        return show_outcome(outcome, format, progress)
+            terminal.progress.note(f"Would {change}.")
+        outcome = windows.status(site) if options.dry else work(site, terminal.progress)
+        return show_outcome(outcome, terminal)

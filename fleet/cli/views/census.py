@@ -5,20 +5,20 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import partial
 
+from fleet.cli.terminal import Terminal
 from fleet.cli.views import census_charts as charts
 from fleet.cli.views import census_notes as notes
 from fleet.cli.views import census_tables as tables
 from fleet.cli.views.census_decision import decision, other_arms, subject
 from fleet.cli.views.census_load import load_blocks
 from fleet.cli.views.page import Block, Page, counted
-from fleet.cli.views.pages import show_page
 from fleet.jobs.census.stored import every_arm
 from fleet.quantities import format_mib
 from fleet.records.census import Census, Hardware
 
 
-def show_census(census: Census, format: str) -> None:
-    show_page(census, format, partial(census_page, on_a_terminal=format == "text"))
+def show_census(census: Census, terminal: Terminal) -> None:
+    terminal.show(census, partial(census_page, on_a_terminal=terminal.format == "text"))
 
 
 def moment(time: datetime) -> str:

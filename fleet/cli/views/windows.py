@@ -3,32 +3,30 @@
 import shlex
 from collections.abc import Iterator
 
-from fleet.cli.progress import ConsoleProgress
+from fleet.cli.terminal import Terminal
 from fleet.cli.views.census import moment, show_census
 from fleet.cli.views.page import Block, Cell, Grid, Note, Notes, Page, Verbatim
-from fleet.cli.views.pages import show_page
 from fleet.cli.views.restore import restore_blocks, restore_state
 from fleet.quantities import format_duration
 from fleet.records.census import Census
 from fleet.window.status import LiveArm, Status, WindowStatus
 
 
-def show_outcome(outcome: Census | Status, format: str, progress: ConsoleProgress) -> int:
+def show_outcome(outcome: Census | Status, terminal: Terminal) -> int:
     """Show how a window ended, and return the exit code."""
-    progress.close()
     if isinstance(outcome, Census):
-        show_census(outcome, format)
+        show_census(outcome, terminal)
         restores = [outcome.restore]
     else:
-        show_page(outcome, format, status_page)
+        terminal.show(outcome, status_page)
         unfinished = (*outcome.unrestored, *outcome.drained)
         restores = [w.restore for w in outcome.windows if w.restore and w.run_id in unfinished]
     # A document may be redirected to a file, so an incomplete restore also goes to stderr.
     for restore in restores:
-        if not restore.complete and format != "text":
+        if not restore.complete and terminal.format != "text":
             what = "in its balancer" if restore.state == "restored" else "verified as restored"
-            progress.warn(f"Production is not {what}: {restore.proof}.")
-            progress.note("\n".join((*restore.journal, f"Run `{restore.repair}`.")))
+            terminal.progress.warn(f"Production is not {what}: {restore.proof}.")
+            terminal.progress.note("\n".join((*restore.journal, f"Run `{restore.repair}`.")))
     return outcome.exit_code
 
 

@@ -71,7 +71,8 @@ def unchanged(
     types = (state.engine.commandline.full_kv_type, *state.engine.memory.smaller_kv_types)
     meant = written.name in types and written.name != production.settings.kv_type
     hint = f". Did you mean '{written.name} {state.service.keys.kv_type}={written.name}'?"
-    yield caution("arm-same", "it changes nothing, so it is the same as production" + hint * meant)
+    message = "it changes nothing, so it is the same as production"
+    yield caution("arm-same", message + hint if meant else message)
 
 
 def gpus_of(state: ServiceState, production: CheckedLaunch, arm: CheckedLaunch) -> tuple[Gpu, ...]:

@@ -57,18 +57,17 @@ class Comparison(Document):
     pairs: tuple[Pair, ...]
 
 
-_FIGURES = (
-    *("served.slots", "served.context_per_slot"),
-    *("ledger.model_mib", "ledger.kv_mib", "ledger.state_mib", "ledger.compute_mib"),
-    *("memory.used_mib", "memory.free_mib", "memory.peak_mib", "boot_s"),
-    *(
-        "probes.rate.depth_tokens",
-        "probes.rate.prefill_tps",
-        "probes.rate.decode_tps",
-        "probes.fill.decode_tps",
-    ),
-    *("probes.fill.depth_tokens", "probes.drift.top1_agreement", "probes.drift.kl_divergence"),
-)
+_FIGURES = {
+    "served": ("slots", "context_per_slot"),
+    "ledger": ("model_mib", "kv_mib", "state_mib", "compute_mib"),
+    "memory": ("used_mib", "free_mib", "peak_mib"),
+}
+_PROBE_FIGURES = {
+    "rate": ("depth_tokens", "prefill_tps", "decode_tps"),
+    "fill": ("decode_tps", "depth_tokens"),
+    "drift": ("top1_agreement", "kl_divergence"),
+}
+Figure = float | Spread | None
 
 
 def compare_stored(before: str | None, after: str | None, host: str | None = None) -> Comparison:
@@ -112,7 +111,8 @@ def _side(census: Census, unmatched: list[str]) -> Side:
 
 
 def _pair(old: Arm, new: Arm, *, one_run: bool) -> Pair:
-    measures = (*(_measure(name, old, new) for name in _FIGURES), *_open_ended(old, new))
+    was, now = dict(_figures(old)), dict(_figures(new))
+    measures = (_measure(name, was.get(name), now.get(name), old, new) for name in was | now)
     statuses = (
         {name: probe.status for name, probe in arm.probes.items() if probe.status != "skipped"}
         for arm in (old, new)
@@ -128,36 +128,25 @@ def _pair(old: Arm, new: Arm, *, one_run: bool) -> Pair:
     )
 
 
-def _measure(name: str, old: Arm, new: Arm) -> Measure:
-    was, now = _figure(old, name), _figure(new, name)
+def _measure(name: str, was: Figure, now: Figure, old: Arm, new: Arm) -> Measure:
     before, after = (x.median if isinstance(x, Spread) else x for x in (was, now))
     judgement: Judgement | None = None
     # The fill is sent once, so it has no spread to judge by.
     if isinstance(was, Spread) and isinstance(now, Spread) and name.startswith("probes.rate."):
         judgement, slower = ("faster", old) if now.median > was.median else ("slower", new)
         judgement = "tie" if was.overlaps(now) else "unsure" if slower.rate_flags else judgement
-    return Measure(
-        name=name,
-        before=before,
-        after=after,
-        change_pct=_change(before, after),
-        judgement=judgement,
-    )
+    pct = round(100 * (after - before) / abs(before), 1) if before and after is not None else None
+    return Measure(name=name, before=before, after=after, change_pct=pct, judgement=judgement)
 
 
-def _change(before: float | None, after: float | None) -> float | None:
-    return round(100 * (after - before) / abs(before), 1) if before and after is not None else None
-
-
-def _open_ended(old: Arm, new: Arm) -> Iterator[Measure]:
-    """The load's levels, paired by their load, and the operator's metrics, by name."""
-    was, now = dict(_own_figures(old)), dict(_own_figures(new))
-    for name in {**was, **now}:
-        before, after = was.get(name), now.get(name)
-        yield Measure(name=name, before=before, after=after, change_pct=_change(before, after))
-
-
-def _own_figures(arm: Arm) -> Iterator[tuple[str, float | None]]:
+def _figures(arm: Arm) -> Iterator[tuple[str, Figure]]:
+    """Each by its key in the record. A load's levels are named by their load, so they pair up."""
+    for part, keys in _FIGURES.items():
+        yield from ((f"{part}.{key}", getattr(getattr(arm, part), key)) for key in keys)
+    yield "boot_s", arm.boot_s
+    for name, keys in _PROBE_FIGURES.items():
+        result = arm.probes.get(name)
+        yield from ((f"probes.{name}.{key}", getattr(result, key, None)) for key in keys)
     for level in load_levels(arm):
         at = f"probes.load.levels[{level.label}]"
         for key in ("failed", "output_tps", "requests_per_s", "goodput_rps"):
@@ -169,19 +158,12 @@ def _own_figures(arm: Arm) -> Iterator[tuple[str, float | None]]:
         yield from ((f"probes.command.metrics.{k}", v) for k, v in command.metrics.items())
 
 
-def _figure(arm: Arm, name: str) -> float | Spread | None:
-    found: object = arm
-    for key in name.split("."):
-        found = found.get(key) if isinstance(found, dict) else getattr(found, key, None)
-    return found if isinstance(found, int | float | Spread) else None
-
-
 def _cautions(old: Arm, new: Arm, *, one_run: bool) -> Iterator[str]:
     for side, arm in (("before", old), ("after", new)):
         yield from (f"The rates {side} may be too low: {flag}" for flag in arm.rate_flags)
         if any("p95" in level.latency_ms.too_few for level in load_levels(arm)):
             yield f"A p95 {side} comes from too few requests."
-    drifts = [_figure(arm, "probes.drift.kl_divergence") for arm in (old, new)]
+    drifts = [dict(_figures(arm))["probes.drift.kl_divergence"] for arm in (old, new)]
     if not one_run and None not in drifts:
         yield "Each drift is from production as it was in that run."
 

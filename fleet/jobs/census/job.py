@@ -1,7 +1,5 @@
 """The census, from a host's name to a stored record."""
 
-from collections.abc import Callable
-
 from fleet.errors import BadInput, NotRestored, Refused
 from fleet.host.access import Site, open_site
 from fleet.inventory import load as load_inventory
@@ -37,7 +35,7 @@ def run_census(options: CensusOptions, *, progress: Progress = SILENT) -> Census
 
 
 def census(site: Site, request: CensusOptions, progress: Progress) -> Census:
-    ready = _cleared(site, request, progress)
+    ready = _confirmed(site, request, progress, detach=False)
     contents = census_bundle(ready)
     with held_back():
         ended = run_window(site, contents, progress, Decider(site))
@@ -45,7 +43,7 @@ def census(site: Site, request: CensusOptions, progress: Progress) -> Census:
 
 
 def detached_census(site: Site, request: CensusOptions, progress: Progress) -> Status:
-    ready = _cleared(site, request, progress, check=_may_detach)
+    ready = _confirmed(site, request, progress, detach=True)
     if request.first_fit:
         progress.warn("--first-fit needs a controller. Every arm runs until one attaches.")
     site.keep()
@@ -72,12 +70,8 @@ def record(site: Site, ended: Ended, progress: Progress, manifest: str | None = 
     return judged
 
 
-def _cleared(
-    site: Site,
-    request: CensusOptions,
-    progress: Progress,
-    check: Callable[[Ready], None] = lambda ready: None,
-) -> Ready:
+def _confirmed(site: Site, request: CensusOptions, progress: Progress, *, detach: bool) -> Ready:
+    """Run pre-flight, show its warnings, and ask the operator before an outage."""
     name, service = service_to_measure(site, request.service)
     if not request.goal and not written_arms(service, request.arms, default=True):
         raise BadInput(
@@ -88,7 +82,8 @@ def _cleared(
     report = ready.report
     if not report.ok:
         raise PreflightFailed(report)
-    check(ready)
+    if detach and (risk := logout_risk(ready.target.account, ready.target.guard)):
+        raise Refused(f"--detach is not safe here. {risk.message}", risk.fix)
     for warning in report.warnings:
         progress.warn(warning)
     for arm in report.arms:
@@ -113,9 +108,3 @@ def _cleared(
             guess=guess,
         )
     return ready
-
-
-def _may_detach(ready: Ready) -> None:
-    target = ready.target
-    if risk := logout_risk(target.account, target.guard):
-        raise Refused(f"--detach is not safe here. {risk.message}", risk.fix)

@@ -44,6 +44,7 @@ from fleet.service.overrides import beside, changes_for
 from fleet.service.ranks import head_of
 from fleet.service.state import NextLaunch, ServiceState
 from fleet.service.target import Target
+from fleet.values import updated
 
 _SPARE_PORTS = range(20000, 30000)
 """Below the range from which Linux gives out ports by itself."""
@@ -99,7 +100,7 @@ def preflight(site: Site, request: CensusOptions, progress: Progress) -> Ready:
     target, state = rules.look_at(site, name, request.applied_to(service), request.guard)
     report = Preflight(host=site.name, service=name, ok=False, guard=target.guard)
     if problems := tuple(rules.unusable(state)):
-        raise PreflightFailed(report.model_copy(update={"problems": problems}))
+        raise PreflightFailed(updated(report, problems=problems))
 
     refuse_ranks(name, state.known_settings.nodes)
     state = rules.about_model(target, state, request.model)
@@ -183,9 +184,9 @@ def _check_arms(
             problems = obstacles if beside_it.asked else []
         yield replace(
             prepared,
-            arm=prepared.arm.model_copy(update={"warnings": rules.warnings(findings)}),
+            arm=updated(prepared.arm, warnings=rules.warnings(findings)),
             changes=changes[name],
-            problems=tuple(each.model_copy(update={"arm": name}) for each in problems),
+            problems=tuple(updated(each, arm=name) for each in problems),
         )
 
 
@@ -253,23 +254,22 @@ def _report(
     downtime_s = min(expected.downtime_s, limit_s) if ready.state.active else 0
     apart = not rules.refusals(beside_findings(target, ready.state))
     roomy = bool(ready.arms) and all(arm.could_run_beside for arm in ready.arms)
-    report = ready.report.model_copy(
-        update={
-            "ok": enough and not problems,
-            "problems": (*problems, *(problem for arm in arms for problem in arm.problems)),
-            "warnings": rules.warnings(findings),
-            "arms": tuple(map(_checked, arms)),
-            "dropped": tuple(dropped),
-            "expected_downtime_s": downtime_s,
-            "earlier_runs": expected.runs,
-            "worst_downtime_s": worst_downtime_s(ready.state, request.max_downtime_s, expected),
-            "max_downtime_s": limit_s,
-            "no_outage": request.no_outage,
-            "could_run_beside": apart and roomy,
-            "commands": target.runtime.control_commands(target.account, target.guard),
-            "drain": target.service.drain,
-            "undrain": target.service.undrain,
-        }
+    report = updated(
+        ready.report,
+        ok=enough and not problems,
+        problems=(*problems, *(problem for arm in arms for problem in arm.problems)),
+        warnings=rules.warnings(findings),
+        arms=tuple(map(_checked, arms)),
+        dropped=tuple(dropped),
+        expected_downtime_s=downtime_s,
+        earlier_runs=expected.runs,
+        worst_downtime_s=worst_downtime_s(ready.state, request.max_downtime_s, expected),
+        max_downtime_s=limit_s,
+        no_outage=request.no_outage,
+        could_run_beside=apart and roomy,
+        commands=target.runtime.control_commands(target.account, target.guard),
+        drain=target.service.drain,
+        undrain=target.service.undrain,
     )
     unused = {"commands": (), "drain": None, "undrain": None, "worst_downtime_s": 0}
     return report.model_copy(update=unused) if request.no_outage else report

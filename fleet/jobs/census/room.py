@@ -54,7 +54,9 @@ class Room:
 
     def findings(self, launch: CheckedLaunch, gpus: Sequence[Gpu]) -> Iterator[Finding]:
         if not (claims := self.claims(launch, gpus)):
-            self._sizer.fit(*((launch, gpus) if self._production else self._own))
+            # The sizer's `problem` is that of its last fit, which has just been the arm's.
+            if not self._production:
+                self._sizer.fit(self._sizer.production, self._sizer.gpus)
             message = f"its room beside production cannot be worked out: {self._sizer.problem}"
             yield refusal("no-room", message, "Leave out --no-outage.")
         elif short := next((claim for claim in claims if not claim.fits), None):
@@ -76,10 +78,6 @@ class Room:
     @property
     def production_ram_mib(self) -> float:
         return sum(process.private_mib for process in self._state.processes.values())
-
-    @property
-    def _own(self) -> tuple[CheckedLaunch, Sequence[Gpu]]:
-        return self._sizer.production, self._sizer.gpus
 
     def _claims(self, fit: Fit, gpus: Sequence[Gpu]) -> Iterator[Claim]:
         margin = self._sizer.margin_mib

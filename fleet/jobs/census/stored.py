@@ -1,7 +1,7 @@
 """Finding stored censuses and their arms."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from difflib import get_close_matches
@@ -49,15 +49,14 @@ def every_arm(census: Census) -> tuple[Arm, ...]:
 
 def list_runs(host: str | None, limit: int) -> Runs:
     damaged: list[store.Damaged] = []
-    found = (census for census in _readable(damaged) if host in (None, census.host))
-    runs = tuple(map(_summary, islice(found, limit)))
-    folder = str(store.state_dir() / KIND)
-    made = store.list_runs(promotion.KIND, Promotion)
+    censuses = store.readable_runs(KIND, Census, on_damaged=damaged.append)
+    runs = tuple(islice((_summary(one) for one in censuses if host in (None, one.host)), limit))
+    made = list(store.readable_runs(promotion.KIND, Promotion, on_damaged=damaged.append))
     return Runs(
-        folder=folder,
+        folder=str(store.state_dir() / KIND),
         runs=runs,
-        damaged=tuple(map(str, (*damaged, *made.damaged))),
-        promotions=tuple(one for one in made.runs if host in (None, one.host))[:limit],
+        damaged=tuple(map(str, damaged)),
+        promotions=tuple(one for one in made if host in (None, one.host))[:limit],
     )
 
 
@@ -78,7 +77,8 @@ def find_arm(
 ) -> tuple[Census, Arm]:
     """In that run; without one, in the newest of these hosts' in which the arm got its turn."""
     damaged: list[store.Damaged] = []
-    runs = [find_run(run_id)] if run_id else _readable(damaged)
+    stored = store.readable_runs(KIND, Census, on_damaged=damaged.append)
+    runs = [find_run(run_id)] if run_id else stored
     own = [run for run in runs if run.host in hosts and service in ("", None, run.service)]
     tried = (
         run for run in own for arm in run.arms if arm.name == name and arm.verdict != "skipped"
@@ -136,15 +136,6 @@ def arm_named(census: Census, name: str) -> Arm:
         f"Run {census.run_id} has no arm {name!r}.",
         f"Its arms include {', '.join(nearest)}." if nearest else "It has none at all.",
     )
-
-
-def _readable(damaged: list[store.Damaged]) -> Iterator[Census]:
-    for run_id in store.run_ids(KIND):
-        found = store.read_run(KIND, run_id, Census)
-        if isinstance(found, store.Damaged):
-            damaged.append(found)
-        else:
-            yield found
 
 
 def _summary(census: Census) -> RunSummary:

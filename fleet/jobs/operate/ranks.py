@@ -6,7 +6,6 @@ A restart is of the first rank alone. The others follow it: each restarts once t
 from dataclasses import dataclass
 
 from fleet.checks import window as checks
-from fleet.checks.ranks import worker_findings
 from fleet.errors import Refused
 from fleet.host.access import Site
 from fleet.host.together import on_all, on_each
@@ -65,7 +64,7 @@ def operate_all(
 
 def _check(site: Site, name: str, head: Service) -> _Worker:
     target, state = checks.look_at(site, name, worker_service(head), None, repairing=True)
-    checks.refuse(worker_findings(target, state))
+    checks.refuse(checks.worker_findings(target, state))
     return _Worker(site, target, state.active)
 
 

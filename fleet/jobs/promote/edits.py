@@ -1,12 +1,15 @@
-"""The files that a promotion changes, and their diff."""
+"""The files that a promotion changes, their diff, and who else reads them."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from difflib import SequenceMatcher
 
+from fleet.host.access import Site
 from fleet.host.command import masked
 from fleet.host.files import FileChange
+from fleet.records.audit import Finding
 from fleet.service.definition import Definition
+from fleet.service.findings import caution
 from fleet.service.runtimes import runtime_of
 from fleet.service.state import ServiceState
 from fleet.service.target import Target
@@ -35,12 +38,28 @@ def diff_of(now: Definition, files: Sequence[FileChange]) -> tuple[str, ...]:
     return tuple(masked(line).encode(errors="replace").decode().rstrip() for line in lines)
 
 
+def other_readers(site: Site, target: Target, files: Sequence[FileChange]) -> Iterator[Finding]:
+    """Warn of other services, in the inventory or in systemd, that start from these files."""
+    paths = [file.path for file in files if not file.is_unit]
+    sections = target.run("promote/readers.sh", {"FILES": paths}, timeout=90) if paths else {}
+    services = site.entry.services
+    listed = {(s.unit or "").removesuffix(".service"): name for name, s in services.items()}
+    for number, path in enumerate(paths):
+        units = (u.removesuffix(".service") for u in sections[f"file {number}"].text.split())
+        names = {listed.get(unit, unit) for unit in units}
+        names |= {
+            name for name, other in services.items() if path in (other.env_file, other.script)
+        }
+        if others := ", ".join(sorted(names - {target.name})):
+            message = f"{path} is also read by {others}, whose next start will change too."
+            yield caution("shared-file", message)
+
+
 def _diff(file: FileChange, before: str | None) -> Iterator[str]:
-    yield f"--- {file.path}{' (new)' * (before is None)}"
+    yield f"--- {file.path} (new)" if before is None else f"--- {file.path}"
     old, new = (before or "").splitlines(), (file.text or "").splitlines()
-    for kind, start, end, new_start, new_end in SequenceMatcher(
-        None, old, new, False
-    ).get_opcodes():
+    matcher = SequenceMatcher(a=old, b=new, autojunk=False)
+    for kind, start, end, new_start, new_end in matcher.get_opcodes():
         if kind == "equal":
             continue
         if before is not None:

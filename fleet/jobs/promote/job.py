@@ -12,9 +12,8 @@ from fleet.host.access import Site
 from fleet.host.command import masked
 from fleet.jobs.census.arm_rules import gpus_of
 from fleet.jobs.promote import rules
-from fleet.jobs.promote.edits import diff_of, files_for
+from fleet.jobs.promote.edits import diff_of, files_for, other_readers
 from fleet.jobs.promote.options import PromoteOptions
-from fleet.jobs.promote.readers import other_readers
 from fleet.jobs.promote.receipts import last_promotion
 from fleet.jobs.promote.switch import change_of, switch, update_inventory
 from fleet.progress import Progress
@@ -29,10 +28,11 @@ from fleet.service.many_models import reach_findings
 from fleet.service.overrides import changed, changes_for, in_place
 from fleet.service.state import ServiceState
 from fleet.service.target import Target
+from fleet.values import updated
 
 
-class Unlike(Refused):
-    """The host is not as it was, or not like the one, where the arm was measured."""
+class HostDiffers(Refused):
+    """The host differs in hardware or configuration from the one on which the arm was measured."""
 
 
 def promote(
@@ -43,10 +43,10 @@ def promote(
     progress.step(f"Looking at {name} on {site.name}")
     target, state = checks.look_at(site, name, service, options.guard)
     checks.refuse(checks.unusable(state))
-    planned = blank(site.name, census, arm).model_copy(update={"guard": target.guard})
+    planned = updated(planned_promotion(site.name, census, arm), guard=target.guard)
     if _is_promoted(target, census, arm):
         checks.refuse(_not_serving(state))
-        return planned.model_copy(update={"state": "unchanged", "reason": "it is already promoted"})
+        return updated(planned, state="unchanged", reason="it is already promoted")
 
     progress.step("Checking the measurement against the host")
     state = checks.about_model(target, state, census.model)
@@ -62,11 +62,9 @@ def promote(
     files = files_for(target, state, changed(state, changes))
     findings += (*other_readers(site, target, files), *reach_findings(state, changes))
     diff, warnings = diff_of(state.definition, files), (*warnings, *checks.warnings(findings))
-    planned = planned.model_copy(update={"diff": diff, "warnings": warnings})
+    planned = updated(planned, diff=diff, warnings=warnings)
     if not files:
-        return planned.model_copy(
-            update={"state": "unchanged", "reason": "production has this shape"}
-        )
+        return updated(planned, state="unchanged", reason="production has this shape")
     if options.dry:
         return planned
 
@@ -99,7 +97,7 @@ def promote(
     return done
 
 
-def blank(host: str, census: Census, arm: Arm) -> Promotion:
+def planned_promotion(host: str, census: Census, arm: Arm) -> Promotion:
     return Promotion(
         action="promote",
         host=host,
@@ -120,12 +118,12 @@ def _is_promoted(target: Target, census: Census, arm: Arm) -> bool:
 def _hold_to_measurement(
     state: ServiceState, census: Census, arm: Arm, old: CheckedLaunch, new: CheckedLaunch
 ) -> tuple[str, ...]:
-    """Returns what is worth a warning and no more."""
+    """Refuse a host or a launch that differs from what was measured. Returns warnings."""
     hardware = state.host.hardware([gpu.index for gpu in gpus_of(state, old, old)])
     if problem := rules.other_hardware(census.hardware, hardware):
-        raise Unlike(problem, rules.AGAIN)
+        raise HostDiffers(problem, rules.AGAIN)
     if state.configuration != census.configuration:
-        raise Unlike(
+        raise HostDiffers(
             f"The unit, script or env file is not as it was in run {census.run_id}.", rules.AGAIN
         )
     if new.command and (problems := list(rules.changed_since(state.engine, arm, new))):
@@ -172,7 +170,7 @@ def _not_serving(state: ServiceState) -> Iterator[Finding]:
 
 
 def _new_arguments(old: CheckedLaunch, new: CheckedLaunch) -> list[str]:
-    """Seeing these on the new server shows that the edit took effect. A guess shows nothing."""
+    """The arguments that prove the edit took effect. Empty if the launch is only a guess."""
     words = (
         portable(new.next.launch.engine, new.command.argv)[1:]
         if new.next.exact and new.next.launch and new.command

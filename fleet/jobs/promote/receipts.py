@@ -24,7 +24,7 @@ _TEMPLATE = "promote/receipts.sh"
 
 
 @dataclass(frozen=True)
-class Kept:
+class LivePromotion:
     """A promotion that has not been rolled back."""
 
     folder: str
@@ -36,12 +36,12 @@ class Kept:
     """The account in whose home it is kept, where that is another's."""
 
 
-def last_promotion(host: Host, account: Account, *services: str) -> Kept | None:
+def last_promotion(host: Host, account: Account, *services: str) -> LivePromotion | None:
     kept = reversed(promotions(host, account))
     return next((each for each in kept if each.receipt.service in services), None)
 
 
-def promotions(host: Host, account: Account) -> list[Kept]:
+def promotions(host: Host, account: Account) -> list[LivePromotion]:
     """Oldest first, of any account that this one may act for."""
     settings = {"STATES": [account.system_state, account.user_state]}
     found = list(_listed(host.run(script(_TEMPLATE, settings), timeout=90, root=account.root)))
@@ -52,13 +52,15 @@ def promotions(host: Host, account: Account) -> list[Kept]:
     return sorted(found, key=lambda kept: basename(kept.folder))
 
 
-def _listed(sections: Sections) -> Iterator[Kept]:
+def _listed(sections: Sections) -> Iterator[LivePromotion]:
     folders = {name.removeprefix("promotion "): said for name, said in sections.items()}
-    found = (_kept(path, said) for path, said in folders.items() if _NAME.match(basename(path)))
+    found = (
+        _read_promotion(path, said) for path, said in folders.items() if _NAME.match(basename(path))
+    )
     return filter(None, found)
 
 
-def _kept(folder: str, section: Section) -> Kept | None:
+def _read_promotion(folder: str, section: Section) -> LivePromotion | None:
     head, *rows = [*filter(None, section.text.split("\n"))] or [""]
     try:
         receipt = Receipt.model_validate_json(head)
@@ -72,4 +74,4 @@ def _kept(folder: str, section: Section) -> Kept | None:
         is_unit = ".service.d/" in path
         undo.append(FileChange(path, None, after, copy_of=copy_of, is_unit=is_unit))
         edited += [path] if now != after else []
-    return Kept(folder, receipt, tuple(undo), tuple(edited))
+    return LivePromotion(folder, receipt, tuple(undo), tuple(edited))

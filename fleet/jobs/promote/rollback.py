@@ -8,14 +8,15 @@ from fleet.checks import window as checks
 from fleet.errors import Refused
 from fleet.host.access import Site
 from fleet.host.other_account import as_account
+from fleet.jobs.promote.edits import other_readers
 from fleet.jobs.promote.options import PromoteOptions
-from fleet.jobs.promote.readers import other_readers
 from fleet.jobs.promote.receipts import last_promotion
 from fleet.jobs.promote.switch import change_of, switch, update_inventory
 from fleet.progress import Progress
-from fleet.records.promotion import Promotion
+from fleet.records.promotion import Promotion, Receipt
 from fleet.records.shape import Shape
 from fleet.service.runtimes import runtime_of
+from fleet.values import updated
 from fleet.window.survey import survey
 
 _SIGNS = {"+": "-", "-": "+"}
@@ -49,13 +50,8 @@ def rollback(
     if state.active and not checks.is_broken(state):
         checks.refuse(checks.blocking(runtime_of(state.service).findings(state)))
     receipt, around = last.receipt, checks.host_findings(target, state) if state.active else ()
-    planned = Promotion(
-        action="rollback",
-        host=site.name,
-        service=name,
-        arm=receipt.arm,
-        measured_in=receipt.measured_in,
-        state="planned",
+    planned = updated(
+        planned_rollback(site.name, receipt),
         diff=reversed_diff(receipt.diff),
         guard=target.guard,
         warnings=checks.warnings((*around, *other_readers(site, target, last.undo))),
@@ -73,6 +69,17 @@ def rollback(
         model = receipt.model_before if receipt.model_before != promoted else None
         update_inventory(site, name, model, receipt.context_before, progress)
     return done
+
+
+def planned_rollback(host: str, receipt: Receipt) -> Promotion:
+    return Promotion(
+        action="rollback",
+        host=host,
+        service=receipt.service,
+        arm=receipt.arm,
+        measured_in=receipt.measured_in,
+        state="planned",
+    )
 
 
 def reversed_diff(diff: Sequence[str]) -> tuple[str, ...]:

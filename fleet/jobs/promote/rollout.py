@@ -1,17 +1,39 @@
-"""Promoting one measurement across a group, host by host."""
+"""Promoting one measurement across a group, and undoing that, host by host."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from posixpath import basename
 
-from fleet.errors import ExitCode, FleetError, NotRestored
-from fleet.host.access import open_site
+from fleet.errors import ExitCode, FleetError, NotRestored, Refused
+from fleet.host.access import Site, open_site
+from fleet.host.pool import Failed, visit_hosts
 from fleet.inventory import Loaded
-from fleet.jobs.promote.job import Unlike, blank, promote
+from fleet.jobs.promote.job import HostDiffers, planned_promotion, promote
 from fleet.jobs.promote.options import PromoteOptions
+from fleet.jobs.promote.receipts import last_promotion
+from fleet.jobs.promote.rollback import planned_rollback, rollback
 from fleet.jobs.promote.rules import require_fit
 from fleet.progress import Progress
 from fleet.records.census import Arm, Census
-from fleet.records.promotion import Promotion, Rollout
+from fleet.records.promotion import Promotion, Receipt, Rollout
 from fleet.records.window import Restore
+from fleet.values import updated
+from fleet.window.survey import survey
+
+
+@dataclass(frozen=True)
+class HostPromotion:
+    """A host's last promotion of the service. Run ids sort by time."""
+
+    receipt: Receipt | None = None
+    promoted_in: str = ""
+    rolled_back_in: str = ""
+
+    def is_part_of(self, rollout: Receipt) -> bool:
+        own = self.receipt
+        return own is not None and all(
+            getattr(own, key) == getattr(rollout, key) for key in ("service", "arm", "measured_in")
+        )
 
 
 def roll_out(
@@ -22,38 +44,106 @@ def roll_out(
     options: PromoteOptions,
     progress: Progress,
 ) -> Rollout:
-    """The host that was measured goes first. One that is unlike it is passed over."""
+    """The host that was measured goes first. A host that differs from it is skipped."""
     require_fit(census, arm)
-    results: list[Promotion] = []
-    failed = None
-    for name in sorted(names, key=lambda name: name != census.host):
-        if failed:
-            update = {"state": "not_reached", "reason": f"the rollout stopped at {failed}"}
-            results.append(blank(name, census, arm).model_copy(update=update))
-            continue
-        results.append(_one(loaded, name, census, arm, options, progress))
-        if results[-1].exit_code != ExitCode.DONE:
-            failed = name
+
+    def apply(site: Site) -> Promotion:
+        if census.service not in site.entry.services:
+            raise HostDiffers(f"It has no service {census.service}.")
+        return promote(site, census, arm, options, progress)
+
+    in_order = sorted(names, key=lambda name: name != census.host)
+    plans = (planned_promotion(name, census, arm) for name in in_order)
+    results = _in_turn("rollout", loaded, plans, apply, progress)
     return Rollout(arm=arm.name, measured_in=census.run_id, hosts=tuple(results))
 
 
-def _one(
-    loaded: Loaded, name: str, census: Census, arm: Arm, options: PromoteOptions, progress: Progress
-) -> Promotion:
-    try:
-        with open_site(loaded, name, progress) as site:
-            if census.service not in site.entry.services:
-                raise Unlike(f"It has no service {census.service}.")
-            return promote(site, census, arm, options, progress)
-    except Unlike as error:
-        update = {"state": "skipped", "reason": error.message}
-        return blank(name, census, arm).model_copy(update=update)
-    except FleetError as error:
-        return refused(blank(name, census, arm), error)
+def roll_back_group(
+    loaded: Loaded,
+    names: Sequence[str],
+    service: str | None,
+    options: PromoteOptions,
+    progress: Progress,
+) -> Rollout:
+    """The host that was promoted last goes first. A host that was skipped is left alone."""
+    visits = list(visit_hosts(loaded, names, lambda s: _look(s, service), progress))
+    unseen = {visit.name: visit.error for visit in visits if isinstance(visit, Failed)}
+    seen = {visit.name: visit.result for visit in visits if not isinstance(visit, Failed)}
+    receipt = last_rollout(seen, unseen)
+
+    def plan(name: str) -> Promotion:
+        planned = planned_rollback(name, receipt)
+        if seen[name].is_part_of(receipt):
+            return planned
+        return updated(planned, state="unchanged", reason="it does not have this promotion")
+
+    def undo(site: Site) -> Promotion:
+        # Two names may lead to one machine, which must not lose two promotions.
+        if _look(site, receipt.service).is_part_of(receipt):
+            return rollback(site, receipt.service, options, progress)
+        return updated(plan(site.name), state="unchanged", reason="it is already rolled back")
+
+    in_order = sorted(seen, key=lambda name: seen[name].promoted_in, reverse=True)
+    results = list(_in_turn("rollback", loaded, map(plan, in_order), undo, progress))
+    results += [_refused(planned_rollback(name, receipt), error) for name, error in unseen.items()]
+    return Rollout(arm=receipt.arm, measured_in=receipt.measured_in, hosts=tuple(results))
 
 
-def refused(planned: Promotion, error: FleetError) -> Promotion:
+def last_rollout(seen: Mapping[str, HostPromotion], unseen: Mapping[str, FleetError]) -> Receipt:
+    newest = max(seen.values(), key=lambda host: host.promoted_in, default=HostPromotion())
+    # After a rollback that missed a host, the newest promotion in sight may be the one before.
+    since = any(host.rolled_back_in > newest.promoted_in for host in seen.values())
+    if unseen and (since or newest.receipt is None):
+        lines = (f"{name}: {error.message}" for name, error in unseen.items())
+        raise Refused(
+            "\n".join(("The last rollout cannot be told without these hosts.", *lines)),
+            "Nothing was changed. `fleet rollback --host H` undoes one host's.",
+        )
+    if newest.receipt is None:
+        raise Refused("No host of this group has a promotion to undo.", "Nothing was changed.")
+    return newest.receipt
+
+
+def _look(site: Site, service: str | None) -> HostPromotion:
+    if not site.entry.services or (service and service not in site.entry.services):
+        return HostPromotion()
+    names = [service] if service else list(site.entry.services)
+    account, windows = survey(site.host)
+    own = [window.summary for window in windows.all if window.summary.service in names]
+    undone = max((each.run_id for each in own if each.job == "rollback"), default="")
+    if last := last_promotion(site.host, account, *names):
+        return HostPromotion(last.receipt, basename(last.folder), undone)
+    return HostPromotion(rolled_back_in=undone)
+
+
+def _in_turn(
+    job: str,
+    loaded: Loaded,
+    plans: Iterable[Promotion],
+    change: Callable[[Site], Promotion],
+    progress: Progress,
+) -> Iterator[Promotion]:
+    """Change each host whose state is `planned`, until one fails. Yields every host's result."""
+    failed = None
+    for plan in plans:
+        if plan.state != "planned":
+            result = plan
+        elif failed:
+            result = updated(plan, state="not_reached", reason=f"the {job} stopped at {failed}")
+        else:
+            try:
+                with open_site(loaded, plan.host, progress) as site:
+                    result = change(site)
+            except HostDiffers as error:
+                result = updated(plan, state="skipped", reason=error.message)
+            except FleetError as error:
+                result = _refused(plan, error)
+            failed = plan.host if result.exit_code != ExitCode.DONE else None
+        yield result
+
+
+def _refused(planned: Promotion, error: FleetError) -> Promotion:
     repair = f"fleet attach --host {planned.host}"
     unseen = Restore(state="unknown", proof=error.message, repair=repair)
     restore = unseen if isinstance(error, NotRestored) else None
-    return planned.model_copy(update={"state": "refused", "reason": str(error), "restore": restore})
+    return updated(planned, state="refused", reason=str(error), restore=restore)

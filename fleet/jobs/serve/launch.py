@@ -7,7 +7,6 @@ from posixpath import basename
 
 from fleet.checks import window as checks
 from fleet.checks.answer import response_of
-from fleet.checks.ranks import worker_findings
 from fleet.engines.logtext import lines_of
 from fleet.host.files import FileChange
 from fleet.jobs.serve import smoke
@@ -79,7 +78,7 @@ def _check_old(node: Node, deployment: Deployment) -> _OldService:
     target, state = checks.look_at(node.site, node.listed.key, service, None, repairing=True)
     checks.refuse(target.missing_rights(state.dependents))
     if old.is_worker:
-        checks.refuse(worker_findings(target, state) if state.active else ())
+        checks.refuse(checks.worker_findings(target, state) if state.active else ())
         return _OldService(target, broken=existing.running and not state.active)
     if not (state.active and response_of(state).serves):
         # One that dies over and over may be between two starts.

@@ -1,0 +1,44 @@
+"""Where a task reports its progress and shows its result.
+
+`fleet --help` imports this module, so each method imports what it needs.
+"""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from fleet.cli.progress import ConsoleProgress
+    from fleet.cli.views.page import Page
+    from fleet.cli.views.pages import D
+    from fleet.host.access import Site
+
+
+class Terminal:
+    def __init__(self, format: str, *, ask: bool) -> None:
+        self.format, self._ask = format, ask
+        self._progress: ConsoleProgress | None = None
+
+    @property
+    def progress(self) -> "ConsoleProgress":
+        from fleet.cli.progress import ConsoleProgress
+
+        self._progress = self._progress or ConsoleProgress(ask=self._ask)
+        return self._progress
+
+    def end_progress(self) -> None:
+        """Remove the live line, so that other output does not mix with it."""
+        if self._progress:
+            self._progress.close()
+
+    def show(self, document: "D", page: "Callable[[D], Page]") -> None:
+        from fleet.cli.views.pages import show_page
+
+        self.end_progress()
+        show_page(document, self.format, page)
+
+    def visiting(self, host: str, inventory: str) -> "AbstractContextManager[Site]":
+        from fleet.host.access import open_site
+        from fleet.inventory import load
+
+        return open_site(load(inventory), host, self.progress)
