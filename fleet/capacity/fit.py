@@ -50,7 +50,10 @@ class Fit:
         return [stages * ranks for ranks in self.memory.counts(available // stages)]
 
     def divided(self, devices: Sequence[Device], ranks: int | None = None) -> "Fit":
-        """With `ranks`; else the fewest that fit with the margin, or without; else the most."""
+        """Uses `ranks` devices a stage if given, and otherwise the fewest that fit.
+
+        A count that keeps the margin is preferred. If none fits, it uses the most.
+        """
         if ranks:
             return self.on_first(devices, ranks * self.shape.pipeline_parallel)
         tries = [self.on_first(devices, count) for count in self.counts(len(devices))]
@@ -67,7 +70,7 @@ class Fit:
 
     @property
     def split_problem(self) -> str | None:
-        return self.memory.shape_problem(self.model, len(self.devices), self.shape)
+        return self.memory.split_problem(self.model, len(self.devices), self.shape)
 
     @property
     def start_problem(self) -> str | None:
@@ -221,6 +224,7 @@ def fit_on(
     devices: Sequence[Device],
     shape: PlannedShape,
     overheads: Mapping[int, float] | None = None,
+    computes: tuple[ComputeFigure, ...] = (),
 ) -> Fit:
     """From a model as it was read. BadInput for a quantization or cache type the engine lacks."""
     prepared = memory.prepare(model, shape.quantization)
@@ -230,7 +234,7 @@ def fit_on(
     )
     if prepared.draft:
         prepared = replace(prepared, draft=memory.prepare(prepared.draft, None))
-    return Fit(memory, prepared, tuple(devices), shape, overheads or {})
+    return Fit(memory, prepared, tuple(devices), shape, overheads or {}, computes)
 
 
 def _largest(most: int, holds: Callable[[int], bool]) -> int:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fleet.capacity.cards import CARDS, card_named
-from fleet.engines.memory import Device
+from fleet.engines.memory import Device, PlannedShape
 from fleet.errors import BadInput
 from fleet.quantities import MIB, format_mib, parse_mib
 
@@ -47,7 +47,7 @@ def main_memory(total_mib: float, free_mib: float) -> Device:
 
 
 def own_memory() -> Device:
-    """This machine's. Where the kernel does not say what is available, all of it is taken to be."""
+    """This machine's RAM. If the kernel does not report what is available, count all of it."""
     total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / MIB
     try:
         found = re.search(r"MemAvailable:\s*(\d+) kB", Path("/proc/meminfo").read_text())
@@ -71,6 +71,26 @@ def parse_hardware(text: str) -> tuple[Device, ...]:
 def on_nodes(devices: Iterable[Device], nodes: int) -> tuple[Device, ...]:
     """Each once for every host, so that the first ones are the same cards on all of them."""
     return tuple(device for device in devices for _ in range(nodes))
+
+
+def over_nodes(shape: PlannedShape, own: Sequence[Device], *, stages: int | None) -> PlannedShape:
+    """Tensor parallelism within a host and a stage on each, unless told otherwise.
+
+    `own` are one host's devices.
+    """
+    nodes, ranks = shape.nodes, shape.tensor_parallel
+    if nodes == 1:
+        return shape
+    if stages is None:
+        stages = nodes if (ranks or 1) <= len(own) else max(nodes * len(own) // (ranks or 1), 1)
+    elif ranks is None and stages % nodes:
+        ranks = max(nodes * len(own) // stages, 1)
+    if ranks and ranks * stages % nodes:
+        raise BadInput(
+            f"{ranks} × {stages} ranks do not divide among {nodes} hosts.",
+            "Make --tensor-parallel × --pipeline-parallel a multiple of the hosts.",
+        )
+    return shape.having(tensor_parallel=ranks, pipeline_parallel=stages)
 
 
 def _named(name: str) -> Device:

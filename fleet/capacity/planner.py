@@ -1,7 +1,7 @@
 """From a model, some devices and a shape to a plan. Nothing here reads or runs anything."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from fleet.capacity import speed
 from fleet.capacity.cards import card_of
@@ -117,8 +117,10 @@ def chosen_fit(
             f"{' with '.join(asked)} needs {'that many' if len(asked) == 1 else ranks * stages} "
             f"GPUs, and the plan has {sum(device.is_gpu for device in devices)}."
         )
-    fit = fit_on(engine.memory, model, devices[:1], shape, corrections.overheads)
-    return replace(fit, computes=corrections.computes).divided(devices, shape.tensor_parallel)
+    fit = fit_on(
+        engine.memory, model, devices[:1], shape, corrections.overheads, corrections.computes
+    )
+    return fit.divided(devices, shape.tensor_parallel)
 
 
 def _summary(model: Model) -> ModelSummary:

@@ -126,8 +126,9 @@ class _Alternatives:
                 yield name
 
     def _planned(self, shape: PlannedShape) -> Fit:
-        fit = fit_on(self.fit.memory, self.model, self.devices[:1], shape, self.fit.overheads)
-        return replace(fit, computes=self.fit.computes).divided(self.devices, shape.tensor_parallel)
+        was = self.fit
+        fit = fit_on(was.memory, self.model, self.devices[:1], shape, was.overheads, was.computes)
+        return fit.divided(self.devices, shape.tensor_parallel)
 
     def _works(self, shape: PlannedShape) -> Fit | None:
         try:

@@ -159,10 +159,10 @@ def _step(fit: Fit) -> _Step:
     cache = _cache_read(fit) * shape.slots
     return _Step(
         cache_read=cache,
-        unpacked=attended * shape.slots * fit.memory.attends_slowly(shape),
+        unpacked=attended * shape.slots if fit.memory.attends_slowly(shape) else 0,
         read=max(weights / ranks + cache, 1),
         flop=max(2 * (multiplied + attended) * shape.slots / ranks, 1),
-        latency_s=len(model.layers) * (_LAYER_S + _ALL_REDUCE_S * (ranks > 1)),
+        latency_s=len(model.layers) * (_LAYER_S + (_ALL_REDUCE_S if ranks > 1 else 0)),
     )
 
 

@@ -80,7 +80,9 @@ class PlannedShape(Shape):
 
     @property
     def rewound_tokens(self) -> int:
-        return 3 * self.mtp if self.draft_tokens is None else self.draft_tokens
+        if self.draft_tokens is not None:
+            return self.draft_tokens
+        return 3 if self.mtp else 0
 
     def having(self, **changes: object) -> Self:
         return self.model_copy(update=changes)
@@ -186,8 +188,8 @@ class MemoryModel(ABC):
         """A prepared model, divided among exactly these devices."""
 
     @abstractmethod
-    def split_problem(self, model: Model, count: int) -> str | None:
-        """Why the model cannot be divided among this many devices."""
+    def split_problem(self, model: Model, count: int, shape: PlannedShape) -> str | None:
+        """Why the model cannot be divided among this many devices as the shape asks."""
 
     def counts(self, available: int) -> Sequence[int]:
         """The numbers of devices worth trying, ascending."""
@@ -212,10 +214,6 @@ class MemoryModel(ABC):
     def quantization_problem(self, model: Model, device: Device, shape: PlannedShape) -> str | None:
         """Why the device cannot run these weights or this cache type."""
         return None
-
-    def shape_problem(self, model: Model, count: int, shape: PlannedShape) -> str | None:
-        """Why the model cannot be divided among this many devices as the shape asks."""
-        return self.split_problem(model, count)
 
     def start_problem(self, device: Device, shape: PlannedShape) -> str | None:
         """Why the engine would refuse to start on the device as it is now."""
@@ -248,7 +246,7 @@ class MemoryModel(ABC):
         return False
 
     def version_in(self, output: str) -> str | None:
-        """From what the program prints when it is asked."""
+        """The version in what the program prints for --version."""
         found = re.search(r"version: (.+)", output)
         return found[1] if found else None
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from fleet.engines.commandline import Option
 from fleet.engines.flags import Arguments
 from fleet.engines.memory import Device, Footprint, MemoryModel, PlannedShape, Usage, unknown_choice
+from fleet.engines.paged_flags import SLOTS
 from fleet.engines.ranks import activation_bytes, rank_weight_bytes, split_problem
 from fleet.engines.stages import stages_of
 from fleet.errors import BadInput
@@ -23,7 +24,6 @@ GIB = 1024
 _RANKS = Option(("--tensor-parallel-size", "-tp"))
 _UTILIZATION = Option(("--gpu-memory-utilization",))
 _STAGES = Option(("--pipeline-parallel-size", "-pp"))
-_SEQUENCES = Option(("--max-num-seqs",))
 _BATCHED_TOKENS = Option(("--max-num-batched-tokens",))
 _OTHER_PARALLELISM = (
     Option(("--nnodes",)),
@@ -110,16 +110,13 @@ class PagedMemory(MemoryModel):
     def is_sized_exactly(self, shape: PlannedShape) -> bool:
         return True
 
-    def shape_problem(self, model: Model, count: int, shape: PlannedShape) -> str | None:
+    def split_problem(self, model: Model, count: int, shape: PlannedShape) -> str | None:
         stages = shape.pipeline_parallel
         if count % stages:
             return f"{count} GPUs do not divide into {stages} stages"
         if stages > len(model.layers):
             return f"{len(model.layers)} layers cannot fill {stages} stages"
-        return self.split_problem(model, count // stages)
-
-    def split_problem(self, model: Model, count: int) -> str | None:
-        return split_problem(model, count)
+        return split_problem(model, count // stages)
 
     def counts(self, available: int) -> Sequence[int]:
         return [count for count in (1, 2, 4, 8) if count <= available]
@@ -172,7 +169,7 @@ class PagedMemory(MemoryModel):
             tensor_parallel=given.positive(_RANKS) or 1,
             pipeline_parallel=given.positive(_STAGES) or 1,
             gpu_memory_utilization=share if 0 < share <= 1 else self.own_share(shape),
-            max_sequences=given.positive(_SEQUENCES),
+            max_sequences=given.positive(SLOTS),
             batched_tokens=given.positive(_BATCHED_TOKENS),
         )
 

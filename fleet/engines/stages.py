@@ -37,6 +37,6 @@ def _stage(model: Model, start: int, end: int) -> Model:
         model,
         layers=model.layers[start:end],
         tensors=tuple(filter(holds, model.tensors)),
-        draft_layers=model.draft_layers * last,
+        draft_layers=model.draft_layers if last else (),
         draft=model.draft if last else None,
     )

@@ -85,7 +85,7 @@ def _with_index(model: Model, folder: Folder) -> Model:
         return model
     found = _with_total(model, total, "index")
     doubt = ("the index's total and the config disagree, and no shard is here to settle it",)
-    return replace(found, weights_exact=False, weight_guesses=doubt * bool(found.notes))
+    return replace(found, weights_exact=False, weight_guesses=doubt if found.notes else ())
 
 
 def _compared(counted: Model, real: Model, source: str) -> Model:
@@ -98,7 +98,7 @@ def _compared(counted: Model, real: Model, source: str) -> Model:
         f"{format_mib(ours / MIB)} by the config. The plan follows the {source}."
     )
     differs = abs(ours - theirs) > max(_DISAGREEMENT * theirs, MIB)
-    return replace(real, notes=(note,) * differs, weight_guesses=())
+    return replace(real, notes=(note,) if differs else (), weight_guesses=())
 
 
 def _weight_files(folder: Folder) -> list[str]:

@@ -1,7 +1,6 @@
 """A model from a Transformers config.json, with its weights counted from the dimensions."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from fleet.models import counting
@@ -58,7 +57,7 @@ def describe_config(config: Fields, modelopt: Fields, name: str) -> Model:
     state_type = fields.text("mamba_ssm_dtype", "mamba_ssm_cache_dtype")
     classes = config.get("architectures")
     weights = stored_weights(tensors, fields, modelopt)
-    model = Model(
+    return Model(
         name=name,
         format="config",
         architecture=family,
@@ -81,8 +80,9 @@ def describe_config(config: Fields, modelopt: Fields, name: str) -> Model:
         weight_guesses=weights.guesses,
         encoder=family in ENCODERS,
         draft_layers=counting.draft_layers(fields, layers),
+        # Last, once every other key has been asked for.
+        unread_keys=unread_keys(fields),
     )
-    return replace(model, unread_keys=unread_keys(fields))
 
 
 def text_fields(config: Fields) -> Fields:

@@ -56,7 +56,8 @@ def layer_kinds(fields: Fields) -> list[str]:
         return _marked(list(map(bool, slides)), "sliding_attention")
     if period := fields.count("attn_layer_period"):
         return _periodic(count, period, "mamba", fields.count("attn_layer_offset"))
-    if period := fields.count("full_attention_interval", default=4 * (family == "qwen3_next")):
+    usual_period = 4 if family == "qwen3_next" else 0
+    if period := fields.count("full_attention_interval", default=usual_period):
         return _periodic(count, period, "linear_attention", period - 1)
     return _sliding_kinds(fields, count)
 

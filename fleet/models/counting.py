@@ -80,7 +80,9 @@ def _widths(fields: Fields) -> list[int]:
     given = fields.per_layer(count, *_WIDTHS, *_WIDTHS_ELSEWHERE)
     if blocks := config_layers.blocks_of(fields):
         return [_searched_width(b.section("ffn"), hidden, given[0]) for b in blocks]
-    doubled = fields.count("num_kv_shared_layers") * bool(fields.get("use_double_wide_mlp"))
+    doubled = fields.count("num_kv_shared_layers")
+    if not fields.get("use_double_wide_mlp"):
+        doubled = 0
     widths = given if any(given) else [4 * hidden] * count
     return [width * (2 if i >= count - doubled else 1) for i, width in enumerate(widths)]
 

@@ -79,7 +79,8 @@ def compressing(layer: Layer, ratio: int, indexer: int) -> Layer:
     if ratio < 2:
         return layer
     caches = [SideCache("compressed", layer.key_length, 0, ratio, 2 if ratio == 4 else 1)]
-    caches += [SideCache("indexer", indexer, 0, ratio, 2)] * (ratio == 4)
+    if ratio == 4:
+        caches.append(SideCache("indexer", indexer, 0, ratio, 2))
     state = sum(2 * cache.overlap**2 * ratio * cache.key_length for cache in caches)
     return replace(layer, side_caches=tuple(caches), compressor_state=state)
 

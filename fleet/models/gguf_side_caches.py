@@ -28,13 +28,11 @@ def with_side_caches(architecture: str, fields: Fields, layers: list[Layer]) -> 
     if architecture not in _INDEXED or not width:
         return layers
     width *= _rows(architecture, fields, count)
+    # MiniMax's indexer is an ordinary cache of one head, so it gets values too.
+    values = architecture == "minimax-m3"
     return [
-        # MiniMax's indexer is an ordinary cache of one head, so it gets values too.
         replace(
-            layer,
-            side_caches=(
-                SideCache("indexer", width, layer.value_length * (architecture == "minimax-m3")),
-            ),
+            layer, side_caches=(SideCache("indexer", width, layer.value_length if values else 0),)
         )
         if owns and not layer.recurrent and not layer.window
         else layer

@@ -56,14 +56,15 @@ class _Chooser:
         self._experts = _expert_scheme(settings, config)
         self._head = settings.get("lm_head") is True
         rules = list(_rules(settings))
-        self._unread = [f"more than {_MOST_RULES} groups"] * (len(rules) > _MOST_RULES)
+        self._unread = [f"more than {_MOST_RULES} groups"] if len(rules) > _MOST_RULES else []
         rules = rules[:_MOST_RULES]
         self._usual = next((r.scheme for r in rules if "Linear" in r.targets), None)
         self._listed = [(ModuleList(r.targets), r.scheme) for r in rules if r.targets != ["Linear"]]
         self._ignored = ModuleList(_ignored(settings))
         # ModelOpt names every module, as quantized or as excluded, unless the file was cut short.
         whole = settings.get("quantized_layers") is not None
-        self._like = [(ModuleList(map(without_layer, r.targets)), r.scheme) for r in rules * whole]
+        complete = rules if whole else []
+        self._like = [(ModuleList(map(without_layer, r.targets)), r.scheme) for r in complete]
         self._inferred = False
         if settings.text("moe_quant_algo"):
             # Only the experts were converted again, and the rest is FP8 as it was.

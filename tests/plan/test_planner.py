@@ -94,7 +94,7 @@ def test_an_illegal_split_is_blocked_with_its_reason(name, options, reason):
 
 def test_a_split_can_divide_the_heads_and_fail_on_the_vocabulary():
     model = config_model("Qwen--Qwen3-8B", num_attention_heads=40, num_key_value_heads=10)
-    assert "151936" in engine_named("vllm").memory.split_problem(model, 5)
+    assert "151936" in engine_named("vllm").memory.split_problem(model, 5, PlannedShape())
 
 
 @pytest.mark.parametrize(

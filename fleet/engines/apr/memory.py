@@ -44,7 +44,7 @@ class AprMemory(MemoryModel):
         )
         return Footprint((usage, *[Usage()] * (len(devices) - 1)), shape.context_per_slot, False)
 
-    def split_problem(self, model: Model, count: int) -> str | None:
+    def split_problem(self, model: Model, count: int, shape: PlannedShape) -> str | None:
         return "apr uses one GPU" if count > 1 else None
 
     def counts(self, available: int) -> Sequence[int]:

@@ -65,10 +65,10 @@ class AtomMemory(PagedMemory):
     def overhead_mib(self, model: Model, device: Device, ranks: int) -> float:
         return self.amd_overhead_mib(ranks) + _SAFETY * device.total_mib
 
-    def split_problem(self, model: Model, count: int) -> str | None:
-        if count > MOST_RANKS:
+    def split_problem(self, model: Model, count: int, shape: PlannedShape) -> str | None:
+        if count // shape.pipeline_parallel > MOST_RANKS:
             return f"ATOM uses at most {MOST_RANKS} GPUs"
-        return super().split_problem(model, count)
+        return super().split_problem(model, count, shape)
 
     def load_problem(self, model: Model, device: Device) -> str | None:
         if device.vendor not in ("amd", None):

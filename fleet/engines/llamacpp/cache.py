@@ -102,7 +102,8 @@ def cache_bytes(model: Model, shape: PlannedShape) -> list[int]:
 
 def state_bytes(model: Model, shape: PlannedShape) -> list[int]:
     """For each layer."""
-    copies = shape.slots * (1 + shape.rewound_tokens * (model.architecture in _REWINDING))
+    rewound = shape.rewound_tokens if model.architecture in _REWINDING else 0
+    copies = shape.slots * (1 + rewound)
     return [4 * (a.conv_state + a.ssm_state + a.compressor_state) * copies for a in model.layers]
 
 

@@ -24,13 +24,13 @@ def compute_bytes(
     """`copied` is the largest tensor on the host: a long prompt takes each to the GPU."""
     cells = cells_of(shape)
     column = 4 * cells.micro_batch  # One f32 for each token of a micro-batch.
-    attends = model.kv_heads > 0
-    mask = column * (cells.micro_batch if model.encoder else cells.full * attends)
+    attended = cells.full if model.kv_heads else 0
+    mask = column * (cells.micro_batch if model.encoder else attended)
     if shape.flash_attention:
         reserved = gpu and shape.kv_offload and since(shape, _V_COPY_RESERVED)
         # Older builds fill the mask in f32, and then cast it to f16.
         uncast = 0 if since(shape, _F16_MASK) else mask
-        attention = mask // 2 + max(uncast, dequantized_bytes(model, shape) * reserved)
+        attention = mask // 2 + max(uncast, dequantized_bytes(model, shape) if reserved else 0)
     else:
         attention = mask * (model.heads + 1)
     routed = model.active_experts * (3 * model.expert_feed_forward + model.hidden)
@@ -41,7 +41,7 @@ def compute_bytes(
         outputs = shape.slots * (1 + shape.rewound_tokens) if few else cells.micro_batch
         peak = max(peak, 4 * min(outputs, cells.micro_batch) * (model.vocabulary + model.hidden))
     inputs = mask + column * model.hidden
-    return peak + (_PIPELINE_COPIES - 1) * inputs * pipelined
+    return peak + ((_PIPELINE_COPIES - 1) * inputs if pipelined else 0)
 
 
 def dequantized_bytes(model: Model, shape: PlannedShape) -> int:

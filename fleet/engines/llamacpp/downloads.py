@@ -17,23 +17,18 @@ from fleet.engines.replies import excerpt
 from fleet.host.command import Command
 from fleet.host.gpus.masks import MASKS
 
-
-def _option(spellings: str, variable: str) -> Option:
-    return Option(tuple(spellings.split()), variable)
-
-
 _REMOTE = (
     *(options.HUB_MODEL, options.MODEL_URL, options.PROJECTOR_URL),
-    _option("--docker-repo -dr", "LLAMA_ARG_DOCKER_REPO"),
-    _option("-hfd -hfrd --hf-repo-draft --spec-draft-hf", "LLAMA_ARG_HFD_REPO"),
+    options.option("--docker-repo -dr", "DOCKER_REPO"),
+    options.option("-hfd -hfrd --hf-repo-draft --spec-draft-hf", "HFD_REPO"),
 )
 _DETAILS = (
     *(options.MODEL, options.PROJECTOR, options.DRAFT),
-    _option("--hf-file -hff", "LLAMA_ARG_HF_FILE"),
-    _option("--hf-token -hft", "HF_TOKEN"),
-    _option("--no-mmproj --no-mmproj-auto", "LLAMA_ARG_NO_MMPROJ"),
-    _option("--spec-type", "LLAMA_ARG_SPEC_TYPE"),
-    _option("--offline", "LLAMA_ARG_OFFLINE"),
+    options.option("--hf-file -hff", "HF_FILE"),
+    Option(("--hf-token", "-hft"), "HF_TOKEN"),
+    options.option("--no-mmproj --no-mmproj-auto", "NO_MMPROJ"),
+    options.option("--spec-type", "SPEC_TYPE"),
+    options.option("--offline", "OFFLINE"),
 )
 _MARK = "fleet-fetch-only"
 _END_EARLY = (

@@ -6,10 +6,9 @@ from dataclasses import replace
 from fleet.engines.llamacpp.builds import build_of
 from fleet.engines.llamacpp.cache import CACHE_TYPES, PADDING, cache_types, cells_of
 from fleet.engines.llamacpp.compute import ERAS
-from fleet.engines.llamacpp.drafting import draft_mib
 from fleet.engines.llamacpp.fit_params import FitParams
 from fleet.engines.llamacpp.overrides import gpus_named
-from fleet.engines.llamacpp.placement import in_main_memory, on_gpus
+from fleet.engines.llamacpp.placement import draft_mib, in_main_memory, on_gpus
 from fleet.engines.memory import (
     Companions,
     Device,
@@ -71,12 +70,9 @@ class LlamaMemory(MemoryModel):
         *own, host = (u + Usage(draft=mib) for u, mib in zip(usages, drafts, strict=True))
         return Footprint(tuple(own), context, model.understood, host)
 
-    def shape_problem(self, model: Model, count: int, shape: PlannedShape) -> str | None:
+    def split_problem(self, model: Model, count: int, shape: PlannedShape) -> str | None:
         if (named := gpus_named(shape)) > count:
             return f"the tensor overrides need {named} GPUs"
-        return self.split_problem(model, count)
-
-    def split_problem(self, model: Model, count: int) -> str | None:
         too_many = count > len(model.layers) + 1
         return f"{len(model.layers)} layers cannot fill {count} GPUs" if too_many else None
 

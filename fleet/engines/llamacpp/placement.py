@@ -19,7 +19,7 @@ _INPUTS = ("embedding", "lookup")
 
 def in_main_memory(model: Model, shape: PlannedShape) -> Usage:
     adapters = sum(tensor.size for tensor in model.adapter_tensors)
-    drafting = model.draft_layers_size * shape.mtp
+    drafting = model.draft_layers_size if shape.mtp else 0
     return Usage(
         weights=(model.loaded_size + model.projector_size + adapters + drafting) / MIB,
         kv_cache=sum(cache_bytes(model, shape)) / MIB,
@@ -54,8 +54,28 @@ def on_gpus(model: Model, gpus: Sequence[Device], shape: PlannedShape) -> tuple[
     return tuple(usages)
 
 
-def output_device(model: Model, gpus: Sequence[Device], shape: PlannedShape) -> int:
-    return _homes(model.blocks, _shares(gpus, shape), shape)[-1]
+def draft_mib(model: Model, devices: Sequence[Device], shape: PlannedShape) -> list[float]:
+    """The second context that speculative decoding opens: a draft model's, or the model's MTP.
+
+    Returns its size on each device, and last in main memory beside GPUs.
+    """
+    found, gpu = [0.0] * (len(devices) + 1), devices[0].is_gpu
+    if not (model.draft or (shape.mtp and model.draft_layers)):
+        return found
+    own = shape.having(kv_type=shape.draft_kv_type, mtp=False, draft_tokens=None)
+    if model.draft:
+        own = own.having(gpu_layers=shape.draft_gpu_layers, moe_cache_mib=0)
+        own = own.having(cpu_moe=0, cpu_ffn=0, override_tensor=())
+        usages = on_gpus(model.draft, devices, own) if gpu else (in_main_memory(model.draft, own),)
+        # The process and its driver's context are the model's.
+        for index, usage in enumerate(usages):
+            found[index] = usage.total - usage.overhead
+        return found
+    head = replace(model, layers=model.draft_layers, tensors=())
+    size = sum(cache_bytes(head, own)) + compute_bytes(head, own, gpu=gpu, has_output=True)
+    output_device = _homes(model.blocks, _shares(devices, shape), shape)[-1] if gpu else 0
+    found[output_device] = size / MIB
+    return found
 
 
 def _working(
@@ -132,7 +152,7 @@ def _weights(
         weights[HOST if index < shape.cpu_moe else home] += experts
     inputs = sum(size for role, size in model.sizes.items() if role in _INPUTS)
     weights[homes[-1]] += max(model.loaded_size - sum(weights) - inputs, 0)
-    weights[homes[-1]] += model.draft_layers_size * shape.mtp
+    weights[homes[-1]] += model.draft_layers_size if shape.mtp else 0
     weights[HOST] += inputs
     if model.tied and homes[-1] != HOST:
         weights[homes[-1]] += model.sizes.get("embedding", 0)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from fleet.engines.commandline import Option
 from fleet.engines.flags import Arguments, dashed, uses
 from fleet.engines.llamacpp import options
+from fleet.engines.llamacpp.options import option
 from fleet.engines.llamacpp.overrides import DENSE, EXPERTS, to_host
 from fleet.engines.memory import Companions, PlannedShape
 from fleet.host.command import Command
@@ -15,27 +16,19 @@ _DEFAULT_SLOTS = 4
 _USUAL_DRAFT = 3
 
 
-def _option(spellings: str, variable: str) -> Option:
-    return Option(tuple(spellings.split()), f"LLAMA_ARG_{variable}")
-
-
-_FULL_WINDOW = _option("--swa-full", "SWA_FULL")
-_CPU_FFN = _option("--n-cpu-ffn -ncffn", "N_CPU_FFN")
-_EXPERT_CACHE = _option("--moe-cache-mib", "MOE_CACHE_MIB")
-_SPLIT_MODE = _option("--split-mode -sm", "SPLIT_MODE")
-_SPLIT = _option("--tensor-split -ts", "TENSOR_SPLIT")
-_SHARDS = _option("--shard --ple", "SHARD")
-_EMBEDDINGS = _option("--embedding --embeddings --rerank --reranking", "EMBEDDINGS")
-_SPECULATION = _option("--spec-type", "SPEC_TYPE")
-_DRAFT = _option("--spec-draft-model --model-draft -md", "SPEC_DRAFT_MODEL")
-_HUB_DRAFT = _option("--spec-draft-hf --hf-repo-draft -hfd -hfrd", "SPEC_DRAFT_HF_REPO")
-_DRAFT_TOKENS = _option("--spec-draft-n-max --draft-max --draft --draft-n", "SPEC_DRAFT_N_MAX")
-_DRAFT_LAYERS = _option(
+_FULL_WINDOW = option("--swa-full", "SWA_FULL")
+_SPLIT_MODE = option("--split-mode -sm", "SPLIT_MODE")
+_SPLIT = option("--tensor-split -ts", "TENSOR_SPLIT")
+_EMBEDDINGS = option("--embedding --embeddings --rerank --reranking", "EMBEDDINGS")
+_SPECULATION = option("--spec-type", "SPEC_TYPE")
+_HUB_DRAFT = option("--spec-draft-hf --hf-repo-draft -hfd -hfrd", "SPEC_DRAFT_HF_REPO")
+_DRAFT_TOKENS = option("--spec-draft-n-max --draft-max --draft --draft-n", "SPEC_DRAFT_N_MAX")
+_DRAFT_LAYERS = option(
     "--spec-draft-ngl --gpu-layers-draft --n-gpu-layers-draft -ngld", "N_GPU_LAYERS_DRAFT"
 )
 _DRAFT_DEVICE = Option(("--spec-draft-device", "--device-draft", "-devd"))
-_DRAFT_K = _option("--spec-draft-type-k --cache-type-k-draft -ctkd", "SPEC_DRAFT_CACHE_TYPE_K")
-_DRAFT_V = _option("--spec-draft-type-v --cache-type-v-draft -ctvd", "SPEC_DRAFT_CACHE_TYPE_V")
+_DRAFT_K = option("--spec-draft-type-k --cache-type-k-draft -ctkd", "SPEC_DRAFT_CACHE_TYPE_K")
+_DRAFT_V = option("--spec-draft-type-v --cache-type-v-draft -ctvd", "SPEC_DRAFT_CACHE_TYPE_V")
 _SCALED_LORA = Option(("--lora-scaled",))
 
 
@@ -51,7 +44,7 @@ def tuned(shape: PlannedShape, command: Command) -> PlannedShape:
         flash_attention=given.text(options.FLASH_ATTENTION) not in options.OFF,
         swa_full=_on(given, _FULL_WINDOW),
         kv_offload=not kept_off,
-        moe_cache_mib=given.positive(_EXPERT_CACHE) or 0,
+        moe_cache_mib=given.positive(options.EXPERT_CACHE) or 0,
         split_mode=given.text(_SPLIT_MODE),
         tensor_split=_proportions(given.text(_SPLIT) or ""),
         embeddings=_on(given, _EMBEDDINGS),
@@ -61,23 +54,23 @@ def tuned(shape: PlannedShape, command: Command) -> PlannedShape:
 
 def companions(command: Command) -> Companions:
     given = Arguments.of(command)
-    plain, scaled = (_listed(given, option) for option in (options.LORA, _SCALED_LORA))
+    plain, scaled = (_listed(given, one) for one in (options.LORA, _SCALED_LORA))
     hub = given.text(_HUB_DRAFT)
     return Companions(
-        draft=given.text(_DRAFT) or given.text(options.DRAFT) or (hub and f"hf://{hub}"),
+        draft=given.text(options.DRAFT) or (hub and f"hf://{hub}"),
         adapters=(*plain, *(item.rpartition(":")[0] or item for item in scaled)),
     )
 
 
 def unmodelled(command: Command) -> str | None:
     given = Arguments.of(command)
-    return next((one.spellings[0] for one in (options.RPC, _SHARDS) if given.has(one)), None)
+    return next((one.spellings[0] for one in (options.RPC, options.SHARDS) if given.has(one)), None)
 
 
 def _offloading(shape: PlannedShape, given: Arguments, command: Command) -> PlannedShape:
     experts = MOST_LAYERS if _on(given, options.CPU_MOE) else given.positive(options.CPU_MOE_LAYERS)
     shape = shape.having(
-        cpu_moe=experts or 0, cpu_ffn=min(given.positive(_CPU_FFN) or 0, MOST_LAYERS)
+        cpu_moe=experts or 0, cpu_ffn=min(given.positive(options.CPU_FFN_LAYERS) or 0, MOST_LAYERS)
     )
     if not given.has(options.TENSOR_OVERRIDE):
         return shape
@@ -96,7 +89,7 @@ def _overrides_in_order(shape: PlannedShape, command: Command) -> Iterator[str]:
         elif name in options.CPU_MOE.spellings or name in options.CPU_MOE_LAYERS.spellings:
             if shape.cpu_moe:
                 yield to_host(EXPERTS, min(shape.cpu_moe, MOST_LAYERS))
-        elif name in _CPU_FFN.spellings and shape.cpu_ffn:
+        elif name in options.CPU_FFN_LAYERS.spellings and shape.cpu_ffn:
             yield to_host(DENSE, shape.cpu_ffn)
 
 
@@ -125,9 +118,9 @@ def _proportions(text: str) -> tuple[float, ...]:
     return shares if min(shares) >= 0 and 0 < sum(shares) < math.inf else ()
 
 
-def _listed(given: Arguments, option: Option) -> tuple[str, ...]:
-    return tuple(item for text in given.every(option) for item in (text or "").split(",") if item)
+def _listed(given: Arguments, setting: Option) -> tuple[str, ...]:
+    return tuple(item for text in given.every(setting) for item in (text or "").split(",") if item)
 
 
-def _on(given: Arguments, option: Option) -> bool:
-    return given.has(option) and given.text(option) not in options.OFF
+def _on(given: Arguments, setting: Option) -> bool:
+    return given.has(setting) and given.text(setting) not in options.OFF

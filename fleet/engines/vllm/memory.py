@@ -104,7 +104,7 @@ class VllmMemory(PagedMemory):
         return (
             (0.25 if ranks == 1 else 2.1) * GIB
             + _graphs_mib(model)
-            + _COMPRESSED_WORKSPACE_MIB * model.compressed
+            + (_COMPRESSED_WORKSPACE_MIB if model.compressed else 0)
         )
 
     def quantization_problem(self, model: Model, device: Device, shape: PlannedShape) -> str | None:

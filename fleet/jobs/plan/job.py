@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 
 from fleet.capacity.choice import check_options, choose_engine, has_preferred
 from fleet.capacity.fit import MOST_CONTEXT, MOST_SLOTS
-from fleet.capacity.hardware import MOST_DEVICES, on_nodes, own_memory, parse_hardware
-from fleet.capacity.nodes import over_nodes
+from fleet.capacity.hardware import MOST_DEVICES, on_nodes, over_nodes, own_memory, parse_hardware
 from fleet.capacity.planner import Corrections, chosen_fit, plan
 from fleet.engines import Engine, engine_named
 from fleet.engines.memory import PlannedShape

@@ -232,7 +232,7 @@ class DeploymentPlanner:
 def _claimed(spec: ServerSpec, *, spare: bool) -> tuple[int, ...]:
     if spec.node:
         return () if spec.node.rank else (spec.port, spec.node.master_port)
-    return (spec.port, spec.spare_port)[: 1 + spare]
+    return (spec.port, spec.spare_port) if spare else (spec.port,)
 
 
 def with_options(manifest: ServedModel, options: ServeOptions) -> ServedModel:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from fleet.capacity.fit import Fit, fit_on
-from fleet.capacity.nodes import over_nodes
+from fleet.capacity.hardware import over_nodes
 from fleet.engines import Engine
 from fleet.engines.launcher import Build
 from fleet.engines.memory import Device, PlannedShape
@@ -61,7 +61,7 @@ class ShapeSearch:
         """`devices` are those of one host, and any other hosts have their like."""
         options, asked = self.options, self.options.shape
         tuned = self.engine.memory.tuned(PlannedShape(), Command(("", *options.args), options.env))
-        slots = asked.slots or 1 + options.extras.batch
+        slots = asked.slots or (2 if options.extras.batch else 1)
         shape = PlannedShape(
             **tuned.model_dump(include=_FROM_FLAGS),
             build=self.build.number,
