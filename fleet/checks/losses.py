@@ -1,4 +1,4 @@
-"""What a changed launch no longer has of production's: its flags, and what keeps strangers out."""
+"""What a changed launch loses of production's flags, API key, TLS and loopback address."""
 
 import re
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ _TLS = re.compile(r"(--|LLAMA_ARG_)ssl[-_]?(key|cert)[-_]?file", re.IGNORECASE)
 
 
 def lost_flags(old: Launch, new: Launch, asked: Changes) -> list[str]:
-    """Apart from those that were replaced by name, or that are one run's own."""
+    """The flags that `new` lacks, except those replaced by name and those that vary by run."""
     line = old.engine.commandline
     kept = [flag for edit in asked.edits for flag in edit.spellings]
     kept += [name for flag, _ in uses(new.argv) for name in line.set_flag(flag, "").spellings]

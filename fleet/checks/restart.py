@@ -17,7 +17,7 @@ _SHOWN = 4
 
 
 def needed_check(state: ServiceState) -> Literal["gate", "files"] | None:
-    """A server that runs the same command from the same files is its own proof."""
+    """The check that its next start needs. None if it runs that command from those files now."""
     launch, files = state.next.launch, state.files
     if not (state.sees_all and launch):
         return None

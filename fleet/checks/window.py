@@ -36,7 +36,7 @@ _FIX_FIRST = "Correct that first, or the restore would fail."
 def look_at(
     site: Site, name: str, service: Service, guard: Guard | None, *, repairing: bool = False
 ) -> tuple[Target, ServiceState]:
-    """With `repairing`, an earlier window's failed restore does not stand in the way."""
+    """Inspect a service before a window. `repairing` allows it after a failed restore."""
     target, windows = find_target(site.host, name, service, guard)
     windows.refuse_if_taken(site.name, repairing=repairing)
     state = inspect(target, Depth(ask="token", try_start=True, room=True))
@@ -73,7 +73,7 @@ def check_changed(
 
 
 def unusable(state: ServiceState) -> Iterator[Finding]:
-    """What makes any further check pointless."""
+    """Problems with the service's definition that rule out every further check."""
     if missing := state.status.missing:
         yield missing.model_copy(update={"fix": missing.fix or _NO_UNIT})
     elif not state.definition.words:

@@ -97,7 +97,7 @@ def evidence_by_arm(window: Window, files: Mapping[str, str]) -> dict[str, ArmEv
 
 
 def beside_others(api: Api, arm: Arm, production: Replies, own: Replies) -> Arm:
-    """A server of many models makes room for a larger one by unloading others."""
+    """Add a warning if the server unloaded other models to make room for this arm's."""
     before, now = api.models(production, 0) or (), api.models(own, 0) or ()
     had = {model.name for model in before if model.resident}
     if lost := ", ".join(model.name for model in now if model.name in had and not model.resident):
@@ -107,7 +107,7 @@ def beside_others(api: Api, arm: Arm, production: Replies, own: Replies) -> Arm:
 
 
 def as_it_ran(engine: Engine, arm: Arm, argv: tuple[str, ...]) -> Arm:
-    """A script may choose its flags by what it finds once production has gone."""
+    """Record the arm's real command if it differs: a script may pick its flags at run time."""
 
     def flags(words: tuple[str, ...]) -> list[tuple[str, str | None]]:
         # An arm's credentials are in a folder of its own name, and an interpreter is no flag.

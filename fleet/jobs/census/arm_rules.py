@@ -62,7 +62,7 @@ def arm_findings(
 def unchanged(
     state: ServiceState, production: CheckedLaunch, arm: CheckedLaunch, written: Candidate
 ) -> Iterator[Finding]:
-    """Such as `--arm q4_0`, which would measure production's own cache under that name."""
+    """Warn of an arm that equals production, such as a bare `--arm q4_0`."""
     own = changes_for(state, written.overrides)
     if any(state.values.get(key) != value for key, value in own.variables.items()):
         return
@@ -148,7 +148,7 @@ def _devices(production: CheckedLaunch, arm: CheckedLaunch) -> Iterator[Finding]
 def _other_gpus(
     target: Target, state: ServiceState, production: CheckedLaunch, arm: CheckedLaunch
 ) -> Iterator[Finding]:
-    """Where it chooses its cards as production does, it gets the same ones."""
+    """Refuse an arm that could use a busy or faulty GPU that is not production's."""
     placing = state.engine.commandline.placing_flags
     ours, theirs = ([u for u in uses(one.argv) if u[0] in placing] for one in (production, arm))
     confined, held = "confined" in state.details, arm_runner(state).starts_arms(target)
@@ -176,7 +176,7 @@ def _masks(launch: CheckedLaunch) -> list[str | None]:
 def _lost_keys(
     state: ServiceState, production: CheckedLaunch, arm: CheckedLaunch, own: Changes
 ) -> Iterator[Finding]:
-    """Otherwise production's shape would be measured under the arm's name."""
+    """Refuse a key that never reaches the server: the arm would only measure production."""
     before, after = _by_role(production), _by_role(arm)
     for role, now in after.items():
         key = getattr(state.service.keys, role)
@@ -207,7 +207,7 @@ def _by_role(launch: CheckedLaunch) -> dict[str, tuple[object, ...]]:
 def _without_effect(
     state: ServiceState, production: CheckedLaunch, arm: CheckedLaunch, own: Changes
 ) -> Iterator[Finding]:
-    """A script may read a key and then overwrite it."""
+    """Warn of keys that change nothing. A script may read a key and then overwrite it."""
     changed = [key for key, value in own.variables.items() if state.values.get(key) != value]
     if not changed or any(map(state.engine.commandline.reads_variable, changed)):
         return

@@ -29,7 +29,7 @@ class Candidate:
 
 
 def written_arms(service: Service, typed: Sequence[str], *, default: bool) -> list[Candidate]:
-    """Those typed; with none typed and `default` set, the inventory's."""
+    """The arms given with --arm. If there are none and `default` is set, the inventory's."""
     listed = [Candidate(name, keys) for name, keys in service.arms.items()]
     listed += crossed(service.matrix)
     arms = [_resolve(text, listed) for text in typed] if typed or not default else listed

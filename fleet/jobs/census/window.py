@@ -130,7 +130,7 @@ def _reserve(ready: Ready) -> float:
 
 
 def _port(ready: Ready, number: int) -> int:
-    """Each arm has its own, since one build's closed connections may keep another from binding."""
+    """Each arm has its own port: one build's closed connections can block another's bind."""
     launch = ready.arms[number - 1].checked.next.launch
     return ready.ports[0 if launch and launch.container else number - 1]
 

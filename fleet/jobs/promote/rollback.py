@@ -25,7 +25,7 @@ _SIGNS = {"+": "-", "-": "+"}
 def rollback(
     site: Site, service_name: str | None, options: PromoteOptions, progress: Progress
 ) -> Promotion:
-    """It works on a production that has died since, which is when it is most needed."""
+    """Undo the last promotion. This also works if production has died since."""
     names = list(site.entry.services)
     if service_name or not names:
         names = [site.service(service_name)[0]]

@@ -1,4 +1,4 @@
-"""Whether a measurement still speaks for a host. Each rule is a pure function of the facts."""
+"""Whether a measurement still applies to a host. Each rule is a pure function of the facts."""
 
 from collections.abc import Iterator, Sequence
 

@@ -45,7 +45,7 @@ def change_of(
     options: PromoteOptions,
     coming: Settings | None = None,
 ) -> Change:
-    """The host alone holds the new server to `shape`, and to a real completion."""
+    """The change, with the checks that the host runs by itself: `shape`, and a completion."""
     service, coming = state.service, state.of_its_kind(coming or state.known_settings)
     api = state.engine.api.about(coming)
     requests, expect = list(api.describe()), list(_expected(api, shape))
@@ -119,7 +119,7 @@ def _why_reverted(target: Target, done: Changed) -> str:
 def update_inventory(
     site: Site, name: str, model: str | None, context: int | None, progress: Progress
 ) -> None:
-    """An entry that says what production should serve would otherwise fail the next audit."""
+    """Update the entry's model and context, or the next audit would report a mismatch."""
     _, service = site.service(name)
     now = {"model": model, "context_per_slot": context}
     stale = {k: v for k, v in now.items() if v and getattr(service, k) not in (None, v)}

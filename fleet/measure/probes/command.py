@@ -17,7 +17,7 @@ _TAIL = 65536
 
 
 def judge_command(status: int | None, output: str) -> ProbeResult:
-    """Its last line is kept either way, unless that only ends the object of its metrics."""
+    """The detail is the output's last line, unless that line ends the JSON metrics."""
     metrics, rest = _last_object(output[-_TAIL:])
     last = excerpt("".join(lines_of(rest if metrics and not status else output)[-1:]), 200)
     return updated(_outcome(status, last), metrics=metrics)
