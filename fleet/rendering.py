@@ -34,10 +34,11 @@ def render(template: str, **values: object) -> str:
 
 def assignments(settings: Mapping[str, Setting]) -> str:
     """Bash that gives each name its value. False and None are empty; a collection is an array."""
-    return "".join(
-        f"{'declare -gA ' * isinstance(value, Mapping)}{name}={_quoted(value)}\n"
-        for name, value in settings.items()
-    )
+    lines = []
+    for name, value in settings.items():
+        declaration = "declare -gA " if isinstance(value, Mapping) else ""
+        lines.append(f"{declaration}{name}={_quoted(value)}\n")
+    return "".join(lines)
 
 
 def assemble(settings: Mapping[str, Setting], *templates: str) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from fleet.engines.commandline import Gate
 from fleet.host.command import Command, masked
-from fleet.host.gpus.room import no_room
+from fleet.host.gpus.masks import no_room
 from fleet.host.scripts import ScriptRunner
 from fleet.records.audit import Finding
 from fleet.records.census import Identity

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from fleet.records.audit import Finding
 from fleet.service.findings import found
-from fleet.service.keyless import PROXY, open_paths
+from fleet.service.questions import PROXY, open_paths
 from fleet.service.runtimes import runtime_of
 from fleet.service.state import ServiceState
 

@@ -13,6 +13,7 @@ from fleet.inventory import Loaded, load
 from fleet.inventory.names import destination_problem, suggestion
 from fleet.inventory.schema import HostEntry, Service
 from fleet.progress import SILENT, Progress
+from fleet.values import updated
 
 
 @dataclass(frozen=True)
@@ -91,4 +92,4 @@ def _find(loaded: Loaded, name: str) -> tuple[str, HostEntry]:
 def _lab_entry(own: HostEntry, declared: HostEntry) -> HostEntry:
     """The lab's own entry, with whatever the inventory adds to it."""
     added = {field: getattr(declared, field) for field in declared.model_fields_set}
-    return own.model_copy(update={**added, "engines": {**own.engines, **declared.engines}})
+    return updated(own, engines={**own.engines, **declared.engines}, **added)

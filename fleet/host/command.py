@@ -1,7 +1,7 @@
 """A command as a host would run it, and what came of running it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 REDACTED = "<secret>"
@@ -12,6 +12,11 @@ PLACEHOLDER = re.compile(r"<secret:[0-9a-f]{8}>")
 
 def masked(text: str) -> str:
     return PLACEHOLDER.sub(REDACTED, text)
+
+
+def parse_variables(entries: Iterable[str]) -> dict[str, str]:
+    """From NAME=VALUE entries. Any other entry is skipped."""
+    return dict(entry.split("=", 1) for entry in entries if "=" in entry)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ class LocalHost(Host):
         self.name = name
 
     def connect(self, timeout: float) -> None:
-        """There is no way to go."""
+        """This machine needs no connection."""
 
     def close(self) -> None:
         """Nothing stays open between scripts."""

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
+from fleet.host.command import parse_variables
 from fleet.rendering import Setting, assemble
 
 
@@ -36,7 +37,7 @@ class Section:
     @property
     def fields(self) -> dict[str, str]:
         """The output as KEY=VALUE lines."""
-        return dict(line.split("=", 1) for line in self.text.split("\n") if "=" in line)
+        return parse_variables(self.text.split("\n"))
 
 
 Sections = Mapping[str, Section]

@@ -12,6 +12,7 @@ from fleet.inventory.names import suggestion
 from fleet.inventory.reader import read_inventory, read_text
 from fleet.inventory.schema import HostEntry, Inventory
 from fleet.paths import expanded
+from fleet.values import Document, updated
 
 LAB = "lab"
 FILE_NAME = "inventory.yaml"
@@ -66,9 +67,19 @@ def load(path: str | Path | None = None) -> Loaded:
     found = expanded(given).absolute() if given else _usual_place()
     inventory = read_inventory(read_text(found), found) if given or found.exists() else Inventory()
     hosts = {**inventory.hosts, LAB: inventory.hosts.get(LAB, HostEntry(builtin=True))}
-    return Loaded(found, inventory.model_copy(update={"hosts": hosts}))
+    return Loaded(found, updated(inventory, hosts=hosts))
 
 
 def _usual_place() -> Path:
     here = Path.cwd() / FILE_NAME
     return here if here.exists() else platformdirs.user_config_path("fleet") / FILE_NAME
+
+
+class Overview(Document):
+    path: str
+    exists: bool
+    inventory: Inventory
+
+
+def overview(loaded: Loaded) -> Overview:
+    return Overview(path=str(loaded.path), exists=loaded.path.exists(), inventory=loaded.inventory)

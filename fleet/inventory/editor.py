@@ -21,6 +21,7 @@ from fleet.inventory.reader import read_inventory, read_text
 from fleet.inventory.schema import HostEntry, Inventory, Service
 from fleet.inventory.tree import normalised
 from fleet.paths import write_atomically
+from fleet.values import updated
 
 
 def put_service(
@@ -69,8 +70,8 @@ def service_yaml(host: str, name: str, service: Service, *, ssh: str | None = No
 def _with_services(
     inventory: Inventory, host: str, entry: HostEntry, services: dict[str, Service]
 ) -> Inventory:
-    changed = entry.model_copy(update={"services": services})
-    return inventory.model_copy(update={"hosts": {**inventory.hosts, host: changed}})
+    changed = updated(entry, services=services)
+    return updated(inventory, hosts={**inventory.hosts, host: changed})
 
 
 def _rewrite(

@@ -24,25 +24,24 @@ def _checked(problem_of: Callable[[str], str | None]) -> AfterValidator:
     return AfterValidator(check)
 
 
-def _spelt(parse: Callable[[str, str], float]) -> BeforeValidator:
-    def read(value: Any) -> Any:
-        try:
-            return parse(value, "") if isinstance(value, str) else value
-        except BadInput as error:
-            raise ValueError(f"{error.message.removeprefix(': ')} {error.fix}") from None
+def _parsed(parse: Callable[[str, str], T], text: str) -> T:
+    """Run a command-line parser, and raise its error as pydantic expects."""
+    try:
+        return parse(text, "")
+    except BadInput as error:
+        raise ValueError(f"{error.message.removeprefix(': ')} {error.fix}") from None
 
-    return BeforeValidator(read)
+
+def _spelt(parse: Callable[[str, str], float]) -> BeforeValidator:
+    return BeforeValidator(lambda value: _parsed(parse, value) if isinstance(value, str) else value)
 
 
 def _parses(parse: Callable[[str, str], object]) -> AfterValidator:
-    def problem_of(text: str) -> str | None:
-        try:
-            parse(text, "")
-        except BadInput as error:
-            return f"{error.message.removeprefix(': ')} {error.fix}"
-        return None
+    def check(text: str) -> str:
+        _parsed(parse, text)
+        return text
 
-    return _checked(problem_of)
+    return AfterValidator(check)
 
 
 def _one_or_many(value: Any) -> Any:

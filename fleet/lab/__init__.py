@@ -3,6 +3,7 @@
 import fcntl
 import os
 import re
+import shlex
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +20,7 @@ from fleet.lab.machine import supply_ssh_client
 from fleet.paths import expanded
 from fleet.progress import SILENT, Progress
 from fleet.records.store import state_dir
+from fleet.values import Document
 
 _TURN = "turn.lock"
 
@@ -132,3 +134,25 @@ def _await_end(lab: Lab) -> bool:
             return False
         time.sleep(0.03)
     return True
+
+
+class LabState(Document):
+    up: bool
+    folder: str
+    manager: bool | None = None
+    """Whether a systemd manager runs its services."""
+    ssh: str | None = None
+    """The command that logs in."""
+    urls: dict[str, str] = {}
+
+
+def describe(lab: Lab) -> LabState:
+    if not lab.is_up:
+        return LabState(up=False, folder=str(lab.folder))
+    return LabState(
+        up=True,
+        folder=str(lab.folder),
+        manager=lab.without_manager is None,
+        ssh=shlex.join(["ssh", "-F", str(lab.ssh_config), lab.destination]),
+        urls={name: f"http://127.0.0.1:{one.port}" for name, one in lab.entry.services.items()},
+    )

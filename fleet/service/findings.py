@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from fleet.host.command import masked
 from fleet.inventory.codes import CODES
 from fleet.records.audit import Finding
+from fleet.values import updated
 
 BLOCKERS = frozenset(
     ("unit-missing", "port-taken", "config-unreadable", "script-fails", "flags-rejected")
@@ -28,6 +29,13 @@ def caution(code: str, message: str) -> Finding:
     return Finding(code=code, severity="warning", message=masked(message))
 
 
+def not_lingering(user: str, what: str) -> Finding:
+    """`what` is the unit or the container that this user's manager runs."""
+    message = f"{user} does not linger, so the {what} runs only while they are logged in."
+    fix = f"On the host: `sudo loginctl enable-linger {shlex.quote(user)}`."
+    return found("unit-not-enabled", message, "linger", fix)
+
+
 def addressed(
     finding: Finding, host: str, service: str | None = None, hints: Mapping[str, str] | None = None
 ) -> Finding:
@@ -38,4 +46,4 @@ def addressed(
     options = shlex.join(["--host", host, *(["--service", service] if service else [])])
     names = {"host": shlex.quote(host), "service": options, **(hints or {})}
     fix = finding.fix or CODES[finding.code].fix.format(**names)
-    return finding.model_copy(update={"service": service, "fix": fix})
+    return updated(finding, service=service, fix=fix)

@@ -11,8 +11,7 @@ from fleet.host.scripts import Script, Sections, script
 from fleet.inventory.schema import Service
 from fleet.rendering import Setting, assignments
 from fleet.service.host_facts import read_host
-from fleet.service.keyless import keyless_requests
-from fleet.service.questions import Ask, Questioner, question_settings
+from fleet.service.questions import Ask, Questioner, keyless_requests, question_settings
 from fleet.service.report import read_state
 from fleet.service.runtimes import runtime_of
 from fleet.service.state import ServiceState

@@ -5,7 +5,7 @@ TLS, another task or many models is asked again from here.
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -15,7 +15,6 @@ from fleet.host.exchange import Reply, Request
 from fleet.host.scripts import ScriptRunner
 from fleet.rendering import Setting
 from fleet.service.http import api_url, request_words
-from fleet.service.keyless import keyless_requests
 from fleet.service.report import with_replies
 from fleet.service.state import ModelReplies, ServiceState
 
@@ -26,6 +25,11 @@ TOKENS = 24
 """Enough to see corrupt output, and too few for a healthy small model to fall into a loop."""
 
 _LEAST_S = 2
+
+PROXY = "Bind it to 127.0.0.1, behind a proxy that checks the key on every path."
+
+_TOOK_IT = (200, 400, 422)
+"""A server that finds fault with the body has let the request in."""
 
 
 def work_for(api: Api, ask: Ask) -> list[Request]:
@@ -126,3 +130,17 @@ class Questioner:
 
 def _without_work(state: ServiceState) -> dict[str, Reply]:
     return {n: reply for n, reply in state.replies.items() if n not in ("token", "completion")}
+
+
+def keyless_requests(api: Api, *, generate: bool = True) -> list[Request]:
+    """One for each path that generates, named by it. Without `generate` the bodies are empty.
+
+    They are sent without the API key, because a key that is set may not be enforced.
+    """
+    token = api.liveness().token
+    body = token.body if generate else "{}"
+    return [Request(path, path, body) for path in (token.path, *api.other_generating_paths)]
+
+
+def open_paths(replies: Mapping[str, Reply]) -> tuple[str, ...]:
+    return tuple(path for path, reply in replies.items() if reply.status in _TOOK_IT)

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import cast
 
-from fleet.host.command import Command
+from fleet.host.command import Command, parse_variables
 from fleet.host.exchange import Reply
 from fleet.host.scripts import Section, Sections
 from fleet.inventory.schema import Service
@@ -49,7 +49,7 @@ def read_state(
         activity=cast("Activity", own["state"].text.strip()),
         definition=Definition(
             words=tuple(own["words"].words),
-            environment=variables(own["environment"].words),
+            environment=parse_variables(own["environment"].words),
             folder=about["folder"],
             env_file=service.env_file and posixpath.join(about["folder"], service.env_file),
             env_file_var=service.env_file_var,
@@ -57,7 +57,7 @@ def read_state(
         ),
         host=host,
         user=about["user"],
-        values=variables(own["values"].words),
+        values=parse_variables(own["values"].words),
         environment_files=tuple(own["environment-files"].words),
         configuration=about["configuration"],
         container=read_facts(own["container"]),
@@ -124,11 +124,7 @@ def read_command(section: Section) -> Command | None:
     if not section.ok or len(words) < 3 or not words[1].isdigit():
         return None
     end = 2 + int(words[1])
-    return Command(tuple(words[2:end]), variables(words[end:]), words[0] or None)
-
-
-def variables(entries: Iterable[str]) -> dict[str, str]:
-    return dict(entry.split("=", 1) for entry in entries if "=" in entry)
+    return Command(tuple(words[2:end]), parse_variables(words[end:]), words[0] or None)
 
 
 def _file_problems(service: Service, script: Section, env_file: Section) -> Iterable[str]:

@@ -23,7 +23,7 @@ from fleet.service.file_times import FileTimes
 from fleet.service.host_facts import HostFacts
 from fleet.service.http import api_url, local_url
 from fleet.service.launch import Launch, parse_launch
-from fleet.values import Task
+from fleet.values import Task, updated
 
 Activity = Literal["active", "starting", "stopping", "inactive", "unknown"]
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
@@ -244,13 +244,10 @@ class ServiceState:
         """This state, as far as it concerns one of many models."""
         if own := self.by_model.get(model.name):
             return replace(self, shown_task=None, **vars(own))
-        listing = {"health", *(request.name for request in self._listing.describe())}
+        router = self.engine.api.about(Settings(many_models=True))
+        listing = {"health", *(request.name for request in router.describe())}
         replies = {name: reply for name, reply in self.replies.items() if name in listing}
         return replace(self, shown_task=None, model=model, replies=replies)
-
-    @property
-    def _listing(self) -> Api:
-        return self.engine.api.about(Settings(many_models=True))
 
     @property
     def uptime(self) -> float | None:
@@ -314,9 +311,7 @@ class ServiceState:
         launch, cards = self.running or self.next.launch, self.host.gpus.gpus
         masked = apply_masks(granted(launch.container if launch else None, cards), env)
         left = {gpu.index: gpu.visible for gpu in masked if gpu.visible is not False}
-        return tuple(
-            g.model_copy(update={"visible": left[g.index]}) for g in cards if g.index in left
-        )
+        return tuple(updated(g, visible=left[g.index]) for g in cards if g.index in left)
 
     def _launch(self, pid: int) -> Launch | None:
         command, words = self.processes[pid].command, self.definition.words

@@ -10,9 +10,8 @@ from fleet.capacity.free_gpus import HeldGpus, sort_cards
 from fleet.host.gpus import Gpu, read_gpus, read_sample
 from fleet.host.gpus.amd import read_amd_smi
 from fleet.host.gpus.kfd import read_kfd, with_topology
-from fleet.host.gpus.masks import apply_masks
+from fleet.host.gpus.masks import apply_masks, no_room
 from fleet.host.gpus.nvidia import read_nvidia
-from fleet.host.gpus.room import no_room
 from fleet.host.scripts import Section, script
 from fleet.inventory.schema import AuditPolicy
 from fleet.jobs.audit.host_rules import card_findings

@@ -23,7 +23,7 @@ from fleet.jobs.serve.selection import Resources
 from fleet.jobs.serve.sizing import ShapeSearch
 from fleet.models.reader import read_model
 from fleet.records.audit import ServiceAudit
-from fleet.service.ranks import head_of
+from fleet.service.served import head_of
 from tests.support.recordings import recording
 
 VLLM = engine_named("vllm")

@@ -9,7 +9,7 @@ from contextlib import suppress
 import pytest
 
 from fleet.rendering import program
-from fleet.service.ranks import restart_reason
+from fleet.service.served import restart_reason
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from fleet.lab.assets import model_gguf
 from fleet.lab.home import free_port
 from fleet.progress import Progress
 from fleet.service.inspect import Depth, inspect
-from fleet.service.keyless import open_paths
+from fleet.service.questions import open_paths
 from fleet.window.survey import find_target
 from tests.support.cli import inv, inv_json
 

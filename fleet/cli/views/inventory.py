@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from fleet.cli.views.page import NOTHING, Block, Cell, Grid, Note, Notes, Page, Verbatim
+from fleet.inventory import Overview
 from fleet.inventory.editor import service_yaml
-from fleet.inventory.overview import Overview
 from fleet.inventory.schema import HostEntry
 
 if TYPE_CHECKING:
     from fleet.jobs.adopt.document import Adopted, Adoption
-    from fleet.lab.state import LabState
+    from fleet.lab import LabState
 
 
 def inventory_page(overview: Overview) -> Page:

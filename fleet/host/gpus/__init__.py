@@ -1,8 +1,8 @@
 """A host's GPUs, from what templates/lib/gpus.sh reports."""
 
 import re
-from typing import Protocol
 
+from fleet.host.base import Host
 from fleet.host.gpus import fields
 from fleet.host.gpus.amd import read_amd_smi, read_rocm_smi
 from fleet.host.gpus.kfd import read_kfd, with_topology
@@ -10,7 +10,7 @@ from fleet.host.gpus.masks import MASKS, apply_masks
 from fleet.host.gpus.nvidia import read_nvidia
 from fleet.host.gpus.unified import with_pools
 from fleet.host.gpus.values import Gpu, GpuMemory, GpuProcess, GpuSurvey
-from fleet.host.scripts import Script, Sections, script
+from fleet.host.scripts import Sections, script
 
 __all__ = ["Gpu", "GpuMemory", "GpuProcess", "GpuSurvey", "read_gpus", "read_sample", "survey"]
 
@@ -18,11 +18,7 @@ _TIMED_OUT = 124
 _AMD_SECTIONS = ("cards", "list", "memory", "health", "processes")
 
 
-class _Runs(Protocol):
-    def run(self, script: Script, *, timeout: float) -> Sections: ...
-
-
-def survey(host: _Runs) -> GpuSurvey:
+def survey(host: Host) -> GpuSurvey:
     return read_gpus(host.run(script("gpus.sh"), timeout=120))
 
 

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 
 from fleet.host.gpus import fields
 from fleet.host.gpus.values import Gpu
+from fleet.values import updated
 
 _LINE = re.compile(
     r"^nodes/(\d{1,6})/(?:properties|drm|mem_banks/0/properties):(\w+) (\d{1,20})$", re.MULTILINE
@@ -41,7 +42,7 @@ def with_topology(gpus: list[Gpu], nodes: list[Gpu]) -> list[Gpu]:
         siblings = any(g.partitioned and g.bus and g.bus[:-1] == (gpu.bus or "")[:-1] for g in gpus)
         if siblings or uuids[gpu.uuid or ""] > 1 or (node and node.partitioned):
             known["partitioned"] = True
-        joined.append(gpu.model_copy(update=known))
+        joined.append(updated(gpu, **known))
     return joined
 
 

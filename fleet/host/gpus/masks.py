@@ -1,11 +1,16 @@
-"""Which GPUs the *_VISIBLE_DEVICES variables leave, as CUDA and HIP would read them."""
+"""Which GPUs the *_VISIBLE_DEVICES variables leave, and whether a check may open them."""
 
 import re
 from collections.abc import Mapping, Sequence
 
 from fleet.host.gpus.values import Gpu, GpuSurvey
+from fleet.quantities import format_mib
+from fleet.values import updated
 
 MASKS = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
+
+SPARE_MIB = 2048
+"""A context took 524 MiB of an H200, and a server grew by 496 MiB as its cache filled."""
 
 
 def apply_masks(gpus: Sequence[Gpu], env: Mapping[str, str]) -> tuple[Gpu, ...]:
@@ -13,11 +18,11 @@ def apply_masks(gpus: Sequence[Gpu], env: Mapping[str, str]) -> tuple[Gpu, ...]:
     if not masks:
         return tuple(gpus)
     if not _order_is_known(gpus, masks, env):
-        return tuple(gpu.model_copy(update={"visible": None}) for gpu in gpus)
+        return tuple(updated(gpu, visible=None) for gpu in gpus)
     left = sorted(gpus, key=lambda gpu: gpu.runtime_index or 0)
     for mask in masks:
         left = _filter(left, mask)
-    return tuple(gpu.model_copy(update={"visible": gpu in left}) for gpu in gpus)
+    return tuple(updated(gpu, visible=gpu in left) for gpu in gpus)
 
 
 def _in_force(gpus: Sequence[Gpu], env: Mapping[str, str]) -> list[str]:
@@ -60,3 +65,21 @@ def mask_for(gpus: Sequence[Gpu], survey: GpuSurvey) -> dict[str, str]:
     if gpus[0].vendor == "amd":
         return {"HIP_VISIBLE_DEVICES": ordinals}
     return {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": ordinals}
+
+
+def no_room(survey: GpuSurvey, env: Mapping[str, str]) -> str | None:
+    """Why a program may not open a context on each card that the masks in `env` leave."""
+    if survey.problem:
+        return survey.problem
+    for gpu in apply_masks(survey.gpus, env):
+        if gpu.visible is False:
+            continue
+        if gpu.fault:
+            return f"GPU {gpu.index} reads `{gpu.fault}`"
+        if gpu.free_mib is None:
+            return f"the free memory of GPU {gpu.index} is unknown"
+        if gpu.free_mib < SPARE_MIB:
+            return f"GPU {gpu.index} has only {format_mib(gpu.free_mib)} free"
+        if (gpu.compute_mode or "").startswith("Exclusive") and gpu.processes != ():
+            return f"GPU {gpu.index} takes one process at a time"
+    return None

@@ -4,6 +4,7 @@ import re
 
 from fleet.host.gpus import fields
 from fleet.host.gpus.values import Gpu
+from fleet.values import updated
 
 _STRIX_HALO = "gfx1151"
 _INTEGRATED = re.compile(r"gfx(115\d|1103|103[3567]|90c)")
@@ -16,7 +17,7 @@ def with_pools(gpus: list[Gpu], ram_mib: float | None, available_mib: float | No
 def _pooled(gpu: Gpu, ram: float | None, available: float | None, *, alone: bool) -> Gpu:
     if gpu.unified:
         used = fields.difference(ram, available)
-        return gpu.model_copy(update={"total_mib": ram, "used_mib": used, "free_mib": available})
+        return updated(gpu, total_mib=ram, used_mib=used, free_mib=available)
     # A desktop's small integrated GPU must not outrank the card beside it.
     serves = gpu.architecture == _STRIX_HALO or (
         alone and _INTEGRATED.fullmatch(gpu.architecture or "")
@@ -30,4 +31,4 @@ def _pooled(gpu: Gpu, ram: float | None, available: float | None, *, alone: bool
     if ram and available is not None and total < 2 * ram:
         total, free = min(total, ram), free and min(free, available)
     pool = {"total_mib": total, "used_mib": used, "free_mib": free}
-    return gpu.model_copy(update={"unified": True, **pool})
+    return updated(gpu, unified=True, **pool)

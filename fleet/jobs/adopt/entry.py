@@ -1,4 +1,4 @@
-"""From what a unit runs, and the text of its script, to its inventory entry."""
+"""The inventory entry for what a unit or a container runs."""
 
 import posixpath
 import re
@@ -6,15 +6,17 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from fleet.engines.commandline import CommandLine, Role
-from fleet.host.command import PLACEHOLDER, Command
-from fleet.inventory.schema import Keys, Service
+from fleet.host.command import PLACEHOLDER, Command, parse_variables
+from fleet.inventory.schema import ComposeService, Keys, Service
 from fleet.records.shape import Settings
+from fleet.service.container import USUAL_PORT
 from fleet.service.editing.programs import command_string, is_shell
 from fleet.service.editing.survey import code_of, starts
 from fleet.service.editing.text import UNKNOWN, Argument
 from fleet.service.editing.tracing import Call, Trace
-from fleet.service.launch import parse_launch
+from fleet.service.launch import Launch, parse_launch
 from fleet.service.state import ServiceState
+from fleet.values import updated
 
 _ROLES: tuple[Role, ...] = ("model", "port", "context", "slots", "kv_type")
 
@@ -47,12 +49,6 @@ class Reading:
         self.values = {name: v.value for name, v in variables if UNKNOWN not in v.value}
         text = start.inline or definition.files.get(start.script or "")
         self.code = code_of(text) if text else " ".join(definition.words)
-
-    def outputs(self) -> Iterator[tuple[Call, Argument]]:
-        """The words to which its scripts redirect or tee."""
-        for call in self.trace.calls:
-            teed = call.arguments[-1:] if call.program == "tee" else []
-            yield from ((call, word) for word in (*call.outputs, *teed))
 
 
 def _path(call: Call, word: Argument) -> str | None:
@@ -97,7 +93,7 @@ def entry_for(state: ServiceState, command: Command, port: int) -> tuple[Service
         "model": None if PLACEHOLDER.search(settings.model or "") else settings.model,
         "gpus": tuple(gpu.index for gpu in state.gpus_held) or None,
     }
-    entry = state.service.model_copy(update=found)
+    entry = updated(state.service, **found)
     return entry, list(_unknown(entry, reading, state))
 
 
@@ -171,7 +167,11 @@ def _log(
         return None, None
     outputs = state.processes[state.pid].outputs if state.pid else ()
     files = (path for path in outputs if re.match(r"/(?!dev/|proc/)(?!.*\(deleted\)$)", path))
-    written = [(_path(call, word), call.shell, word.written) for call, word in reading.outputs()]
+    written = [
+        (_path(call, word), call.shell, word.written)
+        for call in reading.trace.calls
+        for word in call.written_files
+    ]
     if path := settings.log or next(files, None):
         named = (shell.origin(word) for to, shell, word in written if to == path)
         key = next(filter(None, named), None) or _only_key_for(path, reading)
@@ -182,14 +182,50 @@ def _log(
     return None, None
 
 
-def _unknown(entry: Service, reading: Reading, state: ServiceState) -> Iterator[str]:
-    start, survey = start_of(state), state.host.gpus
+def _unknown_model_and_gpus(entry: Service, state: ServiceState) -> Iterator[str]:
+    survey = state.host.gpus
     if not (entry.model or state.many_models):
         yield "model: its command names none."
     if not entry.gpus and (survey.gpus or survey.problem):
         yield "gpus: none of the host's cards lists its processes."
+
+
+def _unknown(entry: Service, reading: Reading, state: ServiceState) -> Iterator[str]:
+    yield from _unknown_model_and_gpus(entry, state)
+    start = start_of(state)
     if not (start.direct or entry.script or start.inline is not None):
         yield f"script: the unit runs {start.script}, which is no script that can be read."
     for call in reading.trace.sourcings if not entry.env_file else ():
         if (path := _path(call, call.arguments[1])) not in state.definition.files:
             yield f"env_file: could not read {path or call.arguments[1].written}."
+
+
+def container_entry(state: ServiceState, server: Launch) -> tuple[Service, list[str]] | str:
+    """With a sentence for each thing left unknown; or why it has no entry.
+
+    `server` is the process as the host sees it.
+    """
+    facts = state.container
+    if not facts:
+        return "it is in a container that this account's Docker and Podman do not show"
+    variables = parse_variables(facts.all("env"))
+    settings = server.engine.commandline.read(Command(server.command.argv, variables))
+    inside = settings.port or USUAL_PORT
+    published = (mapping.split(":")[-2:] for mapping in facts.all("publish"))
+    ports = [int(port) for port, own in published if own == f"{inside}/tcp" and port.isdigit()]
+    port = inside if facts["network"] == "host" else next(iter(ports), None)
+    if port is None:
+        return f"its container {facts.name} does not publish port {inside} on a fixed port"
+    found = {"engine": server.engine.name, "port": port, **_identity(state)}
+    model = None if PLACEHOLDER.search(settings.model or "") else settings.model
+    gpus = tuple(gpu.index for gpu in state.gpus_held) or None
+    entry = updated(Service.model_validate(found), model=model, gpus=gpus)
+    return entry, list(_unknown_model_and_gpus(entry, state))
+
+
+def _identity(state: ServiceState) -> dict[str, object]:
+    facts = state.container
+    # An image that Compose built has the service's label, but not the folder's.
+    if (folder := facts["compose.project.working_dir"]) and facts["compose.service"]:
+        return {"compose": ComposeService(folder=folder, service=facts["compose.service"])}
+    return {"container": facts.name}

@@ -11,9 +11,8 @@ from fleet.inventory import load
 from fleet.inventory.editor import put_service
 from fleet.inventory.names import label_problem
 from fleet.inventory.schema import Service
-from fleet.jobs.adopt.containers import container_entry
 from fleet.jobs.adopt.document import Adopted, Adoption, LeftOut
-from fleet.jobs.adopt.entry import Reading, entry_for
+from fleet.jobs.adopt.entry import Reading, container_entry, entry_for
 from fleet.jobs.adopt.merge import merged
 from fleet.jobs.adopt.servers import FoundServer, Unit, find_servers, read_processes, read_units
 from fleet.progress import SILENT, Progress

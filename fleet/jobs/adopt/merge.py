@@ -7,6 +7,7 @@ from fleet.inventory.names import MAX_NAME
 from fleet.inventory.schema import Keys, Service
 from fleet.jobs.adopt.document import Adopted
 from fleet.service.served import served_name
+from fleet.values import updated
 
 
 def merged(services: Mapping[str, Service], found: Service, unknown: list[str]) -> Adopted:
@@ -21,7 +22,7 @@ def merged(services: Mapping[str, Service], found: Service, unknown: list[str]) 
         }
         facts = {key: value for key, value in facts.items() if value is not None}
         gained = {key: value for key, value in facts.items() if key not in old.model_fields_set}
-        entry = old.model_copy(update={**gained, "keys": keys})
+        entry = updated(old, keys=keys, **gained)
         given = {*old.model_fields_set, *(f"keys.{role}" for role in own_keys)}
         return Adopted(
             name=name,

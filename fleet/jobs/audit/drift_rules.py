@@ -12,6 +12,7 @@ from fleet.records.audit import Finding, ServiceAudit
 from fleet.records.audit_history import Usual
 from fleet.service.findings import found
 from fleet.service.state import ServiceState
+from fleet.values import updated
 
 SLOW = 0.5
 """Of the usual rate. One short completion is too noisy for a finer line."""
@@ -21,6 +22,9 @@ LONGEST_PREFILL = timedelta(minutes=30)
 """A hung GPU keeps a CPU busy too, so silence that lasts this long is not taken for work."""
 
 _ROUNDING = 256
+
+_DEATHS = 2
+"""The first may have been of a server that worked. The second was of its successor."""
 
 
 def drift_findings(
@@ -39,7 +43,7 @@ def drift_findings(
         yield found("changed", f"Since the last audit: {changes}.", masked(changes))
     # A census knows the model's file by the host's path.
     model = state.running.on_host(now.model) if state.running and now.model else now.model
-    there = now.model_copy(update={"model": model})
+    there = updated(now, model=model)
     measured = _as_measured(there, census, state.served.model_path) if census else None
     if census and not measured and now.model and now.context_per_slot:
         shape = f"{posixpath.basename(now.model)} at {format_tokens(now.context_per_slot)} a slot"
@@ -51,9 +55,7 @@ def with_patience(
     response: Response, usual: Usual, boot: str | None, at: datetime
 ) -> tuple[Response, Usual]:
     since = (usual.unheard_since if usual.boot == boot else None) or at
-    usual = usual.model_copy(
-        update={"unheard_since": since if response.busy_inferred_from_cpu else None}
-    )
+    usual = updated(usual, unheard_since=since if response.busy_inferred_from_cpu else None)
     if response.busy_inferred_from_cpu and at - since >= LONGEST_PREFILL:
         lasted = format_duration((at - since).total_seconds())
         response = Response(
@@ -71,7 +73,7 @@ def next_usual(now: ServiceAudit, usual: Usual, at: datetime) -> Usual:
     slow = fresh and reference and now.decode_tps and now.decode_tps < SLOW * reference
     if reference is None or (now.decode_tps and not slow):
         update |= {"decode_tps": now.decode_tps, "timed_at": at}
-    return usual.model_copy(update=update)
+    return updated(usual, **update)
 
 
 def _context(state: ServiceState, now: ServiceAudit) -> Iterator[Finding]:
@@ -132,3 +134,33 @@ def _same_model(wanted: str, name: str) -> bool:
     if "/" in wanted and "/" in name:
         return posixpath.normpath(wanted) == posixpath.normpath(name)
     return posixpath.basename(wanted) == posixpath.basename(name)
+
+
+def with_crash_loop(
+    state: ServiceState, findings: list[Finding], usual: Usual, at: datetime, *, asked: bool
+) -> tuple[list[Finding], Usual]:
+    """Report a server that dies late in every boot, and so is found loading by every audit.
+
+    While a window is open no server is `asked`, and only a closed port shows a boot.
+    """
+    others = [each for each in findings if each.code != "server-loading"]
+    young = state.uptime is not None and state.uptime < state.service.boot_timeout_s
+    if len(others) < len(findings) or (not asked and young and not state.addresses):
+        usual = updated(usual, loading_since=usual.loading_since or at)
+        loop = next(_crash_loop(state, usual, at), None)
+        return [loop, *others] if loop else findings, usual
+    if (health := state.replies.get("health")) and health.status == 200:
+        usual = updated(usual, restarts=state.status.restarts, loading_since=None)
+    return findings, usual
+
+
+def _crash_loop(state: ServiceState, usual: Usual, at: datetime) -> Iterator[Finding]:
+    count, before = state.status.restarts or 0, usual.restarts or 0
+    # A start by hand sets the count back.
+    if (deaths := count - before if count >= before else count) >= _DEATHS:
+        message = f"It is loading again, and has died {deaths} times since it was seen to answer."
+        yield found("crash-loop", message)
+    seconds = (at - (usual.loading_since or at)).total_seconds()
+    if seconds > state.service.boot_timeout_s:
+        message = f"It was loading {format_duration(seconds)} ago too, and has not answered since."
+        yield found("crash-loop", message)

@@ -42,7 +42,7 @@ def run_audit(options: AuditOptions, *, progress: Progress = SILENT) -> Audit:
 
 
 def last_audit(fail_on: Threshold) -> Audit:
-    return store.load_run(KIND, None, Audit).model_copy(update={"fail_on": fail_on})
+    return updated(store.load_run(KIND, None, Audit), fail_on=fail_on)
 
 
 def audit_fleet(options: AuditOptions, progress: Progress) -> Audit:

@@ -8,8 +8,13 @@ from fleet.checks.answer import Response, response_of, responses_by_model
 from fleet.checks.service import service_findings
 from fleet.inventory.schema import AuditPolicy, HostEntry
 from fleet.jobs.audit import host_rules
-from fleet.jobs.audit.crash_rules import with_crash_loop
-from fleet.jobs.audit.drift_rules import ACCEPTED_AFTER, drift_findings, next_usual, with_patience
+from fleet.jobs.audit.drift_rules import (
+    ACCEPTED_AFTER,
+    drift_findings,
+    next_usual,
+    with_crash_loop,
+    with_patience,
+)
 from fleet.jobs.audit.history import LastCensus
 from fleet.jobs.audit.window_rules import after_own_change, is_stopped_by_window
 from fleet.records.audit import (
@@ -27,6 +32,7 @@ from fleet.service.findings import BLOCKERS, addressed, found
 from fleet.service.host_facts import HostFacts
 from fleet.service.runtimes import runtime_of
 from fleet.service.state import ServiceState
+from fleet.values import updated
 from fleet.window.handle import Windows
 
 
@@ -62,30 +68,27 @@ class Observed:
 def judge(expected: Expected, observed: Observed) -> tuple[HostAudit, HostHistory]:
     findings = [addressed(each, expected.name) for each in _about_the_host(expected, observed)]
     blocked = any(each.code in BLOCKERS for each in findings)
-    services, usuals = (
-        [],
-        {n: u for n, u in expected.memory.services.items() if n in expected.others},
-    )
+    services = []
+    usuals = {n: u for n, u in expected.memory.services.items() if n in expected.others}
     for name, service in expected.entry.services.items():
         if name in expected.others:
             continue
         audit, own, usuals[name] = _judge_service(expected, observed, name)
-        services.append(audit.model_copy(update={"can_start": False}) if blocked else audit)
+        services.append(updated(audit, can_start=False) if blocked else audit)
         findings += [
             addressed(each, expected.name, name, runtime_of(service).hints()) for each in own
         ]
     survey, memory = observed.host.gpus, expected.memory
-    report = conclude(expected, findings).model_copy(
-        update={
-            "services": tuple(services),
-            "gpus": tuple(GpuAudit.model_validate(dict(gpu)) for gpu in survey.gpus),
-            "driver": survey.driver,
-        }
+    report = updated(
+        conclude(expected, findings),
+        services=tuple(services),
+        gpus=tuple(GpuAudit.model_validate(dict(gpu)) for gpu in survey.gpus),
+        driver=survey.driver,
     )
     stale = memory.gpus_at is None or expected.at - memory.gpus_at > ACCEPTED_AFTER
     if len(survey.gpus) >= memory.gpus or stale:
-        memory = memory.model_copy(update={"gpus": len(survey.gpus), "gpus_at": expected.at})
-    return report, memory.model_copy(update={"services": usuals})
+        memory = updated(memory, gpus=len(survey.gpus), gpus_at=expected.at)
+    return report, updated(memory, services=usuals)
 
 
 def conclude(
@@ -202,6 +205,6 @@ def _models(state: ServiceState) -> Iterable[ModelAudit]:
 
 def _with_boot(state: ServiceState, usual: Usual) -> Usual:
     if state.boot_log is None:
-        return usual if usual.boot == state.boot else usual.model_copy(update={"spill": None})
+        return usual if usual.boot == state.boot else updated(usual, spill=None)
     spill = state.engine.bootlog.read(state.boot_log).spill
-    return usual.model_copy(update={"boot": state.boot, "spill": spill})
+    return updated(usual, boot=state.boot, spill=spill)

@@ -15,9 +15,9 @@ from fleet.records.audit import Finding, HostAudit, ServiceAudit
 from fleet.service.findings import BLOCKERS, addressed
 from fleet.service.host_facts import read_host
 from fleet.service.inspect import Depth, inspect_script
-from fleet.service.ranks import joined_ranks, restart_reason, worker_service
 from fleet.service.report import read_state
 from fleet.service.runtimes import runtime_of
+from fleet.service.served import joined_ranks, restart_reason, worker_service
 from fleet.values import updated
 
 _OF_THE_WHOLE = ("restarts", "crash-loop")

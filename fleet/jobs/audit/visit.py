@@ -121,10 +121,9 @@ def _asked_further(
 ) -> ServiceState:
     runner = TimedRunner(host, state, deadline)
     until = deadline - min(runner.left / 4, 4)
+    questioner = Questioner(runner, "describe" if quick else "completion", until, without_key=True)
     with suppress(Refused):
-        state = Questioner(runner, "describe" if quick else "completion", until, True).follow_up(
-            state
-        )
+        state = questioner.follow_up(state)
     named = (model for model in state.models if model.is_named(state.service.model))
     model = next(named, None) if state.many_models else None
     return state.about(model) if model and model.name in state.by_model else state

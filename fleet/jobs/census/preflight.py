@@ -41,7 +41,7 @@ from fleet.service.findings import caution, refusal
 from fleet.service.launch import Changes
 from fleet.service.many_models import of_the_model, reach_findings, unbounded_findings
 from fleet.service.overrides import beside, changes_for
-from fleet.service.ranks import head_of
+from fleet.service.served import head_of
 from fleet.service.state import NextLaunch, ServiceState
 from fleet.service.target import Target
 from fleet.values import updated

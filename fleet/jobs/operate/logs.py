@@ -11,8 +11,8 @@ from fleet.records.operations import LogLines
 from fleet.rendering import Setting
 from fleet.service.capture import with_files
 from fleet.service.inspect import Depth, inspect, with_target
-from fleet.service.ranks import worker_service
 from fleet.service.runtimes import runtime_of
+from fleet.service.served import worker_service
 from fleet.values import updated
 from fleet.window.survey import find_target
 

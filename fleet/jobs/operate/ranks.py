@@ -14,7 +14,7 @@ from fleet.jobs.operate.options import OperationOptions
 from fleet.jobs.operate.restart import operate, start_at_boot
 from fleet.progress import SILENT, Progress
 from fleet.records.operations import Action, Operation
-from fleet.service.ranks import worker_service
+from fleet.service.served import worker_service
 from fleet.service.target import Target
 from fleet.values import updated
 from fleet.window.change import Change

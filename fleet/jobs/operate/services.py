@@ -18,8 +18,8 @@ from fleet.records.operations import ServiceRow, ServiceTable
 from fleet.service.capture import with_next_launch
 from fleet.service.http import ask
 from fleet.service.inspect import Depth, inspect
-from fleet.service.ranks import worker_service
 from fleet.service.runtimes import runtime_of
+from fleet.service.served import worker_service
 from fleet.service.state import NextLaunch, ServiceState
 from fleet.service.target import Target
 from fleet.values import updated

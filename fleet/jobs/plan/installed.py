@@ -8,8 +8,7 @@ from fleet.capacity.free_gpus import why_busy
 from fleet.engines import Engine
 from fleet.host.base import Host
 from fleet.host.command import Command
-from fleet.host.gpus.masks import mask_for
-from fleet.host.gpus.room import no_room
+from fleet.host.gpus.masks import mask_for, no_room
 from fleet.host.scripts import Sections, script
 from fleet.jobs.plan.machine import Machine
 from fleet.rendering import Setting

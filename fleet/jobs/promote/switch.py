@@ -21,7 +21,7 @@ from fleet.records.promotion import KIND, Promotion
 from fleet.records.shape import Settings, Shape
 from fleet.records.store import save_run
 from fleet.records.window import Job
-from fleet.service.containers.reloading import require_safe_reload
+from fleet.service.containers.gpus import require_safe_reload
 from fleet.service.endpoints import as_changed, as_it_runs
 from fleet.service.http import api_url
 from fleet.service.questions import PROMPT

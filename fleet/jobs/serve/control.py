@@ -19,7 +19,7 @@ from fleet.quantities import format_duration
 from fleet.records.serving import ServedModel
 from fleet.rendering import Setting
 from fleet.service.http import Endpoint, ask, endpoint
-from fleet.service.keyless import keyless_requests, open_paths
+from fleet.service.questions import keyless_requests, open_paths
 from fleet.service.target import Target
 
 _TEMPLATE = "serve/service.sh"

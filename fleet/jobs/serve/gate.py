@@ -9,8 +9,7 @@ from fleet.engines.launcher import Build
 from fleet.errors import Refused
 from fleet.host.command import Command, Outcome
 from fleet.host.gpus import Gpu, GpuSurvey
-from fleet.host.gpus.masks import mask_for
-from fleet.host.gpus.room import no_room
+from fleet.host.gpus.masks import mask_for, no_room
 from fleet.host.together import results_of
 from fleet.jobs.serve.installed import InstalledEngine
 from fleet.jobs.serve.options import ServeOptions

@@ -19,9 +19,9 @@ from fleet.quantities import MIB
 from fleet.records.serving import ServedModel, Serving
 from fleet.records.window import Restore
 from fleet.rendering import Setting, assignments
-from fleet.service.containers.reloading import require_safe_reload
+from fleet.service.containers.gpus import require_safe_reload
 from fleet.service.http import NO_ENDPOINT, is_loopback
-from fleet.service.ranks import restart_reason, worker_service
+from fleet.service.served import restart_reason, worker_service
 from fleet.service.target import Target
 from fleet.values import updated
 from fleet.window.change import Change, Changed, NewBoot

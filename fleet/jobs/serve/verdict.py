@@ -11,7 +11,7 @@ from fleet.jobs.serve import smoke
 from fleet.quantities import format_tokens
 from fleet.records.serving import Serving
 from fleet.service.http import is_loopback
-from fleet.service.keyless import PROXY
+from fleet.service.questions import PROXY
 from fleet.values import updated
 
 _TAIL_LINES = 15

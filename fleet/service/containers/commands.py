@@ -5,11 +5,11 @@ need, and a new container is cloned from the old: see `clone_records`.
 """
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from fleet.engines import Engine
-from fleet.host.command import PLACEHOLDER
+from fleet.host.command import PLACEHOLDER, parse_variables
 from fleet.service.container import Container, parse_container
 from fleet.service.containers.facts import Facts
 from fleet.service.containers.server import ServerCommand, find_server
@@ -24,8 +24,7 @@ _PODMANS_OWN = re.compile(r"(container|HOSTNAME|TERM)=.*|HOME=(/root)?|\w+=\*{7}
 
 def server_in(engine: Engine, facts: Facts, image: Facts) -> ServerCommand | None:
     """`image` is another one to run, if any."""
-    env = dict(entry.split("=", 1) for entry in facts.all("env") if "=" in entry)
-    return find_server(engine, _argv_in(facts, image), env)
+    return find_server(engine, _argv_in(facts, image), parse_variables(facts.all("env")))
 
 
 def as_definition(engine: Engine, facts: Facts, base: Definition, image: Facts) -> Definition:
@@ -39,7 +38,7 @@ def as_definition(engine: Engine, facts: Facts, base: Definition, image: Facts) 
     if server is None or (facts.is_podman and made is None):
         return base
     program, *arguments = server.argv
-    variables = dict(entry.split("=", 1) for entry in _own_variables(facts))
+    variables = parse_variables(_own_variables(facts))
     secrets = {name: value for name, value in variables.items() if PLACEHOLDER.search(value)}
     words = (
         *facts.all("client"),
@@ -98,21 +97,17 @@ def podman_records(launch: Launch, facts: Facts, image: Facts) -> list[str]:
     command = replace(launch, container=container).render()
     place = command.argv.index("run")
     words = (*command.argv[:place], "create", *command.argv[place + 1 :])
-    return [*(f"word={word}" for word in words), *_variables("variable", command.env)]
-
-
-def _variables(name: str, env: Mapping[str, str]) -> Iterator[str]:
-    return (f"{name}={key}={value}" for key, value in env.items())
-
-
-def _argv(facts: Facts) -> tuple[str, ...]:
-    argv = facts.all("argv")
-    return argv[2:] if argv[:2] == ("/run/podman-init", "--") else argv
+    return [
+        *(f"word={word}" for word in words),
+        *(f"variable={n}={v}" for n, v in command.env.items()),
+    ]
 
 
 def _argv_in(facts: Facts, image: Facts) -> tuple[str, ...]:
     """An entry point that came from the old image gives way to the new one's."""
-    argv, inherited = _argv(facts), facts.all("own.argv")
+    argv, inherited = facts.all("argv"), facts.all("own.argv")
+    if argv[:2] == ("/run/podman-init", "--"):
+        argv = argv[2:]
     if inherited and image.all("argv") and argv[: len(inherited)] == inherited:
         return (*image.all("argv"), *argv[len(inherited) :])
     return argv
@@ -120,7 +115,7 @@ def _argv_in(facts: Facts, image: Facts) -> tuple[str, ...]:
 
 def _own_variables(facts: Facts) -> Iterator[str]:
     for entry in sorted(set(facts.all("env")) - set(facts.all("own.env"))):
-        if "=" in entry and not (facts.is_podman and _PODMANS_OWN.fullmatch(entry)):
+        if not (facts.is_podman and _PODMANS_OWN.fullmatch(entry)):
             yield entry
 
 

@@ -259,11 +259,8 @@ def _item(text: str, spans: list[tuple[int, int]], number: int, word: str, *, fl
     start, end = spans[number]
     like = text[start:end]
     if flow:
-        cut = (
-            (spans[number - 1][1], end)
-            if number
-            else (start, spans[1:2][0][0] if spans[1:] else end)
-        )
+        following = spans[1][0] if len(spans) > 1 else end
+        cut = (spans[number - 1][1], end) if number else (start, following)
         after, gap = end, ", "
     else:
         begin = text.rfind("\n", 0, start) + 1

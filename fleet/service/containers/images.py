@@ -1,8 +1,9 @@
 """Having on the host the images that arms name, before anything is stopped."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 
 from fleet.errors import BadInput, Refused
 from fleet.host.scripts import Section
@@ -28,10 +29,10 @@ def with_images(
     for name in dict.fromkeys(name for name in names if name is not None):
         if not _NAME.fullmatch(name):
             raise BadInput(f"{name[:80]!r} is no image's name.", "Write IMAGE=repo:tag.")
-        puller = _Puller(target, launch.client, name)
-        if not (facts := puller.look()):
-            puller.pull(progress)
-            facts = puller.look()
+        run = partial(_run, target, launch.client, name)
+        if not (facts := read_facts(run("look"))):
+            _pull(run, name, progress)
+            facts = read_facts(run("look"))
         images[name] = Facts({**facts.records, "name": (name,)})
     return replace(state, images=images)
 
@@ -45,34 +46,31 @@ def image_of(state: ServiceState, launch: Launch) -> FileIdentity | None:
     return FileIdentity(path=name, size_bytes=int(image["size"]), modified=0, digest=image["id"])
 
 
-class _Puller:
-    def __init__(self, target: Target, client: tuple[str, ...], name: str) -> None:
-        self._target, self._name = target, name
-        self._settings: dict[str, Setting] = {"IMAGE_CLIENT": client, "IMAGE": name}
+def _pull(run: Callable[..., Section], name: str, progress: Progress) -> None:
+    progress.step(f"Pulling {name}")
+    log, shown = run("pull").text, ""
+    while True:
+        said = run("follow", log).text
+        ended = re.search(r"(?m)^status (\d+)$", said)
+        if ended or not log or "No such file" in said[:200]:
+            break
+        if (summary := pull_summary(said)) != shown:
+            shown = summary
+            progress.step(f"Pulling {name}{summary}")
+    if not ended or ended[1] != "0":
+        why = [line for line in said.splitlines() if not line.startswith("status ")][-1:]
+        raise Refused(
+            f"{name} is not on the host, and could not be pulled: {''.join(why)[:300]}",
+            "Nothing was stopped. Check its name, or pull it on the host.",
+        )
 
-    def look(self) -> Facts:
-        return read_facts(self._run("look"))
 
-    def pull(self, progress: Progress) -> None:
-        progress.step(f"Pulling {self._name}")
-        log, shown = self._run("pull").text, ""
-        while not (
-            ended := re.search(r"(?m)^status (\d+)$", said := self._run("follow", log).text)
-        ):
-            if not log or "No such file" in said[:200]:
-                break
-            if (summary := pull_summary(said)) != shown:
-                progress.step(f"Pulling {self._name}{(shown := summary)}")
-        if not ended or ended[1] != "0":
-            why = [line for line in said.splitlines() if not line.startswith("status ")][-1:]
-            raise Refused(
-                f"{self._name} is not on the host, and could not be pulled: {''.join(why)[:300]}",
-                "Nothing was stopped. Check its name, or pull it on the host.",
-            )
-
-    def _run(self, action: str, log: str = "") -> Section:
-        settings = {**self._settings, "ACTION": action, "LOG": log, "PULL_S": _PULL_S}
-        return self._target.run("service/images.sh", settings, timeout=90)["said"]
+def _run(
+    target: Target, client: tuple[str, ...], image: str, action: str, log: str = ""
+) -> Section:
+    settings: dict[str, Setting] = {"IMAGE_CLIENT": client, "IMAGE": image, "PULL_S": _PULL_S}
+    settings |= {"ACTION": action, "LOG": log}
+    return target.run("service/images.sh", settings, timeout=90)["said"]
 
 
 def pull_summary(said: str) -> str:

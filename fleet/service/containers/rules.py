@@ -1,11 +1,10 @@
 """Findings about a container, whoever starts it."""
 
-import shlex
 from collections.abc import Iterator
 
 from fleet.quantities import format_duration
 from fleet.records.audit import Finding
-from fleet.service.findings import found
+from fleet.service.findings import found, not_lingering
 from fleet.service.state import ServiceState
 
 _RECENT_S = 86400
@@ -57,9 +56,4 @@ def at_boot(state: ServiceState, policy_fix: str) -> Iterator[Finding]:
         message = f"{unit} is not enabled, so a reboot would leave it down."
         yield found("unit-not-enabled", message, unit, f"On the host: `{systemctl} enable {unit}`.")
     elif "no_linger" in details:
-        yield found(
-            "unit-not-enabled",
-            f"{state.user} does not linger, so the container runs only while they are logged in.",
-            "linger",
-            f"On the host: `sudo loginctl enable-linger {shlex.quote(state.user)}`.",
-        )
+        yield not_lingering(state.user, "container")

@@ -84,12 +84,8 @@ def respelt(token: Spelt, words: Sequence[str]) -> Iterator[Edit]:
 
 
 def with_words(text: str, tokens: Sequence[Spelt], wanted: Sequence[str]) -> str:
-    return edited(text, edits_for(tokens, wanted))
-
-
-def edits_for(tokens: Sequence[Spelt], wanted: Sequence[str]) -> list[Edit]:
     pairs = zip(tokens, shares(tokens, wanted), strict=True)
-    return [edit for token, words in pairs for edit in respelt(token, words)]
+    return edited(text, [edit for token, words in pairs for edit in respelt(token, words)])
 
 
 def edited(text: str, edits: Iterable[Edit]) -> str:

@@ -9,7 +9,6 @@ from types import MappingProxyType
 
 from fleet.engines import ENGINES
 from fleet.service.definition import Definition
-from fleet.service.editing.programs import program_at
 from fleet.service.editing.rewriting import applied
 from fleet.service.editing.survey import starts
 from fleet.service.editing.text import CannotEdit, Splice
@@ -112,8 +111,7 @@ def _logging(trace: Trace, way: set[Call], own: str, logs: Collection[str]) -> I
         if around or piped or (call.values == ("exec",) and call.parent in way):
             leading.add(call)
         last[call.parent] = call
-        teed = call.arguments[program_at(call.values) + 1 :] if call.program == "tee" else []
-        for word in (*call.outputs, *(w for w in teed if not w.value.startswith("-"))):
+        for word in call.written_files:
             path = call.shell.path(word.value)
             kept = path.startswith(("/dev/", "/proc/", f"{own}/"))
             if not kept and (path in logs or call in leading):

@@ -60,8 +60,7 @@ def _signals_its_child(words: tuple[str, ...], code: str) -> bool:
 
 def _writes(definition: Definition, own: str) -> Iterator[str]:
     for call in Trace(definition).calls:
-        teed = call.arguments[program_at(call.values) + 1 :] if call.program == "tee" else []
-        for word in (*call.outputs, *(each for each in teed if not each.value.startswith("-"))):
+        for word in call.written_files:
             path = call.shell.path(word.value)
             if not path.startswith(("/dev/", "/proc/self/", f"{own}/")):
                 yield f"writes {word.written if UNKNOWN in path else path}"

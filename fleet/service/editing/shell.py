@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-SECRET = r"<secret:[0-9a-f]{8}>"
+from fleet.host.command import PLACEHOLDER
+
+SECRET = PLACEHOLDER.pattern
 NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 _TOKEN = re.compile(
     r"(?P<blank>(?:[ \t\r\ufeff]|\\\r?\n)+)|(?P<comment>#.*)"

@@ -86,6 +86,12 @@ class Call:
         return posixpath.basename("".join(values[program_at(values) :][:1]))
 
     @property
+    def written_files(self) -> list[Argument]:
+        """The words that name a file to which it redirects or tees."""
+        teed = self.arguments[program_at(self.values) + 1 :] if self.program == "tee" else []
+        return [*self.outputs, *(word for word in teed if not word.value.startswith("-"))]
+
+    @property
     def lineage(self) -> list["Call"]:
         return [self, *(self.parent.lineage if self.parent else ())]
 

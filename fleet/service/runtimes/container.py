@@ -29,11 +29,9 @@ class ContainerArms(ArmRunner):
 
     def clone(self, launch: Launch) -> Sequence[str]:
         facts = self.state.container
-        return (
-            ()
-            if facts.is_podman
-            else commands.clone_records(launch, facts, _image(self.state, launch))
-        )
+        if facts.is_podman:
+            return ()
+        return commands.clone_records(launch, facts, _image(self.state, launch))
 
     def as_run(self, launch: Launch) -> Launch:
         return commands.with_lead(launch, self.state.container, _image(self.state, launch))

@@ -1,12 +1,11 @@
 """Findings about a unit."""
 
 import re
-import shlex
 from collections.abc import Iterator
 
 from fleet.quantities import format_duration
 from fleet.records.audit import Finding
-from fleet.service.findings import caution, found, refusal
+from fleet.service.findings import caution, found, not_lingering, refusal
 from fleet.service.runtimes.base import HostAccess
 from fleet.service.state import ServiceState
 
@@ -171,12 +170,7 @@ def _at_boot(state: ServiceState) -> Iterator[Finding]:
         message = f"The unit is {enabled}, not enabled, so a reboot would leave it down."
         yield found("unit-not-enabled", message)
     elif "no_linger" in unit:
-        yield found(
-            "unit-not-enabled",
-            f"{state.user} does not linger, so the unit runs only while they are logged in.",
-            "linger",
-            f"On the host: `sudo loginctl enable-linger {shlex.quote(state.user)}`.",
-        )
+        yield not_lingering(state.user, "unit")
 
 
 def _deaths(state: ServiceState) -> Iterator[Finding]:
