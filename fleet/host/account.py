@@ -97,7 +97,8 @@ def read_account(sections: Sections) -> Account:
             u for u in said.get("others", "").split() if u not in (said["user"], "UNKNOWN")
         ),
         sudo_rules=tuple(read_sudo_rules(sudo.text)) if sudo and sudo.ok else (),
-        root_blocked="root_blocked" in said,
+        # A home on a hung mount fails the same call, but only after it has said that it is root.
+        root_blocked="root_failed" in said and "root" not in said,
         old_systemd="old_systemd" in said,
         selinux="selinux" in said,
     )

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 from fleet.errors import BadInput, FleetError, Refused
 from fleet.host.access import Site, open_site
@@ -19,18 +18,6 @@ MAX_PARALLEL = 200
 """A host holds up to five descriptors while it connects, and 1,024 is a common limit."""
 
 
-@dataclass(frozen=True)
-class Done(Generic[T]):
-    name: str
-    result: T
-
-
-@dataclass(frozen=True)
-class Failed:
-    name: str
-    error: FleetError
-
-
 def visit_hosts(
     loaded: Loaded,
     names: Sequence[str],
@@ -38,14 +25,14 @@ def visit_hosts(
     progress: Progress,
     *,
     parallel: int = PARALLEL,
-) -> list[Done[T] | Failed]:
-    """One outcome for each name, in the order given.
+) -> dict[str, T | FleetError]:
+    """Each host's result or error, by name and in the order given.
 
     `work` runs in a thread, and its host is closed as soon as it returns. Whatever it raises,
     other than a FleetError, is a bug and ends the visit.
     """
     check_parallel(parallel)
-    outcomes: dict[str, Done[T] | Failed] = {}
+    outcomes: dict[str, T | FleetError] = {}
     with ExitStack() as opened:
         sites, resolver = [], Resolver() if len(names) > 1 else None
         # Opened in this thread, so that an interrupt also takes the lab down again.
@@ -54,14 +41,13 @@ def visit_hosts(
                 site = open_site(loaded, name, progress, resolver=resolver)
                 sites.append(opened.enter_context(site))
             except Refused as error:
-                outcomes[name] = Failed(name, error)
-        for _, outcome in as_finished(sites, lambda site: _visit(site, work), parallel):
-            assert not isinstance(outcome, FleetError)
-            outcomes[outcome.name] = outcome
+                outcomes[name] = error
+        for number, outcome in as_finished(sites, lambda site: _visit(site, work), parallel):
+            outcomes[sites[number].name] = outcome
             # In tenths, because in a pipe each step is a line.
             if len(names) > 1 and len(outcomes) % max(1, len(names) // 10) == 0:
                 progress.step(f"{len(outcomes):,} of {len(names):,} hosts done")
-    return [outcomes[name] for name in names]
+    return {name: outcomes[name] for name in names}
 
 
 def check_parallel(parallel: int) -> int:
@@ -70,11 +56,11 @@ def check_parallel(parallel: int) -> int:
     return parallel
 
 
-def _visit(site: Site, work: Callable[[Site], T]) -> Done[T] | Failed:
+def _visit(site: Site, work: Callable[[Site], T]) -> T | FleetError:
     try:
         with site.host:
-            return Done(site.name, work(site))
+            return work(site)
     except FleetError as error:
         # A traceback would keep the host's whole output alive.
         error.__cause__ = error.__context__ = None
-        return Failed(site.name, error.with_traceback(None))
+        return error.with_traceback(None)

@@ -14,19 +14,20 @@ accounts_with_state() { # needs root: who has opened a window under a weaker gua
     done | sort -u | paste -s -d ' '
 }
 
-other_accounts() {
-    local root=(sudo -n -k systemd-run --pipe --wait --collect --quiet)
-    ((EUID != 0)) || root=()
-    { declare -f accounts_with_state && echo accounts_with_state; } | timeout -k 1 10 "${root[@]}" bash -s 2>/dev/null
+report_as_root() {
+    echo root=1
+    echo "others=$(accounts_with_state 2>/dev/null)"
 }
 
 try_root() {
-    ((EUID == 0)) && echo root=1 && return
-    [[ $(succeeds sudo sudo -n -k systemd-run --version) ]] || return
-    # With the session's own pipes, which SELinux may keep from systemd.
-    timeout -k 1 10 sudo -n -k systemd-run --pipe --wait --collect --quiet echo root=1 && return
-    echo root_blocked=1
-    return 1
+    local root=()
+    if ((EUID != 0)); then
+        [[ $(succeeds sudo sudo -n -k systemd-run --version) ]] || return
+        root=(sudo -n -k systemd-run --pipe --wait --collect --quiet)
+    fi
+    # It prints to the session's own pipes, which SELinux may keep from systemd.
+    { declare -f accounts_with_state report_as_root && echo report_as_root; } |
+        timeout -k 1 20 "${root[@]}" bash -s || echo root_failed=1
 }
 
 # Type=exec and append: came in 240, and some older builds have been given them.
@@ -51,7 +52,7 @@ account() {
     echo
     # A host whose state has been moved is a guest on its machine, and leaves the system alone.
     if [[ -z ${FLEET_HOST_DIR:-} ]] && succeeds systemd systemctl --system show --property Version; then
-        try_root && echo "others=$(other_accounts)"
+        try_root
     fi
     is_old_systemd && echo old_systemd=1
     grep -qsx 1 "${FLEET_SYSFS:-/sys}/fs/selinux/enforce" && echo selinux=1

@@ -6,7 +6,7 @@ import pytest
 
 from fleet import inventory
 from fleet.errors import BadInput, Unreachable
-from fleet.host.pool import Done, Failed, visit_hosts
+from fleet.host.pool import visit_hosts
 from fleet.progress import SILENT, Progress
 
 
@@ -27,7 +27,9 @@ def test_exactly_the_allowed_number_work_at_once(loaded):
         return site.name
 
     names = loaded.select()
-    assert visit_hosts(loaded, names, work, SILENT, parallel=4) == [Done(n, n) for n in names]
+    assert list(visit_hosts(loaded, names, work, SILENT, parallel=4).items()) == [
+        (n, n) for n in names
+    ]
     assert len(threads) == 4
 
 
@@ -41,9 +43,9 @@ def test_a_stuck_host_holds_up_no_other_and_keeps_its_place(loaded):
         if site.name == "h99":
             last_done.set()
 
-    first, *rest = visit_hosts(loaded, loaded.select(), work, SILENT, parallel=2)
-    assert (type(first), first.name, first.error.message) == (Failed, "h0", "silent")
-    assert rest == [Done(f"h{n}", None) for n in range(1, 100)]
+    outcomes = visit_hosts(loaded, loaded.select(), work, SILENT, parallel=2)
+    assert outcomes.pop("h0").message == "silent"
+    assert outcomes == {f"h{n}": None for n in range(1, 100)}
 
 
 def test_a_bug_is_not_taken_for_a_failed_host(loaded):

@@ -8,9 +8,9 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import chain
 
-from fleet.errors import Refused
+from fleet.errors import FleetError, Refused
 from fleet.host.access import Site
-from fleet.host.pool import Done, visit_hosts
+from fleet.host.pool import visit_hosts
 from fleet.jobs.audit.changes import changes, standing
 from fleet.jobs.audit.history import last_censuses, recall, remember
 from fleet.jobs.audit.judge import Expected
@@ -82,13 +82,13 @@ def _visit(
             audit = with_ranks(site, known, audit, options.timeout)
         return audit, history
 
+    outcomes = visit_hosts(loaded, options.names, work, progress, parallel=options.parallel)
     results = {}
-    for outcome in visit_hosts(loaded, options.names, work, progress, parallel=options.parallel):
-        if isinstance(outcome, Done):
-            results[outcome.name] = outcome.result
-        else:
-            known = expected(outcome.name)
-            results[outcome.name] = not_audited(known, outcome.error), known.memory
+    for name, outcome in outcomes.items():
+        if isinstance(outcome, FleetError):
+            known = expected(name)
+            outcome = not_audited(known, outcome), known.memory
+        results[name] = outcome
     return results
 
 

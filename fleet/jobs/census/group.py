@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from fleet.errors import FleetError
 from fleet.host.access import Site
-from fleet.host.pool import Failed, visit_hosts
+from fleet.host.pool import visit_hosts
 from fleet.inventory import Loaded
 from fleet.jobs.census.options import CensusOptions
 from fleet.jobs.census.preflight import preflight
@@ -30,10 +30,8 @@ def check_hosts(
         return [_checked(site, request.having(service=name)) for name in services]
 
     reports: list[Preflight] = []
-    for visit in visit_hosts(loaded, names, check, progress):
-        reports += (
-            [_refusal(visit.name, None, visit.error)] if isinstance(visit, Failed) else visit.result
-        )
+    for name, outcome in visit_hosts(loaded, names, check, progress).items():
+        reports += [_refusal(name, None, outcome)] if isinstance(outcome, FleetError) else outcome
     return FleetPreflight(ok=all(report.ok for report in reports), hosts=tuple(reports))
 
 

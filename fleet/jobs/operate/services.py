@@ -9,7 +9,7 @@ from fleet.errors import BadInput, FleetError, Refused
 from fleet.host.access import Site
 from fleet.host.command import masked
 from fleet.host.exchange import Request
-from fleet.host.pool import Done, visit_hosts
+from fleet.host.pool import visit_hosts
 from fleet.host.together import on_each
 from fleet.inventory import Loaded
 from fleet.inventory.schema import Service
@@ -34,13 +34,14 @@ def list_services(loaded: Loaded, names: Sequence[str], progress: Progress) -> S
     if not names:
         raise BadInput(f"{loaded.path} lists no service there.", "`fleet adopt` adds them.")
     rows: list[ServiceRow] = []
-    for outcome in visit_hosts(loaded, names, _on_host, progress):
-        if isinstance(outcome, Done):
-            rows += outcome.result
-            continue
-        for name, service in loaded.host(outcome.name).services.items():
-            about = {"host": outcome.name, "service": name, "engine": service.engine}
-            rows.append(ServiceRow.model_validate({**about, "problem": outcome.error.message}))
+    for host, outcome in visit_hosts(loaded, names, _on_host, progress).items():
+        if isinstance(outcome, FleetError):
+            rows += [
+                ServiceRow(host=host, service=name, engine=service.engine, problem=outcome.message)
+                for name, service in loaded.host(host).services.items()
+            ]
+        else:
+            rows += outcome
     return ServiceTable(services=tuple(rows))
 
 

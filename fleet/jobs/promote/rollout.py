@@ -6,7 +6,7 @@ from posixpath import basename
 
 from fleet.errors import ExitCode, FleetError, NotRestored, Refused
 from fleet.host.access import Site, open_site
-from fleet.host.pool import Failed, visit_hosts
+from fleet.host.pool import visit_hosts
 from fleet.inventory import Loaded
 from fleet.jobs.promote.job import HostDiffers, planned_promotion, promote
 from fleet.jobs.promote.options import PromoteOptions
@@ -66,9 +66,9 @@ def roll_back_group(
     progress: Progress,
 ) -> Rollout:
     """The host that was promoted last goes first. A host that was skipped is left alone."""
-    visits = list(visit_hosts(loaded, names, lambda s: _look(s, service), progress))
-    unseen = {visit.name: visit.error for visit in visits if isinstance(visit, Failed)}
-    seen = {visit.name: visit.result for visit in visits if not isinstance(visit, Failed)}
+    visits = visit_hosts(loaded, names, lambda s: _look(s, service), progress)
+    unseen = {name: visit for name, visit in visits.items() if isinstance(visit, FleetError)}
+    seen = {name: visit for name, visit in visits.items() if not isinstance(visit, FleetError)}
     receipt = last_rollout(seen, unseen)
 
     def plan(name: str) -> Promotion:

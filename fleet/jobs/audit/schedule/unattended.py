@@ -1,12 +1,12 @@
 """Whether the audit will get in when nobody is logged in."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from fleet.errors import Refused, Unreachable
+from fleet.errors import FleetError, Refused, Unreachable
 from fleet.host.access import Site
-from fleet.host.pool import Failed, visit_hosts
+from fleet.host.pool import visit_hosts
 from fleet.jobs.audit.options import AuditOptions
 from fleet.progress import Progress
 
@@ -25,9 +25,8 @@ def check_logins(options: AuditOptions, progress: Progress, *, force: bool) -> t
     progress.step("Logging in as a scheduled audit would, without this session's agent")
     with _without_agent():
         outcomes = visit_hosts(loaded, names, log_in, progress, parallel=options.parallel)
-    failed = [outcome for outcome in outcomes if isinstance(outcome, Failed)]
-    down = [each for each in failed if isinstance(each.error, Unreachable)]
-    barred = [each for each in failed if each not in down]
+    down = {name: error for name, error in outcomes.items() if isinstance(error, Unreachable)}
+    barred = {name: error for name, error in outcomes.items() if error and name not in down}
     warnings = [f"Could not try the login of {_listed(down)}"] if down else []
     if not barred:
         return tuple(warnings)
@@ -43,9 +42,10 @@ def check_logins(options: AuditOptions, progress: Progress, *, force: bool) -> t
     return (problem, *warnings)
 
 
-def _listed(failed: list[Failed]) -> str:
+def _listed(failed: Mapping[str, FleetError]) -> str:
+    names = list(failed)
     more = f" and {len(failed) - _NAMED:,} more" if len(failed) > _NAMED else ""
-    return f"{', '.join(each.name for each in failed[:_NAMED])}{more}. {failed[0].error.message}"
+    return f"{', '.join(names[:_NAMED])}{more}. {failed[names[0]].message}"
 
 
 @contextmanager
