@@ -17,9 +17,8 @@ def inventory(options: InventoryOptions, terminal: Terminal) -> None:
     """Check the inventory and list its hosts. No host is contacted."""
     from fleet.cli.output import show_data
     from fleet.cli.views.inventory import inventory_page
-    from fleet.inventory import load
+    from fleet.inventory import load, overview
     from fleet.inventory.json_schema import json_schema
-    from fleet.inventory.overview import overview
 
     if options.schema:
         show_data(json_schema(), "yaml" if terminal.format == "yaml" else "json")
@@ -60,8 +59,7 @@ class LabOptions(JobOptions):
 def lab(options: LabOptions, terminal: Terminal) -> None:
     """Keep the built-in host up between commands. With no option, say if it is."""
     from fleet.cli.views.inventory import lab_page
-    from fleet.lab import find_lab, running, take_down
-    from fleet.lab.state import describe
+    from fleet.lab import describe, find_lab, running, take_down
 
     if options.up and options.down:
         raise BadInput("Give --up or --down, not both.")

@@ -114,7 +114,7 @@ def _visiting_service(
     """Also yields the service's name. A worker's name leads to the host of its first rank."""
     from fleet.host.access import open_site
     from fleet.inventory import load
-    from fleet.service.ranks import head_of
+    from fleet.service.served import head_of
 
     loaded = load(options.inventory)
     host, service = head_of(loaded, options.host, options.service or options.name)
