@@ -25,17 +25,24 @@ is_secret() { # NAME VALUE: TOKEN_LIMIT=4096 and KEY_FILE=/etc/key are none
         [[ ${1^^} =~ ${SECRET_WORD}_ && ! ${1^^} =~ _(FILE|PATH|DIR|DIRECTORY)$ && ${#2} -ge 8 && ! $2 =~ ^[0-9.]+$ ]]
 }
 
-note_secrets() { # WORD...: from arguments and NAME=VALUE words
-    local word listing=''
+# vLLM takes several keys after one flag. A variable or a file after them is not one more.
+is_a_further_key() { # FLAG WORD: a key in base64 may end in =
+    [[ $1 == --api* && ! $2 =~ ^[A-Za-z_][A-Za-z0-9_]*=[^=]|^[A-Z_]+=$ && ! ($2 == /* && -e $2) ]]
+}
+
+note_secrets() { # WORD...: from one command's arguments, or from NAME=VALUE words
+    local word flag='' further=''
     for word; do
-        if [[ -n $listing && $word != -* ]]; then
+        [[ -z $further ]] || is_a_further_key "$flag" "$word" || flag=''
+        if [[ -n $flag && $word != -* ]]; then
             # A variable's name is no secret, and its value is noted under that name or flag.
             [[ $word == \$* ]] || note_secret "$word"
+            further=1
             continue
         fi
-        listing=''
+        flag='' further=''
         if [[ $word =~ ^($SECRET_FLAG)$ ]]; then
-            listing=1
+            flag=$word
         elif [[ $word =~ ^($SECRET_FLAG)=([^$].*) ]]; then
             note_secret "${BASH_REMATCH[2]}"
         elif [[ $word =~ ^[A-Za-z0-9_]+=. ]] && is_secret "${word%%=*}" "${word#*=}"; then
@@ -48,9 +55,11 @@ note_secrets() { # WORD...: from arguments and NAME=VALUE words
 }
 
 note_secrets_in() { # TEXT [TO_THE_LINES_END]: secrets as a script spells them, with their quoting
-    local line rest name value
+    local line rest name value pattern
     local word=$'(([^[:space:]"\'\\\\;&|<>()]|\\\\.|"([^"\\\\]|\\\\.)*"|\'[^\']*\')+)'
-    [[ -z ${2:-} ]] || word=$'(([^\r])*([^[:space:]]))'
+    local named=$word
+    # In systemd's files a variable's value runs to the end of its line, but a flag's is one word of it.
+    [[ -z ${2:-} ]] || named=$'(([^\r])*([^[:space:]]))' word=${word/';&|<>()'/}
     [[ ${1^^} =~ $SECRET_WORD|-HFT|:// ]] || return 0
     while IFS= read -r line; do
         [[ $line =~ $URL_PASSWORD && ${BASH_REMATCH[1]} != \$* ]] && note_secret "${BASH_REMATCH[1]}"
@@ -58,7 +67,8 @@ note_secrets_in() { # TEXT [TO_THE_LINES_END]: secrets as a script spells them, 
         while [[ $line =~ (($SECRET_FLAG)[=\ ]|([A-Za-z_][A-Za-z0-9_]*)\ *(=|:-))\ *(.*) ]]; do
             name=${BASH_REMATCH[3]:-KEY} rest=${BASH_REMATCH[5]} line=${BASH_REMATCH[5]}
             [[ ${BASH_REMATCH[4]} != :- ]] || rest=${rest%%\}*}
-            [[ $rest =~ ^$word ]] && value=${BASH_REMATCH[1]} && is_secret "$name" "$value" || continue
+            [[ -n ${BASH_REMATCH[3]} ]] && pattern=$named || pattern=$word
+            [[ $rest =~ ^$pattern ]] && value=${BASH_REMATCH[1]} && is_secret "$name" "$value" || continue
             [[ $value =~ ^\"?[\$\`%-] ]] && continue
             [[ $value =~ ^[\"\']([^\"\'\\]*)[\"\']$ ]] && value=${BASH_REMATCH[1]}
             note_secret "$value"
@@ -192,7 +202,7 @@ find_api_key() { # PID...: sets API_KEY to the one that a running server was giv
     local pid ARGV ENVIRONMENT
     API_KEY=''
     for pid; do
-        read_process "$pid" && note_secrets "${ARGV[@]}" "${ENVIRONMENT[@]}" &&
+        read_process "$pid" && note_secrets "${ARGV[@]}" && note_secrets "${ENVIRONMENT[@]}" &&
             api_key_among "/proc/$pid"/{root,cwd} "${ENVIRONMENT[@]}" "${ARGV[@]}" && break
     done
     [[ -n $API_KEY ]] && note_secret "$API_KEY"
