@@ -24,6 +24,7 @@ from fleet.service.many_models import chosen_model, model_findings, of_the_model
 from fleet.service.runtimes import runtime_of
 from fleet.service.state import NextLaunch, ServiceState
 from fleet.service.target import Target
+from fleet.window.hold import hold_findings, holding_for
 from fleet.window.survey import find_target
 
 MIN_DISK_MIB = 200
@@ -45,7 +46,9 @@ def look_at(
         state = with_sources(target, state)
         state = with_next_launch(with_target(target, state), state)
     target = with_target(target, state)
-    return replace(target, configuration=state.configuration, needs=_needs(state)), state
+    return replace(
+        target, holding=holding_for(state), configuration=state.configuration, needs=_needs(state)
+    ), state
 
 
 def about_model(target: Target, state: ServiceState, name: str | None) -> ServiceState:
@@ -104,6 +107,7 @@ def host_findings(target: Target, state: ServiceState) -> Iterator[Finding]:
             f"Only {free} MiB are free under {target.state}.",
             f"A window needs {MIN_DISK_MIB} MiB for its logs.",
         )
+    yield from hold_findings(state)
     if names := ", ".join(state.dependents):
         yield caution("dependents", f"{names} will stop with production, and be started again.")
 

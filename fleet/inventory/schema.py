@@ -146,6 +146,11 @@ class Service(Entry):
     """Shell command that puts it back, once it has generated a token."""
     drain_timeout_s: Seconds = Field(default=300, alias="drain_timeout")
     """The longest wait for requests in flight before a stop, with or without `drain`."""
+    hold: bool | None = None
+    """Whether connections that arrive during a window wait for it to end. Default: where the host
+    allows it, and there is no `drain`."""
+    max_wait_s: Seconds = Field(default=300, alias="max_wait")
+    """The longest that a request is held. It then gets 503 with `Retry-After`."""
     margin_mib: Mib = Field(default=512, alias="margin")
     """An arm with less free memory than this at its peak is tight."""
     boot_timeout_s: Seconds = Field(default=300, alias="boot_timeout")

@@ -16,6 +16,19 @@ from fleet.service.runtimes.base import Runtime
 
 
 @dataclass(frozen=True)
+class Holding:
+    """How a window holds the connections that arrive while the service is away."""
+
+    group: int
+    """An id that no group on the host has. Its connections are fleet's own, and are not held."""
+    calls_itself: bool
+    """The service sends requests to its own port as it starts or stops."""
+    tls: bool
+    partial: bool
+    """The host's firewall keeps some clients from being held."""
+
+
+@dataclass(frozen=True)
 class Target:
     host: Host
     name: str
@@ -35,6 +48,7 @@ class Target:
     container: str = ""
     """The name of the one that it runs."""
     dependents: tuple[str, ...] = ()
+    holding: Holding | None = None
 
     @property
     def runtime(self) -> Runtime:

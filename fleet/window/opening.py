@@ -19,6 +19,7 @@ from fleet.records.window import Job, WindowSummary
 from fleet.rendering import Setting, program
 from fleet.service.target import Target
 from fleet.window.handle import Window, read_window
+from fleet.window.hold import hold_files, hold_settings
 from fleet.window.survey import survey
 
 KEEP = 10
@@ -92,6 +93,11 @@ def confirm_outage(
     first = "It is drained first, and requests" if target.service.drain else "Requests"
     limit = format_duration(target.service.drain_timeout_s)
     progress.note(f"{first} in flight get up to {limit} to end.")
+    if target.holding:
+        max_wait = format_duration(target.service.max_wait_s)
+        progress.note(f"Requests that arrive meanwhile are held for up to {max_wait}.")
+        if (expected_s or 0) > target.service.max_wait_s:
+            progress.warn("That is less than the downtime, so the first will get 503 (`max_wait`).")
     if other_build:
         progress.note(
             f"It may be down for up to {PORT_WAIT_S} s longer: another build may be unable to bind "
@@ -138,7 +144,12 @@ def bundle(
         f"TimeoutStopSec={math.ceil(budget.restore_s) + _SLACK_S}",
         *limits,
     )
-    whole = {**files, "summary": summary.model_dump_json() + "\n", "window.sh": text}
+    whole = {
+        **files,
+        **hold_files(target),
+        "summary": summary.model_dump_json() + "\n",
+        "window.sh": text,
+    }
     return Bundle(target, summary, whole, properties)
 
 
@@ -195,6 +206,7 @@ def _settings(target: Target, budget: Budget) -> dict[str, Setting]:
     return {
         **target.settings(),
         **target.runtime.window_settings(target.account, target.guard),
+        **hold_settings(target),
         "GUARD": target.guard,
         "CONFIGURATION": target.configuration,
         "MUST_EXIST": target.needs,

@@ -30,16 +30,18 @@ _CUTS = {
     "no-rights": "sudo does not work from inside the guard",
     "changed": "a file changed after it was read",
     "cannot-start": "production could not start again",
+    "cannot-hold": "new connections could not be held; `hold: false` goes on without",
     "no-answer": "the controller fell silent",
     "unwritable": "a file cannot be replaced with its owner and mode kept",
 }
 _REFUSALS = (
     *("locked", "busy", "unsteady", "unprepared", "no-rights"),
     *("changed", "unwritable", "cannot-start", "drain-failed"),
-    *("no-room", "too-slow", "refused"),
+    *("no-room", "too-slow", "refused", "cannot-hold"),
 )
 _STEPS = {
     "opened": "The window is open",
+    "holding": "Holding new connections",
     "waiting": "Waiting for production's requests to end",
     "awaiting-port": "Waiting for the old connections to release the port",
     "warming": "Reading a new model into the page cache",
@@ -115,12 +117,31 @@ def requests_of(window: Window) -> Requests:
     """What the window cost production's users. Each stop says how many requests it found."""
     counts = [event.detail for event in window.events if event.kind in ("stopping", "undoing")]
     cut = sum(map(int, counts)) if all(count.isdigit() for count in counts) else None
-    return Requests(held=0, longest_wait_s=0, cut=cut, turned_away=None if counts else 0)
+    holds = [event.detail for event in window.events if event.kind == "holding"]
+    if not holds:
+        return Requests(held=0, longest_wait_s=0, cut=cut, turned_away=None if counts else 0)
+    reports = [event.detail.split() for event in window.events if event.kind == "released"]
+    if len(reports) < len(holds):
+        return Requests(cut=cut)
+    passed, longest_cs, away = zip(*(map(int, report) for report in reports), strict=True)
+    # What fails outside the hold is not counted by anybody.
+    saw_all = not any(holds) and window.state in ("restored", "untouched")
+    return Requests(
+        held=sum(passed),
+        longest_wait_s=max(longest_cs) / 100,
+        cut=cut,
+        turned_away=sum(away) if saw_all or any(away) else None,
+    )
 
 
 def window_warnings(window: Window) -> tuple[str, ...]:
     said = [_WARNINGS[e.kind].format(e.detail) for e in window.events if e.kind in _WARNINGS]
     raise_it = "Raise `drain_timeout`, or give --wait-idle."
+    if (away := requests_of(window).turned_away) and not window.first("left-stopped"):
+        said.append(
+            f"Of the requests that arrived, {away} could not be passed on: the wait passed "
+            "`max_wait`, the client gave up, or too many were held."
+        )
     if cut := requests_of(window).cut:
         requests = "1 request in flight was" if cut == 1 else f"{cut} requests in flight were"
         said.append(f"{requests} cut when the server stopped. {raise_it}")

@@ -1,6 +1,8 @@
 # Requests to a server on this host. Needs secrets.sh. ENDPOINT_N is from fleet.service.http.
 
 API_KEY='' REPLY_ENDING='\n%{http_code} %{time_total}'
+# The prefix with which a request passes a window's own hold on HELD_PORT.
+AS_EXEMPT=()
 
 use_endpoint() { # N: sets URL, HEALTH_PATH and the others that it has
     local -n endpoint=ENDPOINT_$1
@@ -18,7 +20,8 @@ key_option() {
 become_curl() { # SECONDS PATH CURL_ARGUMENT...
     local key=()
     [[ -z $API_KEY ]] || { exec 7< <(key_option) && key=(--config /dev/fd/7); }
-    exec curl -q --silent --globoff --insecure --noproxy '*' --max-time "$1" "${key[@]}" \
+    [[ $URL == *":${HELD_PORT:-none}"?(/*) ]] || AS_EXEMPT=()
+    exec "${AS_EXEMPT[@]}" curl -q --silent --globoff --insecure --noproxy '*' --max-time "$1" "${key[@]}" \
         --header 'Content-Type: application/json' --header 'Expect:' "${@:3}" "$URL$2" 9>&-
 }
 

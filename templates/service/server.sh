@@ -16,20 +16,12 @@ print_listeners() { # the addresses on which PORT listens, in hexadecimal
     return 0
 }
 
-find_url() { # sets URL; /proc/net prints each four bytes of an address backwards
-    local address bytes=() i
-    URL=http://127.0.0.1:$PORT
-    address=$(print_listeners | sort | head -n 1)
-    [[ $address == *[1-9A-F]* ]] || return 0
-    for ((i = 0; i < ${#address}; i += 8)); do
-        bytes+=("0x${address:i+6:2}" "0x${address:i+4:2}" "0x${address:i+2:2}" "0x${address:i:2}")
-    done
-    if ((${#bytes[@]} == 4)); then
-        printf -v URL 'http://%d.%d.%d.%d:%d' "${bytes[@]}" "$PORT"
-    else
-        printf -v address '%02x%02x:' "${bytes[@]}"
-        URL="http://[${address%:}]:$PORT"
-    fi
+find_url() { # sets URL
+    local hex ADDRESS=127.0.0.1
+    hex=$(print_listeners | sort | head -n 1)
+    [[ $hex != *[1-9A-F]* ]] || address_text "$hex"
+    [[ $ADDRESS != *:* ]] || ADDRESS=[$ADDRESS]
+    URL=http://$ADDRESS:$PORT
 }
 
 count_ticks() { # sets ticks to the CPU time of ASKED_PIDS

@@ -1,4 +1,5 @@
 # One service, as it is configured and as it runs; see fleet.service.report.
+#% include "service/holding.sh"
 
 report_service() { # N
     local PREFIX="service $1 " pid pids=() state AUDITOR_HOME=${AUDITOR_HOME:-${HOME:-}}
@@ -30,7 +31,7 @@ report_service() { # N
 
 report_configuration() {
     section "${PREFIX}about" print_about
-    section "${PREFIX}details" runtime details
+    section "${PREFIX}details" print_details
     section "${PREFIX}obstacles" runtime obstacles
     section "${PREFIX}environment" print_redacted "${BASE_ENVIRONMENT[@]}"
     section "${PREFIX}values" print_redacted "${VALUES[@]}"
@@ -39,6 +40,11 @@ report_configuration() {
     section "${PREFIX}env-file" check_env_file
     [[ -z $SCRIPT ]] || section "${PREFIX}script" "${AS_SERVICE[@]}" test -f "$SCRIPT" -a -r "$SCRIPT"
     section "${PREFIX}dependents" runtime dependents
+}
+
+print_details() { # for a window, also whether it could hold requests
+    runtime details
+    [[ -z ${STATE:-} || $state != active ]] || report_holding "${pids[@]}"
 }
 
 print_about() {

@@ -147,6 +147,7 @@ keep_boot_log() (
 keep() {
     each_file apply_for_good && each_file sync_folder && { [[ -z $HAS_TRIAL ]] || reload; } && change_keep || cut_short unwritable
     mv -T -- "$DIR"/change.{applied,kept} || cut_short disk-full
+    release_hold
     sync -- "$DIR"
 }
 

@@ -2,18 +2,24 @@
 # `drained` exists from before the DRAIN command until an undrain has succeeded, so whoever restores
 # knows that one is owed.
 
-IN_FLIGHT=0
+IN_FLIGHT=0 RUNNING='' ASKED_AT=0
 
 # With --wait-idle, a server that is never idle is not stopped. Otherwise its requests are cut.
 let_requests_end() { # STATE [CHECK]: sets IN_FLIGHT; CHECK is a function to call after the wait
-    local seconds=$DRAIN_S quiet=0 deadline
+    local quiet=0 deadline
     [[ $1 != inactive ]] || return 0
-    ((WAIT_IDLE_S == 0)) || seconds=$((WAIT_IDLE_S + (${#DRAIN} ? DRAIN_S : 0)))
     clock
-    deadline=$((NOW + seconds * 100))
+    deadline=$((NOW + DRAIN_S * 100))
     # A request that the balancer has just handed over shows a moment later.
     [[ -z $DRAIN || -e $DIR/drained ]] || { drain && quiet=100; }
     use_endpoint 0
+    if ((WAIT_IDLE_S)) && [[ -z $HOLDING ]]; then
+        await_idle $((${#DRAIN} ? deadline + WAIT_IDLE_S * 100 : NOW + WAIT_IDLE_S * 100)) "$quiet"
+        [[ $IN_FLIGHT == 0 ]] || cut_short busy
+        clock
+        deadline=$((NOW + DRAIN_S * 100)) quiet=$((quiet > 0))
+    fi
+    begin_hold
     await_idle "$deadline" "$quiet"
     ((quiet == 0)) || event drained
     # The check takes a moment, in which another request may come.
@@ -31,38 +37,51 @@ drain() {
 }
 
 await_idle() { # DEADLINE HUNDREDTHS for which it must have been idle: sets IN_FLIGHT
-    local since='' told=''
+    local since='' told='' began settled
     [[ -n $URL ]] || return 0
+    clock
+    began=$NOW
     while :; do
         count_in_flight
+        settled=1
+        [[ -z $HOLDING ]] || settle_connections $((NOW < began + 300)) || settled=''
         clock
-        if [[ $IN_FLIGHT == 0 ]]; then since=${since:-$NOW}; else since=''; fi
+        if [[ $IN_FLIGHT == 0 && -n $settled ]]; then since=${since:-$NOW}; else since=''; fi
         [[ -n $since ]] && ((NOW >= since + $2)) && return 0
         ((NOW < $1)) || return 0
         [[ -n $since$told ]] || { event waiting && told=1; }
-        nap 0.05
+        [[ -n $HOLDING ]] || nap 0.05
     done
+}
+
+settle_connections() { # PATIENT, as 1 or 0: fails while a client could still reach the server unheld
+    # Streams show which they are by what they send meanwhile.
+    [[ $IN_FLIGHT == 0 ]] || nap 0.06
+    [[ -n $RUNNING || $IN_FLIGHT == 0 ]] && RUNNING=${RUNNING:-0} close_idle_connections "${1#0}"
 }
 
 # The server's own count misses a request that waits for a slot, or is still being read. A server that
 # cannot be asked is idle only if its connections and its use of the CPU both say so.
-count_in_flight() { # sets IN_FLIGHT, to nothing where there may be some
-    local RUNNING CLIENTS ACTIVE earlier
+count_in_flight() { # sets IN_FLIGHT, to nothing where there may be some; and RUNNING, as read at ASKED_AT
+    local CLIENTS ACTIVE earlier later
     if count_running; then
-        IN_FLIGHT=$RUNNING
+        clock
+        IN_FLIGHT=$RUNNING ASKED_AT=$NOW
         count_active_clients $((RUNNING ? 500 : 0)) "${PRODUCTION_PIDS[@]}" && ((ACTIVE > RUNNING)) && IN_FLIGHT=$ACTIVE
         return 0
     fi
     count_clients "${PRODUCTION_PIDS[@]}"
-    IN_FLIGHT=0
+    clock
+    IN_FLIGHT=0 RUNNING='' ASKED_AT=$NOW
     ((CLIENTS > 0)) || return 0
     IN_FLIGHT=''
-    count_active_clients 3000 "${PRODUCTION_PIDS[@]}" || return 0
+    count_active_clients 1500 "${PRODUCTION_PIDS[@]}" || return 0
     ((ACTIVE == 0)) || { IN_FLIGHT=$ACTIVE && return 0; }
     # A stream's headers may be all that has been sent while a long prompt is read.
     earlier=$(cpu_ticks "${PRODUCTION_PIDS[@]}") && nap 0.5
-    RUNNING=$(cpu_ticks "${PRODUCTION_PIDS[@]}")
-    ((${RUNNING##* } - ${earlier##* } > 2)) || IN_FLIGHT=0
+    later=$(cpu_ticks "${PRODUCTION_PIDS[@]}")
+    ((${later##* } - ${earlier##* } <= 2)) && count_active_clients 1500 "${PRODUCTION_PIDS[@]}" && IN_FLIGHT=$ACTIVE
+    return 0
 }
 
 undrain() { # once production has generated a token

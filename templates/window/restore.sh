@@ -19,14 +19,17 @@ restore() {
     if in_state down && [[ -e $DIR/was-running ]]; then
         bring_back
     else
+        release_hold
         resume_processes
         [[ -z $CUT ]] || event cut "$CUT"
         undrain_if_serving
         change_state new untouched || { event restored as-found && change_state down restored; }
     fi
+    release_hold
     runtime clear_arms
     job_clear
     in_state down || forget_reboot
+    await_holder
     in_state restored || in_state untouched && rm -f -- "$DIR/login.env"
     [[ -z $WATCHDOG ]] || kill -KILL "$WATCHDOG"
 }
@@ -65,6 +68,8 @@ bring_back() {
         # After the pause, in which the unit's own restarts may have reached the limit again.
         ((attempt == 0)) || runtime reset
         start_and_prove "$deadline" && break
+        # Whatever keeps it from starting, it must not be the connections that are held on its port.
+        ((attempt != 3)) || end_holder
         could_not_bind && await_free_port && deadline=$((deadline + PORT_WAIT_S * 100))
         before "$deadline" || break
         # The system is going down, and refuses every start. The window stays open for repair.
@@ -75,6 +80,7 @@ bring_back() {
     if [[ $PROOF == not-running ]] && sleep 1 9>&- && RUN=$(runtime run_id); then
         await_ready service "$deadline" && judge_model
     fi
+    release_hold
     [[ $OUTCOME == restored ]] && EVENT_AT=$READY_AT event verified
     start_dependents
     [[ $OUTCOME == restored ]] || recent_log >"$DIR/journal"

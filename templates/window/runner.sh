@@ -4,6 +4,7 @@
 #% include "service/ready.sh"
 #% include "lib/windows.sh"
 #% include "window/pause.sh"
+#% include "window/hold.sh"
 #% include "window/drain.sh"
 #% include "window/stop.sh"
 #% include "window/start.sh"
@@ -203,6 +204,7 @@ dispatch() {
     run) run_window ;;
     take-over) take_over ;;
     repair) repair ;;
+    holder) holder "$2" "$3" "${4:-}" ;;
     after-reboot) after_reboot ;;
     watchdog) watchdog "$2" "${3:-}" ;;
     evidence) evidence "$2" "${3:-}" ;;

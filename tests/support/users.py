@@ -2,8 +2,10 @@
 
 import http.client
 import json
+import select
 from concurrent.futures import Future
-from threading import Thread
+from contextlib import closing, contextmanager
+from threading import Event, Thread
 
 
 def stream(port, tokens, key=None):
@@ -56,3 +58,39 @@ class SlowUser:
 
     def close(self):
         self._connection.close()
+
+
+@contextmanager
+def steady_users(port, addresses=("127.0.0.1",)):
+    """For each address, one who keeps a connection and one who does not. Gives every outcome."""
+    outcomes, done = [], Event()
+
+    def ask(connection):
+        body = json.dumps({"prompt": "A private matter", "n_predict": 6, "ignore_eos": True})
+        # As any pool does, it gives up a connection that the server has closed meanwhile.
+        if connection.sock and select.select([connection.sock], [], [], 0)[0]:
+            connection.close()
+        try:
+            connection.request("POST", "/completion", body)
+            reply = connection.getresponse()
+            return json.load(reply) and reply.status
+        except (OSError, http.client.HTTPException) as error:
+            connection.close()
+            return repr(error)
+
+    def use(address, keeps):
+        with closing(http.client.HTTPConnection(address, port, timeout=200)) as connection:
+            while not done.wait(1.5):
+                outcomes.append(ask(connection))
+                if not keeps:
+                    connection.close()
+
+    users = [Thread(target=use, args=(a, keeps)) for a in addresses for keeps in (True, False)]
+    for user in users:
+        user.start()
+    try:
+        yield outcomes
+    finally:
+        done.set()
+        for user in users:
+            user.join()

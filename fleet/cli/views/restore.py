@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from fleet.cli.views.page import Block, Cell, Note, Verbatim
+from fleet.quantities import format_duration
 from fleet.records.window import Requests, Restore
 
 RESTORE_STATES = {
@@ -24,8 +25,15 @@ def restore_blocks(restore: Restore) -> Iterator[Block]:
 
 def requests_notes(requests: Requests) -> list[Note]:
     """What a job that stopped the service cost its users."""
-    if requests.cut is None:
-        return [Note(Cell("requests", "warn"), "whether any was cut is unknown")]
-    if requests.cut:
-        return [Note(Cell("requests", "bad"), f"{requests.cut} cut")]
-    return [Note(Cell("requests"), "none cut")]
+    parts = []
+    if requests.held:
+        longest = format_duration(requests.longest_wait_s)
+        parts.append(f"{requests.held} held, for at most {longest}")
+    parts.append("some may have been cut" if requests.cut is None else f"{requests.cut} cut")
+    if requests.turned_away is not None:
+        parts.append(f"{requests.turned_away} turned away")
+    else:
+        parts.append("failed arrivals not counted")
+    failed, known = requests.cut or requests.turned_away, requests.cut is not None
+    label = Cell("requests", "bad" if failed else "" if known else "warn")
+    return [Note(label, "; ".join(parts))]

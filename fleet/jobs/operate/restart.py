@@ -77,7 +77,12 @@ def _findings(
         yield missing
         return
     # A service that is down, unsteady or short of disk is what these commands are for.
-    passed_over = ("unit-down", "unsteady", "disk-low", "dependents" if action == "stop" else "")
+    passed_over = (
+        "unit-down",
+        "unsteady",
+        "disk-low",
+        *(("dependents", "no-hold") if action == "stop" else ()),
+    )
     yield from (f for f in checks.host_findings(target, state) if f.code not in passed_over)
     if action == "stop" and state.dependents:
         names = ", ".join(state.dependents)

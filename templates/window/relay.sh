@@ -1,0 +1,105 @@
+# One held connection, on standard input and output. It runs as the server's own account, and reads
+# nothing of a request but its first line, which is kept only in this process. See holder.sh.
+#% include "lib/base.sh"
+#% include "lib/processes.sh"
+#% include "lib/clients.sh"
+
+CHECKS='^(GET|HEAD) (/|[^ ?]*/(healthz?|health_generate|health/[a-z]+|readyz?|livez?|ping|metrics|slots|props|load|version|ps))[ ?]'
+FIRST_LINE=''
+
+find_socket() { # sets ADDRESS to the one that the client dialled, PEER_PORT and SOCKET_STATE
+    local inode own peer
+    inode=$(readlink /proc/$$/fd/0)
+    read -r _ own peer SOCKET_STATE _ < <(grep -hsE "^( *\S+){9} +${inode//[^0-9]/} " /proc/net/tcp{,6} /proc/net/tcp{,6}) || return
+    PEER_PORT=$((16#${peer#*:}))
+    address_text "${own%:*}"
+    # Bash cannot name the link of such an address.
+    [[ $ADDRESS != fe80:* ]] || ADDRESS=::1
+    # Somebody who dials the holder's own port has not passed the firewall as a client of production.
+    ((16#${own#*:} == PORT))
+}
+
+read_first_line() { # fails for a client that sends nothing, as a check of the port does
+    [[ -z $TLS ]] || return 0
+    IFS= read -r -n 8192 -t "$MAX_WAIT_S" FIRST_LINE || return
+    ((${#FIRST_LINE} == 8192)) || FIRST_LINE+=$'\n'
+}
+
+is_own() { # CGROUP: the service asks itself, as it may to save its slots or to warm up
+    local NETWORK=()
+    [[ -n $1 && $(sockets --cgroup sport = ":$PEER_PORT" dport = ":$PORT") == *"cgroup:$1"?(/*| *) ]]
+}
+
+connect() {
+    exec 3<>"/dev/tcp/$ADDRESS/$PORT"
+} 2>/dev/null
+
+relay() {
+    local up down
+    printf %s "$FIRST_LINE" >&3
+    cat <&0 >&3 &
+    up=$!
+    cat <&3 &
+    down=$!
+    # Where the client has hung up, the server must hear of it, and stop generating.
+    if wait -n; then await_exit 100 "$down"; else wait "$down"; fi
+    kill "$up" "$down"
+} 2>/dev/null
+
+answer_unavailable() {
+    local body='{"error":{"code":503,"message":"The server is being restarted. Try again.","type":"unavailable_error"}}'
+    [[ -z $TLS ]] || return 0
+    printf 'HTTP/1.1 503 Service Unavailable\r\nRetry-After: 10\r\nContent-Type: application/json\r\n'
+    printf 'Content-Length: %d\r\nConnection: close\r\n\r\n' "${#body}"
+    [[ $FIRST_LINE == HEAD\ * ]] || printf %s "$body"
+    # To close with its request unread would reset the connection, and lose this answer.
+    timeout 2 cat >/dev/null
+}
+
+await_gate() { # fails once the client has waited for MAX_WAIT_S
+    local both gate left status=0
+    # Opened for writing too, a pipe does not wait for a writer.
+    exec {both}<>"$FOLDER/gate" {gate}<"$FOLDER/gate" {both}>&-
+    while ((status == 0)); do
+        clock
+        left=$((SINCE + MAX_WAIT_S * 100 - NOW))
+        ((left > 0)) && printf -v left %d.%02d $((left / 100)) $((left % 100)) || return 1
+        read -r -t "$left" -u "$gate"
+        status=$?
+    done
+    ((status == 1))
+}
+
+hold() { # KIND: fails where the client is to be turned away
+    local waiting=("$FOLDER"/waiting/*) outcome=away mark=$FOLDER/waiting/$1.$SINCE.$$
+    if ((${#waiting[@]} < MOST_HELD)); then
+        : >"$mark"
+        # A client that has given up meanwhile has failed too, and gets no work done for it.
+        await_gate && find_socket && [[ $SOCKET_STATE == 01 ]] && connect && outcome=passed
+    fi
+    clock
+    echo "$outcome $((NOW - SINCE))" >>"$FOLDER/log"
+    rm -f -- "$mark"
+    [[ $outcome == passed ]]
+}
+
+main() { # FOLDER CGROUP
+    local kind=user
+    FOLDER=$1
+    clock
+    SINCE=$NOW
+    find_socket && : >"$FOLDER/open/$PEER_PORT.$$" || exit
+    trap 'rm -f -- "$FOLDER"/open/*.$$' EXIT
+    read_first_line || exit
+    [[ $FIRST_LINE != @(GET|HEAD|OPTIONS)\ * ]] || kind=reader
+    if [[ $FIRST_LINE =~ $CHECKS ]]; then
+        # Or the client's next request on this connection would pass unheld.
+        FIRST_LINE+=$'Connection: close\r\n'
+        connect
+    elif is_own "$2"; then
+        connect
+    else
+        hold "$kind"
+    fi && { relay; exit; }
+    answer_unavailable
+}
