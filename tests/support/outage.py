@@ -161,7 +161,13 @@ class Outage:
     def strays(self):
         """Whatever is left of an arm or a window: any server on another port, and its helpers."""
         lines = self.host.run("ps -e -o stat=,args= -ww").splitlines()
-        own = (f"--port {self.host.port} ", f"--port {self.host.neighbour_port} ")
+        # A holder lasts for as long as a client keeps a connection that it relays.
+        own = (
+            f"--port {self.host.port} ",
+            f"--port {self.host.neighbour_port} ",
+            "sh holder ",
+            "/relay.sh",
+        )
         signs = (
             "llama-server",
             "sleep 86400",

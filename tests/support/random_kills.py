@@ -74,7 +74,7 @@ class Killer:
         deadline = time.monotonic() + 120
         while window.running:
             assert time.monotonic() < deadline, window.events
-            window = look_again(self.site.host, window, wait=True)
+            window = look_again(self.site.host, window, wait_s=5)
         # `new`: it was killed before it had done anything at all.
         assert window.state in ("restored", "untouched", "new"), (delay, window.events)
         self.outage.all_is_well()
