@@ -14,9 +14,12 @@ def run():
     if reason := wholehost.unavailable():
         print(f"Leaving out the killed runners: {reason}.", file=sys.stderr)
         return
-    with under_systemd() as server, killer(server.host, "system") as ready:
-        with server.users(1, 1) as outcomes:
-            killed = [one for one in ready.rounds(ROUNDS, seed="holding") if one.killed_at]
+    with (
+        under_systemd() as server,
+        killer(server.host, "system") as ready,
+        server.users(1, 1) as outcomes,
+    ):
+        killed = [one for one in ready.rounds(ROUNDS, seed="holding") if one.killed_at]
     failed = failures(outcomes)
     print(*failed, sep="\n", file=sys.stderr)
     yield Figure(

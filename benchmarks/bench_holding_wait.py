@@ -10,8 +10,8 @@ from tests.support import wholehost
 
 ROUNDS = 3
 BARE = """began=$EPOCHREALTIME; {restart} >/dev/null
-until curl -sfo /dev/null -H 'Authorization: Bearer {key}' -d '{{"prompt": "Hi", "n_predict": 1}}' \\
-    127.0.0.1:{port}/completion; do sleep 0.03; done; echo "$began $EPOCHREALTIME"
+until curl -sfo /dev/null -H 'Authorization: Bearer {key}' 127.0.0.1:{port}/completion \\
+    -d '{{"prompt": "Hi", "n_predict": 1}}'; do sleep 0.03; done; echo "$began $EPOCHREALTIME"
 """
 
 
