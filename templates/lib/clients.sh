@@ -36,6 +36,7 @@ count_clients() { # PID...: the server's
     while read -r pid; do
         [[ -n ${HELD[16#$pid]:-} ]] || ((++CLIENTS))
     done < <(sed -nE "s/^ *[0-9]+: [0-9A-F]+:$ports [0-9A-F]+:(....) 01 .*/\1/p" /proc/net/tcp{,6})
+    [[ -z ${OWN_ADDRESS:-} ]] || CLIENTS=0
     for pid; do
         in_other_network "$pid" || continue
         ports=$(listening_sockets "$pid" | cut -d ' ' -f 2 | paste -s -d '|')
@@ -65,7 +66,7 @@ read_connections() { # PID...: the server's
         break
     done
     NETWORK=()
-    add_connections sport = ":$PORT"
+    [[ -n ${OWN_ADDRESS:-} ]] || add_connections sport = ":$PORT"
 }
 
 add_connections() { # FILTER...

@@ -9,6 +9,7 @@ use_endpoint() { # N: sets URL, HEALTH_PATH and the others that it has
     local name
     PROVEN=$'\n'
     for name in "${!endpoint[@]}"; do printf -v "$name" %s "${endpoint[$name]}"; done
+    [[ -z ${OWN_ADDRESS:-} ]] || follow_container
 }
 
 key_option() {

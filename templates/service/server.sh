@@ -10,6 +10,7 @@ allow() { # PERCENT of the budget: sets ALLOWED to those seconds, or to what is 
 
 print_listeners() { # the addresses on which PORT listens, in hexadecimal
     local address port
+    ! has_own_address || return 0
     while read -r address port _; do
         ((16#$port == PORT)) && echo "$address"
     done < <(listening_sockets)
@@ -22,6 +23,7 @@ find_url() { # sets URL
     [[ $hex != *[1-9A-F]* ]] || address_text "$hex"
     [[ $ADDRESS != *:* ]] || ADDRESS=[$ADDRESS]
     URL=http://$ADDRESS:$PORT
+    ! has_own_address || URL=http://$(own_address)
 }
 
 count_ticks() { # sets ticks to the CPU time of ASKED_PIDS

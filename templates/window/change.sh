@@ -43,7 +43,8 @@ job_during() {
 
 try_change() {
     each_file is_as_prepared
-    mv -T -- "$DIR"/change.{ready,applied} && sync -- "$DIR" && each_file apply_for_trial && reload || cut_short unwritable
+    mv -T -- "$DIR"/change.{ready,applied} && sync -- "$DIR" && each_file apply_for_trial || cut_short unwritable
+    reload || cut_short not-reloaded "${NOT_RELOADED:-}"
     event applied
     use_endpoint 1
     TOKEN_S=$FIRST_TOKEN_S BOOT_LOG=$NEW_LOG

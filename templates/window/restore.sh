@@ -30,7 +30,7 @@ restore() {
     job_clear
     in_state down || forget_reboot
     await_holder
-    in_state restored || in_state untouched && rm -f -- "$DIR/login.env"
+    in_state restored || in_state untouched && rm -rf -- "$DIR"/{login.env,saved,saved.new}
     [[ -z $WATCHDOG ]] || kill -KILL "$WATCHDOG"
 }
 
@@ -65,6 +65,7 @@ bring_back() {
     # The pauses add up to more than the 10 s after which systemd's default start limit clears.
     for pause in 0 0.5 1 2 4 8; do
         ((attempt == 0)) || sleep "$pause" 9>&-
+        ((attempt == 0)) || { clock && await_daemon $(((deadline - NOW) / 100)); }
         # After the pause, in which the unit's own restarts may have reached the limit again.
         ((attempt == 0)) || runtime reset
         start_and_prove "$deadline" && break

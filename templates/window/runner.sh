@@ -75,6 +75,7 @@ note_production() { # STATE
         runtime run_id >"$DIR/run"
         for pid in "${LISTENERS[@]}"; do record_pid "$pid"; done >"$DIR/listeners"
     fi
+    note_container "${PRODUCTION_PIDS[@]}" || cut_short not-saved
     [[ -n $BESIDE ]] || repair_after_reboot
     timeout -k 1 20 sync -- "$DIR"/{identity,dependents,was-running,window.sh,manifest.json,summary} 2>/dev/null
 }

@@ -11,6 +11,7 @@ start_production() { # SECONDS [ONCE_ISSUED]: sets WHY where it fails; ONCE_ISSU
     # A limit on starts may refuse it, which says nothing about the configuration.
     wait "$starter" || ! runtime was_throttled || { WHY=throttled && return 1; }
     RUN=$(runtime run_id)
+    follow_container
     await_ready service "$deadline" && return 0
     # A connection that was just closing, or arriving at the holder, may have kept it from its port for
     # a moment. Where the service's own restart has the port by now, that one counts.

@@ -1,5 +1,7 @@
 """Whatever happens mid-window, the containers are those of before, and production answers."""
 
+import json
+
 import pytest
 
 from tests.containers import shapes
@@ -9,6 +11,8 @@ from tests.support.sshd import wait_until
 
 HOLD = "touch /var/tmp/held; until [ -e /var/tmp/go ]; do sleep 0.1; done"
 WINDOWS = "/var/lib/fleet/windows/* /home/*/.local/state/fleet-host/windows/*"
+EVENTS = WINDOWS.replace("/* ", "/*/events ") + "/events"
+OPTIN = pytest.mark.optin
 
 
 class HeldCensus:
@@ -54,11 +58,67 @@ def test_the_guard_ends_the_arm_after_the_runner_and_the_controller_are_killed(
     assert sidecar_pid(container_host, held.running) == held.sidecar
 
 
-def test_production_returns_after_the_daemon_is_restarted(container_host):
-    held = HeldCensus(container_host, shapes.docker)
-    container_host.run("systemctl restart docker; touch /var/tmp/go")
-    assert '"state": "restored"' in cli.finish(held.controller, code=None).stdout
-    held.all_is_well()
+def skipped_and_restored(held):
+    census = json.loads(cli.finish(held.controller, code=None).stdout)
+    assert (census["restore"]["state"], census["arms"][0]["verdict"]) == ("restored", "skipped")
+
+
+@pytest.mark.parametrize(
+    "shape", [shapes.docker, pytest.param(shapes.unit_around_docker, marks=OPTIN)]
+)
+@pytest.mark.parametrize("seconds", [0, pytest.param(35, marks=OPTIN)])
+def test_the_restore_waits_for_a_daemon_that_is_away(container_host, shape, seconds):
+    held = HeldCensus(container_host, shape)
+    container_host.run(
+        f"systemctl stop docker.socket docker; touch /var/tmp/go; sleep {seconds}\n"
+        f"for _ in $(seq 300); do grep -qs awaiting-daemon {EVENTS} && break; sleep 0.1; done\n"
+        "systemctl start docker"
+    )
+    skipped_and_restored(held)
+    assert container_host.generates(KEY)
+
+
+@pytest.mark.parametrize(
+    ("shape", "removal"),
+    [
+        (shapes.docker, "docker rm -f {arm}; docker system prune -f"),
+        (shapes.compose, f"docker rm -f {{arm}}; cd {shapes.PROJECT}; docker compose down"),
+        pytest.param(shapes.podman, "podman rm -f -t 0 {arm} chat", marks=OPTIN),
+    ],
+    ids=["prune", "down", "podman"],
+)
+def test_a_container_that_was_removed_is_made_again(container_host, shape, removal):
+    held = HeldCensus(container_host, shape)
+    [name] = [name for name in held.before if "chat" in name]
+    row = (
+        "{{json .Config.Cmd}} {{json .Config.Labels}} {{.HostConfig.ShmSize}} {{len .Mounts}}"
+        "{{range $name, $it := .NetworkSettings.Networks}} {{$name}}{{end}}"
+    )
+    describe = f"{held.running.client} inspect --format '{row}' {name}"
+    before = container_host.run(describe)
+    container_host.run(f"{removal.format(arm=held.arm)}; touch /var/tmp/go")
+    skipped_and_restored(held)
+    was, now = held.before[name], containers(container_host, held.running)[name]
+    assert (now[0] != was[0], now[1:], container_host.run(describe)) == (True, was[1:], before)
+    assert container_host.generates(KEY)
+    assert container_host.run(f"grep -rlsF '{KEY}' {WINDOWS}", check=False) == ""
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        "networks: {default: {name: other}}",
+        pytest.param("networks: {default: {name: bridge, external: true}}", marks=OPTIN),
+    ],
+)
+def test_an_unapplied_edit_to_the_networks_is_drift(container_host, edit):
+    running = shapes.start(container_host, shapes.compose)
+    container_host.run(f"echo '{edit}' >>{shapes.PROJECT}/compose.yaml")
+    place = ("--host", "whole", "--inventory", shapes.inventory(container_host, running))
+    [host] = json.loads(cli.inv("audit", *place, "--quick", "--format", "json", code=None).stdout)[
+        "hosts"
+    ]
+    assert [finding["code"] for finding in host["findings"]] == ["argv-drift"]
 
 
 def test_a_reboot_brings_production_back_although_it_was_stopped(container_host):

@@ -147,6 +147,26 @@ def test_a_mask_counts_the_cards_that_the_container_is_given(request_, mask, car
     assert [gpu.index for gpu in seen] == cards
 
 
+@pytest.mark.parametrize(("details", "codes"), [({}, 1), ({"unless_stopped": "1"}, 0)])
+def test_podman_starts_unless_stopped_at_boot_only_where_its_unit_says_so(details, codes):
+    state = replace(state_of(client=["podman"], policy=["unless-stopped"]), details=details)
+    assert len([*runtime_of(state.service).findings(state)]) == codes
+
+
+@pytest.mark.parametrize(
+    ("publish", "network", "own"),
+    [
+        ([], "stack_default", True),
+        (["::80/tcp", ":9:9/tcp"], "bridge", True),
+        ([":80:8000/tcp"], "bridge", False),
+        ([":8081:80/tcp"], "bridge", False),
+        ([], "host", False),
+    ],
+)
+def test_only_a_port_that_the_host_lacks_is_asked_at_the_containers_address(publish, network, own):
+    assert state_of(publish=publish, network=[network]).has_own_address is own
+
+
 def test_a_pull_is_counted_in_layers():
     said = "v2: Pulling from x\n0123456789ab: Pull complete\nba9876543210: Waiting\n"
     assert pull_summary(said) == ": 1 of 2 layers"

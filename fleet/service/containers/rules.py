@@ -44,10 +44,17 @@ def deaths(state: ServiceState) -> Iterator[Finding]:
         yield found("oom-kill", "The kernel has killed a process in its container for memory.", "1")
 
 
+def starts_unless_stopped(state: ServiceState) -> bool:
+    """Whether a boot starts a container with that policy. Podman's does from 5.8."""
+    return not state.container.is_podman or "unless_stopped" in state.details
+
+
 def at_boot(state: ServiceState, policy_fix: str) -> Iterator[Finding]:
     facts, details = state.container, state.details
     policy = facts["policy"] or "no"
-    if policy not in (("always",) if facts.is_podman else ("always", "unless-stopped")):
+    if policy not in (
+        ("always", "unless-stopped") if starts_unless_stopped(state) else ("always",)
+    ):
         message = f"Its restart policy is `{policy}`, so a reboot would leave it down."
         yield found("unit-not-enabled", message, fix=policy_fix)
     elif details.get("starter_state") in ("disabled", "masked"):

@@ -129,7 +129,7 @@ class PlainContainer(Runtime):
 
     def _own_findings(self, state: ServiceState) -> Iterator[Finding]:
         facts = state.container
-        policy = "always" if facts.is_podman else "unless-stopped"
+        policy = "unless-stopped" if rules.starts_unless_stopped(state) else "always"
         update = f"{facts['client'].rpartition('/')[2]} update --restart={policy} {facts.name}"
         yield from rules.image(state, made_anew=False)
         yield from rules.at_boot(state, f"On the host: `{update}`.")

@@ -72,12 +72,14 @@ container_template() { # sets TEMPLATE
     field workdir '{{.Config.WorkingDir}}'
     field argv '{{.Path}}'
     field argv '{{.}}' .Args
+    field cmd '' .Config.Cmd
     field env '{{.}}' .Config.Env
     field mount '{{.Destination}}:{{if eq (print .Type) "volume"}}{{.Name}}{{else if eq (print .Type) "bind"}}{{.Source}}{{end}}' .Mounts
     # shellcheck disable=SC2016 # Go's variables.
     {
-        TEMPLATE+='{{range $port, $on := .HostConfig.PortBindings}}' && field publish '{{.HostIP}}:{{.HostPort}}:{{$port}}' '$on' && TEMPLATE+='{{end}}'
+        TEMPLATE+='{{range $port, $on := .HostConfig.PortBindings}}' && field publish '{{json .HostIP}}:{{.HostPort}}:{{$port}}' '$on' && TEMPLATE+='{{end}}'
         field joined '{{$name}}' '$name, $_ := .NetworkSettings.Networks'
+        field address '{{json .IPAddress}}' .NetworkSettings.Networks
     }
     for label in project{,.working_dir,.config_files,.environment_file} service config-hash; do
         field "compose.$label" "{{index .Config.Labels \"com.docker.compose.$label\"}}"
@@ -101,6 +103,10 @@ read_container() {
     container_template
     mapfile -d '' FACTS < <(inspect_container "$TEMPLATE")
     ((${#FACTS[@]} > 1)) && unset 'FACTS[-1]' || return 1
+    # Docker 29 prints `invalid IP` for an empty address, unless it is asked for JSON.
+    for record in "${!FACTS[@]}"; do
+        [[ ${FACTS[record]} != @(publish|address)=* ]] || FACTS[record]=${FACTS[record]//\"/}
+    done
     FACT=() MOUNTS=() KEY_WORDS=()
     for record in "${FACTS[@]}"; do
         FACT[${record%%=*}]=${record#*=}
@@ -142,6 +148,10 @@ image_facts() { # PREFIX IMAGE: records, each name with that prefix
     client 20 image inspect --format "$TEMPLATE" -- "$2" 2>/dev/null | head -c -1
 }
 
+is_builtin_network() { # NAME
+    [[ $1 =~ ^(bridge|host|none|podman|pasta|slirp4netns)$ ]]
+}
+
 container_processes() { # CONTAINER
     local pid
     pid=$(inspect_container '{{.State.Pid}}' "$1") && ((pid > 0)) && tree_pids "$pid"
@@ -163,7 +173,7 @@ report_container() {
         for record in "${FACTS[@]}"; do
             case $record in
             mount=*:/*) is_gone "${record#*:}" && printf 'gone=mount %s\0' "${record#*:}" ;;
-            joined=*) [[ ${record#*=} =~ ^(bridge|host|none|podman|pasta|slirp4netns)$ ]] ||
+            joined=*) is_builtin_network "${record#*=}" ||
                 client 10 network inspect -- "${record#*=}" >/dev/null 2>&1 || printf 'gone=network %s\0' "${record#*=}" ;;
             esac
         done

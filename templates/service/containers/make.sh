@@ -37,13 +37,24 @@ clone_request() { # CONFIG HOST_CONFIG RECORD...: the first two are more members
     printf ',%s,"HostConfig":%s,"ContainerIDFile":"","VolumesFrom":["%s"]%s}}' "$1" "${host%\}}" "$id" "${2:+,$2}"
 }
 
-# Through the client, so that its context and its sudo rule hold.
+networking_config() { # the member of a request that joins production's networks, under its names
+    local each
+    # shellcheck disable=SC2016 # Go's variables.
+    each=$(inspect_container '{{range $name, $it := .NetworkSettings.Networks}},{{json $name}}:{"Aliases":{{json .Aliases}},"IPAMConfig":{{json .IPAMConfig}},"Links":{{json .Links}},"DriverOpts":{{json .DriverOpts}}}{{end}}') &&
+        printf '"NetworkingConfig":{"EndpointsConfig":{%s}}' "${each#,}"
+}
+
 create_clone() { # NAME CONFIG HOST_CONFIG RECORD...
-    local body reply input
-    body=$(clone_request "${@:2}") || return 1
+    local body
+    body=$(clone_request "${@:2}") && ask_daemon "/containers/create?name=$1" "$body"
+}
+
+# Through the client, so that its context and its sudo rule hold.
+ask_daemon() { # PATH BODY: fails unless it has made something
+    local body=$2 reply input
     # The daemon drops a request whose sender has closed its end.
     exec {input}< <(
-        printf 'POST /containers/create?name=%s HTTP/1.0\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%s' "$1" "${#body}" "$body"
+        printf 'POST %s HTTP/1.0\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%s' "$1" "${#body}" "$body"
         exec sleep 60 9>&- 2>&-
     )
     local sender=$!

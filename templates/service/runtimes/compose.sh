@@ -2,7 +2,7 @@
 # for any container: Compose itself runs only to check the files, and to apply a change.
 
 compose_find() {
-    [[ -n $CONTAINER_REF ]] || with_any_client has_compose_container
+    [[ -n $CONTAINER_REF ]] || load_client || with_any_client has_compose_container
 }
 
 compose_folder() {
@@ -36,15 +36,16 @@ compose_load() {
     compose_options "${COMPOSE_FILES[@]/#/--file=}" "${COMPOSE_ENV_FILES[@]/#/--env-file=}"
     for file in "${COMPOSE_FILES[@]}" "${COMPOSE_ENV_FILES[@]}"; do
         [[ -r $file ]] || is_gone "$file" || UNSEEN=$file
-        # Other services' secrets are in these files too, and matter once their text is read.
-        [[ " ${SOURCES[*]} " == *" $file "* ]] || continue
+    done
+    # Other services' secrets are in these files too, and matter once their text is read.
+    for file in "${SOURCES[@]}"; do
         TEXT=$(head -c 262144 -- "$file" 2>/dev/null | tr -d '\0' | sed -E 's/^(\s*"?\w+)"?: +/\1=/')
         note_secrets_in "$TEXT"
     done
 }
 
 compose_options() { # OPTION...
-    COMPOSE_OPTIONS=("--project-directory=$COMPOSE_DIR" ${FACT[compose.project]:+"--project-name=${FACT[compose.project]}"} "$@")
+    COMPOSE_OPTIONS=("--project-directory=$COMPOSE_DIR" ${COMPOSE_PROFILE:+"--profile=$COMPOSE_PROFILE"} ${FACT[compose.project]:+"--project-name=${FACT[compose.project]}"} "$@")
 }
 
 compose_configuration() {
@@ -52,19 +53,54 @@ compose_configuration() {
     cat -- /dev/null "${COMPOSE_FILES[@]}" "${COMPOSE_ENV_FILES[@]}"
 }
 
+# No label says which profile was given. All at once may not be valid: they are often alternatives.
+find_profile() { # sets COMPOSE_PROFILE, and adds it to COMPOSE_OPTIONS
+    local profile
+    for profile in $(compose 20 config --profiles 2>/dev/null); do
+        compose 20 "--profile=$profile" config --services 2>/dev/null | grep -qxF -e "$COMPOSE_SERVICE" || continue
+        COMPOSE_PROFILE=$profile COMPOSE_OPTIONS+=("--profile=$profile")
+        return 0
+    done
+    return 1
+}
+
+compose_hash() { # sets SAID
+    SAID=$(compose 20 config --hash "$COMPOSE_SERVICE" 2>&1) && return 0
+    [[ -z ${COMPOSE_PROFILE:-} ]] && find_profile && compose_hash
+}
+
+# The hash leaves out the project's `networks:` and `volumes:`, and `up` applies those too.
+same_networks_and_volumes() { # sets SAID
+    local config kind key name
+    config=$(compose 20 config --format json -- "$COMPOSE_SERVICE" 2>/dev/null) || return 0
+    local own="/^    \"$COMPOSE_SERVICE\": {/,/^    }/"
+    while read -r kind key; do
+        name=$(sed -n "/^  \"${kind}s\": {/,/^  }/{/^    \"$key\": {/,/^    }/s/^      \"name\": \"\\(.*\\)\".*/\\1/p}" <<<"$config")
+        SAID="its $kind would be $name"
+        [[ -z $name ]] || printf '%s\0' "${FACTS[@]}" | grep -qzxE -e "joined=$name|mount=.*:$name" || return 1
+    done < <(sed -n "$own{
+        /^      \"networks\": {/,/^      }/s/^        \"\\([^\"]*\\)\":.*/network \\1/p
+        /^      \"volumes\": \\[/,/^      ]/s/^          \"source\": \"\\([^/\"]*\\)\".*/volume \\1/p
+    }" <<<"$config")
+    return 0
+}
+
 # Status 0: `up` would leave the container alone, and COMPOSE_HOME is the `~` with which it was made.
 # 1: it would make it anew. 2: the files cannot be read, and SAID says why. 3: nothing can tell.
 compose_matches() {
-    local homes owner status
+    local homes owner status hash
     ! is_podman && client 10 compose version >/dev/null 2>&1 && [[ $UNSEEN == '' || -r ${COMPOSE_FILES[0]:-} ]] || return 3
     owner=$(getent passwd "$(stat -c %u -- "$COMPOSE_DIR" 2>/dev/null)" | cut -d : -f 6)
     mapfile -t homes < <(printf '%s\n' "${OPERATOR_HOME:-${AUDITOR_HOME:-}}" "$owner" "$SERVICE_HOME" ~root | grep . | uniq)
     for COMPOSE_HOME in "${homes[@]}"; do
-        SAID=$(compose 20 config --hash "$COMPOSE_SERVICE" 2>&1) || return 2
-        [[ $SAID == *" ${FACT[compose.config-hash]}"* ]] && return 0
-        # Some versions leave env files out of that hash.
-        SAID=$(compose 20 --dry-run up --no-start --no-deps --no-build --pull never -- "$COMPOSE_SERVICE" 2>&1)
+        compose_hash || return 2
+        hash=$SAID
+        same_networks_and_volumes || return 1
+        # Some versions leave env files out of that hash, and only a dry run names a network's new settings.
+        SAID=$(compose 20 --dry-run up --no-start --no-deps --no-build --pull never -- "$COMPOSE_SERVICE" 2>&1 </dev/null)
         status=$?
+        [[ $SAID =~ (Network|Volume)\ [^[:cntrl:]]*(Creating|Removing|match\ configuration) ]] && SAID=${BASH_REMATCH[0]} && return 1
+        [[ $hash == *" ${FACT[compose.config-hash]}"* ]] && return 0
         # A dry run may fail after it has said so, on the container that it has not made.
         [[ $SAID != *Recreate* ]] || continue
         ((status != 0)) || return 0
@@ -91,11 +127,21 @@ compose_prepare_change() {
     declare -p CLIENT CLIENT_AS COMPOSE_{DIR,HOME,OPTIONS} | sed 's/^declare /declare -g /' >"$DIR/compose" && sync -- "$DIR/compose"
 }
 
-compose_reload() {
+compose_reload() { # sets NOT_RELOADED
     # shellcheck disable=SC1091 # Written above.
     . "$DIR/compose" || return 1
-    CONTAINER_REF=''
-    compose 300 up --no-start --no-deps --no-build --pull never -- "$COMPOSE_SERVICE" >&2 && has_compose_container
+    local said status
+    await_daemon "$RESTORE_S" || return 1
+    said=$(compose 300 up --no-start --no-deps --no-build --pull never -- "$COMPOSE_SERVICE" 2>&1 </dev/null)
+    status=$?
+    printf '%s\n' "$said" | scrub >&2
+    NOT_RELOADED="Compose said: $(printf '%s\n' "$said" | scrub | tail -n 1 | cut -c 1-300)"
+    has_compose_container && [[ -s $DIR/client ]] && note_client
+    # An `up` that failed halfway may have left the container on no network, where it would still start.
+    [[ ! -d $DIR/saved ]] || { restore_networks && rejoin_networks; }
+    return "$status"
 }
 
-compose_finish_change() { :; }
+compose_finish_change() {
+    save_kept_container
+}

@@ -1,10 +1,29 @@
 # A service that is the Docker or Podman container CONTAINER. It is stopped and started, and only a
 # change makes it anew.
 #% include "service/containers/make.sh"
+#% include "service/containers/return.sh"
 #% include "service/runtimes/container_change.sh"
 
 container_find() { # sets CLIENT and CONTAINER_REF
-    [[ -n $CONTAINER_REF ]] || with_any_client is_container "$CONTAINER"
+    [[ -n $CONTAINER_REF ]] || load_client || with_any_client is_container "$CONTAINER"
+}
+
+# A server whose port is not published, or not under a fixed number, is asked at its container's own
+# address. PORT is then the port inside, and the host's port of that number is somebody else's.
+has_own_address() { # after read_container; as Facts.has_own_address
+    [[ $RUNTIME == @(container|compose) && ${FACT[network]:-host} != @(host|none|container:*|pasta*|slirp4netns*) ]] &&
+        ! printf '%s\0' "${FACTS[@]}" | grep -qzE "^publish=.*:($PORT:[^:]*|[0-9]+:$PORT/tcp)$"
+}
+
+own_address() { # as ADDRESS:PORT; without one, a place where nothing can listen
+    [[ $(ask_container '{{range .NetworkSettings.Networks}}{{json .IPAddress}}{{end}}') =~ \"([0-9.]+)\" ]] &&
+        echo "${BASH_REMATCH[1]}:$PORT" || echo 127.0.0.1:0
+}
+
+# Each start may give the container another address, and its last may be another container's by then.
+follow_container() { # corrects URL, where that is production's
+    [[ -n ${OWN_ADDRESS:-} && $URL =~ ^(https?://)[^/]*:($PORT|0)(/.*)?$ ]] || return 0
+    URL=${BASH_REMATCH[1]}$(own_address)${BASH_REMATCH[3]:-}
 }
 
 ask_container() { # TEMPLATE
@@ -34,6 +53,11 @@ container_load() {
     for record in "${MOUNTS[@]}"; do
         "${AS_USER[@]}" test -r "${record#*:}" || is_gone "${record#*:}" || UNSEEN=${record#*:}
     done
+    # A promotion may edit a script that it has mounted, and must put that script's secrets back.
+    for record in "${KEY_WORDS[@]}"; do
+        [[ $record == /* && -f $record && ($record == *.sh || $(head -c 2 -- "$record" 2>/dev/null | tr -d '\0') == '#!') ]] || continue
+        note_secrets_in "$(head -c 262144 -- "$record" 2>/dev/null | tr -d '\0')"
+    done
 }
 
 container_may_escalate() {
@@ -49,8 +73,13 @@ container_details() {
     is_podman && ((SERVICE_UID != 0)) && scope=--user
     printf '%s\n' "starter=$unit" "starter_scope=$scope" \
         "starter_state=$(timeout -k 1 10 "${CLIENT_AS[@]}" systemctl "$scope" is-enabled "$unit" 2>/dev/null)"
+    heeds_a_stop && echo unless_stopped=1
     [[ $scope == --user && ! -e /var/lib/systemd/linger/$SERVICE_USER ]] && echo no_linger=1
     return 0
+}
+
+heeds_a_stop() { # whether a boot starts a container that is `unless-stopped`, as Podman does from 5.8
+    ! is_podman || timeout -k 1 10 systemctl cat podman-restart.service 2>/dev/null | grep -q should-start-on-boot
 }
 
 container_configuration() { # the same on two hosts that run the same thing
@@ -97,10 +126,10 @@ container_stop() {
     if [[ ! -s $DIR/policy ]]; then
         policy=$(restart_policy) && echo "$policy" >"$DIR/policy" && sync -- "$DIR/policy"
     fi
-    if [[ -e $DIR/was-running && $(<"$DIR/policy") == unless-stopped ]] && ! is_podman; then
+    if [[ -e $DIR/was-running && $(<"$DIR/policy") == unless-stopped ]] && heeds_a_stop; then
         client 20 update --restart=always -- "$CONTAINER_REF" >/dev/null
     fi
-    client "$1" stop -- "$CONTAINER_REF" >/dev/null
+    client "$1" stop -- "$CONTAINER_REF" >/dev/null || { await_daemon "$1" && client "$1" stop -- "$CONTAINER_REF" >/dev/null; }
 }
 
 restart_policy() {
@@ -121,14 +150,23 @@ container_before_restore() {
 }
 
 # Podman's monitor holds the container's port, and would end with the window's cgroup.
-container_start() {
+start_container() { # SECONDS
     local outside=()
-    runtime find || return 1
     is_podman && [[ $GUARD != process ]] && outside=(systemd-run "--$GUARD" --scope --quiet --collect)
     (
         trap - HUP INT TERM PIPE USR1
         cd / && exec setsid "${outside[@]}" timeout -k 1 "$1" "${CLIENT_AS[@]}" "${CLIENT[@]}" start -- "$CONTAINER_REF"
-    ) 9>&- >/dev/null || return 1
+    ) 9>&- >/dev/null
+}
+
+container_start() { # SECONDS
+    runtime find || return 1
+    if ! start_container "$1"; then
+        await_daemon "$1" || return 1
+        # What was saved is the old configuration, which must not pass for a new one on trial.
+        [[ -n $TOKEN_S ]] || put_container_right
+        start_container "$1" || return 1
+    fi
     [[ ! -s $DIR/policy ]] || set_policy "$(<"$DIR/policy")"
     return 0
 }

@@ -2,9 +2,18 @@
 # and with no restart policy. Its one file, FILE_0, is named for the old container's id and holds the
 # records of the new. While that file exists, the new container has the service's name.
 
+replaces_container() { # a change may be only to a script that the container has mounted
+    ((FILES)) && [[ ${FILE_0[path]} =~ /containers/[^/]+\.[0-9a-f]{64}$ ]]
+}
+
+save_kept_container() {
+    [[ -e $DIR/change.kept && -d $DIR/saved ]] && runtime find && inspect_container '{{.ID}}' >/dev/null || return 0
+    rm -rf -- "$DIR/saved" && save_container
+}
+
 load_change() { # sets OLD and NEW to their ids, or to nothing
     OLD=${FILE_0[path]##*.} NEW=''
-    ((${#CLIENT[@]})) || with_any_client is_container "$OLD" || return 1
+    ((${#CLIENT[@]})) || load_client || with_any_client is_container "$OLD" || return 1
     CONTAINER_REF=$CONTAINER
     NEW=$(client 10 ps --all --quiet --no-trunc --filter "label=fleet.replaces=$OLD" | head -n 1)
     inspect_container '{{.ID}}' "$OLD" >/dev/null || OLD=''
@@ -12,7 +21,7 @@ load_change() { # sets OLD and NEW to their ids, or to nothing
 
 container_prepare_change() {
     local OLD NEW TEXT records now
-    ((FILES)) || return 0
+    replaces_container || return 0
     load_change
     now=$(inspect_container '{{.ID}}')
     [[ -n $OLD ]] || cut_short cannot-start "the container that the promotion kept is gone"
@@ -24,22 +33,24 @@ container_prepare_change() {
     if is_podman; then
         create_with_podman "${records[@]}"
     else
-        # shellcheck disable=SC2016 # Go's variables.
-        now=$(inspect_container '{{range $name, $it := .NetworkSettings.Networks}},{{json $name}}:{"Aliases":{{json .Aliases}},"IPAMConfig":{{json .IPAMConfig}},"Links":{{json .Links}},"DriverOpts":{{json .DriverOpts}}}{{end}}') &&
-            create_clone "$CONTAINER-after-${OLD:0:12}" \
-                "\"Labels\":{\"fleet.replaces\":\"$OLD\"},\"NetworkingConfig\":{\"EndpointsConfig\":{${now#,}}}" '' "${records[@]}"
+        now=$(networking_config) &&
+            create_clone "$CONTAINER-after-${OLD:0:12}" "\"Labels\":{\"fleet.replaces\":\"$OLD\"},$now" '' "${records[@]}"
     fi
 }
 
 container_reload() {
     local OLD NEW wanted other name
+    replaces_container || return 0
+    await_daemon "$RESTORE_S" || return 1
     load_change
-    wanted=$OLD other=$NEW name=$CONTAINER-after-${OLD:0:12}
-    [[ ! -e ${FILE_0[path]} ]] || wanted=$NEW other=$OLD name=$CONTAINER-before-${OLD:0:12}
-    [[ -n $wanted ]] || return 1
+    local stem=${FILE_0[path]##*.}
+    wanted=$OLD other=$NEW name=$CONTAINER-after-${stem:0:12}
+    [[ ! -e ${FILE_0[path]} ]] || wanted=$NEW other=$OLD name=$CONTAINER-before-${stem:0:12}
     if [[ -n $other ]]; then
         name_container "$other" "$name" && set_policy no "$other" || return 1
     fi
+    # The name is free now, so that a restore can make the container again.
+    [[ -n $wanted ]] || { NOT_RELOADED='its container has been removed' && return 1; }
     name_container "$wanted" "$CONTAINER" && { [[ ! -s $DIR/policy ]] || set_policy "$(<"$DIR/policy")"; }
 }
 
@@ -49,7 +60,8 @@ name_container() { # ID NAME
 
 container_finish_change() { # its volumes stay, since the old container has them too
     local OLD NEW
-    ((FILES)) || return 0
+    save_kept_container
+    replaces_container || return 0
     load_change
     [[ -e ${FILE_0[path]} || -z $NEW || $(inspect_container '{{.ID}}') != "$OLD" ]] || remove_container "$NEW"
 }
