@@ -26,11 +26,13 @@ def as_changed(state: ServiceState, url: str) -> Endpoint:
 
 
 def _endpoint(state: ServiceState, url: str, models: tuple[ListedModel, ...]) -> Endpoint:
+    address = {"OWN_ADDRESS": 1} if state.has_own_address else {}
     if not state.many_models:
-        return endpoint(url, state.api.liveness(), state.engine.fatal)
+        return {**endpoint(url, state.api.liveness(), state.engine.fatal), **address}
     liveness = state.engine.api.about(Settings(many_models=True)).liveness()
     return {
         **endpoint(url, liveness, None),
+        **address,
         "MANY_MODELS": 1,
         "LOADING_PATTERN": liveness.loading_pattern,
         "MODELS": "\n".join(line for model in models for line in _lines(state, model)),

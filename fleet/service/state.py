@@ -265,7 +265,13 @@ class ServiceState:
         """The URL at which the host reaches the server, or would once it has started."""
         launch = self.running or self.next.launch
         told = local_url(launch.settings.bind if launch else None, self.service.port)
-        return api_url(self.url if self.url and self.addresses else told, self.known_settings)
+        found = self.addresses or self.has_own_address
+        return api_url(self.url if self.url and found else told, self.known_settings)
+
+    @property
+    def has_own_address(self) -> bool:
+        """It is asked at its container's address, and has no port on the host."""
+        return not self.service.unit and self.container.has_own_address(self.service.port)
 
     @property
     def log(self) -> str | None:

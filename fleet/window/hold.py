@@ -106,6 +106,8 @@ def _is_wanted(state: ServiceState) -> bool:
 
 
 def _obstacle(state: ServiceState) -> str | None:
+    if state.has_own_address:
+        return "no-listener"
     if obstacle := state.details.get("hold_obstacle", "no-root"):
         return obstacle
     return "probes-port" if _PROBES_A_PORT.search(_code(state)) else None

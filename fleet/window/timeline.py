@@ -31,19 +31,24 @@ _CUTS = {
     "changed": "a file changed after it was read",
     "cannot-start": "production could not start again",
     "cannot-hold": "new connections could not be held; `hold: false` goes on without",
+    "no-daemon": "the containers' daemon went away",
+    "removed": "somebody removed the stopped containers",
+    "not-saved": "its container's definition could not be saved",
+    "not-reloaded": "the changed files could not be loaded",
     "no-answer": "the controller fell silent",
     "unwritable": "a file cannot be replaced with its owner and mode kept",
 }
 _REFUSALS = (
     *("locked", "busy", "unsteady", "unprepared", "no-rights"),
     *("changed", "unwritable", "cannot-start", "drain-failed"),
-    *("no-room", "too-slow", "refused", "cannot-hold"),
+    *("no-room", "too-slow", "not-saved", "refused", "cannot-hold"),
 )
 _STEPS = {
     "opened": "The window is open",
     "holding": "Holding new connections",
     "waiting": "Waiting for production's requests to end",
     "awaiting-port": "Waiting for the old connections to release the port",
+    "awaiting-daemon": "Waiting for the containers' daemon",
     "warming": "Reading a new model into the page cache",
     "draining": "Draining production",
     "undraining": "Putting production back in its balancer",
@@ -56,6 +61,7 @@ _STEPS = {
 }
 _WARNINGS = {
     "edit-kept": "A file was edited meanwhile. That edit is kept in {}.",
+    "made-again": "The container {} had been removed, and was made again. No other one was.",
     "hung-in-stop": "The server hung while it stopped, with no request left, and was killed.",
     "awaiting-port": "The server could not bind its port until the old connections had expired.",
     "no-boot-unit": "No unit could be written to repair this window after a reboot.",

@@ -208,14 +208,17 @@ def container_entry(state: ServiceState, server: Launch) -> tuple[Service, list[
     facts = state.container
     if not facts:
         return "it is in a container that this account's Docker and Podman do not show"
-    variables = parse_variables(facts.all("env"))
+    # An entry point may have set more of them.
+    exported = state.running.command.env if state.running else {}
+    variables = {**parse_variables(facts.all("env")), **exported}
     settings = server.engine.commandline.read(Command(server.command.argv, variables))
     inside = settings.port or USUAL_PORT
     published = (mapping.split(":")[-2:] for mapping in facts.all("publish"))
     ports = [int(port) for port, own in published if own == f"{inside}/tcp" and port.isdigit()]
     port = inside if facts["network"] == "host" else next(iter(ports), None)
-    if port is None:
-        return f"its container {facts.name} does not publish port {inside} on a fixed port"
+    if port is None and not facts.has_own_address(inside):
+        return f"its container {facts.name} has no address, and does not publish port {inside}"
+    port = port or inside
     found = {"engine": server.engine.name, "port": port, **_identity(state)}
     model = None if PLACEHOLDER.search(settings.model or "") else settings.model
     gpus = tuple(gpu.index for gpu in state.gpus_held) or None

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from fleet.rendering import Setting
 from fleet.service.capture import SANDBOX_FOLDER, launch_settings
+from fleet.service.container import USUAL_PORT
 from fleet.service.definition import Definition
 from fleet.service.launch import Changes, Launch
 from fleet.service.runtimes import arm_runner
@@ -23,8 +24,9 @@ def set_apart(found: NextLaunch, port: int) -> NextLaunch:
     if launch is None or launch.container is None:
         return found
     container = launch.container.anonymous()
-    if mapping := launch.container.mapping(launch.engine.commandline.read(launch.command).port):
-        container = container.with_options(f"--publish=127.0.0.1:{port}:{mapping.inside}")
+    if container.network != "host":
+        inside = launch.engine.commandline.read(launch.command).port or USUAL_PORT
+        container = container.with_options(f"--publish=127.0.0.1:{port}:{inside}")
     return replace(found, launch=replace(launch, container=container))
 
 

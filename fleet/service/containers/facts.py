@@ -1,5 +1,6 @@
 """What Docker or Podman says of a container or an image; see templates/service/containers."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -34,6 +35,12 @@ class Facts:
     @property
     def is_podman(self) -> bool:
         return self["client"].endswith("podman")
+
+    def has_own_address(self, port: int) -> bool:
+        """Whether only its own address leads to this port: no fixed port of the host does."""
+        shared = re.fullmatch(r"|host|none|container:.*|pasta.*|slirp4netns.*", self["network"])
+        published = re.compile(rf".*:({port}:[^:]*|\d+:{port}/tcp)")
+        return not (shared or any(map(published.fullmatch, self.all("publish"))))
 
     @property
     def tag_moved(self) -> bool:

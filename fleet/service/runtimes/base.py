@@ -18,7 +18,7 @@ from fleet.records.window import Guard
 from fleet.rendering import Setting
 from fleet.service.definition import Definition
 from fleet.service.launch import Changes, Launch
-from fleet.service.state import ServiceState
+from fleet.service.state import NextLaunch, ServiceState
 
 
 class HostAccess(ScriptRunner, Protocol):
@@ -52,6 +52,10 @@ class ArmRunner:
     def definition_with(self, image: str | None) -> Definition:
         """The service's definition if it ran another image."""
         return self.state.definition
+
+    def followed(self, runner: ScriptRunner, found: list[NextLaunch]) -> list[NextLaunch]:
+        """What these launches come to, where the runtime puts a script before the server."""
+        return found
 
     def clone(self, launch: Launch) -> Sequence[str]:
         """The records from which an arm's container is cloned. Empty if it is run instead."""
@@ -135,6 +139,10 @@ class Runtime(ABC):
     def described(self, state: ServiceState) -> ServiceState:
         """The state with its `status`, and any part of its definition that only this can read."""
         return state
+
+    def source_paths(self, state: ServiceState) -> Iterable[str]:
+        """The files to read into `state.sources`. Those that are read may name more."""
+        return state.status.source_paths
 
     def no_command(self, state: ServiceState) -> tuple[str, str]:
         """Why the service's command is unknown, and the fix."""
