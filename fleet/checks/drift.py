@@ -30,7 +30,7 @@ def differences(
     ]
     if now.settings.model != model and not any(str(model) in change for change in found):
         found.append(f"{now.settings.model} -> {model}")
-    if not any(_same_program(word, then.argv[0]) for word in now.argv[:2]):
+    if not any(_same_program(word, now, then) for word in now.argv[:2]):
         found.append(f"{now.argv[0]} -> {then.argv[0]}")
     return [*found, *_variables(now, then, seen, libraries=libraries)]
 
@@ -45,9 +45,16 @@ def _by_flag(launch: Launch) -> dict[str, str]:
     return {flag: shlex.join(words) for flag, words in found.items()}
 
 
-def _same_program(one: str, other: str) -> bool:
-    by_path = "/" in one and "/" in other
-    return one == other if by_path else posixpath.basename(one) == posixpath.basename(other)
+def _same_program(word: str, now: Launch, then: Launch) -> bool:
+    """A shell's `exec` makes a relative path absolute for a script, but not for a binary."""
+    other = then.argv[0]
+    if "/" not in word or "/" not in other:
+        return posixpath.basename(word) == posixpath.basename(other)
+    paths = (
+        {posixpath.normpath(posixpath.join(folder or "/", path)) for path in (word, other)}
+        for folder in (now.command.cwd, then.command.cwd)
+    )
+    return any(len(both) == 1 for both in paths)
 
 
 def _variables(

@@ -29,6 +29,16 @@ class Definition:
     """A shell reads the env file, rather than systemd."""
     files: Mapping[str, str] = field(default_factory=dict)
     """By absolute path: the env file, the scripts that are run, and what those source."""
+    environment_files: tuple[str, ...] = ()
+    """Those that the runtime reads. The last wins."""
+    declared: frozenset[str] = frozenset()
+    """The variables that the unit itself sets, where the account could change them there."""
+
+    @property
+    def runtime_files(self) -> list[str]:
+        """The env files whose text is known, and that the runtime reads."""
+        paths = (*self.environment_files, None if self.sourced else self.env_file)
+        return [path for path in dict.fromkeys(paths) if path and path in self.files]
 
     @property
     def command(self) -> Command:

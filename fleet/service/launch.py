@@ -24,6 +24,8 @@ class Changes:
     edits: tuple[FlagEdit, ...] = ()
     binary: str | None = None
     image: str | None = None
+    aside: tuple[FlagEdit, ...] = ()
+    """Those of `edits` that only move an arm off production's port or log, and are never kept."""
 
 
 @dataclass(frozen=True)

@@ -82,7 +82,7 @@ def beside(
         definition = changed(state, moved)
     except CannotEdit:
         # A script that cannot be followed may still take its port from a variable.
-        moved = replace(moved, edits=changes.edits)
+        moved = replace(moved, edits=changes.edits, aside=())
         definition = changed(state, moved)
     outputs = state.processes[state.pid].outputs if state.pid else ()
     logs = [path for path in (state.log, *outputs) if path and not path.startswith("/dev/")]
@@ -99,8 +99,8 @@ def _with_own_presets(
 ) -> tuple[Changes, dict[str, str]]:
     rest, edited = in_presets(state, changes)
     copies = {f"{own}/presets.ini": text for text in edited.values()}
-    pointing = (edit for path in copies for edit in _set_role(state, "presets", path))
-    return replace(rest, edits=(*rest.edits, *pointing)), copies
+    pointing = tuple(edit for path in copies for edit in _set_role(state, "presets", path))
+    return replace(rest, edits=(*rest.edits, *pointing), aside=pointing), copies
 
 
 def _moved(state: ServiceState, changes: Changes, port: int, own: str) -> Changes:
@@ -133,7 +133,8 @@ def _moved(state: ServiceState, changes: Changes, port: int, own: str) -> Change
         # A script may throw the server's other output away. A container has no such folder.
         to_file = state.next.isolated and container is None
         edits += logging if to_file else (replace(edit, add=()) for edit in logging)
-    return replace(changes, variables=variables, edits=tuple(edits))
+    aside = (*changes.aside, *edits[len(changes.edits) :])
+    return replace(changes, variables=variables, edits=tuple(edits), aside=aside)
 
 
 def _set_role(state: ServiceState, role: Role, value: str) -> tuple[FlagEdit, ...]:

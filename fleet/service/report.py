@@ -54,6 +54,7 @@ def read_state(
             env_file=service.env_file and posixpath.join(about["folder"], service.env_file),
             env_file_var=service.env_file_var,
             sourced="sourced" in about,
+            environment_files=tuple(own["environment-files"].words),
         ),
         host=host,
         user=about["user"],

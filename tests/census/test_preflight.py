@@ -155,13 +155,13 @@ def test_a_script_with_a_fixed_port_gives_an_arm_a_spare_one(lab, declare, rewri
 
 
 @needs_isolation
-def test_a_key_that_the_env_file_has_already_used_up_is_refused(declare, rewritten):
-    env_file = rewritten("chat.env", "THREADS=1", 'THREADS=1\nWHOLE="$CTX_SIZE"')
-    script = rewritten("serve-chat.sh", '"$CTX_SIZE"', '"${WHOLE:-512}"')
-    declare(env_file=env_file, script=script)
-    report = check("a CTX_SIZE=8192 KV_CACHE_TYPE=q8_0", "b WHOLE=256")
-    assert "CTX_SIZE=8192 does not reach the server" in problems(report, "a")
-    assert report.arms[1].ok
+def test_what_the_env_file_derives_from_a_key_follows_it(declare, rewritten):
+    derived = "PER_SLOT=512\nPARALLEL=1\nCTX_SIZE=$((PER_SLOT * PARALLEL))"
+    declare(env_file=rewritten("chat.env", "CTX_SIZE=512\nPARALLEL=1", derived))
+    report = check("a PER_SLOT=256 PARALLEL=2 KV_CACHE_TYPE=q8_0", "b CTX_SIZE=512 PARALLEL=2")
+    assert report.ok, report.problems
+    for arm in report.arms:
+        assert (arm.requested.slots, arm.requested.context_per_slot) == (2, 256)
 
 
 @needs_isolation

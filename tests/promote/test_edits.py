@@ -5,25 +5,29 @@ from types import SimpleNamespace
 
 import pytest
 
+from fleet.engines import engine_named
 from fleet.errors import Refused
 from fleet.inventory.schema import Service
 from fleet.jobs.promote.edits import diff_of, files_for
 from fleet.jobs.promote.rollback import reversed_diff
 from fleet.service.definition import Definition
+from fleet.service.launch import parse_launch
 from fleet.service.overrides import changed, changes_for
-from fleet.service.state import ServiceState
+from fleet.service.state import NextLaunch, ServiceState
 
 WORDS = ("/bin/llama-server", "-m", "${MODEL}", "--api-key", "<secret:0123abcd>", "-c", "1")
 ROOT = SimpleNamespace(as_root=True, account=SimpleNamespace(uid=0))
 
 
-def promoted(definition, overrides, **details):
+def promoted(definition, overrides, sources=(), **details):
     state = ServiceState(
         Service(unit="chat", port=1),
         "active",
         definition,
         details={"NeedDaemonReload": "no", **details},
-        digests=dict.fromkeys(definition.files, "digest"),
+        digests=dict.fromkeys((*definition.files, *sources), "digest"),
+        sources=dict(sources),
+        next=NextLaunch(parse_launch(engine_named("llamacpp"), definition.command)),
     )
     files = files_for(ROOT, state, changed(state, changes_for(state, overrides)))
     return files, diff_of(definition, files)
@@ -59,3 +63,19 @@ def test_a_variable_of_the_env_file_needs_no_drop_in_and_shows_no_other_line():
     assert (file.path, file.before) == ("/e", "digest")
     assert diff == ("--- /e", "@@ line 2", "-MODEL=/a", "+MODEL=/b")
     assert reversed_diff(diff) == ("--- /e", "@@ line 2", "-MODEL=/b", "+MODEL=/a")
+
+
+@pytest.mark.parametrize(
+    ("path", "in_place"),
+    [("/etc/systemd/system/chat.service", True), ("/usr/lib/systemd/system/chat.service", False)],
+)
+def test_the_engines_variable_changes_in_the_owners_unit_but_not_in_a_packages(path, in_place):
+    text = "[Service]\n#Environment=LLAMA_ARG_CTX_SIZE=0\nEnvironment=A=b 'LLAMA_ARG_CTX_SIZE=1'\n"
+    definition = Definition(("/bin/llama-server",), {"A": "b", "LLAMA_ARG_CTX_SIZE": "1"}, "/")
+    unit = {"Id": "chat.service", "FragmentPath": path, "DropInPaths": ""}
+    unit |= {"declared": "A LLAMA_ARG_CTX_SIZE", "copied": "1"}
+    [file], _ = promoted(definition, {"LLAMA_ARG_CTX_SIZE": "2"}, {path: text}, **unit)
+    if in_place:
+        assert (file.path, file.text) == (path, text.replace("=1", "=2"))
+    else:
+        assert file.text.endswith("[Service]\nEnvironment=LLAMA_ARG_CTX_SIZE=2\n")

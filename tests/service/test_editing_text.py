@@ -55,6 +55,18 @@ def edited(definition, arm, server=None, engine=LLAMA):
         ('S --ctx-size="1"', "-c=9", 'S --ctx-size="9"'),
         ('S "--ctx-size=1"', "-c=9", 'S "--ctx-size=9"'),
         ('N=1\nS -c "$N" -b $N', "-c=9", 'N=1\nS -c "9" -b $N'),
+        ('N=1 # why\nS -c "$N"', "-c=9", 'N=9 # why\nS -c "$N"'),
+        ('N=1\nS -c "$N" -b $N', "-c=9 -b=9", 'N=9\nS -c "$N" -b $N'),
+        ("N=1; B=$((N / 2)); S -c $N -b $B", "-c=9", "N=1; B=$((N / 2)); S -c 9 -b $B"),
+        ('A=1; N="${B:-$A}"; S --ctx-size=$N', "-c=9", 'A=9; N="${B:-$A}"; S --ctx-size=$N'),
+        ('S -c "${N:-1}"', "-c=9", 'S -c "${N:-9}"'),
+        ('N=1; F="-c $N -t 1"; S $F', "-c=9", 'N=9; F="-c $N -t 1"; S $F'),
+        ("D=/m; N=a; S -m $D/$N.gguf", "-m=/m/b.gguf", "D=/m; N=b; S -m $D/$N.gguf"),
+        ("D=/m; N=a; S -m $D/$N.gguf", "-m=/o/b.gguf", "D=/o; N=b; S -m $D/$N.gguf"),
+        ("N=a; S -m /m/$N -a $N", "-m=/m/b", "N=a; S -m /m/b -a $N"),
+        ("P=2; N=3; S -np $P -c $((P * N))", "-c=8", "P=2; N=4; S -np $P -c $((P * N))"),
+        ("P=2; N=3; C=$((P*N)); S -np $P -c $C", "C=8 P=4", "P=4; N=2; C=$((P*N)); S -np $P -c $C"),
+        ("A=1; export LLAMA_ARG_X=$A; S", "LLAMA_ARG_X=9", "A=9; export LLAMA_ARG_X=$A; S"),
         ("S -c $((2 * N)) -t $(nproc)", "-c=9", "S -c 9 -t $(nproc)"),
         ("S -c 1 -t 1 --ctx-size 2", "-c=9", "S -t 1 --ctx-size 9"),
         ("S --no-mmap -t 1", "--mmap", "S --mmap -t 1"),
@@ -158,6 +170,60 @@ def test_a_flag_in_systemds_env_file_changes_there_and_leaves_the_secret_alone(l
 def test_a_variable_is_set_where_it_takes_effect(text, arm, text_after, env_after):
     text, text_after = (t.replace("S", "llama-server") for t in (text, text_after or text))
     assert edited(script(text, "N=1\n"), arm) == script(text_after, env_after)
+
+
+@pytest.mark.parametrize(
+    ("text", "arm", "after"),
+    [
+        (
+            "case $1 in a) N=1 ;; b) N=2 ;; esac; S -c $N",
+            "-c=9",
+            "case $1 in a) N=9 ;; b) N=2 ;; esac; S -c $N",
+        ),
+        ("N=1; while x; do N=$2; done; S -c $N", "-c=9", "N=9; while x; do N=$2; done; S -c $N"),
+        ("x && N=1; y && N=1; S -c $N", "-c=9", "x && N=1; y && N=1; S -c 9"),
+        ('K=; [ -n "$K" ] && f=(-ctk "$K"); S -c 1 "${f[@]}"', "-ctk=q8_0", None),
+        ("K=; S -c 1 ${K:+-ctk $K -ctv $K}", "-ctk=q8_0 -ctv=q8_0", None),
+    ],
+)
+def test_the_running_server_shows_which_setting_is_the_owners(text, arm, after):
+    after = after or text.replace("K=;", "K=q8_0;")
+    before, after = (script(each.replace("S", "llama-server")) for each in (text, after))
+    assert edited(before, arm, "llama-server -c 1") == after
+
+
+def test_a_flag_changes_the_variable_in_the_unit_or_the_file_that_sets_it():
+    text = 'N="${TOKENS:-4096}"\nexec llama-server -c "$N"'
+    original = replace(script(text), environment={"TOKENS": "1"})
+    assert edited(original, "-c=9") == replace(original, environment={"TOKENS": "9"})
+
+    files = {"/a": "TOKENS=0\n", "/b": "TOKENS=1\n", "/c": "OTHER=1\n"}
+    original = replace(original, files={RUN: text, **files}, environment_files=(*files,))
+    for arm in ("-c=9", "TOKENS=9"):
+        changed = edited(replace(original, env_file="/c"), arm)
+        assert changed.files == {**original.files, "/b": "TOKENS=9\n"}
+        assert changed.environment == {"TOKENS": "9"}
+
+
+def test_a_key_stays_in_the_unit_or_the_earlier_file_that_has_it():
+    original = script(". ./base; . ./env; llama-server -c $N -t $T", "X=1\n")
+    files = {**original.files, "/s/base": "A=1\nN=$A\n"}
+    original = replace(original, files=files, environment={"T": "1"}, declared=frozenset("T"))
+    changed = edited(original, "A=9 T=8")
+    assert (changed.files, changed.environment) == ({**files, "/s/base": "A=9\nN=$A\n"}, {"T": "8"})
+
+
+def test_an_env_file_that_systemd_and_the_script_both_read_is_copied_for_an_arm():
+    original = replace(script(". /s/env; llama-server -c $N", "N=1\n"), sourced=False)
+    original = replace(original, environment={"N": "1"})
+    arm = private_copy(original, edited(original, "N=9"), "/own")
+    assert arm.files == {"/own/1-run.sh": ". /own/2-env; llama-server -c $N", "/own/2-env": "N=9\n"}
+
+
+def test_an_env_file_named_by_a_variable_of_the_scripts_own_is_reached_by_its_word():
+    original = script('E=/s/env; . "$E"; llama-server', "N=1", env_file_var="E")
+    arm = private_copy(original, original, "/own")
+    assert arm.files["/own/1-run.sh"] == 'E=/s/env; . "/own/2-env"; llama-server'
 
 
 def test_a_variable_goes_to_the_environment_unless_a_shell_reads_it_from_a_file():
@@ -303,15 +369,17 @@ def test_any_text_is_edited_or_refused(text):
         (f"X={KEY}\n", "X=9\n"),
         ("Y=2", "Y=2\nX=9\n"),
         ("", "X=9\n"),
-        ("X=1\nY=$X\n", "X=1\nY=$X\nX=9\n"),
-        ("X=1\nX=2\n", "X=1\nX=2\nX=9\n"),
-        ("X=1; Y=2\n", "X=1; Y=2\nX=9\n"),
-        ("X=1 Y=2\n", "X=1 Y=2\nX=9\n"),
-        ("if a; then\n  X=1\nfi\n", "if a; then\n  X=1\nfi\nX=9\n"),
-        ("a &&\nX=1\n", "a &&\nX=1\nX=9\n"),
+        ("X=1\nY=$X\n", "X=9\nY=$X\n"),
+        ("X=1\nY=$((X * 2))\nX=2\n", "X=9\nY=$((X * 2))\nX=9\n"),
+        ("X=${X:-1}\nY=$X\n", "X=9\nY=$X\n"),
+        ("X=1; Y=2\n", "X=9; Y=2\n"),
+        ("X=1 Y=2\n", "X=9 Y=2\n"),
+        ("# Mine\nY=${X:-1}\n", "# Mine\nX=9\nY=${X:-1}\n"),
+        ("if a; then\n  X=1\nfi\nY=$X\n", "X=9\nif a; then\n  X=9\nfi\nY=$X\n"),
+        ("X=two words\n", "X=two words\nX=9\n"),
     ],
 )
-def test_a_key_changes_in_place_only_where_that_is_certain(before, after):
+def test_a_key_is_set_before_anything_derives_from_it(before, after):
     assert set_keys(before, {"X": "9"}, sourced=True) == after
 
 

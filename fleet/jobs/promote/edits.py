@@ -9,6 +9,8 @@ from fleet.host.command import masked
 from fleet.host.files import FileChange
 from fleet.records.audit import Finding
 from fleet.service.definition import Definition
+from fleet.service.editing.envfile import systemd_value
+from fleet.service.editing.text import Text
 from fleet.service.findings import caution
 from fleet.service.runtimes import runtime_of
 from fleet.service.state import ServiceState
@@ -20,9 +22,13 @@ def files_for(target: Target, state: ServiceState, wanted: Definition) -> list[F
     now = state.definition
     edited = {path: text for path, text in wanted.files.items() if text != now.files[path]}
     files = [FileChange(path, text, state.digests[path]) for path, text in edited.items()]
-    if now.env_file in edited and not now.sourced:
-        # The runtime reads the variables from that file.
-        wanted = replace(wanted, environment=now.environment)
+    in_files = [Text(edited[path]) for path in now.runtime_files if path in edited]
+    rest = {
+        name: value
+        for name, value in wanted.environment.items()
+        if not any(systemd_value(file, name) for file in in_files)
+    }
+    wanted = replace(wanted, environment={**now.environment, **rest})
     if (wanted.words, wanted.environment) != (now.words, now.environment):
         files += runtime_of(state.service).persist(target, state, wanted)
     return files

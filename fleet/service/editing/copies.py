@@ -10,7 +10,7 @@ from types import MappingProxyType
 from fleet.engines import ENGINES
 from fleet.service.definition import Definition
 from fleet.service.editing.rewriting import applied
-from fleet.service.editing.survey import starts
+from fleet.service.editing.survey import names_in, starts
 from fleet.service.editing.text import CannotEdit, Splice
 from fleet.service.editing.tracing import Call, FileUse, Trace
 
@@ -31,17 +31,18 @@ def private_copy(
 ) -> Definition:
     """Its `files` are the copies to write in `own`. `moves` gives the arm's port for another."""
     trace, files = Trace(changed), changed.files
-    env_file = changed.env_file if changed.sourced or changed.env_file_var else None
+    by_a_shell = changed.sourced or changed.env_file_var or changed.env_file in trace.sourced
+    env_file = changed.env_file if by_a_shell else None
     names = {path: f"{own}/{n}-{posixpath.basename(path)}" for n, path in enumerate(files, 1)}
     way = {call for start in starts(trace, ENGINES) for call in start.call.lineage}
     splices = list(_logging(trace, way, own, logs))
     edited = {path for path in files if files[path] != original.files.get(path)}
-    edited -= {changed.env_file} - {env_file}
+    edited -= set(changed.runtime_files) - trace.sourced - {env_file}
     wanted = edited | {splice.root for splice in splices} | {env_file or ""}
     wanted |= {
         u.path for u in trace.uses if u.call in way or _moved(files[u.path], moves) != files[u.path]
     }
-    pointed = {env_file} & set(files) if changed.env_file_var else set()
+    pointed = {env_file} & set(files) if _has_a_pointer(changed, trace) else set()
     copied: set[str] = set()
     for path in [path for path in files if path in wanted]:
         try:
@@ -65,6 +66,14 @@ def private_copy(
             if path in copied
         },
     )
+
+
+def _has_a_pointer(definition: Definition, trace: Trace) -> bool:
+    """Whether `env_file_var` decides which file is read. The script may set that name itself."""
+    name = definition.env_file_var
+    calls = (use.call for use in trace.uses if use.path == definition.env_file)
+    own = (a for call in calls for a in call.shell.assignments if a.name == name)
+    return bool(name) and all(a.conditional or name in names_in(a.value.written) for a in own)
 
 
 def _leading_to(

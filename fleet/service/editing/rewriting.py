@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import pairwise
 
 from fleet.engines import Engine
 from fleet.engines.commandline import FlagEdit
@@ -11,8 +12,9 @@ from fleet.engines.flags import is_flag, uses
 from fleet.service.definition import Definition
 from fleet.service.editing.envfile import set_keys, systemd_value
 from fleet.service.editing.programs import program_at
+from fleet.service.editing.settings import names_behind_unknowns, ways_to_set
 from fleet.service.editing.shell import SECRET
-from fleet.service.editing.survey import Start, names_read, starts
+from fleet.service.editing.survey import Start, names_read, starts, whole_code
 from fleet.service.editing.text import (
     UNKNOWN,
     WORDS,
@@ -23,7 +25,7 @@ from fleet.service.editing.text import (
     removed,
     spliced,
 )
-from fleet.service.editing.tracing import MAX_TRACED, Trace
+from fleet.service.editing.tracing import MAX_TRACED, Assignment, Trace
 from fleet.service.launch import Changes, Launch
 
 
@@ -31,17 +33,18 @@ def rewrite(
     definition: Definition, engine: Engine, changes: Changes, server: Launch | None
 ) -> Definition:
     """`server`, what the definition comes to today, settles what reading it cannot."""
-    editor = _Editor(definition, engine, server)
-    for name, value in changes.variables.items():
-        editor.set_variable(name, value)
+    editor = _Editor(definition, engine, server, changes)
+    for name in sorted(changes.variables, key=editor.rank):
+        editor.set_variable(name, changes.variables[name])
     if (changes.edits or changes.binary or changes.image) and not editor.starts():
         scripts = [use.path for use in Trace(definition).uses if use.interpreter is not None]
         where = (
             f"line of {' or '.join(dict.fromkeys(scripts))}" if scripts else "word of its command"
         )
         raise CannotEdit.because(f"no {where} can be seen to start the server")
+    edits = [edit for edit in changes.edits if not editor.switch_on(edit)]
     for number in range(len(editor.starts())):
-        for edit in changes.edits:
+        for edit in edits:
             editor.edit_flag(number, edit)
     if changes.binary:
         editor.apply([s for start in editor.starts() for s in _binary(start, changes.binary)])
@@ -64,33 +67,54 @@ def applied(definition: Definition, splices: Sequence[Splice]) -> Definition:
 
 
 class _Editor:
-    def __init__(self, definition: Definition, engine: Engine, server: Launch | None) -> None:
+    def __init__(
+        self, definition: Definition, engine: Engine, server: Launch | None, changes: Changes
+    ) -> None:
         self.definition, self._engine, self._server = definition, engine, server
+        self._changes = changes
+        self._asked = {
+            (flag, edit.add[1])
+            for edit in changes.edits
+            for flag in edit.aliases
+            if len(edit.add) == 2 and edit not in changes.aside
+        }
         if (trace := Trace(definition)).traced > MAX_TRACED:
             raise CannotEdit.because(f"its scripts expand to more than {MAX_TRACED:,} characters")
         found = starts(trace, [engine])
+        self._at_first = {use for start in found for use in uses(start.call.values)}
         seen = set(server.argv if server else ())
         misfits = [len(seen ^ set(start.call.values[start.program :])) for start in found]
         self._others = {n for n, misfit in enumerate(misfits) if server and misfit > min(misfits)}
 
-    def starts(self) -> list[Start]:
-        found = starts(Trace(self.definition), [self._engine])
+    def starts(self, definition: Definition | None = None) -> list[Start]:
+        found = starts(Trace(definition or self.definition), [self._engine])
         return [start for n, start in enumerate(found) if n not in self._others]
 
     def apply(self, splices: list[Splice]) -> None:
-        """A variable that systemd reads from the env file changes there too."""
-        before, path = self.definition, self.definition.env_file or ""
-        if path in before.files and not before.sourced:
-            file = Text(before.files[path], root=path)
-            for root, start, end, new in [s for s in splices if s.root.startswith("$")]:
-                if (value := systemd_value(file, root[1:])) is None:
-                    continue
-                if _masked(value.value).rstrip() != _masked(before.environment[root[1:]]).rstrip():
-                    raise CannotEdit.because(f"{path} does not show the value that {root} has")
-                splices = splices + value.write(start, end, new)
+        """A variable that the runtime reads from an env file changes there too."""
+        before = self.definition
+        for root, start, end, new in [s for s in splices if s.root.startswith("$")]:
+            if not (path := _file_that_sets(before, root[1:])):
+                continue
+            value = systemd_value(Text(before.files[path], root=path), root[1:]) or Text("")
+            if _masked(value.value).rstrip() != _masked(before.environment[root[1:]]).rstrip():
+                raise CannotEdit.because(f"{path} does not show the value that {root} has")
+            splices = splices + value.write(start, end, new)
         self.definition = applied(before, splices)
 
+    def rank(self, name: str) -> int:
+        """A variable is set after those from which it may derive."""
+        pasts = (enumerate(start.call.shell.past) for start in self.starts()[:1])
+        return max((n for past in pasts for n, a in past if a.name == name), default=0)
+
     def set_variable(self, name: str, value: str) -> None:
+        found, before = self.starts(), self.definition
+        self._assign(name, value)
+        text = found[0].call.shell.variables.get(name) if len(found) == 1 else None
+        if text and not text.unsure and self.definition != before:
+            self._prefer_its_source(before, found[0], text, value)
+
+    def _assign(self, name: str, value: str) -> None:
         found = self.starts()
         referred = name in names_read(self.definition)
         direct = self._engine.commandline.reads_variable(name) or not referred
@@ -100,8 +124,11 @@ class _Editor:
         for start in found:
             shell = start.call.shell
             own = re.compile(rf"(\$\{{?|\(\(.*\b){name}\b")
-            made = [a for a in shell.assignments if a.name == name]
-            made = [a for a in made if not own.search(a.value.written)]
+            made = [
+                a
+                for a in self._outside_the_env_file(start, name)
+                if not own.search(a.value.written)
+            ]
             splices += [splice for a in made for splice in a.value.replaced(value)]
             stated = list(_stated(start, name))
             for word, keep in stated:
@@ -116,15 +143,84 @@ class _Editor:
         if not settled:
             self._store(name, value, exported=direct)
 
+    def _outside_the_env_file(self, start: Start, name: str) -> list[Assignment]:
+        """Its assignments that the env file does not override, but for a script's own defaults."""
+        shell, path = start.call.shell, self.definition.env_file
+        made = [a for a in shell.past if a.name == name and a.place != f"${name}"]
+        if own := [n for n, a in enumerate(made) if a.place == path]:
+            return made[own[-1] + 1 :]
+        sourced = Trace(self.definition).sourced if made else set()
+        return [a for a in made if a in shell.assignments or a.place in sourced]
+
     def _store(self, name: str, value: str, *, exported: bool) -> None:
-        now = self.definition
+        """In the env file or the unit that has it, else in the env file if there is one."""
+        now, trace = self.definition, Trace(self.definition)
         files, environment = dict(now.files), dict(now.environment)
-        if (path := now.env_file or "") in files:
-            keys = [name] if exported else []
-            files[path] = set_keys(files[path], {name: value}, sourced=now.sourced, exported=keys)
-        if not (path in files and now.sourced):
+        assigned = (a.place for call in trace.calls for a in call.shell.past if a.name == name)
+        path = now.env_file or ""
+        if path not in assigned:
+            path = _file_that_sets(now, name) or ("" if name in now.declared else path)
+        by_a_shell = path in trace.sourced or (now.sourced and path == now.env_file)
+        if path in files:
+            keys = [name] if exported and path not in now.runtime_files else []
+            files[path] = set_keys(files[path], {name: value}, sourced=by_a_shell, exported=keys)
+        if path not in files or path in now.runtime_files:
             environment[name] = value
         self.definition = replace(now, files=files, environment=environment)
+
+    def _prefer_its_source(
+        self, before: Definition, start: Start, text: Text, new: str, actual: str | None = None
+    ) -> None:
+        """`text` was just made a literal. Set its variables instead, if that does the same."""
+        literal = self.definition
+        others = [word.text for word in start.call.arguments if not _shares(word.text, text)]
+        fixed = {*self._changes.variables, *names_behind_unknowns(others, start.call.shell)}
+        was, wanted = self._outcome(before), self._outcome(literal)
+        traced = UNKNOWN not in text.value and actual in (None, text.value)
+        for splices in ways_to_set(text, new, start.call.shell, fixed, actual):
+            self.definition = before
+            with suppress(CannotEdit):
+                self.apply(splices)
+                got = self._outcome(self.definition)
+                if len(got) == len(wanted) == len(was) and all(
+                    one == good or one in self._asked or (one == old and not traced)
+                    for one, good, old in zip(got, wanted, was, strict=True)
+                ):
+                    return
+        self.definition = literal
+
+    def _outcome(self, definition: Definition) -> list[tuple[str, str]]:
+        """Each word that the server gets, after the word before it, and the engine's variables."""
+        found: list[tuple[str, str]] = []
+        for start in self.starts(definition):
+            values, env = start.call.values, start.launch.command.env if start.launch else {}
+            for before, word in zip(("", *values), values, strict=False):
+                flag, equals, value = word.partition("=")
+                lead = before if is_flag(before) else ""
+                found.append((flag, value) if equals and is_flag(word) else (lead, word))
+            found += sorted(v for v in env.items() if self._engine.commandline.reads_variable(v[0]))
+        return found
+
+    def switch_on(self, edit: FlagEdit) -> bool:
+        """Sets the variable of a flag that the script passes only when that variable is set."""
+        if not self._server or not any(
+            (flag, *edit.add[1:]) in self._asked for flag in edit.aliases
+        ):
+            return False
+        if any(flag in edit.spellings for flag, _ in uses(self._server.argv)):
+            return False
+        code = whole_code(self.definition)
+        passed = re.findall(
+            r"""(?<![\w-])(--?\w[\w-]*)["']?[ =]+"?\$\{?(\w+)\}?(?![\w:/.])""", code
+        )
+        for name in {name for flag, name in passed if flag in edit.aliases}:
+            guarded = re.search(rf'-n +"?\$\{{?{name}\b|\$\{{{name}:?\+', code)
+            flags = {flag for flag, other in passed if other == name} - {"-n", "-z"}
+            if guarded and all((flag, edit.add[1]) in self._asked for flag in flags):
+                origins = {start.call.shell.origin(f"${name}") for start in self.starts()}
+                self._assign(next(iter(origins - {None}), None) or name, edit.add[1])
+                return True
+        return False
 
     def edit_flag(self, number: int, edit: FlagEdit) -> None:
         start = self.starts()[number]
@@ -142,13 +238,28 @@ class _Editor:
         kept = None
         if certain and edit.add and not positional:
             with suppress(CannotEdit):
-                self.apply(_in_place(found[certain[-1]], edit))
+                self._replace(start, found[certain[-1]], edit)
                 kept = certain[-1]
         for place in reversed(range(len(found))):
             if place != kept:
                 self.apply(removed(self._uses(self.starts()[number], edit)[place]))
         if kept is None and edit.add:
-            self.apply(_added(self.starts()[number], edit))
+            before, start = self.definition, self.starts()[number]
+            self.apply(_added(start, edit))
+            if word := _positional(start, edit):
+                self._prefer_its_source(before, start, word.text, edit.add[-1])
+
+    def _replace(self, start: Start, use: list[Argument], edit: FlagEdit) -> None:
+        before, (flag, equals, _) = self.definition, use[0].value.partition("=")
+        self.apply(_in_place(use, edit))
+        if (flag, *edit.add[1:]) not in self._asked or len(use) != (1 if equals else 2):
+            return
+        text = Text.of(use[0].text.chars[len(flag) + 1 :]) if equals else use[1].text
+        # What today's server was given says nothing of a word that a key of this arm has changed.
+        untouched = (flag, text.value) in self._at_first
+        actual = dict(uses(self._server.argv)).get(flag) if self._server and untouched else None
+        if self.definition != before:
+            self._prefer_its_source(before, start, text, edit.add[1], actual)
 
     def _uses(self, start: Start, edit: FlagEdit) -> list[list[Argument]]:
         """Each use of the flag, with its values."""
@@ -187,15 +298,34 @@ def _in_place(use: list[Argument], edit: FlagEdit) -> list[Splice]:
     return splices
 
 
+def _positional(start: Start, edit: FlagEdit) -> Argument | None:
+    pairs = pairwise(start.call.arguments[start.program :])
+    return next((b for a, b in pairs if a.value == edit.after and not is_flag(b.value)), None)
+
+
 def _added(start: Start, edit: FlagEdit) -> list[Splice]:
-    words = start.call.arguments[start.program :]
-    for word, following in zip(words, (*words[1:], None), strict=True):
+    if word := _positional(start, edit):
+        return word.replaced(edit.add[-1])
+    for word in start.call.arguments[start.program :]:
         if word.value == edit.after:
-            if following and not is_flag(following.value):
-                return following.replaced(edit.add[-1])
             return word.beside(edit.add[-1:])
     assert start.call.end
     return start.call.end.beside(edit.add)
+
+
+def _shares(word: Text, text: Text) -> bool:
+    """Whether the word is the text, or holds it."""
+    inner = [word]
+    while inner and not any(each.chars and each.chars[-1:] == text.chars[-1:] for each in inner):
+        inner = list({char.inner for each in inner for char in each.chars if char.inner})
+    return bool(inner)
+
+
+def _file_that_sets(definition: Definition, name: str) -> str | None:
+    """Of those that the runtime reads, the one that wins."""
+    files = definition.files
+    setting = (p for p in definition.runtime_files if systemd_value(Text(files[p]), name))
+    return [None, *setting][-1]
 
 
 def _binary(start: Start, binary: str) -> list[Splice]:

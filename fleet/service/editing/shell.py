@@ -9,6 +9,7 @@ from fleet.host.command import PLACEHOLDER
 
 SECRET = PLACEHOLDER.pattern
 NAME = r"[A-Za-z_][A-Za-z0-9_]*"
+DECLARING = ("export", "readonly", "declare", "typeset", "local")
 _TOKEN = re.compile(
     r"(?P<blank>(?:[ \t\r\ufeff]|\\\r?\n)+)|(?P<comment>#.*)"
     r"|(?P<function>function[ \t]+[\w:.-]+(?:[ \t]*\(\))?(?=\s*\{)|[\w:.-]+[ \t]*\([ \t]*\))"

@@ -48,9 +48,17 @@ def wanted_files(definition: Definition) -> list[str]:
     return [p for p in paths if p and p not in definition.files and not is_client(p)]
 
 
+def whole_code(definition: Definition) -> str:
+    """Its scripts and its words, without comments."""
+    words = (word.replace("$$", "$") for word in definition.words)
+    return " ".join((*map(code_of, _scripts(definition)), *words))
+
+
 def names_read(definition: Definition) -> frozenset[str]:
-    code = " ".join(map(code_of, _scripts(definition)))
-    code += " " + " ".join(word.replace("$$", "$") for word in definition.words)
+    return names_in(whole_code(definition))
+
+
+def names_in(code: str) -> frozenset[str]:
     sums = " ".join(re.findall(r"\(\((.*?)\)\)", code, re.DOTALL))
     return frozenset(re.findall(rf"\$(?:\{{[#!]?)?({NAME})", code) + re.findall(rf"\b{NAME}", sums))
 
@@ -80,11 +88,13 @@ def code_of(text: str) -> str:
 
 
 def _scripts(definition: Definition) -> list[str]:
+    unread = set(definition.runtime_files)
+    unread -= Trace(definition).sourced if unread else set()
+    unread |= {path for path in definition.files if path.endswith((".yaml", ".yml", ".ini"))}
     return [
         text
         for path, text in definition.files.items()
-        if any(map(is_shell, shebang(text, path)))
-        and (definition.sourced or path != definition.env_file)
+        if any(map(is_shell, shebang(text, path))) and path not in unread
     ]
 
 

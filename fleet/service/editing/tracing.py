@@ -10,13 +10,12 @@ from fleet.engines import ENGINES
 from fleet.service.definition import Definition
 from fleet.service.editing.expansion import arguments, expand, unit_arguments
 from fleet.service.editing.programs import INERT, command_string, is_shell, program_at, shebang
-from fleet.service.editing.shell import NAME, Statement, Word, skip, statements
+from fleet.service.editing.shell import DECLARING, NAME, Statement, Word, skip, statements
 from fleet.service.editing.text import UNKNOWN, WORDS, Argument, Text
 
 _ASSIGNMENT = re.compile(rf"({NAME})(\+?)=")
 _ARRAY = re.compile(r'"?\$(?:\{(\w+)\[@\]\}|@|\{@\})"?|\$\{(\w+)\[@\]\+"\$\{\2\[@\]\}"\}')
 _ONE_VARIABLE = re.compile(rf'"?\$(?:({NAME})|\{{({NAME})(?::?[-=?].*)?\}})"?', re.DOTALL)
-_DECLARING = ("export", "readonly", "declare", "typeset", "local")
 _SYSTEM_FOLDERS = ("/bin", "/sbin", "/usr/bin", "/usr/sbin")
 _MAX_DEPTH = 16
 MAX_TRACED = 200_000
@@ -30,6 +29,11 @@ class Assignment(NamedTuple):
     value: Argument
     conditional: bool
 
+    @property
+    def place(self) -> str | None:
+        """The root in which it is written."""
+        return self.value.holder.root
+
 
 @dataclass
 class Shell:
@@ -37,6 +41,8 @@ class Shell:
     exported: set[str]
     assignments: list[Assignment] = field(default_factory=list)
     """Since the env file was read."""
+    past: list[Assignment] = field(default_factory=list)
+    """All of them, beginning with the variables that the command was given."""
     arrays: dict[str, list[Argument]] = field(default_factory=dict)
     """`@` holds the positional parameters."""
     functions: dict[str, tuple[Text, list[Statement]]] = field(default_factory=dict)
@@ -45,7 +51,7 @@ class Shell:
     exports_all: bool = False
 
     def copy(self) -> "Shell":
-        return Shell(dict(self.variables), set(self.exported), list(self.assignments))
+        return Shell(dict(self.variables), set(self.exported), [*self.assignments], [*self.past])
 
     def set_parameters(self, given: Sequence[Argument], end: Argument | None) -> None:
         self.arrays["@"], self.end = list(given), end
@@ -117,7 +123,15 @@ class Trace:
         words = Text("\0".join(definition.words), root=WORDS)
         end = Argument(Text(""), words, len(words.value), len(words.value), "words")
         shell = Shell({**given, "PWD": Text(definition.folder or "/")}, {*given, "PWD"})
+        shell.past = [
+            Assignment(name, Argument(text, text, 0, len(text.value)), conditional=False)
+            for name, text in given.items()
+        ]
         self._follow(Call(list(unit_arguments(words, given)), end, shell))
+
+    @property
+    def sourced(self) -> set[str]:
+        return {use.path for use in self.uses if use.interpreter is None}
 
     def _follow(self, call: Call) -> None:
         self.calls.append(call)
@@ -246,7 +260,7 @@ def _only_variable(word: str) -> str | None:
 def _call(text: Text, statement: Statement, shell: Shell, parent: Call) -> Call:
     """Makes the statement's assignments, and expands the rest."""
     words = statement.words
-    declares = bool(words) and words[0].text in _DECLARING
+    declares = bool(words) and words[0].text in DECLARING
     count = next((n for n, w in enumerate(words) if not _ASSIGNMENT.match(w.text)), len(words))
     leading, words = (words, []) if declares else (words[:count], words[count:])
     given = [argument for word in words for argument in _expanded(text, word, shell)]
@@ -285,6 +299,7 @@ def _assign(text: Text, statement: Statement, word: Word, at: re.Match[str], she
         value = Text.of(expand(earlier, 0, len(name) + 1, shell.variables).chars + value.chars)
     else:
         shell.assignments.append(Assignment(name, Argument(value, text, start, word.end), unsure))
+        shell.past.append(shell.assignments[-1])
     shell.variables[name] = value
 
 

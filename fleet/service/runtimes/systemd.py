@@ -20,11 +20,13 @@ from fleet.service.findings import caution, refusal
 from fleet.service.guard import sudoers_fix
 from fleet.service.runtimes import systemd_container as in_container
 from fleet.service.runtimes import systemd_rules as rules
+from fleet.service.runtimes import unit_variables
 from fleet.service.runtimes.base import ArmRunner, HostAccess, Runtime
 from fleet.service.state import RuntimeStatus, ServiceState
 from fleet.service.unit_words import quoted
 
 _HEAD = "# Written by `fleet promote`. `fleet rollback` removes it.\n[Service]\n"
+_READ_BY_SYSTEMD = re.compile(r"\.(container|service)$|\.service\.d/")
 _PREFIXES = {"ignore-failure": "-", "privileged": "+", "no-setuid": "!", "ambient": "!!"}
 _LIMITS = ("MemoryMax", "MemoryHigh", "MemorySwapMax", "AllowedCPUs", "AllowedMemoryNodes")
 
@@ -130,9 +132,12 @@ class Systemd(Runtime):
             why_slow_to_stop=rules.why_slow_to_stop(state),
             starts_on_demand=bool(unit.get("TriggeredBy")),
             memory_limit_mib=int(limit) / MIB if limit.isdigit() else None,
-            source_paths=(quadlet,) if quadlet else (),
+            source_paths=(quadlet,) if quadlet else unit_variables.files_of(state),
         )
-        return replace(state, status=status)
+        declared = frozenset(unit.get("declared", "").split() if unit.get("copied") else ())
+        return replace(
+            state, status=status, definition=replace(state.definition, declared=declared)
+        )
 
     def window_findings(self, state: ServiceState) -> Iterable[Finding]:
         return rules.window_findings(state)
@@ -141,7 +146,7 @@ class Systemd(Runtime):
         return (*rules.findings(state), *in_container.findings(state))
 
     def reloads(self, files: Sequence[FileChange]) -> bool:
-        return any(file.is_unit or file.path.endswith(".container") for file in files)
+        return any(file.is_unit or _READ_BY_SYSTEMD.search(file.path) for file in files)
 
     def reloads_the_system(self, files: Sequence[FileChange]) -> bool:
         return self.service.scope == "system" and self.reloads(files)
@@ -151,15 +156,20 @@ class Systemd(Runtime):
     ) -> Sequence[FileChange]:
         if path := in_container.quadlet_file(state):
             return [in_container.persist(state, path, wanted)]
-        return [self._drop_in(target, state, wanted)]
-
-    def _drop_in(self, target: HostAccess, state: ServiceState, wanted: Definition) -> FileChange:
-        """They apply in the order of their names, so the newest promotion wins."""
-        now, user = state.definition, self.service.scope == "user"
+        now = state.definition
         variables = {k: v for k, v in wanted.environment.items() if now.environment.get(k) != v}
-        if not (user or target.as_root or target.account.uid == 0):
+        self._require_changeable(target, state, variables)
+        files, rest = unit_variables.edited(state, variables)
+        if rest or wanted.words != now.words:
+            files.append(self._drop_in(target, state, wanted, rest))
+        return files
+
+    def _require_changeable(
+        self, target: HostAccess, state: ServiceState, variables: Iterable[str]
+    ) -> None:
+        if not (self.service.scope == "user" or target.as_root or target.account.uid == 0):
             raise Refused(
-                f"This arm needs a drop-in for {self.unit}, which only root can write.",
+                f"This arm needs a change to {self.unit}, which only root can write.",
                 "Use an account that can have the system guard.",
             )
         if state.details["NeedDaemonReload"] == "yes":
@@ -168,16 +178,25 @@ class Systemd(Runtime):
                 "Undo that edit, or load it yourself with `systemctl daemon-reload`.",
             )
         for path in state.environment_files:
-            if any(
-                re.search(rf"(?m)^\s*{name}\s*=", now.files.get(path, "")) for name in variables
-            ):
+            text = state.definition.files.get(path, "")
+            if any(re.search(rf"(?m)^\s*{name}\s*=", text) for name in variables):
                 raise Refused(
                     f"The unit reads {path}, which would win over a drop-in.",
                     "Name that file as `env_file` in the inventory.",
                 )
+
+    def _drop_in(
+        self,
+        target: HostAccess,
+        state: ServiceState,
+        wanted: Definition,
+        variables: Mapping[str, str],
+    ) -> FileChange:
+        """They apply in the order of their names, so the newest promotion wins."""
         text = _HEAD + "".join(f"Environment={quoted(f'{k}={v}')}\n" for k, v in variables.items())
-        if wanted.words != now.words:
+        if wanted.words != state.definition.words:
             text += f"ExecStart=\n{_exec_start(state, wanted)}\n"
+        user = self.service.scope == "user"
         folder = f"{target.account.home}/.config/systemd/user" if user else "/etc/systemd/system"
         name = f"zz-fleet-{datetime.now(UTC):%Y%m%d-%H%M%S}.conf"
         path = f"{folder}/{self.unit.removesuffix('.service')}.service.d/{name}"

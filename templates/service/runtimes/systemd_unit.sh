@@ -67,7 +67,8 @@ imitate_environment() {
         [[ -z $line ]] || ENVIRONMENT+=("${kind^^}_DIRECTORY=$file${line// /:$file}")
     done
     [[ -z ${PROPERTY[Environment]:-} ]] || bus_property Environment
-    ENVIRONMENT+=("${WORDS[@]:2}")
+    WORDS=("${WORDS[@]:2}")
+    ENVIRONMENT+=("${WORDS[@]}") PROPERTY[declared]=${WORDS[*]%%=*}
     for file in "${ENVIRONMENT_FILES[@]}"; do
         [[ -r $file ]] && read_environment_file "$file"
         [[ -r $file ]] || is_gone "$file" || UNSEEN=$file
@@ -87,7 +88,7 @@ systemd_details() {
     for name in Id LoadState SubState UnitFileState Transient NRestarts Result MainPID KillMode DynamicUser \
         NeedDaemonReload TriggeredBy WantedBy RequiredBy RefuseManualStart RefuseManualStop TimeoutStopUSec \
         Memory{Max,High,SwapMax,Limit} CPUQuotaPerSecUSec Allowed{CPUs,MemoryNodes} \
-        SourcePath RootDirectory Bind{,ReadOnly}Paths argv0 flags copied; do
+        SourcePath FragmentPath DropInPaths RootDirectory Bind{,ReadOnly}Paths argv0 flags copied declared; do
         echo "$name=${PROPERTY[$name]:-}"
     done
     echo "settings=$(printf '%s\n' "$UNIT_TEXT" | sed -nE 's/^(\w+)=.+/\1/p' | sort -u | paste -s -d ' ')"
