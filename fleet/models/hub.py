@@ -1,6 +1,7 @@
 """A repository on the Hugging Face hub, as a folder. Nothing is saved to disk."""
 
 import re
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -8,13 +9,21 @@ from typing import Any
 
 import httpx2
 from huggingface_hub import constants, errors, get_session, hf_hub_url, hf_raise_for_status
-from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
+from huggingface_hub.utils import (  # type: ignore[attr-defined]
+    build_hf_headers,
+    parse_ratelimit_headers,
+)
+from tenacity import RetryCallState, retry, retry_if_exception, stop_after_attempt
 
 from fleet.errors import BadInput, FleetError, Refused, Unreachable
 from fleet.models.folder import ByteRange, Folder, ModelLocation
+from fleet.quantities import format_duration
 
 _TIMEOUT_S = 20
 _MOST_PAGES = 20
+LONGEST_WAIT_S = 600
+"""The hub counts requests over five minutes. A longer wait than this is not sat out."""
+_USUAL_WAIT_S = 5
 _REFERENCE = re.compile(
     r"(?P<repository>[\w.-]+/[\w.-]+)(?:@(?P<revision>[\w.-]+))?"
     r"(?::(?P<quant>[\w.-]+)|(?:/(?:blob|resolve|tree)/(?P<linked>[\w.-]+))?(?:/(?P<file>[^?]*))?)"
@@ -42,6 +51,43 @@ def parse_reference(text: str) -> Reference:
     return Reference(found["repository"], revision, found["file"] or None, found["quant"])
 
 
+class HubBusy(UserWarning):
+    """The hub has asked for a pause, which is being kept."""
+
+
+def _asked_wait_s(error: BaseException | None) -> int | None:
+    """None for any error but the hub's 429."""
+    if not isinstance(error, errors.HfHubHTTPError) or error.response.status_code != 429:
+        return None
+    headers = error.response.headers
+    if re.fullmatch("[0-9]{1,9}", after := headers.get("Retry-After", "")):
+        return int(after)
+    limit = parse_ratelimit_headers(headers)
+    return limit.reset_in_seconds if limit and not limit.remaining else _USUAL_WAIT_S
+
+
+def _is_worth_a_wait(error: BaseException) -> bool:
+    return (seconds := _asked_wait_s(error)) is not None and seconds <= LONGEST_WAIT_S
+
+
+def _wait_s(attempt: RetryCallState) -> float:
+    return 1 + (_asked_wait_s(attempt.outcome and attempt.outcome.exception()) or 0)
+
+
+def _say_so(attempt: RetryCallState) -> None:
+    wait = format_duration(_wait_s(attempt))
+    warnings.warn(f"The hub is limiting requests. Waiting {wait}.", HubBusy, stacklevel=1)
+
+
+_patiently = retry(
+    retry=retry_if_exception(_is_worth_a_wait),
+    wait=_wait_s,
+    before_sleep=_say_so,
+    stop=stop_after_attempt(4),
+    reraise=True,
+)
+
+
 class HubFolder(Folder):
     def __init__(self, reference: Reference) -> None:
         self._reference = reference
@@ -53,6 +99,7 @@ class HubFolder(Folder):
         with explained(self._reference):
             return [self._read(span) for span in spans]
 
+    @_patiently
     def _read(self, span: ByteRange) -> bytes:
         length = min(span.length, self.sizes[span.name] - span.offset)
         if length <= 0:
@@ -88,11 +135,23 @@ def listing(reference: Reference) -> Iterator[dict[str, Any]]:
     tree = f"{reference.repository}/tree/{reference.revision or 'main'}"
     url = f"{constants.ENDPOINT}/api/models/{tree}?recursive=true"
     for _ in range(_MOST_PAGES):
-        page = get_session().get(url, headers=build_hf_headers(), timeout=_TIMEOUT_S)
-        hf_raise_for_status(page)
+        page = _get(url)
         yield from (item for item in page.json() if item["type"] == "file")
         if not (url := page.links.get("next", {}).get("url", "")):
             return
+
+
+def commit_of(reference: Reference) -> str:
+    revision = f"/revision/{reference.revision}" if reference.revision else ""
+    info = _get(f"{constants.ENDPOINT}/api/models/{reference.repository}{revision}").json()
+    return str(info["sha"])
+
+
+@_patiently
+def _get(url: str) -> httpx2.Response:
+    response = get_session().get(url, headers=build_hf_headers(), timeout=_TIMEOUT_S)
+    hf_raise_for_status(response)
+    return response
 
 
 @contextmanager
@@ -140,5 +199,10 @@ def _refusal(error: errors.HfHubHTTPError, reference: Reference) -> FleetError:
     if status in (401, 403):
         return BadInput(
             f"The hub denied access to {name} (HTTP {status}).", f"To sign in, {login}."
+        )
+    if (seconds := _asked_wait_s(error)) is not None:
+        return Refused(
+            f"The hub is limiting requests for {name} (HTTP 429).",
+            f"Try again in {format_duration(seconds)}. For a higher limit, {login}.",
         )
     return Refused(f"The hub answered HTTP {status} for {name}.", "Try again later.")

@@ -30,19 +30,32 @@ is_intact() { # N FILE: a large file is named by its SHA-256, a small one as git
     [[ $sum == "${DIGESTS[$1]} "* ]]
 }
 
+sit_out_limit() { # HEADERS of a 429, as a file: waits as long as they ask; fails where that is too long
+    local headers seconds=5 after='retry-after: *([0-9]{1,9})[[:space:]]' reset='ratelimit:[^[:cntrl:]]*; *r=0 *; *t=([0-9]{1,9})'
+    headers=$(<"$1")
+    [[ ${headers,,} =~ $after || ${headers,,} =~ $reset ]] && seconds=$((10#${BASH_REMATCH[1]}))
+    ((seconds <= LONGEST_WAIT_S)) || { said+=", and it asks for a wait of $seconds s" && return 1; }
+    touch --date="$((seconds + 1)) seconds" -- "$WORK/paused"
+    sleep $((seconds + 1))
+}
+
 fetch_blob() { # N
-    local part=$WORK/${DIGESTS[$1]} failures=0 had said=''
+    local part=$WORK/${DIGESTS[$1]} headers=$WORK/headers-$(($1 % LANES)) failures=0 pauses=0 had said=''
     : >>"$part" || return
     while had=$(size_of "$part") && ((had < SIZES[$1])); do
         # The hub refuses an open range of a very large file, and curl sends none while it has nothing.
         said=$(curl -q --silent --show-error --fail --location --globoff --config <(key_option) \
             --connect-timeout 30 --speed-limit 1024 --speed-time 60 --continue-at "$had" \
             --header "Range: bytes=$had-$((had + PIECE < SIZES[$1] ? had + PIECE - 1 : SIZES[$1] - 1))" \
-            --output "$part" --url "${URLS[$1]}" 2>&1)
+            --dump-header "$headers" --output "$part" --url "${URLS[$1]}" 2>&1)
         # 33: this server cannot resume.
         (($? == 33)) && : >"$part"
-        (($(size_of "$part") > had)) && [[ $said != *'(33)'* ]] && continue
-        ((++failures < ATTEMPTS)) && [[ $said != *'error: 40'* ]] && sleep "$failures" && continue
+        (($(size_of "$part") > had)) && [[ $said != *'(33)'* ]] && pauses=0 && continue
+        if [[ $said == *'error: 429'* ]]; then
+            ((++pauses < ATTEMPTS)) && sit_out_limit "$headers" && continue
+        else
+            ((++failures < ATTEMPTS)) && [[ $said != *'error: 40'* ]] && sleep "$failures" && continue
+        fi
         echo "${NAMES[$1]}: ${said:-the server sent too little}"
         return 1
     done
@@ -94,6 +107,7 @@ report() {
     done
     until [[ -d $folder ]]; do folder=$(dirname -- "$folder"); done
     printf '%s\n' "held=$held" "missing=$missing" "unlinked=$unlinked" \
+        "paused=$(($(stat -c %Y -- "$WORK/paused" 2>/dev/null || echo 0) > $(date +%s)))" \
         "free=$(df --block-size=1 --output=avail -- "$folder" | tail -n 1)"
 }
 

@@ -1,13 +1,15 @@
 """Models on the hub: one for real, the rest on a stand-in."""
 
+import math
 from dataclasses import replace
 
 import pytest
 from huggingface_hub import constants
 
-from fleet.errors import BadInput, Unreachable
+from fleet.errors import BadInput, Refused, Unreachable
 from fleet.jobs.plan.job import make_plan
 from fleet.lab.assets import MODEL_REPOSITORY
+from fleet.models.hub import HubBusy
 from fleet.models.reader import read_model
 from tests.standins.hub import standin_hub
 from tests.support.architectures import Size, blueprint, sparse_model
@@ -118,3 +120,25 @@ def test_a_hub_that_does_not_answer_is_called_offline(monkeypatch):
 def test_offline_mode_is_named_and_exits_3(hub):
     env = {"HF_HUB_OFFLINE": "1", "HF_ENDPOINT": hub.url}
     assert "HF_HUB_OFFLINE" in inv("plan", "--model", "org/plain", env=env, code=3).stderr
+
+
+@pytest.mark.parametrize("headers", [{"Retry-After": "55"}, {"RateLimit": '"api";r=0;t=55'}])
+def test_a_limit_on_requests_is_sat_out_for_as_long_as_the_hub_asks(hub, monkeypatch, headers):
+    waits = []
+
+    def sleep(seconds):
+        waits.append(seconds)
+        hub.limited_until = 0
+
+    monkeypatch.setattr("time.sleep", sleep)
+    hub.limited, hub.limited_until = headers, math.inf
+    with pytest.warns(HubBusy, match="Waiting 56s"):
+        assert read_model("org/plain").repository == "org/plain"
+    assert (waits, hub.turned_away) == ([56], 1)
+
+
+def test_a_limit_that_lasts_too_long_is_refused_at_once_with_its_end(hub):
+    hub.limited, hub.limited_until = {"Retry-After": "7200"}, math.inf
+    with pytest.raises(Refused, match="limiting requests") as refused:
+        read_model("org/plain")
+    assert ("in 2h" in refused.value.fix, hub.turned_away) == (True, 1)

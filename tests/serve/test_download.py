@@ -1,5 +1,6 @@
 """The host's own curl against a stand-in hub."""
 
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -64,6 +65,18 @@ def test_a_download_that_is_cut_off_resumes_where_it_stopped(bench, files, tmp_p
     bench.hub.fault = lambda name, offset, data: data
     assert fetch(bench, models_dir=str(tmp_path / "big disk")) == files
     assert offsets(bench) == [0, 1_000_000, 2_000_000, 2_000_000]
+
+
+def test_the_host_waits_as_long_as_a_429_asks(bench, files):
+    asked = []
+
+    def limited_once(name, offset, data):
+        asked.extend([time.monotonic()] if name == WEIGHTS else [])
+        return 429 if name == WEIGHTS and len(asked) == 1 else data
+
+    bench.hub.limited, bench.hub.fault = {"RateLimit": '"resolvers";r=0;t=2'}, limited_once
+    assert fetch(bench) == files
+    assert len(asked) == 2 and asked[1] - asked[0] >= 3
 
 
 def test_a_file_too_large_for_one_request_comes_in_pieces(bench, files, monkeypatch):

@@ -42,6 +42,10 @@ class Hub(ThreadingHTTPServer):
         self.delay_s = 0
         self.refusal_code = None
         """The X-Error-Code of a refusal, such as GatedRepo."""
+        self.limited = {}
+        """Headers for a 429. It is the answer to everything until `limited_until`."""
+        self.limited_until = 0
+        self.turned_away = 0
         self.page = 1000
         """The files in one page of a listing."""
         self.sent = []
@@ -73,7 +77,10 @@ class _Handler(BaseHTTPRequestHandler):
         path = re.fullmatch(r"(/api/models)?/([^/]+/[^/?]+)/?(\w*)(?:/\w+/?)?([^?]*).*", self.path)
         api, repository, verb, name = path.groups()
         files = hub.repositories.get(repository)
-        if hub.token and self.headers["Authorization"] != f"Bearer {hub.token}":
+        if time.monotonic() < hub.limited_until:
+            hub.turned_away += 1
+            self.send(429, b"{}")
+        elif hub.token and self.headers["Authorization"] != f"Bearer {hub.token}":
             self.send(401, b"{}")
         elif files is None:
             self.send(404, b"{}")
@@ -113,6 +120,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response(status)
         if link:
             self.send_header("Link", link)
+        for name, value in self.server.limited.items() if status == 429 else ():
+            self.send_header(name, value)
         if status >= 400 and self.server.refusal_code:
             self.send_header("X-Error-Code", self.server.refusal_code)
         self.send_header("Content-Length", str(len(data) if length is None else length))

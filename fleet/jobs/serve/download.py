@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from huggingface_hub import HfApi, get_token, hf_hub_url
+from huggingface_hub import get_token, hf_hub_url
 
 from fleet.errors import FleetError, Refused, Unreachable
 from fleet.host.base import Host
@@ -41,6 +41,8 @@ class CachedModel:
     lacking_mib: float
     complete: bool
     free_mib: float
+    paused: bool = False
+    """The hub has asked for a pause."""
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,7 @@ class Download:
         settings: dict[str, Setting] = {
             "ACTION": action,
             "FIRST": first,
+            "LONGEST_WAIT_S": hub.LONGEST_WAIT_S,
             "PIECE": PIECE_BYTES,
             "TOKEN": get_token() if action == "advance" else None,
             "MODELS_DIR": self.models_dir,
@@ -110,6 +113,7 @@ class Download:
             lacking_mib=max(total - said["held"], 0) / MIB,
             complete=not (said["missing"] or said["unlinked"]),
             free_mib=said["free"] / MIB,
+            paused=bool(said["paused"]),
         )
 
 
@@ -122,7 +126,8 @@ def fetch(wanted: Sequence[tuple[Download, CachedModel]], progress: Progress) ->
             # In whole twentieths, since a pipe gets a line for each change.
             done = (1 - cached.lacking_mib / (cached.total_mib or 1)) // 0.05 * 5
             size = format_mib(cached.total_mib)
-            progress.step(f"Downloading {download.repository}, {size}: {done:.0f}%")
+            paused = ", paused as the hub asks" if cached.paused else ""
+            progress.step(f"Downloading {download.repository}, {size}: {done:.0f}%{paused}")
             downloads, step = [each for each, _ in left], partial(Download.advance, first=first)
             now = on_all(downloads, step) if downloads[1:] else [step(download)]
             wanted, first = list(zip(downloads, now, strict=True)), False
@@ -137,18 +142,18 @@ def download_of(host: Host, model: Model, models_dir: str | None) -> Download:
     reference = hub.Reference(str(model.repository), model.revision)
     weights = {file.name for file in model.files}
     with hub.explained(reference):
-        commit = HfApi().model_info(reference.repository, revision=model.revision, timeout=20).sha
+        commit = hub.commit_of(reference)
         files = tuple(
             HubFile(item["path"], int(item["size"]), (item.get("lfs") or item)["oid"])
             for item in hub.listing(reference)
             if item["path"] in weights or _is_companion(model, item["path"])
         )
-    digests = (commit or "", *(file.digest for file in files))
+    digests = (commit, *(file.digest for file in files))
     plain = all(re.fullmatch("[0-9a-f]{40}|[0-9a-f]{64}", digest) for digest in digests)
     inside = not any({"", ".", ".."} & set(file.name.split("/")) for file in files)
     if not (plain and inside and weights <= {file.name for file in files}):
         raise Unreachable(f"The hub's list of the files of {reference.repository} makes no sense.")
-    return Download(host, reference.repository, model.revision, str(commit), files, models_dir)
+    return Download(host, reference.repository, model.revision, commit, files, models_dir)
 
 
 def _is_companion(model: Model, name: str) -> bool:
