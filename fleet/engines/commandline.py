@@ -14,7 +14,9 @@ _LIBRARY_NAMES = ("PATH", "HOME", "TMPDIR", "LD_LIBRARY_PATH", "LD_PRELOAD", "GL
 _LIBRARY_PREFIXES = (
     *("CUDA_", "CUBLAS_", "NVIDIA_", "NCCL_", "HIP_", "HIPBLASLT_", "ROCR_", "ROCM_", "ROCBLAS_"),
     *("RCCL_", "HSA_", "AMD_", "GPU_MAX_", "VK_", "RADV_", "OMP_", "GOMP_", "KMP_", "MKL_"),
-    *("OPENBLAS_", "MALLOC_", "HF_", "OTEL_"),
+    *("OPENBLAS_", "MALLOC_", "HF_", "OTEL_", "SYCL_", "ONEAPI_", "ZE_", "ZES_", "UR_", "MESA_"),
+    *("OCL_", "MUSA_", "ASCEND_", "LD_", "XDG_", "UCX_", "GLOO_", "TCMALLOC_", "HUGGINGFACE_"),
+    "SAFETENSORS_",
 )
 
 
@@ -41,6 +43,8 @@ class FlagEdit:
     """For a positional argument: `add` instead replaces the value that follows this word."""
     aliases: tuple[str, ...] = ()
     """Those of `spellings` that mean just what the flag in `add` means, itself among them."""
+    variable: str | None = None
+    """The variable from which the engine takes this setting where no flag gives it."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,8 @@ class Gate:
     """What the engine's own configuration files set, as variables."""
     empties: str | None = None
     """A log that those files name, which every start empties whatever its flags say."""
+    variables: frozenset[str] = frozenset()
+    """Those that its help names."""
 
 
 class Presets(Protocol):

@@ -71,7 +71,7 @@ def _is_worth_a_wait(error: BaseException) -> bool:
 
 
 def _wait_s(attempt: RetryCallState) -> float:
-    return 1 + (_asked_wait_s(attempt.outcome and attempt.outcome.exception()) or 0)
+    return 1 + (_asked_wait_s(attempt.outcome.exception() if attempt.outcome else None) or 0)
 
 
 def _say_so(attempt: RetryCallState) -> None:

@@ -8,7 +8,7 @@ _READY = r"(?i)listening on|server ready"
 _STILLBORN = rf"^error: (unexpected argument|invalid value)|{CANNOT_START}"
 _OUT_OF_MEMORY = (r"(?i)out[ _]of[ _]memory|memory allocation of \d+ bytes failed",)
 _ERRORS = (r"(?i)^error(\[\w+\])?: ", CANNOT_START, r"os error \d+")
-_ON_THE_CPU = r"(?i)(falling back|fall back|fallback) to (the )?CPU"
+_ON_THE_CPU = r"(?i)(falling back|fall back|fallback) to (the )?CPU|\[GPU ?(->|→) ?CPU FALLBACK]"
 
 
 def read(text: str) -> BootLog:

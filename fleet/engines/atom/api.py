@@ -4,12 +4,16 @@ from dataclasses import replace
 
 from fleet.engines.api import Api, Completion, Served
 from fleet.engines.replies import payload, positive_at, requests_running, text_at
-from fleet.host.exchange import Replies, Reply, Request
+from fleet.host.exchange import Liveness, Replies, Reply, Request
 
 
 class AtomApi(Api):
     times_itself = True
     takes_images = False  # A text-only model may ignore one, which would look like a wrong answer.
+
+    def liveness(self) -> Liveness:
+        """Its metrics are up to 10 s old, so a drain must count connections instead."""
+        return replace(super().liveness(), busy_path=None)
 
     def describe(self) -> tuple[Request, ...]:
         return (
@@ -22,7 +26,8 @@ class AtomApi(Api):
         return Served(
             model=text_at(payload(replies.get("models")), "data", 0, "id"),
             model_path=text_at(payload(replies.get("info")), "model_id"),
-            busy_slots=requests_running(replies.get("metrics")),
+            # A count of none may be from before the requests that run now.
+            busy_slots=requests_running(replies.get("metrics")) or None,
         )
 
     def read_completion(self, reply: Reply | None) -> Completion | None:

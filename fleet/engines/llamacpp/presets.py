@@ -60,9 +60,17 @@ def _section(lines: Sequence[str], model: str) -> slice | None:
     starts = [(0, _BEFORE_ANY_HEADER), *headers]
     ends = [*(n for n, _ in headers), len(lines)]
     spans = {name: slice(start, end) for (start, name), end in zip(starts, ends, strict=True)}
-    # The router writes the quantization in a repository's name in capitals.
-    alike = (span for name, span in spans.items() if ":" in name and name.upper() == model.upper())
-    return spans.get(model) or next(alike, None)
+    # It reads the sections in the order of their names, so of those that it lists alike, the
+    # last in that order holds. Builds that keep a name as it is written list it so.
+    alike = [name for name in spans if _as_listed(name) == model]
+    return spans[max(alike)] if alike else spans.get(model)
+
+
+def _as_listed(name: str) -> str:
+    """The router keeps only the end of a tag, in capitals: `repo:UD-Q4_K_XL` is `repo:Q4_K_XL`."""
+    repository, colon, tag = name.rpartition(":")
+    end = re.search(r"[-.](\w+)$", tag, re.ASCII)
+    return f"{repository}:{(end[1] if end else tag).upper()}" if colon else name
 
 
 def _with_setting(lines: list[str], edit: FlagEdit, ending: str) -> list[str]:

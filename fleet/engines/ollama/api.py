@@ -8,6 +8,7 @@ from typing import Any
 
 from fleet.engines.api import Api, Completion, ListedModel, NextToken, Served, SlotSize
 from fleet.engines.logtext import errors_in
+from fleet.engines.ollama.bootlog import LOADING
 from fleet.engines.replies import (
     at,
     count_at,
@@ -27,7 +28,7 @@ _TOP_TOKENS = 20
 _LEAST_DEFAULT_CONTEXT = 4096
 _ABOUT_TO_EXPIRE_S = 20
 _FOR_EVER_S = 10 * 365 * 86400
-_RUNNER = re.compile(r'msg="starting runner".* --model (.+?)(?: --|")')
+_RUNNER = re.compile(rf'{LOADING}(.+?)(?: --|")')
 _LOADED = r'"embeddings": ?\[]'
 
 

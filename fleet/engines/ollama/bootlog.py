@@ -10,9 +10,11 @@ from fleet.records.ledger import DeviceLedger, Ledger
 from fleet.records.shape import Shape
 
 _STARTED = r'msg="server config"'
-_LOADING = r'msg="starting runner".* --model '
-_READY = r"runner started in"
+LOADING = r'msg="starting (?:runner|llama-server)".* --model '
+"""From 0.30 on, its runner is llama-server."""
+_READY = r"(runner|llama-server) started in"
 _REQUEST = r"Parallel:(\d{1,9}) .*KvSize:(\d{1,18}) KvCacheType:(\w*)"
+_SIZE = re.compile(r" -c (\d{1,18}) -np (\d{1,9})")
 _BUFFER = re.compile(
     r'msg="(model weights|kv cache|compute graph)" device=(\S+) size="(\d+(?:\.\d+)?) (\w+)"'
 )
@@ -23,8 +25,8 @@ _WARNINGS = (r"context size too large", r"not currently support parallel", r"(?i
 
 
 def read(text: str) -> BootLog:
-    lines = _from_last(_from_last(lines_of(text), _STARTED), _LOADING)
-    # Older models run on llama.cpp, whose own figures are those that were really allocated.
+    lines = _from_last(_from_last(lines_of(text), _STARTED), LOADING)
+    # Where a model runs on llama.cpp, its own figures are those that were really allocated.
     inner = llamacpp.read("\n".join(lines))
     ready = first_line(lines, [_READY]) is not None
     out_of_memory = inner.out_of_memory or first_line(lines, _OUT_OF_MEMORY)
@@ -33,7 +35,7 @@ def read(text: str) -> BootLog:
     warnings = filter(None, (first_line(warned, [sign]) for sign in _WARNINGS))
     return BootLog(
         ledger=inner.ledger if inner.ledger.model_mib else _ledger(lines),
-        shape=_shape(lines),
+        shape=_shape_in_command(lines[0]) if _runs_llama_server(lines) else _shape(lines),
         ready=ready,
         out_of_memory=out_of_memory and _message(out_of_memory),
         error=error and _message(error),
@@ -50,13 +52,27 @@ def _message(line: str) -> str:
     return re.sub(r'^time=.*? msg="([^"]*)"', r"\1", line)
 
 
+def _runs_llama_server(lines: Sequence[str]) -> bool:
+    return first_line(lines[:1], ['msg="starting llama-server"']) is not None
+
+
+def _shape_in_command(line: str) -> Shape:
+    size, kv_type = _SIZE.search(line), re.search(r" --cache-type-k (\w+)", line)
+    if not size or not int(size[2]):
+        return Shape()
+    return _divided(int(size[1]), int(size[2]), kv_type[1] if kv_type else "")
+
+
+def _divided(cells: int, slots: int, kv_type: str) -> Shape:
+    return Shape(
+        slots=slots, context_per_slot=cells // slots, shared_pool=False, kv_type=kv_type or "f16"
+    )
+
+
 def _shape(lines: Sequence[str]) -> Shape:
     if not (asked := last_match(lines, _REQUEST)) or not int(asked[1]):
         return Shape()
-    slots, cells = int(asked[1]), int(asked[2])
-    return Shape(
-        slots=slots, context_per_slot=cells // slots, shared_pool=False, kv_type=asked[3] or "f16"
-    )
+    return _divided(int(asked[2]), int(asked[1]), asked[3])
 
 
 def _ledger(lines: Sequence[str]) -> Ledger:

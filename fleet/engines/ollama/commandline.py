@@ -26,7 +26,8 @@ class OllamaCommandLine(CommandLine):
     roles: Mapping[Role, Option] = {}
     placing_flags = ()
     full_kv_type = "f16"
-    variable_prefixes = ("OLLAMA_", "GGML_")
+    # From 0.30 on, it passes its environment to llama-server.
+    variable_prefixes = ("OLLAMA_", "GGML_", "LLAMA_ARG_")
 
     def entrypoint(self, image: str) -> tuple[str, ...]:
         return ("/bin/ollama",) if "ollama" in image else ()
