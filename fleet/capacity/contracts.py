@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from fleet.capacity.fit import Fit
+from fleet.engines.memory import Device
 from fleet.quantities import format_mib, format_tokens
 from fleet.records.plan import Contract, PlanVerdict, Severity
 from fleet.values import updated
@@ -21,7 +22,8 @@ def contracts_of(fit: Fit) -> tuple[Contract, ...]:
     return (
         _weights(fit),
         _sequence(fit.having(slots=1)),
-        _batch(fit),
+        _batch(fit.on_any_host()),
+        *_host_memory(fit),
         _context(fit),
         _unless("tp_legal", "TP legal", fit.split_problem, divides),
         _unless(
@@ -40,25 +42,31 @@ def verdict_of(contracts: Sequence[Contract]) -> PlanVerdict:
 def _weights(fit: Fit) -> Contract:
     pairs = zip((usage.weights for usage in fit.footprint.devices), fit.ceilings, strict=True)
     needed, limit = max(pairs, key=lambda pair: pair[0] - pair[1])
-    return _within("weights_fit", "Weights fit", needed, limit)
+    return _within("weights_fit", "Weights fit", needed, limit, fit.devices[0])
 
 
 def _sequence(fit: Fit) -> Contract:
     needed, limit = fit.footprint.devices[fit.tightest].total, fit.ceilings[fit.tightest]
-    return _within("sequence_fits", "One sequence fits", needed, limit)
+    return _within("sequence_fits", "One sequence fits", needed, limit, fit.devices[0])
 
 
 def _batch(fit: Fit) -> Contract:
     """It blocks where the batch does not fit at all, and warns where only the margin is lost."""
     index = fit.tightest
     total, margin = fit.footprint.devices[index].total, fit.margins[index]
-    ceiling = fit.ceilings[index]
+    ceiling, device = fit.ceilings[index], fit.devices[index]
     return updated(
-        _within("batch_fits", "Batch fits with a margin", total + margin, ceiling),
+        _within("batch_fits", "Batch fits with a margin", total + margin, ceiling, device),
         passed=fit.fits_with_margin,
         severity="warnings" if fit.fits and not fit.fits_with_margin else "blocked",
-        detail=f"{format_mib(total)} + {format_mib(margin)} of {format_mib(ceiling)}",
+        detail=f"{format_mib(total)} + {format_mib(margin)} of {_available(ceiling, device)}",
     )
+
+
+def _host_memory(fit: Fit) -> Iterable[Contract]:
+    """What stays in main memory beside the GPUs."""
+    if (host := fit.devices[0].host) and (needed := fit.footprint.host.total):
+        yield _within("host_memory_fits", "Main memory fits", needed, host.free_mib, host)
 
 
 def _context(fit: Fit) -> Contract:
@@ -97,17 +105,31 @@ def _risks(fit: Fit) -> Iterable[str]:
         )
     if fit.model.draft and not fit.model.draft.understood:
         yield f"fleet has no rules for the draft model, a {fit.model.draft.architecture}"
+    first = fit.devices[0]
+    if first.is_gpu and not (first.host or first.unified) and _offloaded_mib(fit) > 0:
+        needed = format_mib(fit.footprint.host.total)
+        yield f"{needed} stays in main memory, whose size is unknown: give it with --ram"
     yield from fit.model.weight_guesses
     yield from fit.memory.risks(fit.model, fit.devices, fit.shape)
 
 
-def _within(id: str, name: str, needed: float, limit: float) -> Contract:
+def _offloaded_mib(fit: Fit) -> float:
+    """What the shape moves to main memory, beyond the embeddings that always stay there."""
+    whole = fit.having(gpu_layers=None, cpu_moe=0, cpu_ffn=0, override_tensor=(), kv_offload=True)
+    return 0 if whole.shape == fit.shape else fit.footprint.host.total - whole.footprint.host.total
+
+
+def _available(mib: float, device: Device) -> str:
+    return format_mib(mib) + (f", by {device.limited_by}" if device.limited_by else "")
+
+
+def _within(id: str, name: str, needed: float, limit: float, device: Device) -> Contract:
     return Contract(
         id=id,
         name=name,
         passed=needed <= limit,
         severity="blocked",
-        detail=f"{format_mib(needed)} of {format_mib(limit)}",
+        detail=f"{format_mib(needed)} of {_available(limit, device)}",
         needed=round(needed, 2),
         limit=round(limit, 2),
         unit="MiB",

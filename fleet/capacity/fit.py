@@ -151,12 +151,25 @@ class Fit:
         return min(range(len(rooms)), key=lambda i: (rooms[i] >= 0, rooms[i] - margins[i]))
 
     @property
+    def host_fits(self) -> bool:
+        """Whether main memory holds what stays there beside the GPUs. True where it is unknown."""
+        host = self.devices[0].host
+        return host is None or self.footprint.host.total <= host.free_mib
+
+    def on_any_host(self) -> "Fit":
+        """The same, with no regard for the main memory beside the GPUs."""
+        if not self.devices[0].host:
+            return self
+        return replace(self, devices=tuple(replace(one, host=None) for one in self.devices))
+
+    @property
     def fits(self) -> bool:
-        return min(self.rooms) >= 0
+        return min(self.rooms) >= 0 and self.host_fits
 
     @property
     def fits_with_margin(self) -> bool:
-        return all(room >= margin for room, margin in zip(self.rooms, self.margins, strict=True))
+        pairs = zip(self.rooms, self.margins, strict=True)
+        return all(room >= margin for room, margin in pairs) and self.host_fits
 
     @property
     def pool_mib(self) -> float | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
@@ -46,6 +47,17 @@ def main_memory(total_mib: float, free_mib: float) -> Device:
     return Device("RAM", total_mib, min(free_mib, total_mib), "cpu")
 
 
+def limited(ram: Device, limit_mib: float, source: str) -> Device:
+    if limit_mib >= ram.free_mib:
+        return ram
+    return replace(ram, total_mib=limit_mib, free_mib=limit_mib, limited_by=source)
+
+
+def beside(devices: Iterable[Device], ram: Device | None) -> tuple[Device, ...]:
+    """These GPUs, on a host with this main memory."""
+    return tuple(replace(device, host=ram) for device in devices)
+
+
 def own_memory() -> Device:
     """This machine's RAM. If the kernel does not report what is available, count all of it."""
     total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / MIB
@@ -53,7 +65,12 @@ def own_memory() -> Device:
         found = re.search(r"MemAvailable:\s*(\d+) kB", Path("/proc/meminfo").read_text())
     except OSError:
         found = None
-    return main_memory(total, int(found[1]) / 1024 if found else total)
+    ram = main_memory(total, int(found[1]) / 1024 if found else total)
+    # Only in a container does the topmost cgroup have a limit.
+    with suppress(OSError, ValueError):
+        limit = int(Path("/sys/fs/cgroup/memory.max").read_text()) / MIB
+        ram = limited(ram, limit, "this container's memory limit")
+    return ram
 
 
 def parse_hardware(text: str) -> tuple[Device, ...]:

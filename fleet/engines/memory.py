@@ -28,6 +28,10 @@ class Device:
     index: int | None = None
     unified: bool = False
     """It shares the host's RAM, so whatever stays on the host comes out of the same pool."""
+    host: "Device | None" = None
+    """The main memory beside a GPU, where that is known."""
+    limited_by: str | None = None
+    """What holds main memory below what the host has free, such as a unit's MemoryMax=."""
 
     @property
     def is_gpu(self) -> bool:

@@ -6,6 +6,7 @@
 #% include "service/host.sh"
 #% include "service/state.sh"
 #% include "service/file_times.sh"
+#% include "service/memory_limits.sh"
 #% include "service/server.sh"
 
 # The command may be stuck in a driver or on a dead mount, so only its output is waited for.

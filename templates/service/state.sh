@@ -19,7 +19,7 @@ report_service() { # N
     ((${#FACTS[@]} == 0)) || section "${PREFIX}container" report_container
     for pid in "${pids[@]}"; do section "${PREFIX}process $pid" print_process "$pid"; done
     find_api_key "${pids[@]}" || guess_api_key
-    report_configuration
+    report_configuration "${pids[@]}"
     section "${PREFIX}listening" print_listeners
     section "${PREFIX}ages" print_ages "${pids[@]}"
     within 20 report_files "${pids[@]}"
@@ -29,9 +29,9 @@ report_service() { # N
     section "${PREFIX}end" true
 }
 
-report_configuration() {
+report_configuration() { # PID...
     section "${PREFIX}about" print_about
-    section "${PREFIX}details" print_details
+    section "${PREFIX}details" print_details "$@"
     section "${PREFIX}obstacles" runtime obstacles
     section "${PREFIX}environment" print_redacted "${BASE_ENVIRONMENT[@]}"
     section "${PREFIX}values" print_redacted "${VALUES[@]}"
@@ -42,8 +42,9 @@ report_configuration() {
     section "${PREFIX}dependents" runtime dependents
 }
 
-print_details() { # for a window, also whether it could hold requests
+print_details() { # PID...: for a window, also whether it could hold requests
     runtime details
+    print_memory_limits "$@"
     [[ -z ${STATE:-} || $state != active ]] || report_holding "${pids[@]}"
 }
 

@@ -11,6 +11,7 @@ from fleet.host.gpus import Gpu
 from fleet.jobs.census.arm_rules import gpus_of
 from fleet.records.plan import Predicted
 from fleet.records.shape import Settings, Shape
+from fleet.service.memory_limits import memory_limit
 from fleet.service.runtimes import arm_runner
 from fleet.service.state import ServiceState
 from fleet.service.target import Target
@@ -85,7 +86,7 @@ class Sizer:
         # Mapped weights already count as available.
         own = self.predict(self.production, ()) if self.state.active else None
         room = available + ((own.total_mib or 0) - (own.model_mib or 0) if own else 0)
-        return min(room, self.state.status.memory_limit_mib or room)
+        return min(room, limit.mib) if (limit := memory_limit(self.state)) else room
 
     @property
     def devices(self) -> int:

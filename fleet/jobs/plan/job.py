@@ -8,7 +8,15 @@ from typing import TYPE_CHECKING
 
 from fleet.capacity.choice import check_options, choose_engine, has_preferred
 from fleet.capacity.fit import MOST_CONTEXT, MOST_SLOTS
-from fleet.capacity.hardware import MOST_DEVICES, on_nodes, over_nodes, own_memory, parse_hardware
+from fleet.capacity.hardware import (
+    MOST_DEVICES,
+    beside,
+    main_memory,
+    on_nodes,
+    over_nodes,
+    own_memory,
+    parse_hardware,
+)
 from fleet.capacity.planner import Corrections, chosen_fit, plan
 from fleet.engines import Engine, engine_named
 from fleet.engines.memory import PlannedShape
@@ -141,6 +149,8 @@ def _check_companions(model: Model, engine: Engine, shape: PlannedShape) -> None
 def _check(shape: PlannedShape, options: PlanOptions) -> None:
     if sum(map(bool, (options.host, options.gpu, options.hardware))) > 1:
         raise BadInput("Give only one of --host, --gpu and --hardware.")
+    if options.ram is not None and not options.hardware:
+        raise BadInput("--ram needs --hardware.", "A real machine's main memory is measured.")
     if options.service and not options.host:
         raise BadInput("--service needs --host.")
     for option, value, least, most in (
@@ -177,5 +187,6 @@ def _site(host: str, inventory: str, progress: Progress) -> Iterator["Site | Non
 
 def _here(options: PlanOptions) -> Machine:
     if options.hardware:
-        return Machine(parse_hardware(options.hardware), "what-if")
+        ram = None if options.ram is None else main_memory(options.ram, options.ram)
+        return Machine(beside(parse_hardware(options.hardware), ram), "what-if")
     return own_gpus() if options.gpu else Machine((own_memory(),), "this machine")

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from fleet.capacity.hardware import devices_of, held_mib, main_memory, unusable
+from fleet.capacity.hardware import beside, devices_of, held_mib, limited, main_memory, unusable
 from fleet.engines.memory import Device
 from fleet.errors import Refused
 
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from fleet.host.access import Site
     from fleet.host.command import Command
     from fleet.host.gpus import GpuSurvey
+    from fleet.service.memory_limits import MemoryLimit
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ def own_gpus() -> Machine:
 def on_site(site: Site, service_name: str | None) -> Machine:
     from fleet.host.gpus import survey
     from fleet.service.inspect import inspect_as_login
+    from fleet.service.memory_limits import memory_limit
 
     services = site.entry.services
     engines = (*(service.engine for service in services.values()), *site.entry.engines)
@@ -60,7 +62,7 @@ def on_site(site: Site, service_name: str | None) -> Machine:
     name, service = site.service(service_name)
     state = inspect_as_login(site.host, service)
     pids, private_mib = state.pids, sum(each.private_mib for each in state.processes.values())
-    found = machine_of(state.host.gpus, site.name, pids, private_mib)
+    found = machine_of(state.host.gpus, site.name, pids, private_mib, memory_limit(state))
     unseen = f"{name} runs, but no memory here is listed as its own, so none is counted as free."
     notes = (*found.notes, unseen) if pids and not found.freed_mib else found.notes
     launch = state.running or state.next.launch
@@ -84,13 +86,20 @@ def installed_engines(site: Site) -> tuple[str, ...]:
 
 
 def machine_of(
-    survey: GpuSurvey, where: str, pids: Collection[int] = (), private_mib: float = 0
+    survey: GpuSurvey,
+    where: str,
+    pids: Collection[int] = (),
+    private_mib: float = 0,
+    limit: MemoryLimit | None = None,
 ) -> Machine:
     """The emptiest cards come first, as a plan uses the first ones."""
-    if not survey.gpus and not survey.problem:
-        if survey.ram_total_mib is None or survey.ram_available_mib is None:
-            raise Refused(f"{where} has no GPU, and did not report its main memory.")
+    ram = None
+    if survey.ram_total_mib is not None and survey.ram_available_mib is not None:
         ram = main_memory(survey.ram_total_mib, survey.ram_available_mib + private_mib)
+        ram = limited(ram, limit.mib, limit.source) if limit else ram
+    if not survey.gpus and not survey.problem:
+        if ram is None:
+            raise Refused(f"{where} has no GPU, and did not report its main memory.")
         return Machine((ram,), where, round(private_mib, 2) or None)
     notes = [
         f"GPU {gpu.index} is left out: {why}." for gpu in survey.gpus if (why := unusable(gpu))
@@ -103,4 +112,4 @@ def machine_of(
         )
     freed = sum(held_mib(gpu, pids) for gpu in survey.gpus if not unusable(gpu))
     emptiest = sorted(devices, key=lambda device: -round(device.free_mib / 1024))
-    return Machine(tuple(emptiest), where, freed or None, notes=tuple(notes))
+    return Machine(beside(emptiest, ram), where, freed or None, notes=tuple(notes))

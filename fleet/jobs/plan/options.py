@@ -16,6 +16,7 @@ from fleet.jobs.options import (
     tokens,
     value,
 )
+from fleet.quantities import parse_mib
 
 N = TypeVar("N", int, float)
 
@@ -38,6 +39,10 @@ def _build(raw: object, flag: str) -> int:
     return _count(re.sub(r"^b|^v?0\.(\d+)(\.\d+)?$", r"\1", str(raw)), flag)
 
 
+def _size(raw: object, flag: str) -> float:
+    return parse_mib(str(raw), flag)
+
+
 def _list(raw: object, flag: str) -> tuple[str, ...]:
     """As llama.cpp takes them: repeated, or joined by commas."""
     return tuple(part for item in strings(raw) for part in item.split(",") if part)
@@ -52,6 +57,7 @@ class PlanOptions(JobOptions):
     service = text("The service whose memory counts as free, where the host has several.")
     gpu = switch("Plan for this machine's GPUs.")
     hardware = text("A what-if, such as 8xMI300X or 2x24GiB. Default: this machine's RAM.")
+    ram = value("With --hardware: the main memory beside those GPUs, as 64GiB.", _size)
     engine = text("llamacpp, vllm, atom or apr. Default: by the model's format and the hardware.")
     seq_len = value("Tokens of context for each slot, as 8192 or 128k.", _tokens, default=4096)
     batch_size = value("The number of slots, each with its own cache.", _count, default=1)

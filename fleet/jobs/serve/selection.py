@@ -165,7 +165,7 @@ def _selection(
 ) -> Selection:
     engine, options = search.engine, search.options
     on_host = fit.footprint.host.total
-    if on_host > resources.ram.free_mib and (fit.shape.cpu_moe or fit.shape.gpu_layers):
+    if on_host > resources.ram.free_mib and resources.survey.ram_available_mib is not None:
         raise Refused(
             f"{format_mib(on_host)} of the model would stay in main memory, "
             f"of which {format_mib(resources.ram.free_mib)} is free.",
