@@ -83,6 +83,7 @@ def confirm_outage(
     *,
     guess: bool = False,
     other_build: bool = False,
+    question: str = "Stop production?",
 ) -> None:
     """Tells the operator what the window will cost, and is refused unless they agree."""
     expected = format_duration(expected_s) + (" (a guess: no earlier run)" if guess else "")
@@ -103,7 +104,7 @@ def confirm_outage(
             f"It may be down for up to {PORT_WAIT_S} s longer: another build may be unable to bind "
             "the port until the connections that this one closed have expired."
         )
-    if not progress.confirm("Stop production?"):
+    if not progress.confirm(question):
         raise Refused("Not confirmed.", "Nothing was stopped.")
 
 

@@ -38,7 +38,7 @@ class HostDiffers(Refused):
 def promote(
     site: Site, census: Census, arm: Arm, options: PromoteOptions, progress: Progress
 ) -> Promotion:
-    rules.require_fit(census, arm)
+    rules.require_qualified(census, arm, force=options.force)
     name, service = site.service(census.service)
     progress.step(f"Looking at {name} on {site.name}")
     target, state = checks.look_at(site, name, service, options.guard)
@@ -89,7 +89,10 @@ def promote(
         expect_arguments=() if state.many_models else _new_arguments(old, new),
         receipt=receipt.model_dump_json(),
     )
-    done = switch(site, target, change, planned, progress, other_build=receipt.other_build)
+    question = rules.question(census, arm)
+    done = switch(
+        site, target, change, planned, progress, other_build=receipt.other_build, question=question
+    )
     if done.state == "applied" and described:
         same = state.many_models or new.settings.model == old.settings.model
         model = None if same else new.settings.model

@@ -1,7 +1,7 @@
 """The options of promote and rollback."""
 
 from fleet.jobs import options as shared
-from fleet.jobs.options import JobOptions, repeated, text
+from fleet.jobs.options import JobOptions, repeated, switch, text
 
 
 class PromoteOptions(JobOptions):
@@ -9,6 +9,7 @@ class PromoteOptions(JobOptions):
     arm = text("The name of an arm in a stored census.", required=True, dashed=True)
     run = text("The census's run id. Default: the newest that has this arm.")
     group = repeated("Roll out to this group's hosts, one at a time. May be repeated.")
+    force = switch("Promote an arm that its census disqualified, by a probe, the SLO or --want.")
     service = shared.SERVICE
     wait_idle_s = shared.WAIT_IDLE
     boot_timeout_s = shared.BOOT_TIMEOUT
@@ -19,6 +20,8 @@ class PromoteOptions(JobOptions):
     inventory = shared.INVENTORY
 
 
-class RollbackOptions(PromoteOptions, without=("arm", "run", "accept_drift", "allow_open")):
+class RollbackOptions(
+    PromoteOptions, without=("arm", "run", "force", "accept_drift", "allow_open")
+):
     host = text("The host's name in the inventory.")
     group = repeated("Undo this group's last rollout, one host at a time. May be repeated.")

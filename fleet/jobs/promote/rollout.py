@@ -12,7 +12,7 @@ from fleet.jobs.promote.job import HostDiffers, planned_promotion, promote
 from fleet.jobs.promote.options import PromoteOptions
 from fleet.jobs.promote.receipts import last_promotion
 from fleet.jobs.promote.rollback import planned_rollback, rollback
-from fleet.jobs.promote.rules import require_fit
+from fleet.jobs.promote.rules import require_qualified
 from fleet.progress import Progress
 from fleet.records.census import Arm, Census
 from fleet.records.promotion import Promotion, Receipt, Rollout
@@ -45,7 +45,7 @@ def roll_out(
     progress: Progress,
 ) -> Rollout:
     """The host that was measured goes first. A host that differs from it is skipped."""
-    require_fit(census, arm)
+    require_qualified(census, arm, force=options.force)
 
     def apply(site: Site) -> Promotion:
         if census.service not in site.entry.services:

@@ -78,6 +78,7 @@ def switch(
     progress: Progress,
     *,
     other_build: bool,
+    question: str = "Stop production?",
 ) -> Promotion:
     if target.runtime.reloads_the_system(change.files):
         require_safe_reload(target.host, target.account, target.container)
@@ -88,7 +89,14 @@ def switch(
     runs = earlier_runs(site.name, target.name)
     restarts = [(run.stop_s or 0) + run.restore.seconds for run in runs if run.restore.seconds]
     expected = median(restarts) if restarts else None
-    confirm_outage(target, progress, expected, change.worst_downtime_s, other_build=other_build)
+    confirm_outage(
+        target,
+        progress,
+        expected,
+        change.worst_downtime_s,
+        other_build=other_build,
+        question=question,
+    )
     done = apply_change(site, target, change, progress)
     result = updated(
         planned,
