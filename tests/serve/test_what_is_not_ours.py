@@ -82,6 +82,8 @@ def test_the_operators_edit_and_drop_in_are_kept(bench, model):
     drop_in.write_text("[Service]\nNice=3\n")
     bench.lab.run("systemctl --user daemon-reload")
     try:
+        planned = bench.serve(model, dry=True)
+        assert f"This undoes the hand edit to {unit}" in planned.warnings[-1]
         result = bench.serve(model)
         assert (result.outcome, bench.show("Nice")) == ("replaced", "3")
         assert {"-RestartSec=7", "+RestartSec=5"} < set(result.diff)

@@ -71,8 +71,8 @@ def _check_old(node: Node, deployment: Deployment) -> _OldService:
         return _OldService(node.control.target(deployment.plan.port, name=node.listed.key))
     if layout.scope == "system":
         require_safe_reload(node.site.host, layout.account, layout.container)
-    if existing.edited or existing.promotions:
-        node.progress.warn("This undoes the promotions and edits that the unit has had.")
+    for warning in node.undone():
+        node.progress.warn(warning)
     service = inventory_entry(old, old.plan, node.listed.entry)
     service = worker_service(service) if old.is_worker else service
     target, state = checks.look_at(node.site, node.listed.key, service, None, repairing=True)

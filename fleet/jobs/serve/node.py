@@ -1,7 +1,7 @@
 """One of the hosts of a served model, as serve finds it. Most models have only one."""
 
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -68,6 +68,16 @@ class Node:
         where = f" on {self.name}" if self.options.hosts else ""
         lines = (*unit_diff(before, deployment.plan), *removed)
         return [line + where if line.startswith("--- ") else line for line in lines]
+
+    def undone(self) -> Iterator[str]:
+        """A warning for each thing done to the old unit that a new one would not keep."""
+        if not (old := self.state.existing):
+            return
+        if old.has_hand_edit:
+            path = self.control.layout.unit_path
+            yield f"This undoes the hand edit to {path} on {self.name}. A copy of it is kept."
+        for path in old.promotions:
+            yield f"This undoes the promotion in {path} on {self.name}."
 
     def checked_again(self, deployment: Deployment) -> "Node":
         """Refused where a later look shows that the cards or the ports are no longer to be had."""

@@ -35,7 +35,10 @@ def serve_on(sites: Sequence[Site], options: Sequence[ServeOptions], progress: P
     _refuse_to_open(nodes[0], deployments[0].plan, progress)
 
     result = deployments[0].plan
-    if not options[0].dry:
+    if options[0].dry:
+        undone = (warning for node in nodes for warning in node.undone())
+        result = updated(result, warnings=(*result.warnings, *undone))
+    else:
         if bring_to_hosts(planner.sources, progress):
             # A download can take hours, in which cards and ports change hands.
             nodes = on_nodes(nodes, Node.looked_at_again)
