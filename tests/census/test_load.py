@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from fleet.engines import engine_named
 from fleet.errors import BadInput
 from fleet.inventory.schema import Service
 from fleet.inventory.workload import parse_load, parse_slo
@@ -13,8 +14,10 @@ from fleet.measure.load import fitted, load_findings, plan_load
 from fleet.measure.load_file import read_requests
 from fleet.measure.probes.command import judge_command
 from fleet.measure.probes.levels import judge_level, percentiles
+from fleet.measure.probes.load import steps
 from fleet.measure.probes.streams import read_marks
 from fleet.measure.probes.texts import SHORT_WORDS
+from fleet.records.probes import ProbeSetup
 from tests.support.censuses import arm
 
 
@@ -104,8 +107,37 @@ def test_a_prompts_words_spell_numbers_at_one_width():
     assert len(set(SHORT_WORDS)) == 128 and {len(word) for word in SHORT_WORDS} == {4}
 
 
+def sent(tmp_path, engine, *lines):
+    (tmp_path / "r").write_text(json.dumps(lines, indent=2))
+    setup = ProbeSetup(("load",), model="m", load=plan("concurrency=1 file=r", tmp_path))
+    (step,) = steps(engine_named(engine).api, setup)
+    return [json.loads("".join(halves)) for halves in step.bodies]
+
+
+SAID = {
+    "messages": [{"role": "user", "content": "hi"}],
+    "tools": [{"type": "function", "function": {"name": "f"}}],
+    "response_format": {"type": "json_schema", "json_schema": {"schema": {"type": "object"}}},
+    "temperature": 0.7,
+    "n_predict": 64.0,
+}
+
+
+def test_a_line_is_sent_as_it_is_written_but_to_the_servers_model_and_as_a_stream(tmp_path):
+    (body,) = sent(tmp_path, "llamacpp", {**SAID, "n": 2, "model": "gpt", "stream": False})
+    streamed = {"stream": True, "stream_options": {"include_usage": True}}
+    assert body == {**SAID, "n": 2, "max_tokens": 64, "model": "m", **streamed}
+    assert type(body["n_predict"]) is int
+
+
+def test_ollama_gets_a_line_in_its_own_dialect(tmp_path):
+    (body,) = sent(tmp_path, "ollama", SAID)
+    assert (body["tools"], body["format"]) == (SAID["tools"], {"type": "object"})
+    assert body["options"] == {"num_predict": 64, "temperature": 0.7}
+
+
 def test_a_file_saved_on_windows_reads_the_same(tmp_path):
-    line = json.dumps({"prompt": "é\u2028", "id": 7}, ensure_ascii=False)
+    line = json.dumps({"prompt": "é\u2028", "id": None}, ensure_ascii=False)
     (tmp_path / "r").write_bytes(f"\ufeff{line}\r\n\r\n{line}".encode())
     assert read_requests(tmp_path / "r") == ({"prompt": "é\u2028"},) * 2
 
@@ -115,10 +147,13 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
     [
         (b"", "has no requests"),
         (b'{"prompt": "a"}\n{"prompt": ', "r:2: this is not JSON"),
-        (b'["a"]', "r:1: this is not an object"),
+        (b'["a"]', "r:1, item 1: this is not an object"),
         (b'{"text": "a"}', "neither `messages` nor"),
         (b'{"messages": ["a"]}', "each have a `role`"),
         (b'{"prompt": "a", "max_tokens": true}', "`max_tokens` is not"),
+        (b'{"prompt": "a", "n_predict": 6.5}', "`n_predict` is not"),
+        (b'{"prompt": "a", "top_p": NaN}', "NaN is not JSON"),
+        (b'[\n{"prompt": "a"},\n{prompt}]', "r:3: this is not JSON"),
         ('{"prompt": "a"}'.encode("utf-16"), "is not UTF-8"),
     ],
 )

@@ -1,7 +1,8 @@
 """Ollama's HTTP interface. Its own routes are used, since they alone carry options and timings."""
 
+import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
@@ -30,6 +31,8 @@ _ABOUT_TO_EXPIRE_S = 20
 _FOR_EVER_S = 10 * 365 * 86400
 _RUNNER = re.compile(rf'{LOADING}(.+?)(?: --|")')
 _LOADED = r'"embeddings": ?\[]'
+_BESIDE_OPTIONS = ("tools", "format", "think", "images", "suffix", "dimensions", "truncate")
+_LENGTHS = ("max_tokens", "max_completion_tokens", "n_predict")
 
 
 class OllamaApi(Api):
@@ -133,6 +136,21 @@ class OllamaApi(Api):
         if isinstance(prompt, list):
             return post("load", "/api/chat", **body, messages=prompt)
         return post("load", "/api/generate", **body, prompt=prompt, raw=True)
+
+    def with_fields(self, request: Request, fields: Mapping[str, Any]) -> Request:
+        """Its own dialect has a schema under `format`, and the sampling under `options`."""
+        own = {key: value for key, value in fields.items() if key in _BESIDE_OPTIONS}
+        options = {key: value for key, value in fields.items() if key not in own}
+        given, wanted = options.pop("options", None), options.pop("response_format", None)
+        if at(wanted, "type") in ("json_object", "json_schema"):
+            own["format"] = at(wanted, "json_schema", "schema") or "json"
+        if isinstance(options.get("stop"), str):
+            options["stop"] = [options["stop"]]
+        usual = at(json.loads(request.body or "{}"), "options") or {}
+        # `streamed` has set num_predict from these.
+        options = {key: value for key, value in options.items() if key not in _LENGTHS}
+        options = usual | options | (given if isinstance(given, dict) else {})
+        return super().with_fields(request, {**own, "options": options})
 
     def read_completion(self, reply: Reply | None) -> Completion | None:
         body = payload(reply)

@@ -99,8 +99,10 @@ def client_ticks(files: Mapping[str, str]) -> int:
 def _requests(api: Api, plan: LoadPlan, model: str | None) -> Iterator[Request]:
     """The host puts a prompt, or a tag that defeats the prompt cache, in place of FILL."""
     if api.task != "generate":
-        for text in [_text(line) for line in plan.lines] or [""]:
-            yield _encoded(api, "load", FILL + text, model)
+        if not plan.lines:
+            yield _encoded(api, "load", FILL, model)
+        for line in plan.lines:
+            yield api.with_fields(_encoded(api, "load", FILL + _text(line), model), _others(line))
         return
     if not plan.lines:
         yield api.streamed(FILL, plan.load.output, model, exact=True)
@@ -116,9 +118,16 @@ def _requests(api: Api, plan: LoadPlan, model: str | None) -> Iterator[Request]:
                 else [{"type": "text", "text": FILL}, *content]
             )
             others = {key: value for key, value in first.items() if key != "content"}
-            yield api.streamed([{"content": tagged, **others}, *rest], tokens, model)
+            request = api.streamed([{"content": tagged, **others}, *rest], tokens, model)
         else:
-            yield api.streamed(FILL + line["prompt"], tokens, model)
+            request = api.streamed(FILL + line["prompt"], tokens, model)
+        yield api.with_fields(request, _others(line))
+
+
+def _others(line: Mapping[str, Any]) -> dict[str, Any]:
+    """All that a line says but its text, which is sent with a tag before it."""
+    texts = ("prompt", "messages", "input", "documents")
+    return {key: value for key, value in line.items() if key not in texts}
 
 
 def _text(line: Mapping[str, Any]) -> str:
