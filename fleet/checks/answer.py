@@ -3,14 +3,14 @@
 import re
 from dataclasses import dataclass, replace
 
-from fleet.checks.garbage import find_garbage, find_loop
+from fleet.checks.garbage import find_garbage, find_loop, find_nonsense
 from fleet.engines.api import Api
 from fleet.engines.encoding import DOCUMENTS, order_fault, vector_fault
 from fleet.engines.replies import excerpt, trouble
 from fleet.host.exchange import Liveness, Replies, Reply
 from fleet.quantities import format_duration
 from fleet.records.audit import Answer
-from fleet.service.questions import TOKENS
+from fleet.service.questions import ANSWER, TOKENS
 from fleet.service.state import ServiceState
 
 _AT_WORK_CPUS = 0.1
@@ -29,13 +29,15 @@ class Response:
     """It generates, but did not finish the completion in time."""
     cut_short: bool = False
     """It was not asked to generate, or there was no time left for that."""
-    busy_inferred_from_cpu: bool = False
-    """It counts as busy by its use of the CPU, and not by its own word."""
+    busy_unproven: bool = False
+    """It is silent and seems busy, but has no counters that could show progress."""
+    stays_asleep: bool = False
+    """No request would wake it."""
 
     @property
     def serves(self) -> bool:
         """A busy server is a serving one."""
-        return self.answer in ("ok", "ready", "busy", "asleep")
+        return self.answer in ("ok", "ready", "busy", "asleep") and not self.stays_asleep
 
 
 def token_problem(liveness: Liveness, replies: Replies) -> str | None:
@@ -106,6 +108,9 @@ def _of_one(state: ServiceState) -> Response:
         return Response(None, cut_short=state.url is not None)
     if health.status != 200:
         return _unhealthy(state, health)
+    if state.served.asleep and not state.api.wakes_on_request:
+        message = "It was put to sleep, and answers nobody until it gets `POST /wake_up`."
+        return Response("asleep", message, stays_asleep=True)
     if state.served.asleep:
         return Response("asleep", "It has unloaded its model while idle, and was left asleep.")
     if "token" not in state.replies:
@@ -157,9 +162,8 @@ def _without_generation(state: ServiceState) -> Response:
 def _silent(state: ServiceState, request: str) -> Response:
     waited, busy = format_duration(state.patience[request]), state.served.busy_slots
     if busy:
-        return Response(
-            "busy", f"With {busy} in flight, another request got no answer in {waited}."
-        )
+        message = f"With {busy} in flight, another request got no answer in {waited}."
+        return Response("busy", message, busy_unproven=state.api.counters(state.replies) is None)
     if request == "completion":
         done = (
             f"one token, but not {TOKENS}" if state.task == "generate" else "one reply, but no more"
@@ -168,9 +172,7 @@ def _silent(state: ServiceState, request: str) -> Response:
     effort = state.effort.get(request)
     if busy is None and effort and effort.clients and effort.cpus >= _AT_WORK_CPUS:
         work = f"it kept {effort.cpus:.1f} CPUs busy with {effort.clients} connected"
-        return Response(
-            "busy", f"It gave no answer in {waited}, but {work}.", busy_inferred_from_cpu=True
-        )
+        return Response("busy", f"It gave no answer in {waited}, but {work}.", busy_unproven=True)
     what = "no token" if request == "token" else f"no reply to its {request} request"
     idle = "with no other request in flight" if busy == 0 else "and does not say that it is busy"
     return Response("wedged", f"It gave {what} in {waited}, {idle}.")
@@ -201,10 +203,9 @@ def _generated(state: ServiceState, reply: Reply) -> Response:
     completion = state.api.read_completion(reply)
     if completion is None:
         return Response("garbled", f"It sent no completion: {trouble(reply)}.")
-    if fault := find_garbage(completion.text) or find_loop(completion.text):
-        return Response(
-            "garbled", f"Its text is corrupt: {fault} ({excerpt(completion.text, 40)!r})."
-        )
+    text = completion.text
+    if fault := find_garbage(text) or find_loop(text) or find_nonsense(text, ANSWER):
+        return Response("garbled", f"Its text is corrupt: {fault} ({excerpt(text, 40)!r}).")
     tps = completion.decode_tps
     # A text that ended early is mostly the wait for its first token.
     if tps is None and completion.tokens == TOKENS and reply.seconds:

@@ -9,6 +9,8 @@ from fleet.engines.replies import excerpt
 _EXAMINED = 4000
 _STUCK = re.compile(r"(.{1,12}?)\1{7,}", re.DOTALL)
 _RULES = set("-=_*#.|:~ \t\n─")
+_STRAY_COMMA = re.compile(r"(?<![^\s,]),")
+_STUTTER = re.compile(r"\b([^\W\d_]{2,})(?:\s+\1\b){2,}")
 _SPECIAL_TOKEN = re.compile(r"<unk>|<unused\d+>|<pad>|\[PAD\d*\]|<\|reserved_special")
 
 
@@ -30,6 +32,8 @@ def find_garbage(text: str) -> str | None:
     visible = "".join(text.split())
     if len(visible) >= 16 and sum(map(str.isalnum, visible)) < len(visible) / 4:
         return "it is mostly symbols"
+    if len(_STRAY_COMMA.findall(text)) > max(3, len(text) / 40):
+        return "it is strewn with commas"
     if _changes_of_script(text) > max(3, len(text) / 40):
         return "it jumps between writing systems"
     return None
@@ -47,6 +51,24 @@ def find_loop(text: str) -> str | None:
             run += 1
         if run >= max(4 * period, 6, len(words) / 2):
             return f"it repeats {excerpt(' '.join(words[-run:][:period]), 40)!r}"
+    return None
+
+
+def find_nonsense(text: str, answer: str) -> str | None:
+    """Why this is no prose, after a prompt whose plain sequel has `answer`.
+
+    A healthy model may miss the answer, as a base model does that makes a quiz of the prompt, or
+    one that speaks another language. But it still writes words.
+    """
+    if answer.casefold() in text.casefold():
+        return None
+    visible = re.sub(r"[\s_]", "", text[:_EXAMINED])
+    # Many scripts write their vowels as marks.
+    letters = sum(unicodedata.category(character)[0] in "LM" for character in visible)
+    if len(visible) >= 8 and letters < len(visible) / 4:
+        return "it has hardly a word"
+    if stutter := _STUTTER.search(text[:_EXAMINED]):
+        return f"it stutters on {stutter[1]!r}"
     return None
 
 

@@ -1,5 +1,6 @@
 """What its engine and its files say about a launch. Nothing is stopped, and no model is loaded."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -18,6 +19,7 @@ from fleet.service.state import NextLaunch, ServiceState
 
 _TIMED_OUT = (124, 137)
 _SHOWN = 4
+_UNLINKED = re.compile("loading shared libraries|undefined symbol|version `.*' not found")
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,9 @@ def launch_findings(checked: CheckedLaunch) -> Iterator[Finding]:
     if checked.no_program:
         program = checked.argv[0]
         yield found("binary-missing", f"{program} is missing, or cannot be run.", program)
+    elif unlinked := next(filter(_UNLINKED.search, checked.gate.problems), None):
+        fix = "Put its libraries back, or correct LD_LIBRARY_PATH, before any restart."
+        yield found("cannot-start", f"{unlinked}.", "libraries", fix)
     elif problems := checked.gate.problems[:_SHOWN]:
         yield found(
             "flags-rejected", f"It would not start with these flags: {'; '.join(problems)}."

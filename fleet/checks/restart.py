@@ -24,7 +24,7 @@ def needed_check(state: ServiceState) -> Literal["gate", "files"] | None:
     same = state.pid is not None and state.processes[state.pid].same_program
     if not same or files.deleted or differences(state.running, launch):
         return "gate"
-    if any(map(files.touched, _programs(state))):
+    if files.other_libraries or any(map(files.touched, _programs(state))):
         return "gate"
     paths = map(state.located, launch.settings.files)
     return "files" if any(not files.seen(p) or files.touched(p) for p in paths) else None
@@ -40,6 +40,7 @@ def may_lose_gpu(state: ServiceState) -> bool:
         not state.processes[state.pid].same_program
         or now.argv[0] != then.argv[0]
         or any(map(files.rewritten, _programs(state)))
+        or bool(files.other_libraries)
         or any(".so" in posixpath.basename(path) for path in files.deleted)
         or any(now.command.env.get(name) != then.command.env.get(name) for name in loader)
     )
@@ -103,6 +104,9 @@ def _replaced(state: ServiceState) -> Iterator[Finding]:
     elif libraries := [path for path in files.deleted if ".so" in posixpath.basename(path)]:
         names = ", ".join(map(posixpath.basename, libraries[:_SHOWN]))
         yield found("library-replaced", f"It runs libraries that have been replaced: {names}.")
+    elif paths := [path for path in files.other_libraries if path.startswith("/")]:
+        names = ", ".join(paths[:_SHOWN])
+        yield found("library-replaced", f"Its next start would load other libraries: {names}.")
 
 
 def _not_captured(state: ServiceState) -> Finding:

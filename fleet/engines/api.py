@@ -1,14 +1,16 @@
 """An engine's HTTP interface: the requests to send, and what their replies mean."""
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import exp
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from fleet.engines import encoding
 from fleet.engines.encoding import Encoded
-from fleet.engines.replies import BUSY_METRIC, count_at, payload, post, text_at
+from fleet.engines.replies import BUSY_METRIC, count_at, payload, post, text_at, token_counters
+from fleet.host.command import Command
 from fleet.host.exchange import Liveness, Loadable, Replies, Reply, Request
 from fleet.records.shape import Settings, Shape
 from fleet.values import Task
@@ -114,6 +116,12 @@ class Api(ABC):
     completion_key = "text"
     token_pattern = '"(completion_tokens|tokens_generated)": ?[1-9]'
     many_models = False
+    wakes_on_request = True
+    """Asleep, it loads its model again for the next request."""
+    counts_prefill = False
+    """Its `counters` move while it reads a long prompt."""
+    prompt_cache_pattern: str | None = None
+    """Matches an argument or a variable of a server for which `would_evict_prompt` may hold."""
     unusual_pattern: str | None = None
     """Matches an argument or a variable of a server to which the usual questions do not apply."""
 
@@ -190,6 +198,14 @@ class Api(ABC):
     @abstractmethod
     def served(self, replies: Replies) -> Served: ...
 
+    def counters(self, replies: Replies) -> str | None:
+        """From the replies to `describe`, text that changes whenever the server does work."""
+        return token_counters(replies.get("metrics"))
+
+    def would_evict_prompt(self, command: Command, replies: Replies) -> bool:
+        """Whether one more request could cost a user, whom it has answered, a cached prompt."""
+        return False
+
     def slot_size(self) -> SlotSize:
         return SlotSize("models", '"max_model_len": ?([0-9]+)', '"max_num_seqs": ?([0-9]+)')
 
@@ -237,6 +253,11 @@ class Api(ABC):
             stream=True,
             stream_options={"include_usage": True},
         )
+
+    def with_fields(self, request: Request, fields: Mapping[str, Any]) -> Request:
+        """The request, with an operator's own fields of OpenAI's dialect in place of fleet's."""
+        body = {**json.loads(request.body or "{}"), **fields}
+        return replace(request, body=json.dumps(body, separators=(",", ":")))
 
     def read_completion(self, reply: Reply | None) -> Completion | None:
         """Reads a reply to `completion` or `timed`. For None, `replies.trouble` says why."""

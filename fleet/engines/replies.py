@@ -11,6 +11,7 @@ Key = str | int
 BUSY_METRIC = r"requests_(running|waiting)([{][^}]*[}])? [1-9][0-9]*"
 """A POSIX extended regular expression for /metrics."""
 _RUNNING = re.compile(r"^\S*requests_running(?:\{[^}\n]*\})? (\d{1,9})", re.MULTILINE)
+_COUNTERS = re.compile(r"^[\w:]*(?:_tokens_total|_cache_usage)\w*[{ ].*", re.MULTILINE)
 
 
 def post(name: str, path: str, **fields: object) -> Request:
@@ -74,6 +75,12 @@ def positive_at(data: Any, *path: Key) -> float | None:
 def requests_running(reply: Reply | None) -> int | None:
     counts = _RUNNING.findall(reply.body) if reply and reply.status == 200 else []
     return sum(map(int, counts)) if counts else None
+
+
+def token_counters(reply: Reply | None) -> str | None:
+    """The lines of /metrics that change as a server works."""
+    lines = _COUNTERS.findall(reply.body) if reply and reply.status == 200 else []
+    return "\n".join(lines) or None
 
 
 def excerpt(text: str, limit: int = 80) -> str:

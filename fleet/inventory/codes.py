@@ -109,18 +109,24 @@ CODES: Mapping[str, Code] = {
     ),
     "server-asleep": Code(
         "info",
-        "It unloaded its model while idle. The audit does not wake it.",
+        "It unloaded its model while idle, or vLLM was put to sleep. The audit does not wake it.",
         "Nothing: its next request wakes it.",
+    ),
+    "not-sampled": Code(
+        "info",
+        "Users' recent requests show that it generates, and a completion would evict a prompt that "
+        "it has cached for them. Its text and speed were not checked.",
+        "Nothing: it is sampled after 30 quiet minutes, or always with `--cache-ram` above 0.",
     ),
     "server-wedged": Code(
         "critical",
-        "It is silent with no sign of other work, has been silently busy for 30 minutes, or is not"
-        " ready after `boot_timeout`.",
+        "It is silent with no sign of other work, makes no progress on the requests in flight, or "
+        "is not ready after `boot_timeout`.",
         "Keep {log}, then `fleet restart {service}`.",
     ),
     "server-garbled": Code(
         "critical",
-        "Its text is empty, corrupt or stuck in a loop.",
+        "Its text is empty, corrupt, without words, or stuck in a loop.",
         "`fleet restart {service}`. If that does not help, suspect the KV type or build.",
     ),
     "server-error": Code("critical", "A request failed, or a reply was over 1 MiB.", "Read {log}."),
@@ -158,7 +164,7 @@ CODES: Mapping[str, Code] = {
     ),
     "library-replaced": Code(
         "info",
-        "A library that it has loaded was replaced.",
+        "A library that it has loaded was replaced, or another would be found first.",
         "`fleet restart {service} --accept-drift` picks it up.",
     ),
     "image-moved": Code(
@@ -204,8 +210,9 @@ CODES: Mapping[str, Code] = {
     ),
     "slow": Code(
         "warning",
-        "Below `min_tps`, or below half the rate of the last census or an earlier audit.",
-        "Look for other work on its GPU or CPU, and for throttling.",
+        "Below `min_tps`, or below half the rate of the last census or the reference rate.",
+        "Undo the change, or look for other work and for throttling. If this speed is meant: "
+        "`fleet audit {service} --accept`.",
     ),
     "changed": Code(
         "warning",
@@ -231,8 +238,9 @@ CODES: Mapping[str, Code] = {
     ),
     "gpu-missing": Code(
         "critical",
-        "A GPU under `gpus`, or one seen within the last week, is gone.",
-        "Read `sudo dmesg` on the host, or correct `gpus`.",
+        "A GPU under `gpus`, or one that an earlier audit saw, is gone.",
+        "Read `sudo dmesg` on the host. If it was taken out, correct `gpus` and run "
+        "`fleet audit --host {host} --accept`.",
     ),
     "gpu-headroom": Code(
         "warning",

@@ -13,7 +13,13 @@ class Usual(Value):
     slots: int | None = None
     context_per_slot: int | None = None
     decode_tps: float | None = None
+    """The reference rate: the best since the operator last accepted one."""
     timed_at: datetime | None = None
+    """When it was last found at that speed."""
+    changes: tuple[str, ...] = ()
+    """What has been done to it since then."""
+    accepted_over: str | None = None
+    """The run id of the census whose rate no longer counts, since the operator accepted another."""
     boot: str | None = None
     spill: str | None = None
     """What the log of that boot said about work on the CPU."""
@@ -24,14 +30,16 @@ class Usual(Value):
     """The run id of the last window in which fleet changed it."""
     unheard_since: datetime | None = None
     """Since when every audit of that boot has found it at work, and had no answer."""
+    counters: str | None = None
+    """A digest of the server's own counters of work."""
+    counters_since: datetime | None = None
 
 
 class HostHistory(Value):
     audited_at: datetime | None = None
     services: dict[str, Usual] = {}
     gpus: int = 0
-    """The most that it has had."""
-    gpus_at: datetime | None = None
+    """The most that it has had since the operator last accepted its number."""
     seen: tuple[Mark, ...] = ()
     """The last audit's warnings and worse."""
     told: tuple[Mark, ...] = ()

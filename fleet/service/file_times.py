@@ -9,6 +9,7 @@ from pathlib import PurePosixPath
 from fleet.host.scripts import Section
 
 _DELETED = " (deleted)"
+_NEXT = "next "
 _SCRATCH = ("/dev/", "/memfd:", "/SYSV", "/tmp/", "/run/")
 _CLOCK_ERROR_S = 0.03
 _ROW = re.compile(r"(file|link) (-?[\d.]+) (-?[\d.]+) (.*)", re.DOTALL)
@@ -22,6 +23,8 @@ class FileTimes:
     """For a `file` or a `link` and its path: when its content, and anything about it, changed."""
     mapped: tuple[str, ...] = ()
     """The GPU devices that its processes have mapped, and the mapped files that are gone."""
+    other_libraries: tuple[str, ...] = ()
+    """Those that its next start would load and that it has not, or the names of missing ones."""
 
     @property
     def deleted(self) -> list[str]:
@@ -59,4 +62,7 @@ class FileTimes:
 def read_file_times(started: float | None, times: Section, maps: Section) -> FileTimes:
     rows = filter(None, map(_ROW.fullmatch, times.words))
     by_path = {(row[1], row[4]): (float(row[2]), float(row[3])) for row in rows}
-    return FileTimes(started, by_path, tuple(maps.text.splitlines()))
+    lines = maps.text.splitlines()
+    mapped = tuple(line for line in lines if not line.startswith(_NEXT))
+    others = tuple(line.removeprefix(_NEXT) for line in lines if line.startswith(_NEXT))
+    return FileTimes(started, by_path, mapped, others)

@@ -92,12 +92,14 @@ def _block(service: Service, depth: Depth, known_boot: str) -> str:
     questions = question_settings(api, depth.ask, keyless=keyless)
     if api.many_models or service.task not in (None, "generate"):
         questions["GENERATE"] = ()
+    # Whether to spare a user's cached prompt is decided on the controller, from the first replies.
+    unusual = (api.unusual_pattern, api.prompt_cache_pattern if depth.ask == "completion" else None)
     return assignments(
         {
             **runtime_of(service).settings(),
             "LOG_KEY": service.keys.log,
             "KNOWN_BOOT": known_boot,
-            "UNUSUAL_PATTERN": api.unusual_pattern,
+            "UNUSUAL_PATTERN": "|".join(filter(None, unusual)),
             **questions,
         }
     )

@@ -5,7 +5,7 @@ TLS, another task or many models is asked again from here.
 """
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -21,6 +21,7 @@ from fleet.service.state import ModelReplies, ServiceState
 Ask = Literal["nothing", "describe", "token", "completion"]
 
 PROMPT = "The capital of France is"
+ANSWER = "Paris"
 TOKENS = 24
 """Enough to see corrupt output, and too few for a healthy small model to fall into a loop."""
 
@@ -39,6 +40,11 @@ def work_for(api: Api, ask: Ask) -> list[Request]:
     return [api.liveness().token, *([_sample(api)] if ask == "completion" else [])]
 
 
+def _wakes(api: Api, ask: Ask) -> bool:
+    """Only a job's token wakes a server. One that no request wakes may die of it."""
+    return ask == "token" and api.wakes_on_request
+
+
 def _sample(api: Api) -> Request:
     if api.task == "embed":
         return api.embed("completion", DOCUMENTS)
@@ -54,7 +60,7 @@ def question_settings(
     liveness = api.liveness()
     return {
         "HEALTH_PATH": None if ask == "nothing" else liveness.health_path,
-        "ASLEEP_PATTERN": None if ask == "token" else liveness.asleep_pattern,
+        "ASLEEP_PATTERN": None if _wakes(api, ask) else liveness.asleep_pattern,
         "AT_WORK_PATTERN": liveness.busy_pattern if ask == "token" else None,
         "KEYLESS": request_words(keyless),
         "DESCRIBE": request_words(api.describe() if describe else ()),
@@ -69,6 +75,8 @@ class Questioner:
     deadline: float
     """By `time.monotonic`. What there is no time left for is not asked."""
     without_key: bool = False
+    spare: Callable[[ServiceState], bool] | None = None
+    """Whether a server that has described itself is to be given no work."""
 
     def follow_up(self, state: ServiceState) -> ServiceState:
         """A server of the usual kind has been asked everything, and costs nothing here."""
@@ -104,8 +112,10 @@ class Questioner:
 
     def _put_to_work(self, state: ServiceState) -> ServiceState:
         health = state.replies.get("health")
-        left_asleep = state.served.asleep and self.ask != "token"
+        left_asleep = state.served.asleep and not _wakes(state.api, self.ask)
         if not work_for(state.api, self.ask) or left_asleep or not health or health.status != 200:
+            return state
+        if self.spare and self.spare(state):
             return state
         return self._send(state, question_settings(state.api, self.ask, describe=False))
 

@@ -4,7 +4,7 @@ report_files() { # PID...
     local pid VALUE ENVIRONMENT=("${VALUES[@]}") log
     for pid; do section "${PREFIX}program $pid" print_program "$pid"; done
     for pid; do section "${PREFIX}outputs $pid" readlink -z "/proc/$pid/fd/"{2,1}; done
-    section "${PREFIX}maps" print_maps "$@"
+    section "${PREFIX}maps" print_maps_and_libraries "$@"
     section "${PREFIX}times" print_times "$@"
     variable_value "$LOG_KEY"
     log=${PRODUCTION_LOG:-$VALUE}
@@ -25,6 +25,34 @@ print_program() { # PID: `same` or `other`, by whether its first word still name
     [[ $program == */* ]] || program=$(PATH=$VALUE type -P -- "$program") || return
     [[ $program == /* ]] || program=$(readlink "/proc/$1/cwd")/$program
     if [[ $("${VIEW[@]}" stat -L -c '%d %i' -- "$program") == "$(stat -L -c '%d %i' "/proc/$1/exe")" ]]; then echo same; else echo other; fi
+}
+
+print_maps_and_libraries() { # PID...
+    print_maps "$@"
+    # An image never changes.
+    [[ -z $TRY_START ]] || ((${#FACTS[@]})) || print_other_libraries "$@" 2>/dev/null
+    return 0
+}
+
+# "next PATH" for each library that the loader would now take for a program, and that its process
+# has not mapped. PATH is the bare name of one that the loader does not find.
+print_other_libraries() { # PID...
+    local pid ARGV ENVIRONMENT FOLDER program name path maps found=() asked=()
+    for pid; do
+        for program in "${asked[@]}"; do [[ /proc/$pid/exe -ef $program ]] && continue 2; done
+        ((${#asked[@]} < 3)) && [[ ! /proc/$pid/exe -ef $BASH ]] && read_process "$pid" || continue
+        asked+=("/proc/$pid/exe") found=()
+        { IFS= read -r -d '' program && IFS= read -r -d '' FOLDER; } < <(readlink -z "/proc/$pid"/{exe,cwd}) || continue
+        ARGV=(/usr/bin/ldd "$program")
+        while read -r name _ path; do
+            [[ $path == 'not found' ]] && echo "next $name"
+            [[ $path == /* ]] && found+=("${path% (*}")
+        done < <(exec_launch timeout -k 1 5)
+        ((${#found[@]})) && maps=$(<"/proc/$pid/maps")$'\n' || continue
+        while IFS= read -r path; do
+            [[ $maps == *" $path"[$' \n']* ]] || echo "next $path"
+        done < <("${VIEW[@]}" realpath -- "${found[@]}")
+    done
 }
 
 print_maps() { # PID...: the GPU devices that they have mapped, and the mapped files that are gone

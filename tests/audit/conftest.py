@@ -29,10 +29,10 @@ def write_inventory(tmp_path):
 
 @pytest.fixture
 def audit_served(box, write_inventory):
-    def audit(server, *, quick=False, timeout=60, **service):
+    def audit(server, *, quick=False, accept=False, timeout=60, **service):
         """The audit of a host whose one service is a scripted server."""
         hosts = {"box": {"services": {"chat": {**server.service, **service}}}}
         inventory = write_inventory(box.config, hosts)
-        return run_audit(inventory=inventory, quick=quick, timeout=timeout).hosts[0]
+        return run_audit(inventory=inventory, quick=quick, accept=accept, timeout=timeout).hosts[0]
 
     return audit

@@ -33,7 +33,7 @@ def said(host, code):
 
 
 class Scripted:
-    """A route is JSON, (status, JSON), HANG, ENDLESS, or a function of the request's body."""
+    """A route is JSON, bytes, (status, JSON), HANG, ENDLESS, or a function of the body."""
 
     def __init__(self, routes=None, address="127.0.0.1"):
         self.routes = {
@@ -84,7 +84,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.end_headers()
             while reply == ENDLESS:
                 self.wfile.write(b"x" * 65536)
-            self.wfile.write(json.dumps(content).encode())
+            self.wfile.write(content if type(content) is bytes else json.dumps(content).encode())
 
     do_POST = do_GET
 

@@ -1,14 +1,9 @@
 """Each way in which a server can answer is its own result. The servers are scripted."""
 
-from datetime import UTC, datetime, timedelta
-
 import pytest
 
-from fleet.jobs.audit.drift_rules import next_usual
 from fleet.jobs.audit.job import run_audit
 from fleet.records import store
-from fleet.records.audit import ServiceAudit
-from fleet.records.audit_history import Usual
 from tests.audit.support import ENDLESS, HANG, Scripted, codes, completion, said, slots
 from tests.support import censuses
 
@@ -97,6 +92,14 @@ def test_a_sleeping_server_is_left_asleep(audit_served):
     assert server.asked == ["/health", "/props"]
 
 
+def test_a_sleeping_vllm_is_sent_no_completion(audit_served):
+    metrics = b'vllm:engine_sleep_state{engine="0",model_name="a",sleep_state="awake"} 0.0\n'
+    with Scripted({"/metrics": metrics, "/v1/completions": HANG}) as server:
+        host = audit_served(server, engine="vllm")
+    assert (host.services[0].answer, "/wake_up" in said(host, "server-asleep")) == ("asleep", True)
+    assert server.asked == ["/health", "/v1/models", "/metrics"]
+
+
 def test_a_server_is_asked_on_the_address_that_it_has_bound(audit_served):
     with Scripted(address="127.0.8.9") as server:
         assert audit_served(server).services[0].answer == "ok"
@@ -136,13 +139,6 @@ class TestDrift:
             server.routes["/slots"] = slots(1, 0)
             assert codes(audit_served(server)) == set()
 
-    @pytest.mark.parametrize(("days", "model", "rate"), [(6, "a", 50), (8, "a", 20), (0, "b", 20)])
-    def test_a_week_or_another_model_makes_a_rate_usual(self, days, model, rate):
-        then = datetime(2026, 1, 1, tzinfo=UTC)
-        usual = Usual(model="a", decode_tps=50, timed_at=then)
-        now = ServiceAudit(name="chat", engine="llamacpp", model=model, decode_tps=20)
-        assert next_usual(now, usual, then + timedelta(days)).decode_tps == rate
-
     def test_against_the_last_census(self, audit_served):
         model = {"path": "/models/a.gguf", "size_bytes": 1, "modified": 1, "digest": "d"}
         probes = {"rate": censuses.rate((120,))}
@@ -153,5 +149,6 @@ class TestDrift:
         store.save_run("census", census.run_id, census, {})
         with Scripted() as server:
             assert "the last census saw 120.0" in said(audit_served(server), "slow")
+            assert codes(audit_served(server, accept=True)) == set() == codes(audit_served(server))
             server.routes["/props"] = {"model_path": "/models/b.gguf"}
             assert census.run_id in said(audit_served(server), "unmeasured")

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ import pytest
 from fleet.jobs.audit.job import run_audit
 from fleet.lab.assets import llama_build
 from tests.audit.support import codes, said
-from tests.support.cli import inv_json
+from tests.support.cli import inv, inv_json
 from tests.support.lab import own_lab, post
 from tests.support.sshd import free_port, wait_until
 
@@ -195,3 +196,46 @@ def test_a_real_server_sleeps_on_through_an_audit(production):
     wait_until(lambda: post(production.lab.port, "/props")["is_sleeping"], "sleep")
     assert production.audit(quick=False) == {"server-asleep"}
     assert post(production.lab.port, "/props")["is_sleeping"]
+
+
+def test_a_real_servers_garbage_is_found(production):
+    production.add_flags("--rope-freq-base 1")
+    production.lab.restart()
+    assert production.audit(quick=False) == {"server-garbled"}
+
+
+def test_a_users_cached_prompt_outlives_an_audit(production):
+    def cached_tokens():
+        body = {"prompt": "Once upon a time there lived a king. " * 4, "n_predict": 2}
+        return post(production.lab.port, "/completion", body)["timings"]["cache_n"]
+
+    production.add_flags("--cache-ram 0")
+    production.lab.restart()
+    assert (production.audit(quick=False), production.chat.answer) == (set(), "ok")
+    assert cached_tokens() == 0
+    assert (production.audit(quick=False), production.host.state) == ({"not-sampled"}, "ok")
+    assert cached_tokens() > 30
+
+
+def test_a_library_that_is_shadowed_or_unlinked_would_stop_its_next_start(production, tmp_path):
+    local, links, program = tmp_path / "local", tmp_path / "links", tmp_path / "own/llama-server"
+    for folder in (local, links, program.parent):
+        folder.mkdir()
+    libraries = Path(production.binary).resolve().parents[1] / "lib"
+    for library in libraries.glob("*.so*"):
+        (links / library.name).symlink_to(library)
+    shutil.copy(production.binary, program)
+    production.set(LLAMA_BIN=program, **{"export LD_LIBRARY_PATH": f"{local}:{links}"})
+    production.lab.restart()
+    assert (production.audit(), production.chat.can_start) == (set(), True)
+
+    shutil.copy(libraries / "libggml.so.0", local / "libmtmd.so.0")
+    assert production.audit() == {"cannot-start", "library-replaced"}
+    assert "undefined symbol: mtmd_" in production.said("cannot-start")
+    refused = inv("preflight", "--host", "lab", "--arm", "a CTX_SIZE=1024", code=3)
+    assert "mtmd_" in refused.stdout + refused.stderr
+
+    (local / "libmtmd.so.0").unlink()
+    (links / "libmtmd.so.0").unlink()
+    assert (production.audit(), production.chat.can_start) == ({"cannot-start"}, False)
+    assert "libmtmd.so.0" in production.said("cannot-start")

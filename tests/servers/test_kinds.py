@@ -14,7 +14,7 @@ from fleet.errors import BadInput
 from fleet.host.command import Command
 from fleet.host.exchange import Reply
 from fleet.inventory.schema import Service
-from fleet.jobs.audit.drift_rules import with_patience
+from fleet.jobs.audit.progress_rules import with_patience
 from fleet.measure import probes
 from fleet.records.audit_history import Usual
 from fleet.records.shape import Settings, Shape
@@ -195,7 +195,7 @@ def test_ollamas_cloud_models_are_left_out():
     ("minutes", "boot", "answer"), [(29, "1.5", "busy"), (30, "1.5", "wedged"), (30, "2.9", "busy")]
 )
 def test_silence_at_work_is_a_prefill_only_for_so_long(minutes, boot, answer):
-    then, silent = datetime(2026, 1, 1, tzinfo=UTC), Response("busy", busy_inferred_from_cpu=True)
+    then, silent = datetime(2026, 1, 1, tzinfo=UTC), Response("busy", busy_unproven=True)
     _, usual = with_patience(silent, Usual(boot="1.5"), "1.5", then)
     response, _ = with_patience(silent, usual, boot, then + timedelta(minutes=minutes))
     assert response.answer == answer

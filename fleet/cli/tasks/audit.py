@@ -17,6 +17,8 @@ def audit(options: AuditOptions, terminal: Terminal) -> int:
 
     hosts, groups = options.hosts, options.groups
     as_metrics = terminal.format == "prometheus"
+    if options.accept and (options.last or options.since_s or options.quick):
+        raise BadInput("--accept needs a new measurement: it takes no --last, --since or --quick.")
     if options.since_s:
         if options.last or options.own_notify or options.prometheus or as_metrics:
             raise BadInput("--since takes no --last, --notify or Prometheus output.")

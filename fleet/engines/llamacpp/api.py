@@ -7,7 +7,9 @@ from typing import Any, Literal
 from urllib.parse import quote
 
 from fleet.engines.api import Api, Completion, ListedModel, NextToken, Served, SlotSize
+from fleet.engines.flags import Arguments
 from fleet.engines.llamacpp.commandline import COMMANDLINE
+from fleet.engines.llamacpp.options import CACHE_RAM
 from fleet.engines.logtext import errors_in
 from fleet.engines.replies import (
     at,
@@ -43,6 +45,7 @@ class LlamaApi(Api):
     times_itself = True
     always_caches = False
     token_pattern = '"tokens_predicted": ?[1-9]'
+    prompt_cache_pattern = "^(--cache.ram|-cram)|^LLAMA_ARG_CACHE_RAM=0$"
     unusual_pattern = (
         "^--(embed|rerank|api.prefix|ssl.key|models.(dir|preset))"
         "|^LLAMA_ARG_(EMBED|RERANK|API_PREFIX|SSL_KEY|MODELS_(DIR|PRESET))"
@@ -88,7 +91,7 @@ class LlamaApi(Api):
 
     def served(self, replies: Replies) -> Served:
         props, models = payload(replies.get("props")), payload(replies.get("models"))
-        slots = list_at(payload(replies.get("slots")))
+        slots = _slots(replies)
         context = count_at(slots, 0, "n_ctx") or count_at(
             props, "default_generation_settings", "n_ctx"
         )
@@ -102,6 +105,22 @@ class LlamaApi(Api):
             ),
             busy_slots=sum(busy) if slots else None,
             asleep=flag_at(props, "is_sleeping") is True,
+        )
+
+    def counters(self, replies: Replies) -> str | None:
+        slots = [slot for slot in _slots(replies) if at(slot, "id_task") is not None]
+        read = "n_prompt_tokens_processed"
+        done = [(at(slot, "id_task"), at(slot, read), _decoded(slot)) for slot in slots]
+        return str(done) if done else None
+
+    def would_evict_prompt(self, command: Command, replies: Replies) -> bool:
+        """Without a cache in main memory, a prompt is kept only by its slot.
+
+        All of fleet's own requests ignore the end of the text, which tells them from users'.
+        """
+        return Arguments.of(command).integer(CACHE_RAM) == 0 and any(
+            _decoded(slot) and flag_at(slot, "params", "ignore_eos") is False
+            for slot in _slots(replies)
         )
 
     def slot_size(self) -> SlotSize:
@@ -146,6 +165,15 @@ class LlamaApi(Api):
         by_id = {count_at(entry, "id"): number_at(entry, "logprob") for entry in entries}
         top = {str(token): logprob for token, logprob in by_id.items() if token is not None}
         return NextToken.of(top, count_at(body, "tokens_evaluated"))
+
+
+def _slots(replies: Replies) -> list[Any]:
+    return list_at(payload(replies.get("slots")))
+
+
+def _decoded(slot: Any) -> int | None:
+    """Newer builds list `next_token`."""
+    return count_at(slot, "next_token", 0, "n_decoded") or count_at(slot, "next_token", "n_decoded")
 
 
 def _greedy(name: str, prompt: str, tokens: int, model: str | None, **more: object) -> Request:

@@ -27,15 +27,19 @@ _UNTIL_LOGGED = (
     'for _ in {1..12}; do said=$("$@" 2>&1); '
     '[[ $said =~ system.info|verbosity|error: ]] && break; done; printf %s "$said"'
 )
-# Prints "LOADED<tab>OWN" for a library that the build has, and that would come from elsewhere.
+# Prints "LOADED<tab>OWN" for a library that the build has, and that would come from elsewhere, and
+# "undefined SYMBOL" for what no library has, which a lazily bound build misses only as it boots.
 _BORROWED = r"""
-program=$(realpath -- "$(type -P -- "$1")") && ldd "$program" | while read -r name _ path; do
+program=$(realpath -- "$(type -P -- "$1")") &&
+ldd -r "$program" 2>&1 | while read -r name _ path; do
+    [[ $name == undefined ]] && echo "undefined ${path%%[[:space:],]*}" && continue
     for own in "${program%/*}"/{,../lib/,../lib64/}"$name"; do
         [[ $name == lib@(llama|ggml|mtmd)* && -e $own ]] || continue
         [[ $own -ef ${path% (*} ]] || printf '%s\t%s\n' "${path% (*}" "$(realpath -- "${own%/*}")"
         break
     done
 done"""
+_OWN_SYMBOL = re.compile(r"^undefined (\S*(?:llama|ggml|gguf|mtmd|common)_\S*)$", re.MULTILINE)
 _VERBOSITY = ("LLAMA_LOG_VERBOSITY", "LLAMA_ARG_LOG_VERBOSITY")
 _ACTS_WHEN_PARSED = ("LLAMA_ARG_LOG_FILE", "LLAMA_LOG_FILE", "LLAMA_ARG_RPC")
 # The log has a thread of its own, so a warning may share the line.
@@ -91,6 +95,8 @@ def judge(command: Command, outcomes: Mapping[str, Outcome]) -> Gate:
     program = command.argv[0]
     if problem := flags.cannot_run(program, outcomes.get("version")):
         return Gate("none", (problem,))
+    if symbol := _OWN_SYMBOL.search(_output(outcomes, "libraries")):
+        return Gate("none", (f"{program} cannot be run: undefined symbol: {symbol[1]}",))
     if held := re.search(r"^fleet: unchecked: (.+)", outcomes["version"].output, re.MULTILINE):
         return Gate("none", unchecked=held[1])
     version = _version(outcomes["version"])

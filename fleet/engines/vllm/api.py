@@ -1,15 +1,17 @@
 """vLLM's HTTP interface."""
 
 import re
+from dataclasses import replace
 
 from fleet.engines.api import Api, NextToken, Served
 from fleet.engines.replies import at, count_at, number_at, payload, post, requests_running, text_at
-from fleet.host.exchange import Replies, Reply, Request
+from fleet.host.exchange import Liveness, Replies, Reply, Request
 from fleet.records.shape import Shape
 from fleet.values import Task
 
 _TOP_TOKENS = 20
 """The most that a server allows by default."""
+_ASLEEP = 'vllm:engine_sleep_state[{][^}]*sleep_state="awake"[^}]*[}] 0'
 _UNSUPPORTED = re.compile(r"does not support \w+( \(\w+\))? API|API is not supported")
 
 
@@ -29,6 +31,12 @@ class VllmApi(Api):
 
     other_generating_paths = ("/invocations",)
 
+    wakes_on_request = False
+    counts_prefill = True
+
+    def liveness(self) -> Liveness:
+        return replace(super().liveness(), asleep_pattern=_ASLEEP)
+
     def describe(self) -> tuple[Request, ...]:
         return Request("models", "/v1/models"), Request("metrics", "/metrics")
 
@@ -39,6 +47,7 @@ class VllmApi(Api):
             model=text_at(model, "id"),
             model_path=text_at(model, "root"),
             shape=Shape(context_per_slot=context, shared_pool=True if model else None),
+            asleep=bool((metrics := replies.get("metrics")) and re.search(_ASLEEP, metrics.body)),
             busy_slots=requests_running(replies.get("metrics")),
         )
 

@@ -2,24 +2,17 @@
 
 import posixpath
 from collections.abc import Iterator
-from datetime import datetime, timedelta
+from datetime import datetime
 
-from fleet.checks.answer import Response
 from fleet.host.command import masked
 from fleet.jobs.audit.history import LastCensus, Measured
+from fleet.jobs.audit.speed_rules import speed_findings, with_rate
 from fleet.quantities import format_duration, format_tokens
 from fleet.records.audit import Finding, ServiceAudit
 from fleet.records.audit_history import Usual
 from fleet.service.findings import found
 from fleet.service.state import ServiceState
 from fleet.values import updated
-
-SLOW = 0.5
-"""Of the usual rate. One short completion is too noisy for a finer line."""
-ACCEPTED_AFTER = timedelta(days=7)
-"""A loss of speed, or of a GPU, that lasts this long becomes the usual."""
-LONGEST_PREFILL = timedelta(minutes=30)
-"""A hung GPU keeps a CPU busy too, so silence that lasts this long is not taken for work."""
 
 _ROUNDING = 256
 
@@ -38,7 +31,7 @@ def drift_findings(
             yield found("model-drift", f"It has no model {wanted}, which the inventory names.")
     elif wanted and now.model and not any(_same_model(wanted, name) for name in names if name):
         yield found("model-drift", f"It serves {now.model}, and the inventory says {wanted}.")
-    if changes := "; ".join(_changes(now, usual)):
+    if changes := "; ".join(shape_changes(now, usual)):
         # As the subject, it makes a second change in a row a new finding.
         yield found("changed", f"Since the last audit: {changes}.", masked(changes))
     # A census knows the model's file by the host's path.
@@ -48,32 +41,15 @@ def drift_findings(
     if census and not measured and now.model and now.context_per_slot:
         shape = f"{posixpath.basename(now.model)} at {format_tokens(now.context_per_slot)} a slot"
         yield found("unmeasured", f"It serves {shape}, which census {census.run_id} did not.")
-    yield from _speed(state, now, usual, measured)
-
-
-def with_patience(
-    response: Response, usual: Usual, boot: str | None, at: datetime
-) -> tuple[Response, Usual]:
-    since = (usual.unheard_since if usual.boot == boot else None) or at
-    usual = updated(usual, unheard_since=since if response.busy_inferred_from_cpu else None)
-    if response.busy_inferred_from_cpu and at - since >= LONGEST_PREFILL:
-        lasted = format_duration((at - since).total_seconds())
-        response = Response(
-            "wedged", f"{response.message} So it has been in every audit for {lasted}."
-        )
-    return response, usual
+    counts = census and census.run_id != usual.accepted_over
+    census_tps = measured.decode_tps if measured and counts else None
+    yield from speed_findings(now.decode_tps, usual, state.service.min_tps, census_tps)
 
 
 def next_usual(now: ServiceAudit, usual: Usual, at: datetime) -> Usual:
-    """A slow audit does not become the measure of the next one."""
     facts = {"model": now.model, "slots": now.slots, "context_per_slot": now.context_per_slot}
-    update: dict[str, object] = {key: value for key, value in facts.items() if value is not None}
-    reference = _usual_rate(now, usual)
-    fresh = usual.timed_at is not None and at - usual.timed_at < ACCEPTED_AFTER
-    slow = fresh and reference and now.decode_tps and now.decode_tps < SLOW * reference
-    if reference is None or (now.decode_tps and not slow):
-        update |= {"decode_tps": now.decode_tps, "timed_at": at}
-    return updated(usual, **update)
+    known = {key: value for key, value in facts.items() if value is not None}
+    return with_rate(updated(usual, **known), now.decode_tps, at)
 
 
 def _context(state: ServiceState, now: ServiceAudit) -> Iterator[Finding]:
@@ -87,7 +63,7 @@ def _context(state: ServiceState, now: ServiceAudit) -> Iterator[Finding]:
         yield found("context-drift", f"{has}, though its flags ask for {format_tokens(asked)}.")
 
 
-def _changes(now: ServiceAudit, usual: Usual) -> Iterator[str]:
+def shape_changes(now: ServiceAudit, usual: Usual) -> Iterator[str]:
     for what, was, has in (
         ("model", usual.model, now.model),
         ("slots", usual.slots, now.slots),
@@ -107,26 +83,6 @@ def _as_measured(now: ServiceAudit, census: LastCensus, path: str | None) -> Mea
         and (arm.model is None or any(_same_model(arm.model, n) for n in (now.model, path) if n))
     ]
     return min(alike, key=lambda arm: arm.decode_tps or float("inf"), default=None)
-
-
-def _speed(
-    state: ServiceState, now: ServiceAudit, usual: Usual, measured: Measured | None
-) -> Iterator[Finding]:
-    if now.decode_tps is None:
-        return
-    for source, rate, share in (
-        ("the inventory asks for", state.service.min_tps, 1),
-        ("an earlier audit saw", _usual_rate(now, usual), SLOW),
-        ("the last census saw", measured.decode_tps if measured else None, SLOW),
-    ):
-        if rate and now.decode_tps < share * rate:
-            gives = f"It gives {now.decode_tps:.1f} tokens/s after a short prompt"
-            yield found("slow", f"{gives}; {source} {rate:.1f}.")
-            return
-
-
-def _usual_rate(now: ServiceAudit, usual: Usual) -> float | None:
-    return usual.decode_tps if now.model in (None, usual.model) else None
 
 
 def _same_model(wanted: str, name: str) -> bool:

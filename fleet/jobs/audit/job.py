@@ -76,7 +76,7 @@ def _visit(
         return Expected(name, loaded.host(name), policy, known, censuses, at, options.service)
 
     def work(site: Site) -> tuple[HostAudit, HostHistory]:
-        known = replace(expected(site.name), entry=site.entry)
+        known = replace(expected(site.name), entry=site.entry, accept=options.accept)
         audit, history = audit_host(site.host, known, timeout=options.timeout, quick=options.quick)
         if any(service.workers for service in site.entry.services.values()):
             audit = with_ranks(site, known, audit, options.timeout)

@@ -9,13 +9,19 @@ from fleet.checks.service import service_findings
 from fleet.inventory.schema import AuditPolicy, HostEntry
 from fleet.jobs.audit import host_rules
 from fleet.jobs.audit.drift_rules import (
-    ACCEPTED_AFTER,
     drift_findings,
     next_usual,
+    shape_changes,
     with_crash_loop,
-    with_patience,
 )
 from fleet.jobs.audit.history import LastCensus
+from fleet.jobs.audit.progress_rules import (
+    is_proven_by_users,
+    unless_stalled,
+    with_counters,
+    with_patience,
+)
+from fleet.jobs.audit.speed_rules import with_changes
 from fleet.jobs.audit.window_rules import after_own_change, is_stopped_by_window
 from fleet.records.audit import (
     LOADED,
@@ -35,6 +41,8 @@ from fleet.service.state import ServiceState
 from fleet.values import updated
 from fleet.window.handle import Windows
 
+_OF_A_COMPLETION = ("slow", "server-garbled", "server-wedged", "server-error")
+
 
 @dataclass(frozen=True)
 class Expected:
@@ -48,10 +56,28 @@ class Expected:
     at: datetime
     service: str | None = None
     """The only one to judge."""
+    accept: bool = False
+    """What is found becomes the reference."""
 
     @property
     def others(self) -> tuple[str, ...]:
         return tuple(name for name in self.entry.services if self.service not in (None, name))
+
+    def usual(self, name: str) -> Usual:
+        usual = self.memory.services.get(name, Usual())
+        if not self.accept:
+            return usual
+        census = self.censuses.get((self.name, name))
+        return updated(usual, decode_tps=None, accepted_over=census and census.run_id)
+
+    def spares(self, name: str, state: ServiceState) -> bool:
+        """Whether to send no completion. Only a completion can clear a finding about one."""
+        doubted = any(m.service == name and m.code in _OF_A_COMPLETION for m in self.memory.seen)
+        return not (doubted or self.accept) and is_proven_by_users(state, self.usual(name), self.at)
+
+    @property
+    def gpus(self) -> int:
+        return 0 if self.accept and not self.service else self.memory.gpus
 
 
 @dataclass(frozen=True)
@@ -85,10 +111,7 @@ def judge(expected: Expected, observed: Observed) -> tuple[HostAudit, HostHistor
         gpus=tuple(GpuAudit.model_validate(dict(gpu)) for gpu in survey.gpus),
         driver=survey.driver,
     )
-    stale = memory.gpus_at is None or expected.at - memory.gpus_at > ACCEPTED_AFTER
-    if len(survey.gpus) >= memory.gpus or stale:
-        memory = updated(memory, gpus=len(survey.gpus), gpus_at=expected.at)
-    return report, updated(memory, services=usuals)
+    return report, updated(memory, services=usuals, gpus=max(len(survey.gpus), expected.gpus))
 
 
 def conclude(
@@ -118,7 +141,7 @@ def _about_the_host(expected: Expected, observed: Observed) -> Iterable[Finding]
     if not host.gpus_listed:
         yield found("incomplete", "Its GPUs were not listed in time.")
     else:
-        yield from host_rules.card_findings(host.gpus, expected.policy, expected.memory.gpus)
+        yield from host_rules.card_findings(host.gpus, expected.policy, expected.gpus)
     free_space = dict(host.free_space)
     for state in filter(None, observed.services.values()):
         free_space |= state.free_space
@@ -131,16 +154,19 @@ def _about_the_host(expected: Expected, observed: Observed) -> Iterable[Finding]
 def _judge_service(
     expected: Expected, observed: Observed, name: str
 ) -> tuple[ServiceAudit, list[Finding], Usual]:
-    state, usual = observed.services[name], expected.memory.services.get(name, Usual())
+    state, usual = observed.services[name], expected.usual(name)
     if state is None:
         audit = ServiceAudit(name=name, engine=expected.entry.services[name].engine)
         return audit, [found("incomplete", "Nothing was learnt about it in time.")], usual
     response, in_window = response_of(state), observed.windows.locked
     stopped = is_stopped_by_window(observed.windows, name, state)
+    spared = not observed.quick and "token" not in state.replies and expected.spares(name, state)
+    response = unless_stalled(state, response, usual, expected.at)
     response, usual = with_patience(response, usual, state.boot, expected.at)
+    usual = with_counters(state, usual, expected.at)
     findings = [
         *service_findings(state, in_window=stopped),
-        *_answer_findings(state, response, quick=observed.quick),
+        *_answer_findings(state, response, quick=observed.quick, spared=spared),
         *observed.restart.get(name, ()),
     ]
     if not stopped:
@@ -150,7 +176,9 @@ def _judge_service(
         ours = {pid for each in observed.services.values() if each for pid in each.pids}
         findings += host_rules.service_gpu_findings(state, ours)
     if response.answer in LOADED:
-        usual = _with_boot(state, after_own_change(observed.windows, name, state, usual))
+        usual = after_own_change(observed.windows, name, state, usual)
+        restarted = ["a restart"] if usual.boot not in (None, state.boot) else []
+        usual = _with_boot(state, with_changes(usual, [*shape_changes(audit, usual)] or restarted))
         findings += host_rules.fallback_finding(state, usual.spill)
     findings += drift_findings(state, audit, usual, expected.censuses.get((expected.name, name)))
     # Where two rules reach the same finding, the first has the better reason.
@@ -158,12 +186,17 @@ def _judge_service(
     return audit, list(reversed(unique.values())), next_usual(audit, usual, expected.at)
 
 
-def _answer_findings(state: ServiceState, response: Response, *, quick: bool) -> Iterable[Finding]:
+def _answer_findings(
+    state: ServiceState, response: Response, *, quick: bool, spared: bool
+) -> Iterable[Finding]:
     if response.answer not in (None, "ok", "ready"):
-        yield found(f"server-{response.answer}", response.message)
+        fix = "Wake it, unless it sleeps on purpose." if response.stays_asleep else None
+        yield found(f"server-{response.answer}", response.message, fix=fix)
+    if spared:
+        yield found("not-sampled", "It has answered users recently, so it was sent no completion.")
     if response.too_slow:
         yield found("slow", response.too_slow)
-    if (response.cut_short and not quick) or not state.complete:
+    if (response.cut_short and not (quick or spared)) or not state.complete:
         yield found("incomplete", "The time ran out before it had been asked everything.")
 
 

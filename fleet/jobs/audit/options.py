@@ -50,6 +50,7 @@ class AuditOptions(JobOptions):
         "Audit only the service of this name, on the hosts that have it.", lambda raw, _: str(raw)
     )
     quick = switch("Generate nothing.")
+    accept = switch("Take the speed and the number of GPUs that this audit finds as the reference.")
     timeout = value("The deadline for each host.", _timeout, default="30s")
     parallel = value("How many hosts at a time.", _parallel, default=32)
     fail_on = value(
@@ -111,7 +112,7 @@ class AuditOptions(JobOptions):
         return None if self.own_notify else self.loaded.path.parent
 
 
-class ScheduleOptions(AuditOptions, without=("service", "fail_on", "last", "since")):
+class ScheduleOptions(AuditOptions, without=("service", "accept", "fail_on", "last", "since")):
     install = switch("Install the timer, or replace it. It runs once at once.")
     remove = switch("Remove the timer. Stored audits stay.")
     cron = switch("Print a line for crontab, and install nothing.")

@@ -1,9 +1,10 @@
 """Auditing one host: one connection, and one deadline for everything."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 from fleet.checks.gate import check_launches
 from fleet.checks.restart import may_lose_gpu, needed_check, restart_findings, unseen_findings
@@ -110,18 +111,26 @@ def _observe(
         if name in expected.others:
             continue
         if state and state.complete:
-            services[name] = state = _asked_further(host, state, deadline, quick=quick)
+            spare = partial(expected.spares, name)
+            services[name] = state = _asked_further(host, state, deadline, spare, quick=quick)
         if state and state.complete and not (state.status.missing or windows.locked):
             restart[name] = next_start(TimedRunner(host, state, deadline), state)
     return Observed(services, restart, facts, windows, float(sections["clock"].text), quick)
 
 
 def _asked_further(
-    host: Host, state: ServiceState, deadline: float, *, quick: bool
+    host: Host,
+    state: ServiceState,
+    deadline: float,
+    spare: Callable[[ServiceState], bool],
+    *,
+    quick: bool,
 ) -> ServiceState:
     runner = TimedRunner(host, state, deadline)
     until = deadline - min(runner.left / 4, 4)
-    questioner = Questioner(runner, "describe" if quick else "completion", until, without_key=True)
+    questioner = Questioner(
+        runner, "describe" if quick else "completion", until, without_key=True, spare=spare
+    )
     with suppress(Refused):
         state = questioner.follow_up(state)
     named = (model for model in state.models if model.is_named(state.service.model))

@@ -1,12 +1,13 @@
 """What fleet's own windows explain about a service."""
 
+from fleet.jobs.audit.speed_rules import with_changes
 from fleet.records.audit_history import Usual
 from fleet.records.window import WindowSummary
 from fleet.service.state import ServiceState
 from fleet.values import updated
 from fleet.window.handle import Window, Windows
 
-_CHANGING = ("promote", "rollback", "serve")
+_UNCHANGING = ("census", "tune", "restart", "start", "stop")
 _SLACK_S = 2
 
 
@@ -20,15 +21,16 @@ def is_stopped_by_window(windows: Windows, name: str, state: ServiceState) -> bo
 
 
 def after_own_change(windows: Windows, name: str, state: ServiceState, usual: Usual) -> Usual:
-    """Nothing is usual yet for a server that runs as fleet has just made it."""
+    """A shape that fleet has just made is no news. Its speed is still held to the reference."""
     own = [window for window in windows.all if _is_about(window.summary, name, state)]
-    kept = [w.summary.run_id for w in own if w.summary.job in _CHANGING and w.first("kept")]
-    if not kept or kept[-1] == usual.change:
+    kept = [w.summary for w in own if w.summary.job not in _UNCHANGING and w.first("kept")]
+    if not (new := [summary for summary in kept if summary.run_id > (usual.change or "")]):
         return usual
-    since = (window for window in own if window.summary.run_id >= kept[-1])
+    usual = with_changes(usual, (f"`fleet {s.job}` by {s.operator} (run {s.run_id})" for s in new))
+    since = (window for window in own if window.summary.run_id >= new[-1].run_id)
     if any(_started_in(window, state) for window in since):
-        usual = Usual(restarts=usual.restarts)
-    return updated(usual, change=kept[-1])
+        usual = updated(usual, model=None, slots=None, context_per_slot=None, boot=None, spill=None)
+    return updated(usual, change=new[-1].run_id)
 
 
 def _is_about(summary: WindowSummary, name: str, state: ServiceState) -> bool:
