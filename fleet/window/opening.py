@@ -50,11 +50,13 @@ class Budget:
     wait_idle_s: float = 0
     beside_s: float = 0
     """For work that is done in place of a stop."""
+    give_way_s: float = 0
+    """For how long it may go on closing for users, and opening again. 0: it does not give way."""
 
     def up_s(self, service: Service) -> float:
         """The longest that the window lasts before it stops production."""
         draining = service.drain_timeout_s + (_LEAST_DRAIN_S if service.drain else 0)
-        return self.before_s + draining + self.wait_idle_s + self.beside_s
+        return self.before_s + draining + self.wait_idle_s + self.beside_s + self.give_way_s
 
     def lifetime_s(self, service: Service) -> float:
         return self.up_s(service) + self.max_downtime_s + self.restore_s + 2 * _SLACK_S
@@ -225,6 +227,8 @@ def _settings(target: Target, budget: Budget) -> dict[str, Setting]:
         "DRAIN": target.service.drain,
         "UNDRAIN": target.service.undrain,
         "DRAIN_S": math.ceil(target.service.drain_timeout_s),
+        "GIVE_WAY_S": math.ceil(budget.give_way_s),
+        "MAX_WAIT_S": math.floor(target.service.max_wait_s),
         "WAIT_IDLE_S": math.ceil(budget.wait_idle_s),
         "MAX_DOWNTIME_S": max(1, int(budget.max_downtime_s)),
         "RESERVE_CS": round(budget.reserve_s * 100),

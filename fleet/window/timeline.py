@@ -17,7 +17,7 @@ _CUTS = {
     "unkillable": "an arm's process would not die",
     "not-stopped": "production did not stop in time",
     "overloaded": "production died under the load, so no arm was run",
-    "too-slow": "no arm could finish within --max-downtime, at the pace of production's own probes",
+    "too-slow": "no arm could finish within --max-downtime",
     "no-room": "there was no room beside production",
     "crowded": "memory ran short beside production, so the arm was ended",
     "production-ended": "production's process ended beside an arm",
@@ -35,6 +35,7 @@ _CUTS = {
     "removed": "somebody removed the stopped containers",
     "not-saved": "its container's definition could not be saved",
     "not-reloaded": "the changed files could not be loaded",
+    "no-lull": "it gave way to users, and the server was not idle again in time",
     "no-answer": "the controller fell silent",
     "unwritable": "a file cannot be replaced with its owner and mode kept",
 }
@@ -45,6 +46,8 @@ _REFUSALS = (
 )
 _STEPS = {
     "opened": "The window is open",
+    "gave-way": "Giving way to a user",
+    "awaiting-lull": "Waiting for production to be idle again",
     "holding": "Holding new connections",
     "waiting": "Waiting for production's requests to end",
     "awaiting-port": "Waiting for the old connections to release the port",
@@ -97,22 +100,35 @@ def was_refused(window: Window) -> bool:
 
 def outage(window: Window) -> float | None:
     """For how long production has been down, while it is."""
-    stopping = window.first("stopping")
-    back = window.first("verified") or (window.first("serving") and not window.first("undoing"))
-    if stopping is None or back or not window.running:
+    outages = _outages(window)
+    if not (window.running and outages) or outages[-1][1]:
         return None
-    return window.now - stopping.at
+    return window.now - outages[-1][0].at
 
 
 def downtime(window: Window) -> float | None:
     """Unknown after a repair: production may have come back unseen long before."""
-    stopping = window.first("stopping")
-    if window.state not in ("restored", "untouched") or (stopping and window.first("repairing")):
+    outages = _outages(window)
+    if window.state not in ("restored", "untouched") or (outages and window.first("repairing")):
         return None
-    if stopping is None:
+    if not outages:
         return 0.0 if window.state == "untouched" or _as_found(window) else None
-    back = window.first("serving") if window.first("kept") else window.last("verified")
-    return between(stopping, back)
+    spans = [between(*each) for each in outages]
+    return None if None in spans else round(sum(filter(None, spans)), 2)
+
+
+def _outages(window: Window) -> list[tuple[Event, Event | None]]:
+    """Each stop, with the token that ended it. A window that gives way has several."""
+    on_trial = not window.first("undoing")
+    found: list[tuple[Event, Event | None]] = []
+    for event in window.events:
+        if event.kind == "stopping":
+            found.append((event, None))
+        elif (
+            found and not found[-1][1] and event.kind in ("verified", "serving" if on_trial else "")
+        ):
+            found[-1] = (found[-1][0], event)
+    return found
 
 
 def between(first: Event | None, second: Event | None) -> float | None:
@@ -193,7 +209,10 @@ def _restore_of(window: Window, host: str, journal: str) -> Restore:
         return Restore(state="restored", proof="it was stopped, as asked, and is left so")
     if window.state == "restored" and _as_found(window):
         return Restore(state="restored", proof="it was not serving before, and is left as found")
-    starts = [event for event in window.events if event.kind == "starting"]
+    stopped = window.last("stopping")
+    starts = [
+        e for e in window.events if e.kind == "starting" and not (stopped and e.at < stopped.at)
+    ]
     last = window.last(window.state)
     kind, _, detail = (last.detail if last else "").partition(" ")
     if window.state == "restored":
@@ -247,6 +266,8 @@ def narrate(window: Window, event: Event) -> str | None:
             if phase == "load"
             else "Measuring production as it runs"
         )
+    if int(number) > len(names):
+        return f"Control arm, production's own launch: {_ARM_STEPS[phase]}"
     return f"Arm {number} of {len(names)}, {names[int(number) - 1]}: {_ARM_STEPS[phase]}"
 
 

@@ -149,10 +149,10 @@ class _Watch:
     def _tell(self) -> None:
         window = self._window
         self._progress.outage(outage(window))
-        for event in window.events[self._told :]:
+        news, self._told = window.events[self._told :], len(window.events)
+        for event in news:
             if window.running and (text := narrate(window, event)):
                 self._progress.step(text)
-        self._told = len(window.events)
 
     def _answer_interrupts(self) -> None:
         count = self._interrupts.count

@@ -50,7 +50,8 @@ await_idle() { # DEADLINE HUNDREDTHS for which it must have been idle: sets IN_F
         [[ -n $since ]] && ((NOW >= since + $2)) && return 0
         ((NOW < $1)) || return 0
         [[ -n $since$told ]] || { event waiting && told=1; }
-        [[ -n $HOLDING ]] || nap 0.05
+        # With users held, every moment counts. Otherwise a long wait should cost the server little.
+        [[ -n $HOLDING ]] || nap "0.$((NOW < began + 200 ? 0 : 2))5"
     done
 }
 

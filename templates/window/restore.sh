@@ -10,7 +10,7 @@ job_clear() { :; } # what a job leaves until production is back
 
 restore() {
     set +eu
-    trap '' HUP INT TERM PIPE USR1
+    trap '' HUP INT TERM PIPE USR1 USR2
     trap - EXIT
     [[ -z $WATCHDOG ]] || kill -WINCH "$WATCHDOG"
     [[ -n $REPAIRING ]] || end_runner_session
@@ -21,15 +21,18 @@ restore() {
     else
         release_hold
         resume_processes
-        [[ -z $CUT ]] || event cut "$CUT"
+        note_cut
         undrain_if_serving
-        change_state new untouched || { event restored as-found && change_state down restored; }
+        # An earlier round may have stopped production, and restored it.
+        [[ ! -e $DIR/went-down ]] || change_state new restored
+        change_state new untouched || in_state restored || { event restored as-found && change_state down restored; }
     fi
     release_hold
     runtime clear_arms
     job_clear
-    in_state down || forget_reboot
     await_holder
+    begin_next_round
+    in_state down || forget_reboot
     in_state restored || in_state untouched && rm -rf -- "$DIR"/{login.env,saved,saved.new}
     [[ -z $WATCHDOG ]] || kill -KILL "$WATCHDOG"
 }
@@ -110,7 +113,11 @@ start_issued() {
     event starting
     ((attempt++ == 0)) || return 0
     resume_processes
-    [[ -z $CUT ]] || event cut "$CUT"
+    note_cut
+}
+
+note_cut() {
+    if [[ $CUT == gave-way ]]; then event gave-way; elif [[ -n $CUT ]]; then event cut "$CUT"; fi
 }
 
 # A server that outlived its stop answers, while the service's new process cannot have the port.

@@ -10,6 +10,7 @@
 #% include "window/start.sh"
 #% include "window/restore.sh"
 #% include "window/questions.sh"
+#% include "window/give_way.sh"
 #% include "window/reboot.sh"
 #% include "window/watchdog.sh"
 
@@ -30,7 +31,7 @@ change_state() { # FROM TO
 
 # Ends the window early. The reason is written down only after production's start is issued.
 cut_short() { # REASON DETAIL...
-    trap '' HUP INT TERM PIPE USR1
+    trap '' HUP INT TERM PIPE USR1 USR2
     CUT="$*"
     exit 0
 }
@@ -97,7 +98,7 @@ check_again() {
 
 go_down() { # STATE
     [[ -e $DIR/abort ]] && cut_short aborted
-    change_state new down || cut_short unprepared
+    change_state new down && : >"$DIR/went-down" || cut_short unprepared
     timeout -k 1 5 sync -- "$DIR"
     clock
     DOWN_AT=$NOW
@@ -115,9 +116,18 @@ run_window() {
     trap restore EXIT
     trap signalled HUP INT TERM
     in_state new || exit 0
-    take_lock 1 || cut_short locked
+    ((ROUND > 1)) || take_lock 1 || cut_short locked
     start_watchdog
-    event opened
+    if ((ROUND == 1)); then
+        event opened
+        clock
+        GIVE_UP_AT=$((NOW + GIVE_WAY_S * 100))
+    else
+        [[ ! -e $DIR/abort ]] || cut_short aborted
+        ((MAX_DOWNTIME_S * 100 > RESERVE_CS + 100)) || cut_short budget
+        load_production
+        await_lull
+    fi
     load_service enter
     leave_service
     ALIAS=()
@@ -138,7 +148,9 @@ run_window() {
     else
         let_requests_end "$state" check_again
         await_group
+        give_way_if_asked
         go_down "$state"
+        watch_for_users
         job_during
     fi
     event finished
@@ -203,6 +215,7 @@ dispatch() {
     [[ $1 == evidence ]] || exec </dev/null >/dev/null 2>>"$DIR/runner.log"
     case $1 in
     run) run_window ;;
+    next-round) next_round "${@:2}" ;;
     take-over) take_over ;;
     repair) repair ;;
     holder) holder "$2" "$3" "${4:-}" ;;

@@ -60,7 +60,7 @@ def test_production_returns_after_the_runner_is_killed_while_it_restores(outage)
 
 @under("system", "process")
 def test_all_the_operators_processes_are_killed(outage):
-    """Only the system guard survives this. Otherwise `status` says so, and `restore` mends it."""
+    """Only the system guard survives this. Otherwise the account's next manager repairs it."""
     outage.held().kill()
     outage.as_operator("kill -KILL -- -1")
     if outage.setup.guard == "system":
@@ -69,9 +69,13 @@ def test_all_the_operators_processes_are_killed(outage):
         assert outage.inv("attach")["restore"]["state"] == "restored"
         return
     outage.paused = []
-    assert outage.inv("status", code=5)["unrestored"]
-    assert not outage.host.generates()
-    assert outage.inv("restore")["unrestored"] == []
+    if outage.setup.account == "limited":
+        # It lingers, so its manager returns at the next login, and starts the repair.
+        outage.host.login("limited", "true")
+        outage.await_state("restored")
+        assert outage.inv("status")["unrestored"] == []
+    else:
+        assert outage.inv("restore")["unrestored"] == []
     outage.all_is_well()
 
 

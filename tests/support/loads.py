@@ -95,7 +95,7 @@ def load_run(
     api, table = engine_named(engine).api.about(setup.settings), StepTable()
     settings = {
         "STEPS": table.add(load.steps(api, setup)),
-        "ENDPOINT_1": endpoint(f"http://127.0.0.1:{port}", api.liveness()),
+        "ENDPOINT_1": endpoint(f"http://127.0.0.1:{port}", api.liveness(), None),
         "DIR": str(folder),
         "KEY": key,
         "PROBE_S": probe_s,
