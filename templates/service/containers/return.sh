@@ -100,9 +100,12 @@ podman_words() { # its own `run` options, but for those that depend on the folde
         case $place:$skip:$word in
         command::run | command::create) place=options ;;
         command:* | options:1:*) skip='' ;;
-        options::-[ve] | options::--@(volume|env|env-file|name|cidfile|volumes-from)) skip=1 ;;
-        options::-d | options::--detach?(=*) | options::-[ve]?* | options::--@(volume|env|env-file|name|cidfile|volumes-from)=*) ;;
+        options::-d | options::--detach | options::--detach=* | options::-[ve]?*) ;;
         *)
+            if [[ $place == options && ${word%%=*} == @(-[ve]|--@(volume|env|env-file|name|cidfile|volumes-from)) ]]; then
+                [[ $word == *=* ]] || skip=1
+                continue
+            fi
             [[ $place == options && $word =~ ^-[dit]+$ ]] && word=${word//d/}
             [[ /${FACT[image]} != */"$word"?(:latest) && $word != "${FACT[image_id]}" ]] || place=arguments
             printf '%s\0' "$word"
