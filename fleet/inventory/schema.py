@@ -1,6 +1,7 @@
 """What an inventory may say. Sizes and times are already numbers here."""
 
 import math
+import re
 from collections.abc import Callable, Sized
 from typing import Annotated, Any, Literal, Self
 
@@ -81,8 +82,32 @@ class ComposeService(Entry):
     service: ContainerName
 
 
+class SupervisorProgram(Entry):
+    program: Text
+    """As `supervisorctl status` names it: NAME, or GROUP:NAME."""
+    config: Text = "/etc/supervisor/supervisord.conf"
+    """supervisord's main file, by its absolute path."""
+    supervisorctl: Text = "/usr/bin/supervisorctl"
+    user: Text = "root"
+    """The account that supervisord itself runs as."""
+
+    @field_validator("program")
+    @classmethod
+    def _names_one_program(cls, name: str) -> str:
+        if not re.fullmatch(r"(?!all(:|$)|-)[^\s:*/]+(:[^\s:*/]+)?", name):
+            raise ValueError("Name one program, as NAME or GROUP:NAME.")
+        return name
+
+    @field_validator("config")
+    @classmethod
+    def _is_absolute(cls, path: str) -> str:
+        if not path.startswith("/"):
+            raise ValueError("Give a path that begins with /.")
+        return path
+
+
 class Service(Entry):
-    """One model server: a systemd unit, a container, or start, stop and is_active commands."""
+    """One model server: a unit, a container, a program of supervisord, or your own commands."""
 
     engine: Keyword[EngineName] = "llamacpp"
     port: Port
@@ -97,6 +122,8 @@ class Service(Entry):
     """A Docker or Podman container that no unit starts."""
     compose: ComposeService | None = None
     """A service of a Compose project."""
+    supervisor: SupervisorProgram | None = None
+    """A program of supervisord."""
     start: Text | None = None
     """Shell command that starts the service and returns, where systemd does not manage it."""
     stop: Text | None = None
@@ -166,7 +193,9 @@ class Service(Entry):
     def _has_one_way_to_start(self) -> Self:
         commands = {"start": self.start, "stop": self.stop, "is_active": self.is_active}
         missing = [key for key, command in commands.items() if command is None]
-        named = [key for key in ("unit", "container", "compose") if getattr(self, key)]
+        named = [
+            key for key in ("unit", "container", "compose", "supervisor") if getattr(self, key)
+        ]
         if named[1:]:
             raise ValueError(f"Give `{named[0]}` or `{named[1]}`, but not both.")
         if named and len(missing) < len(commands):
@@ -175,8 +204,8 @@ class Service(Entry):
             )
         if not named and missing:
             raise ValueError(
-                "Give `unit`, `container` or `compose`, or all of `start`, `stop` and `is_active` "
-                f"(missing: {', '.join(missing)})."
+                "Give `unit`, `container`, `compose` or `supervisor`, or all of `start`, `stop` "
+                f"and `is_active` (missing: {', '.join(missing)})."
             )
         if self.workers and not self.unit:
             raise ValueError("`workers` goes only with the `unit` that `fleet serve` made.")

@@ -61,6 +61,7 @@ note_secrets_in() { # TEXT [TO_THE_LINES_END]: secrets as a script spells them, 
     # In systemd's files a variable's value runs to the end of its line, but a flag's is one word of it.
     [[ -z ${2:-} ]] || named=$'(([^\r])*([^[:space:]]))' word=${word/';&|<>()'/}
     [[ ${1^^} =~ $SECRET_WORD|-HFT|:// ]] || return 0
+    [[ $1 != *@(apiKeys|models):* ]] || note_yaml_secrets "$1"
     while IFS= read -r line; do
         [[ $line =~ $URL_PASSWORD && ${BASH_REMATCH[1]} != \$* ]] && note_secret "${BASH_REMATCH[1]}"
         [[ ${line^^} =~ $SECRET_WORD|-HFT ]] || continue
@@ -69,12 +70,38 @@ note_secrets_in() { # TEXT [TO_THE_LINES_END]: secrets as a script spells them, 
             [[ ${BASH_REMATCH[4]} != :- ]] || rest=${rest%%\}*}
             [[ -n ${BASH_REMATCH[3]} ]] && pattern=$named || pattern=$word
             [[ $rest =~ ^$pattern ]] && value=${BASH_REMATCH[1]} && is_secret "$name" "$value" || continue
+            # supervisord's environment= has several variables in one word.
+            [[ ${RUNTIME:-} == supervisor && $name != KEY && $value =~ ^(\"[^\"]*\"|\'[^\']*\'|[^,]*),([A-Za-z_0-9]+=|$) ]] &&
+                value=${BASH_REMATCH[1]}
             [[ $value =~ ^\"?[\$\`%-] ]] && continue
             [[ $value =~ ^[\"\']([^\"\'\\]*)[\"\']$ ]] && value=${BASH_REMATCH[1]}
             note_secret "$value"
         done
     done < <(printf '%s\n' "$1")
     return 0
+}
+
+note_yaml_secrets() { # TEXT of llama-swap's configuration: also sets LISTED_KEYS to its apiKeys
+    local line listing='' name value i scalar=$'("([^"]*)"|\'([^\']*)\'|([^][,[:space:]]+))'
+    local -A values=()
+    LISTED_KEYS=()
+    while IFS= read -r line; do
+        [[ $line != [A-Za-z\"\']* ]] || listing=''
+        [[ $line =~ ^[^[:alnum:]#]{0,3}apiKeys[\"\']?:(.*) ]] && listing=1 line=${BASH_REMATCH[1]}
+        while [[ -n $listing && $line =~ $scalar(.*) && ${BASH_REMATCH[1]} != \#* ]]; do
+            line=${BASH_REMATCH[5]} value=${BASH_REMATCH[2]}${BASH_REMATCH[3]}${BASH_REMATCH[4]}
+            [[ $value == - || ${BASH_REMATCH[4]} == \&* ]] || LISTED_KEYS+=("$value")
+        done
+        [[ -z $listing && $line =~ ^\ +[\"\']?([A-Za-z0-9_-]+)[\"\']?:\ +$scalar ]] || continue
+        name=${BASH_REMATCH[1]} value=${BASH_REMATCH[3]}${BASH_REMATCH[4]}${BASH_REMATCH[5]}
+        values[\$\{$name\}]=$value
+        [[ $value == [\$\|\>\#\&\{-]* ]] || ! is_secret "${name//-/_}" "$value" || note_secret "$value"
+    done < <(printf '%s\n' "$1")
+    for i in "${!LISTED_KEYS[@]}"; do
+        value=${LISTED_KEYS[i]:-$}
+        LISTED_KEYS[i]=${values[$value]:-$value}
+        [[ ${LISTED_KEYS[i]} == \$* ]] || note_secret "${LISTED_KEYS[i]}"
+    done
 }
 
 redact() { # TEXT [DOLLAR]: sets TEXT; DOLLAR is how the text spells one
@@ -95,7 +122,7 @@ redact() { # TEXT [DOLLAR]: sets TEXT; DOLLAR is how the text spells one
 }
 
 redact_short() { # SECRET MARK: only where it follows its flag or its name, since it may be any word
-    local lead="($SECRET_FLAG|${SECRET_WORD}[A-Z_0-9]*|key|token|secret|password|://[^/: ]*)[=: ]+[\"']?" head=''
+    local lead="($SECRET_FLAG|${SECRET_WORD}[A-Z_0-9]*|key|token|secret|password|apiKeys:[^#]*[-,[]|://[^/: ]*)[=: ]+[\"']?" head=''
     [[ -n ${AFTER_A_SECRET_FLAG:-} && $TEXT == "$1" ]] && TEXT=$2
     while [[ $TEXT =~ $lead"$1" ]]; do
         head+=${TEXT%%"${BASH_REMATCH[0]}"*}${BASH_REMATCH[0]%"$1"}$2 TEXT=${TEXT#*"${BASH_REMATCH[0]}"}
@@ -198,12 +225,29 @@ api_key_among() { # ROOT FOLDER WORD...: sets API_KEY, or fails
     [[ -n $API_KEY ]]
 }
 
+key_of_llama_swap() { # PID, with its ARGV and ENVIRONMENT: sets API_KEY, or fails
+    local i file='' key LISTED_KEYS=() VALUE
+    [[ " ${ARGV[0]##*/} " == ' llama-swap'* || ${ARGV[1]:-} == */llama-swap ]] || return 1
+    for i in "${!ARGV[@]}"; do
+        [[ ${ARGV[i]} =~ ^--?config(=(.*))?$ ]] && file=${BASH_REMATCH[2]:-${ARGV[i + 1]:-}}
+    done
+    [[ $file == /* ]] || file=/proc/$1/cwd/$file
+    [[ -r /proc/$1/root$file && $file != /proc/* ]] && file=/proc/$1/root$file
+    [[ -f $file ]] && note_secrets_in "$(timeout -k 1 5 head -c 256K -- "$file" 2>/dev/null | tr -d '\0')"
+    for key in "${LISTED_KEYS[@]}"; do
+        [[ $key =~ ^\$\{env\.([A-Za-z0-9_]+)\}$ ]] && variable_value "${BASH_REMATCH[1]}" && key=$VALUE
+        note_secret "$key"
+        API_KEY=${API_KEY:-$key}
+    done
+    [[ -n $API_KEY ]]
+}
+
 find_api_key() { # PID...: sets API_KEY to the one that a running server was given
     local pid ARGV ENVIRONMENT
     API_KEY=''
     for pid; do
         read_process "$pid" && note_secrets "${ARGV[@]}" && note_secrets "${ENVIRONMENT[@]}" &&
-            api_key_among "/proc/$pid"/{root,cwd} "${ENVIRONMENT[@]}" "${ARGV[@]}" && break
+            { key_of_llama_swap "$pid" || api_key_among "/proc/$pid"/{root,cwd} "${ENVIRONMENT[@]}" "${ARGV[@]}"; } && break
     done
     [[ -n $API_KEY ]] && note_secret "$API_KEY"
 }

@@ -9,6 +9,7 @@ declare -gA PROPERTY=()
 #% include "service/runtimes/systemd.sh"
 #% include "service/runtimes/container.sh"
 #% include "service/runtimes/compose.sh"
+#% include "service/runtimes/supervisor.sh"
 
 AS_OPERATOR=()
 if ((EUID == 0 && ${OPERATOR_UID:-0} != 0)); then

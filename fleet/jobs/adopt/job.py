@@ -1,5 +1,6 @@
 """Find a host's servers, work out their entries, and add them to the inventory."""
 
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from fleet.errors import BadInput
@@ -14,7 +15,14 @@ from fleet.inventory.schema import Service
 from fleet.jobs.adopt.document import Adopted, Adoption, LeftOut
 from fleet.jobs.adopt.entry import Reading, container_entry, entry_for
 from fleet.jobs.adopt.merge import merged
-from fleet.jobs.adopt.servers import FoundServer, Unit, find_servers, read_processes, read_units
+from fleet.jobs.adopt.servers import (
+    FoundServer,
+    Supervised,
+    find_servers,
+    read_processes,
+    read_units,
+)
+from fleet.jobs.adopt.supervisor import program_of
 from fleet.progress import SILENT, Progress
 from fleet.records.shape import Settings
 from fleet.service.capture import with_files
@@ -79,7 +87,11 @@ def _examine(site: Site, progress: Progress) -> tuple[list[Adopted], list[LeftOu
             found = f"it is rank {rank} of a model on several hosts, which is listed on the first"
         elif server.unit:
             progress.step(f"Reading {server.unit.name}")
-            found = _work_out(site, account, server, server.unit, of_units) or found
+            unit = {"unit": server.unit.name, "scope": server.unit.scope}
+            found = _work_out(site, account, server, unit, of_units) or found
+        elif server.supervised and not _has_commands(services.values(), server):
+            progress.step("Asking supervisord")
+            found = _supervised(site, account, server, server.supervised) or found
         elif server.container in of_units:
             continue
         elif server.container:
@@ -109,16 +121,31 @@ def _in_container(
     return container_entry(state, Launch(server.engine, Command(server.process.argv)))
 
 
+def _has_commands(services: Iterable[Service], server: FoundServer) -> bool:
+    return any(service.start and service.port == _settings(server).port for service in services)
+
+
+def _supervised(
+    site: Site, account: Account, server: FoundServer, supervised: Supervised
+) -> tuple[Service, list[str]] | str | None:
+    program = program_of(site.host, supervised, root=account.root)
+    if isinstance(program, str):
+        return program
+    return _work_out(site, account, server, {"supervisor": program}, set())
+
+
 def _work_out(
-    site: Site, account: Account, server: FoundServer, unit: Unit, containers: set[str]
+    site: Site,
+    account: Account,
+    server: FoundServer,
+    runtime: Mapping[str, object],
+    containers: set[str],
 ) -> tuple[Service, list[str]] | None:
-    """Adds the unit's container, if it has one, to `containers`."""
+    """`runtime` has the keys that say what starts it. Its container is added to `containers`."""
     port = _settings(server).port if is_client(server.process.argv[0]) else None
-    given = {"engine": server.engine.name, "unit": unit.name, "scope": unit.scope}
+    given = {"engine": server.engine.name, **runtime}
     draft = Service.model_validate({**given, "port": port or _ANY_PORT})
-    target = Target(
-        site.host, unit.name, draft, account, runtime_of(draft).strongest_guard(account)
-    )
+    target = Target(site.host, "server", draft, account, runtime_of(draft).strongest_guard(account))
     state = with_files(target, inspect(target, Depth(try_start=True)))
     containers.add(state.container["id"])
     launch = state.running or Launch(server.engine, Command(server.process.argv))

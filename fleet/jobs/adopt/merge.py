@@ -17,9 +17,8 @@ def merged(services: Mapping[str, Service], found: Service, unknown: list[str]) 
             continue
         own_keys = {role: getattr(old.keys, role) for role in old.keys.model_fields_set}
         keys = Keys.model_validate({**found.keys.model_dump(exclude_unset=True), **own_keys})
-        facts = {
-            key: getattr(found, key) for key in found.model_fields_set - {"keys", "unit", "compose"}
-        }
+        compared = found.model_fields_set - {"keys", "unit", "compose", "supervisor"}
+        facts = {key: getattr(found, key) for key in compared}
         facts = {key: value for key, value in facts.items() if value is not None}
         gained = {key: value for key, value in facts.items() if key not in old.model_fields_set}
         entry = updated(old, keys=keys, **gained)
@@ -35,6 +34,7 @@ def merged(services: Mapping[str, Service], found: Service, unknown: list[str]) 
             ),
         )
     stem = found.compose.service if found.compose else found.container or found.unit or ""
+    stem = found.supervisor.program.rpartition(":")[2] if found.supervisor else stem
     stem = (served_name(found) or stem).lstrip("-")[: MAX_NAME - 5]
     names = (stem, *(f"{stem}-{number}" for number in range(2, len(services) + 3)))
     name = next(name for name in names if name not in services)
@@ -43,6 +43,8 @@ def merged(services: Mapping[str, Service], found: Service, unknown: list[str]) 
 
 def _identity(service: Service) -> tuple[object, ...]:
     """A Compose folder has many spellings, but no two services of one name share a port."""
+    if service.supervisor:
+        return "supervisor", service.supervisor.program, service.port
     if service.compose:
         return service.compose.service, service.port
     return (service.unit or "").removesuffix(".service"), service.scope, service.container

@@ -1,4 +1,4 @@
-"""Which processes are model servers, and which unit stands for each."""
+"""Which processes are model servers, and which unit or supervisord stands for each."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,6 +14,7 @@ from fleet.service.editing.programs import only_launches
 from fleet.service.launch import parse_launch
 
 _CONTAINER = re.compile(r"(?:docker|libpod)[-/](?:payload-)?([0-9a-f]{64})")
+_SUPERVISORD = re.compile(r"(\S*python\S* (-\S+ )*)?(supervisor\.)?supervisord( |$)")
 
 
 @dataclass(frozen=True)
@@ -33,12 +34,20 @@ class Unit:
 
 
 @dataclass(frozen=True)
+class Supervised:
+    daemon: Process
+    program: Process
+    """The daemon's own child: the server, or what launched it."""
+
+
+@dataclass(frozen=True)
 class FoundServer:
     engine: Engine
     process: Process
     unit: Unit | None
     """None where stopping a unit would not mean stopping just this server."""
     why_not: str = ""
+    supervised: Supervised | None = None
 
     @property
     def container(self) -> str | None:
@@ -93,6 +102,8 @@ def find_servers(processes: Mapping[int, Process], units: Sequence[Unit]) -> lis
 def _place(
     engine: Engine, process: Process, processes: Mapping[int, Process], units: Sequence[Unit]
 ) -> FoundServer:
+    if supervised := _under_supervisord(process, processes):
+        return FoundServer(engine, process, None, supervised=supervised)
     holding = (
         unit
         for unit in units
@@ -111,7 +122,23 @@ def _place(
     return FoundServer(engine, process, unit)
 
 
+def _under_supervisord(process: Process, processes: Mapping[int, Process]) -> Supervised | None:
+    """A container is its runtime's, whatever runs inside it."""
+    if _CONTAINER.search(" ".join(process.cgroups)) or is_client(process.argv[0]):
+        return None
+    for parent in _ancestors(process, processes):
+        if _SUPERVISORD.match(" ".join(map(basename, parent.argv[:4]))):
+            return Supervised(parent, process)
+        if not only_launches(parent.argv):
+            break
+        process = parent
+    return None
+
+
 def _unless_shared(server: FoundServer, everyone: Sequence[FoundServer]) -> FoundServer:
+    if server.supervised and sum(other.supervised == server.supervised for other in everyone) > 1:
+        why = "its program of supervisord runs several servers"
+        return FoundServer(server.engine, server.process, None, why)
     if server.unit and sum(other.unit == server.unit for other in everyone) > 1:
         why = f"its unit {server.unit.name} runs several servers"
         return FoundServer(server.engine, server.process, None, why)

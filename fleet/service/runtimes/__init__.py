@@ -5,10 +5,11 @@ from fleet.service.runtimes.base import ArmRunner, Runtime
 from fleet.service.runtimes.commands import Commands
 from fleet.service.runtimes.compose import Compose
 from fleet.service.runtimes.container import PlainContainer
+from fleet.service.runtimes.supervisor import Supervisor
 from fleet.service.runtimes.systemd import Systemd
 from fleet.service.state import ServiceState
 
-RUNTIMES: tuple[type[Runtime], ...] = (Systemd, PlainContainer, Compose, Commands)
+RUNTIMES: tuple[type[Runtime], ...] = (Systemd, PlainContainer, Compose, Supervisor, Commands)
 
 
 def runtime_of(service: Service) -> Runtime:

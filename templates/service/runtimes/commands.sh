@@ -43,6 +43,21 @@ commands_load() { # sets what load_service promises, as far as this runtime know
     load_account "${OPERATOR:-$(id -un)}"
     login_environment
     FOLDER=$SERVICE_HOME BASE_ENVIRONMENT=("${ENVIRONMENT[@]}")
+    [[ -n $SCRIPT$ENV_FILE ]] || load_running_command
+}
+
+# With no script to read, the server is taken to start as it runs: the oldest process on its port.
+load_running_command() {
+    local pid uid entry ARGV ENVIRONMENT
+    pid=$(listener_pids "$PORT" | sort -un | while read -r pid; do read_stat "$pid" && echo "${STAT[19]} $pid"; done | sort -n | head -n 1)
+    pid=${pid#* }
+    [[ -n $pid && /proc/$pid/root -ef / ]] && read_process "$pid" || return 0
+    read -r _ uid _ < <(grep '^Uid:' "/proc/$pid/status") || return 0
+    load_account "$uid"
+    FOLDER=$(readlink "/proc/$pid/cwd") EXEC_START=("${ARGV[@]//\$/\$\$}") BASE_ENVIRONMENT=()
+    for entry in "${ENVIRONMENT[@]}"; do
+        [[ $entry =~ ^(_|SHLVL|NOTIFY_SOCKET|JOURNAL_STREAM|LISTEN_[A-Z]+)= ]] || BASE_ENVIRONMENT+=("$entry")
+    done
 }
 
 commands_enter() { :; }         # tries all of a start but the server, and takes on the view that this gives
