@@ -106,7 +106,11 @@ def _risks(fit: Fit) -> Iterable[str]:
     if fit.model.draft and not fit.model.draft.understood:
         yield f"fleet has no rules for the draft model, a {fit.model.draft.architecture}"
     first = fit.devices[0]
-    if first.is_gpu and not (first.host or first.unified) and _offloaded_mib(fit) > 0:
+    offloads = first.is_gpu and _offloaded_mib(fit) > 0
+    pairs = zip(fit.footprint.devices, fit.rooms, strict=True)
+    if offloads and not fit.compute_is_engines and any(0 <= r < u.compute for u, r in pairs):
+        yield "with tensors in main memory, the compute buffer may be twice its estimate"
+    if offloads and not (first.host or first.unified):
         needed = format_mib(fit.footprint.host.total)
         yield f"{needed} stays in main memory, whose size is unknown: give it with --ram"
     yield from fit.model.weight_guesses

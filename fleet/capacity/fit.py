@@ -156,6 +156,22 @@ class Fit:
         host = self.devices[0].host
         return host is None or self.footprint.host.total <= host.free_mib
 
+    @property
+    def prompt_cache_room_mib(self) -> int | None:
+        """The main memory left for the engine's prompt cache, where its default is too large."""
+        first = self.devices[0]
+        if self.model.encoder or not self.fits:
+            return None
+        if first.unified or not first.is_gpu:
+            room = self.rooms[0] - self.margins[0]
+        elif first.host:
+            room = first.host.free_mib - self.footprint.host.total
+            room -= self.memory.margin_mib(first.host)
+        else:
+            return None
+        room = max(room, 0)
+        return int(room) if room < self.memory.prompt_cache_mib(self.shape) else None
+
     def on_any_host(self) -> "Fit":
         """The same, with no regard for the main memory beside the GPUs."""
         if not self.devices[0].host:

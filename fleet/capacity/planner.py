@@ -203,6 +203,9 @@ def _notes(fit: Fit, original: Model, engine: Engine, corrections: Corrections) 
         yield f"Of the overhead, {format_mib(growth)} is taken only as the slots fill.{rest}"
     if (most := fit.most_sequences) and not fit.shape.max_sequences:
         yield f"Start it with a --max-num-seqs of at most {most:,}: each keeps a recurrent state."
+    if (room := fit.prompt_cache_room_mib) is not None:
+        usual = format_mib(fit.memory.prompt_cache_mib(fit.shape))
+        yield f"Start it with --cache-ram {room}: its prompt cache would otherwise grow to {usual}."
     if fit.model.encoder:
         yield "It is an encoder: it keeps no KV cache, and generates no tokens."
     if fit.model.draft or fit.shape.mtp:

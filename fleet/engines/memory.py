@@ -229,6 +229,10 @@ class MemoryModel(ABC):
         """Known ways for a shape that fits to fail or disappoint."""
         return ()
 
+    def prompt_cache_mib(self, shape: PlannedShape) -> float:
+        """The main memory that it fills with users' prompts over time, unless it is told less."""
+        return 0
+
     def token_capacity(self, model: Model, shape: PlannedShape, cache_mib: float) -> int | None:
         """The tokens in a pool of this size on each device; None for an engine with no pool."""
         return None

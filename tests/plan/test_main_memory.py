@@ -40,6 +40,24 @@ def test_what_stays_on_the_host_must_fit_there_and_is_advised_only_if_it_does(mo
     assert "--ram" in failures(make_plan(**offloaded))["no_known_risk"]
 
 
+def test_an_offload_with_no_room_for_the_error_of_its_compute_buffer_is_not_ready(model):
+    def planned(mib):
+        options = {"cpu_moe": 999, "micro_batch": 4096, "ram": "64GiB"}
+        return make_plan(model=model, hardware=f"{mib:.0f}MiB", **options)
+
+    budget = planned(2000).memory_budget
+    assert planned(budget.total_mib + 1.1 * budget.compute_mib).verdict == "ready"
+    tight = planned(budget.total_mib + 0.9 * budget.compute_mib)
+    assert "twice its estimate" in failures(tight)["no_known_risk"]
+
+
+def test_a_prompt_cache_that_would_outgrow_main_memory_is_given_its_size(model):
+    small, large = (make_plan(model=model, hardware="H200", ram=ram) for ram in ("2GiB", "64GiB"))
+    room = int(2048 * 0.95 - small.host_memory_mib)
+    assert f"--cache-ram {room}:" in " ".join(small.notes)
+    assert "--cache-ram" not in " ".join(large.notes)
+
+
 @pytest.mark.parametrize("gpus", [(), (CARD.model_copy(update={"used_mib": 0}),)])
 def test_a_services_limit_blocks_a_plan_and_is_named(model, gpus):
     survey = GpuSurvey(gpus=gpus, ram_total_mib=10**6, ram_available_mib=10**6)

@@ -23,6 +23,7 @@ from fleet.engines.memory import (
 from fleet.host.command import Command
 from fleet.models.description import Model, Tensor
 
+_PROMPT_CACHE, _PROMPT_CACHE_MIB = 6723, 8192
 _FAST_ON_CUDA = ("F32", "F16", "BF16", "Q8_0", "Q4_0")
 # Of the Transformers families, only these get a shorter cache for a sliding window.
 _SLIDING_FAMILIES: tuple[str, ...] = ("gemma", "gpt_oss", "cohere2", "llama4", "olmo3", "exaone4")
@@ -96,6 +97,9 @@ class LlamaMemory(MemoryModel):
         if slow and devices[0].vendor == "nvidia":
             return (f"stock CUDA builds have no flash attention kernel for {shape.kv_type}",)
         return ()
+
+    def prompt_cache_mib(self, shape: PlannedShape) -> float:
+        return _PROMPT_CACHE_MIB if (shape.build or _PROMPT_CACHE) >= _PROMPT_CACHE else 0
 
     def attends_slowly(self, shape: PlannedShape) -> bool:
         return any(kind.block > 1 for kind in cache_types(shape))
