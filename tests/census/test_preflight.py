@@ -157,7 +157,8 @@ def test_a_script_with_a_fixed_port_gives_an_arm_a_spare_one(lab, declare, rewri
 @needs_isolation
 def test_what_the_env_file_derives_from_a_key_follows_it(declare, rewritten):
     derived = "PER_SLOT=512\nPARALLEL=1\nCTX_SIZE=$((PER_SLOT * PARALLEL))"
-    declare(env_file=rewritten("chat.env", "CTX_SIZE=512\nPARALLEL=1", derived))
+    env_file = rewritten("chat.env", "CTX_SIZE=512\nPARALLEL=1", derived)
+    declare(env_file=env_file, script=rewritten("serve-chat.sh", "$HOME/chat.env", env_file))
     report = check("a PER_SLOT=256 PARALLEL=2 KV_CACHE_TYPE=q8_0", "b CTX_SIZE=512 PARALLEL=2")
     assert report.ok, report.problems
     for arm in report.arms:
@@ -181,15 +182,22 @@ def test_a_script_that_hands_its_server_to_a_daemon_is_refused(declare, rewritte
 
 
 @needs_isolation
-def test_a_key_that_is_unread_or_overwritten_gets_a_warning(declare, rewritten):
-    declare(script=rewritten("serve-chat.sh", "flags=(", "THREADS=$((THREADS / THREADS))\nflags=("))
-    report = check("a UNHEARD_OF=1", "b THREADS=2", "c GGML_NO_PINNED=1")
-    assert report.ok
-    assert [arm.warnings for arm in report.arms] == [
-        ("the script never reads UNHEARD_OF: a likely typo",),
-        ("THREADS changes nothing in the command that the script runs",),
-        (),
-    ]
+def test_each_key_with_no_effect_is_refused_beside_one_that_has_some(declare, rewritten):
+    extra = 'THREADS=$((THREADS / THREADS))\necho "${NOTE:-}"\nulimit -n "${FILES:-512}"\nflags=('
+    declare(script=rewritten("serve-chat.sh", "flags=(", extra))
+    refused = {
+        "unread UNHEARD_OF=1": "neither the script nor the server reads UNHEARD_OF",
+        "overwritten THREADS=2": "THREADS=2 does not reach the server",
+        "printed NOTE=x": "NOTE=x does not reach the server",
+        "flagged LLAMA_ARG_THREADS=2": "because the command has --threads",
+        "misspelt LLAMA_ARG_UBATCHH=64": "Did you mean LLAMA_ARG_UBATCH?",
+    }
+    good = "good GGML_NO_PINNED=1 PARALLEL=1 FILES=600"
+    report = check(*(f"{arm} CTX_SIZE=256" for arm in (*refused, good)))
+    for arm, why in refused.items():
+        assert why in problems(report, arm.split()[0])
+    assert [arm.name for arm in report.arms if arm.ok] == ["good"]
+    assert report.arms[-1].warnings == ("FILES changes nothing in the server's own command",)
 
 
 @needs_isolation

@@ -67,6 +67,7 @@ def edited(definition, arm, server=None, engine=LLAMA):
         ("P=2; N=3; S -np $P -c $((P * N))", "-c=8", "P=2; N=4; S -np $P -c $((P * N))"),
         ("P=2; N=3; C=$((P*N)); S -np $P -c $C", "C=8 P=4", "P=4; N=2; C=$((P*N)); S -np $P -c $C"),
         ("A=1; export LLAMA_ARG_X=$A; S", "LLAMA_ARG_X=9", "A=9; export LLAMA_ARG_X=$A; S"),
+        ("export GGML_N=1; S -c $GGML_N", "-c=9", "export GGML_N=9; S -c $GGML_N"),
         ("S -c $((2 * N)) -t $(nproc)", "-c=9", "S -c 9 -t $(nproc)"),
         ("S -c 1 -t 1 --ctx-size 2", "-c=9", "S -t 1 --ctx-size 9"),
         ("S --no-mmap -t 1", "--mmap", "S --mmap -t 1"),

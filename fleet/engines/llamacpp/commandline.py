@@ -16,6 +16,7 @@ from fleet.records.shape import Settings, Shape
 from fleet.values import Task
 
 _PROGRAM = re.compile(r"(ik[-_])?llama[-_]server(?!.*\.(sh|bash|py|env|log|service)$)([-_.].*)?")
+_VARIABLE_IN_HELP = re.compile(r"\(env: (\w+)\)")
 _EVERY_LAYER = 99
 """By custom `-ngl 99` or more means all; a smaller number was chosen to leave layers behind."""
 
@@ -76,7 +77,12 @@ class LlamaCommandLine(CommandLine):
         edit = replacement(flag, value, options.SYNONYMS, options.RIVALS, options.LISTS)
         # A build that has this one has dropped the others.
         dropped = options.OLD_LOAD_MODES if edit.add[0] in options.LOAD_MODE.spellings else ()
-        return replace(edit, spellings=(*edit.spellings, *dropped))
+        # Only a switch has a value without being given one.
+        known = options.WITH_VARIABLES if value else options.SWITCHES
+        variable = next(
+            (one.variable for one in known if set(one.spellings) & {*edit.aliases}), None
+        )
+        return replace(edit, spellings=(*edit.spellings, *dropped), variable=variable)
 
     def set_role(self, role: Role, value: str, argv: Sequence[str] = ()) -> tuple[FlagEdit, ...]:
         if role != "kv_type":
@@ -99,12 +105,14 @@ class LlamaCommandLine(CommandLine):
     def gate(self, command: Command, outcomes: Mapping[str, Outcome]) -> Gate:
         said = gate.judge(command, outcomes)
         defaults = gate.configured(outcomes)
+        usage = outcomes["help"].output if "help" in outcomes else ""
         asked = self.read(replace(command, env={**defaults, **command.env}))
         return replace(
             said,
             problems=said.problems + asked.problems,
             borrowed=gate.borrowed_libraries(outcomes),
             defaults=defaults,
+            variables=frozenset(_VARIABLE_IN_HELP.findall(usage)),
             empties=defaults.get(options.LOG.variable or ""),
         )
 

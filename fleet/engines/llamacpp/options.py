@@ -71,6 +71,24 @@ WHOLE_NUMBERS = (
     *(PORT, THREADS, GPU_LAYERS, CPU_MOE_LAYERS, CPU_FFN_LAYERS, EXPERT_CACHE, CACHE_RAM),
 )
 
+SWITCHES = (
+    *(UNIFIED, KV_OFFLOAD, CPU_MOE, FLASH_ATTENTION, option("--jinja", "JINJA")),
+    *(option("--mlock", "MLOCK"), option("--mmap", "MMAP"), option("--swa-full", "SWA_FULL")),
+    *(option("--context-shift", "CONTEXT_SHIFT"), option("--metrics", "ENDPOINT_METRICS")),
+)
+WITH_VARIABLES = (
+    *WHOLE_NUMBERS,
+    *(MODEL, HUB_MODEL, MODEL_URL, ALIAS, PROJECTOR, DRAFT, TEMPLATE_FILE, BIND, POOLING),
+    *(K_TYPE, V_TYPE, FLASH_ATTENTION, DEVICE, TENSOR_OVERRIDE, LOAD_MODE),
+    *(option("--split-mode", "SPLIT_MODE"), option("--tensor-split", "TENSOR_SPLIT")),
+    *(option("--main-gpu", "MAIN_GPU"), option("--numa", "NUMA"), option("--fit", "FIT")),
+    *(option("--fit-target", "FIT_TARGET"), option("--n-predict", "N_PREDICT")),
+    *(option("--cache-reuse", "CACHE_REUSE"), option("--threads-http", "THREADS_HTTP")),
+    *(option("--hf-file", "HF_FILE"), option("--chat-template", "CHAT_TEMPLATE")),
+    option("--gpu-layers-draft", "N_GPU_LAYERS_DRAFT"),
+)
+"""Settings that an owner may give by variable, in which case a change is made there."""
+
 BATCHING = option("--cont-batching -cb")
 NO_BATCHING = option("--no-cont-batching -nocb")
 

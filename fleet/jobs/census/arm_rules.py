@@ -1,17 +1,16 @@
-"""Pre-flight's rules about measuring, and about each arm. Each is a pure function of the facts."""
+"""Pre-flight's rules about measuring, and about each arm."""
 
-import difflib
 from collections.abc import Iterator
 
 from fleet.capacity.free_gpus import is_unused
 from fleet.checks.gate import CheckedLaunch, launch_findings, not_checked, unseen_launch
+from fleet.checks.keys import key_findings, unknown_to_the_build
 from fleet.checks.losses import lost_flags, lost_protections
 from fleet.engines.flags import dashed, uses
 from fleet.host.gpus import Gpu
 from fleet.host.gpus.masks import MASKS
 from fleet.jobs.census.arms import Candidate
 from fleet.records.audit import Finding
-from fleet.service.editing import names_read
 from fleet.service.findings import caution, refusal
 from fleet.service.http import is_loopback
 from fleet.service.launch import Changes
@@ -35,10 +34,11 @@ def arm_findings(
         yield refusal(
             "arm-key", f"it sets {key}, which the census sets itself", "Take that key out."
         )
-    yield from (unread := list(_unread(state, own)))
     yield from (unseen := list(unseen_launch(state, arm.next)))
     if unseen:
         return
+    yield from key_findings(target, state, own, arm.next)
+    yield from unknown_to_the_build(own, arm.gate.variables)
     yield from launch_findings(arm)
     if arm.gate.borrowed and arm.argv[0] not in production.argv:
         yield refusal("arm-libraries", arm.gate.borrowed)
@@ -47,8 +47,6 @@ def arm_findings(
     yield from _other_gpus(target, state, production, arm)
     if arm.next.exact and production.command:
         yield from _losses(production, arm, own)
-        yield from _lost_keys(state, production, arm, own)
-        yield from () if unread else _without_effect(state, production, arm, own)
     if arm.gate.empties or (arm.settings.log and arm.settings.log == production.settings.log):
         kept = ", of which a copy is kept" if state.log else ""
         yield caution("arm-log", f"it will write to production's log file{kept}")
@@ -90,18 +88,6 @@ def _losses(production: CheckedLaunch, arm: CheckedLaunch, own: Changes) -> Iter
         yield caution("arm-loses", f"it loses production's {', '.join(flags)}")
     for what in lost_protections(old, new) if old and new else ():
         yield caution("arm-loses", f"it goes without {what}, so `promote` needs --allow-open")
-
-
-def _unread(state: ServiceState, own: Changes) -> Iterator[Finding]:
-    keys, read = state.service.keys, names_read(state.definition)
-    names = {name.upper(): name for name in (*read, *keys.model_dump().values())}
-    for key in own.variables:
-        if key in (*read, keys.port, keys.log) or state.engine.commandline.reads_variable(key):
-            continue
-        message = f"the script never reads {key}: a likely typo"
-        near = difflib.get_close_matches(key.upper(), names, n=1, cutoff=0.75)
-        fix = f"Did you mean {names[near[0]]}?" if near else None
-        yield refusal("arm-key", message, fix) if near else caution("arm-key", message)
 
 
 def _placement(
@@ -171,46 +157,3 @@ def _visible(state: ServiceState, launch: CheckedLaunch) -> tuple[Gpu, ...]:
 
 def _masks(launch: CheckedLaunch) -> list[str | None]:
     return [launch.command.env.get(mask) if launch.command else None for mask in MASKS]
-
-
-def _lost_keys(
-    state: ServiceState, production: CheckedLaunch, arm: CheckedLaunch, own: Changes
-) -> Iterator[Finding]:
-    """Refuse a key that never reaches the server: the arm would only measure production."""
-    before, after = _by_role(production), _by_role(arm)
-    for role, now in after.items():
-        key = getattr(state.service.keys, role)
-        value = own.variables.get(key)
-        changed = value not in (None, state.values.get(key), *map(str, now))
-        # A script may take the context for one slot, and multiply it.
-        changed &= role != "context" or value != str(arm.settings.shape.context_per_slot)
-        if changed and now == before[role]:
-            yield refusal(
-                "arm-key",
-                f"{key}={value} does not reach the server",
-                "Set the variable from which the script builds its command, or correct `keys`.",
-            )
-
-
-def _by_role(launch: CheckedLaunch) -> dict[str, tuple[object, ...]]:
-    settings, shape = launch.settings, launch.settings.shape
-    whole = (shape.context_per_slot or 0) * (shape.slots or 1)
-    return {
-        "binary": launch.argv[:1],
-        "model": (settings.model,),
-        "context": (whole,) if not shape.shared_pool else (shape.context_per_slot,),
-        "slots": (shape.slots,),
-        "kv_type": (settings.kv_type,),
-    }
-
-
-def _without_effect(
-    state: ServiceState, production: CheckedLaunch, arm: CheckedLaunch, own: Changes
-) -> Iterator[Finding]:
-    """Warn of keys that change nothing. A script may read a key and then overwrite it."""
-    changed = [key for key, value in own.variables.items() if state.values.get(key) != value]
-    if not changed or any(map(state.engine.commandline.reads_variable, changed)):
-        return
-    if arm.portable == production.portable and arm.settings.shape == production.settings.shape:
-        names = ", ".join(changed)
-        yield caution("arm-key", f"{names} changes nothing in the command that the script runs")

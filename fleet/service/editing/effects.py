@@ -1,14 +1,17 @@
 """What a definition does besides starting its server, as far as reading it shows."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from itertools import takewhile
 from posixpath import basename
 
+from fleet.engines import Engine
 from fleet.service.definition import Definition
-from fleet.service.editing.programs import program_at
-from fleet.service.editing.survey import commands_in
+from fleet.service.editing.programs import INERT, program_at
+from fleet.service.editing.shell import tokens
+from fleet.service.editing.survey import commands_in, names_in, starts
 from fleet.service.editing.text import UNKNOWN
-from fleet.service.editing.tracing import Trace
+from fleet.service.editing.tracing import Call, Trace
 
 _EFFECTS = {
     "takes a lock with": r"(flock|lockfile|lockfile-create|dotlockfile|setlock|run-one)( .*)?",
@@ -29,6 +32,39 @@ _EFFECTS = {
 def side_effects(definition: Definition, own: str) -> list[str]:
     """Those that could reach another run of the same definition. `own` is this run's folder."""
     return list(dict.fromkeys((*_programs(definition), *_writes(definition, own))))
+
+
+def acts_beside_the_command(definition: Definition, engine: Engine, name: str) -> bool:
+    """Whether a variable may decide a wrapper, a limit, a file's text or another program's work."""
+    trace, names = Trace(definition), {name}
+    for made in (made for call in trace.calls[-1:] for made in call.shell.past):
+        names |= {made.name} if names & names_in(made.value.written) else set()
+    servers = {start.call: start.program for start in starts(trace, [engine])}
+    leading = {outer for call in servers for outer in call.lineage[1:]}
+    wrapped = any({*call.values[:place]} - {"exec"} for call, place in servers.items())
+    written = [
+        w.text for t in definition.files.values() for kind, w in tokens(t) if kind == "document"
+    ]
+    for call in trace.calls:
+        if call in servers or call in leading:
+            words = call.arguments[: servers.get(call, program_at(call.values))]
+        elif call.program in ("[", "[[", "test", "case"):
+            words = call.arguments if wrapped or _guards_work(call, trace, servers) else []
+        else:
+            prints = call.program in ("echo", "printf", "logger", ":") and not call.outputs
+            words = [] if prints else call.arguments
+        written += [word.written for word in words]
+    return bool(names & names_in(" ".join(written)))
+
+
+def _guards_work(test: Call, trace: Trace, servers: Collection[Call]) -> bool:
+    """Whether another program than the server runs in a branch that this test decides."""
+    later = [c for c in trace.calls[trace.calls.index(test) + 1 :] if c.parent is test.parent]
+    blocks = test.statement.blocks[-1:] if test.statement.conditional else ()
+    guarded = [call for call in later if set(blocks) & set(call.statement.blocks)]
+    guarded += takewhile(lambda call: call.statement.after in ("&&", "||"), later)
+    programs = {call.program for call in guarded if call not in servers} - {""}
+    return any(name in ("ulimit", "umask") or not INERT.fullmatch(name) for name in programs)
 
 
 def _programs(definition: Definition) -> Iterator[str]:

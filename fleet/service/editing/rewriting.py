@@ -183,7 +183,7 @@ class _Editor:
                 self.apply(splices)
                 got = self._outcome(self.definition)
                 if len(got) == len(wanted) == len(was) and all(
-                    one == good or one in self._asked or (one == old and not traced)
+                    one in (good, *self._asked) or _carries(one, new) or (one == old and not traced)
                     for one, good, old in zip(got, wanted, was, strict=True)
                 ):
                     return
@@ -311,6 +311,11 @@ def _added(start: Start, edit: FlagEdit) -> list[Splice]:
             return word.beside(edit.add[-1:])
     assert start.call.end
     return start.call.end.beside(edit.add)
+
+
+def _carries(given: tuple[str, str], value: str) -> bool:
+    """A script's own variable may be named like one of the engine's: VLLM_MAX_MODEL_LEN."""
+    return given[0].isidentifier() and given[1] in value
 
 
 def _shares(word: Text, text: Text) -> bool:
