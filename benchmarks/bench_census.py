@@ -10,7 +10,7 @@ from fleet.records.store import run_dir
 from tests.support.cli import INV, inv_json
 
 DIES = """if [[ -v FLEET_RUN && $THREADS == 2 ]]; then
-    sleep 1.3; echo "$EPOCHREALTIME" >~/died; exit 1
+    sleep 1.3; echo "$EPOCHREALTIME"; exit 1
 fi
 """
 
@@ -47,7 +47,7 @@ def dead_arm(lab):
         done = fleet.run_census(host="lab", arms=["dies THREADS=2"], probes="none")
         events = (run_dir("census", done.run_id) / "evidence" / "events").read_text().splitlines()
         [noticed] = [line.split()[0] for line in events if " arm 1 end died" in line]
-        delays.append(float(noticed) - float((lab.home / "died").read_text()))
+        delays.append(float(noticed) - float(done.arms[0].reason.split()[-1]))
     script.write_text(text)
     worst = max(delays)
     return Figure(

@@ -44,6 +44,8 @@ class BenchHost:
     def floor(self, arms, names):
         setup = probes.ProbeSetup(names=tuple(names.split(",")), drift_depth=512)
         token = ENGINE.api.liveness().token
+        # A probe needs a baseline, for which production's own launch is booted too.
+        arms += names != "none"
         settings = {"ARMS": arms, "PORT": self.port, "SPARE": free_port(), "TOKEN": token.body}
         settings |= {"SYSTEMCTL": self.systemctl, "UNIT": self.unit}
         settings["REQUESTS"] = request_words((token, *probes.steps(ENGINE, setup)))

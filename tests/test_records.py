@@ -9,9 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fleet.errors import BadInput, Refused
+from fleet.measure.forecast import earlier_runs
 from fleet.paths import write_atomically
 from fleet.records import store
 from fleet.values import Document
+from tests.support.censuses import census
 
 
 class Note(Document):
@@ -31,6 +33,18 @@ def test_a_run_is_found_by_id_by_prefix_or_as_the_newest():
         store.load_run("note", "202601", Note)
     with pytest.raises(BadInput, match="The newest is 20260201-c"):
         store.load_run("note", "../note/20260101-a", Note)
+
+
+def test_only_the_runs_that_are_needed_are_read(monkeypatch):
+    for number in range(40):
+        run = census(run_id=f"run-{number:02}", host=("gpu1", 'o"ther')[number % 2], arms=[])
+        store.save_run("census", run.run_id, run, {})
+    read, real = [], store.read_run
+    monkeypatch.setattr(store, "read_run", lambda *given: read.append(given[1]) or real(*given))
+    assert [run.run_id for run in earlier_runs("gpu1", "chat")] == read
+    assert read == [f"run-{number}" for number in range(38, 18, -2)]
+    assert (earlier_runs("gpu1", "another"), len(read)) == ([], 10)
+    assert len(earlier_runs('o"ther', "chat")) == 10
 
 
 def test_a_record_carries_its_schema_number_and_is_private():

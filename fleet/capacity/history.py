@@ -69,7 +69,7 @@ def _runs(
 ) -> list[tuple[Census, list[Arm]]]:
     names = {device.name for device in devices if device.is_gpu}
     runs: list[tuple[Census, list[Arm]]] = []
-    for run in store.readable_runs(KIND, Census, _MOST_READ):
+    for run in store.readable_runs(KIND, Census, _MOST_READ, hosts=[host]):
         cards = run.hardware.gpus
         if (run.host, run.engine, bool(cards)) != (host, engine.name, bool(names)):
             continue

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import islice
 from math import inf
 from statistics import median
 
@@ -52,6 +53,8 @@ class Forecast:
     """What production's stop last took."""
     baseline: ArmTime = field(default_factory=lambda: ArmTime(0))
     arms: tuple[ArmTime, ...] = ()
+    knows_speed: bool = False
+    """The probes' times rest on a speed that was measured."""
 
     def sparing(self, optional: Collection[str]) -> "Forecast":
         """The forecast without the optional probes that each arm skipped in its last run."""
@@ -69,8 +72,7 @@ class PlannedArm:
 
 def earlier_runs(host: str, service: str) -> list[Census]:
     """Newest first."""
-    runs = readable_runs(KIND, Census)
-    return [run for run in runs if (run.host, run.service) == (host, service)][:_RECENT]
+    return list(islice(readable_runs(KIND, Census, hosts=[host], service=service), _RECENT))
 
 
 def forecast(
@@ -80,20 +82,35 @@ def forecast(
     probes: Sequence[str],
     *,
     sample: Callable[[], Speed | None] = lambda: None,
+    last_boot_s: Callable[[], float | None] = lambda: None,
+    control: bool = False,
     probe_limit_s: float = inf,
 ) -> Forecast:
-    """`production` is None where it is not running. `sample` asks it, if no run has the speed."""
+    """`production` is None where it is not running. With `control`, it is booted as an arm too.
+
+    `sample` and `last_boot_s` ask the host about production, if no earlier run has the answer.
+    """
     stopped = [run for run in history if run.restore.seconds is not None]
-    past = _History(history, production.arm if production else None, sample, probe_limit_s)
+    running = production.arm if production else None
+    past = _History(history, running, sample, last_boot_s, probe_limit_s)
     restarts = [run.restore.seconds or 0 for run in stopped]
     restart = 0.0 if production is None else median(restarts or [past.boot(production.arm)[0]])
     stops = [run.stop_s for run in stopped if run.stop_s is not None]
     times = tuple(past.time_of(each, probes) for each in arms)
     live = [name for name in probes if PROBES[name].on_production]
-    baseline = ArmTime(0, past.probes(production, live) if production else {})
-    downtime = median(stops or [1]) + sum(time.total_s for time in times) + restart
+    baseline = past.control_time(production, live) if production else ArmTime(0)
+    booted = (baseline, *times) if control else times
+    downtime = median(stops or [1]) + sum(time.total_s for time in booted) + restart
     last_stop = stops[0] if stops else None
-    return Forecast(round(downtime, 1), restart, len(stopped), last_stop, baseline, times)
+    return Forecast(
+        round(downtime, 1),
+        restart,
+        len(stopped),
+        last_stop,
+        baseline,
+        times,
+        bool(live) and past.knows_speed,
+    )
 
 
 def sample_speed(target: Target, state: ServiceState, production: Arm) -> Speed | None:
@@ -123,7 +140,18 @@ class _History:
     runs: Sequence[Census]
     production: Arm | None
     sample: Callable[[], Speed | None]
+    last_boot_s: Callable[[], float | None]
     probe_limit_s: float
+
+    @property
+    def knows_speed(self) -> bool:
+        return bool(self.production and self._scaled_speed(self.production))
+
+    def control_time(self, production: PlannedArm, probes: Sequence[str]) -> ArmTime:
+        boot_s, timed = self.boot(production.arm)
+        rests = [_rest(old) for old in self._timed if old.boot_s and old.probes_s]
+        rest_s = median(rests or [0.3]) + self._gap_s
+        return ArmTime(boot_s, self.probes(production, probes), rest_s, timed)
 
     def time_of(self, planned: PlannedArm, probes: Sequence[str]) -> ArmTime:
         same_arm = next(
@@ -162,6 +190,10 @@ class _History:
             return median(same), True
         reading = _size(arm) / _GUESSED_READ_BYTES_PER_S
         bare = [max(0, s - _size(old) / _GUESSED_READ_BYTES_PER_S) for old, s in booted]
+        if not bare and self.production and (logged := self.last_boot_s()):
+            bare = [max(0, logged - _size(self.production) / _GUESSED_READ_BYTES_PER_S)]
+            if _model(arm) == _model(self.production):
+                return logged, False
         return median(bare or [_GUESSED_BOOT_S]) + reading, False
 
     def probes(self, planned: PlannedArm, names: Sequence[str]) -> dict[str, float]:
@@ -221,8 +253,8 @@ class _History:
     def _gap_s(self) -> float:
         """From one arm's last answer to the next boot."""
         gaps = [
-            (run.downtime_s - run.restore.seconds - (run.stop_s or 0) - sum(map(_span, run.arms)))
-            / len(run.arms)
+            (run.downtime_s - run.restore.seconds - (run.stop_s or 0) - sum(map(_span, run.booted)))
+            / len(run.booted)
             for run in self.runs
             if run.downtime_s and run.restore.seconds and run.arms
             if all(arm.ended_s is not None for arm in run.arms)

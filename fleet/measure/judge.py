@@ -12,9 +12,11 @@ from fleet.engines.replies import excerpt
 from fleet.host.exchange import Replies
 from fleet.measure import probes, sharing
 from fleet.measure.evidence import ArmEvidence, as_it_ran, beside_others, evidence_by_arm
-from fleet.measure.memory import read_memory
+from fleet.measure.memory import read_memory, within_limit
+from fleet.measure.probes.base import skipped
 from fleet.measure.probes.command import judge_command
 from fleet.measure.probes.load import client_ticks
+from fleet.measure.qualify import DECIDED
 from fleet.measure.recommend import recommend
 from fleet.measure.verdict import ArmOutcome, Limits, verdict_of
 from fleet.quantities import MIB
@@ -33,7 +35,6 @@ _SPARED = ProbeResult(
     code="spared",
     detail="it could no longer be recommended; --probes runs a probe on every arm",
 )
-_DECIDED = "--first-fit ended the window, as it could no longer be recommended"
 
 
 def judge(manifest: CensusManifest, ended: Ended) -> Census:
@@ -42,17 +43,20 @@ def judge(manifest: CensusManifest, ended: Ended) -> Census:
     cut = cut_reason(window)
     if ended.lost:
         cut, found = f"its results are still on the host: {ended.lost}", {}
+    live, control = (found.get(str(n), _NOTHING) for n in (0, len(census.arms) + 1))
+    first = control if control.events else found.get("1", _NOTHING)
     judging = _Judge(
         engine_named(census.engine),
         manifest,
-        found.get("0", _NOTHING).replies,
-        window.first("stopping") or found.get("1", _NOTHING).events.get("boot"),
+        live.replies,
+        (control if control.events else live).replies,
+        window.first("stopping") or first.events.get("boot"),
         cut,
         window.first("decided"),
     )
     baseline = None
-    if census.baseline and "end" in found.get("0", _NOTHING).events:
-        baseline = judging.measured(census.baseline, manifest.subjects[0], found["0"])
+    if census.baseline and "end" in live.events:
+        baseline = judging.baseline(census.baseline, live, control)
     arms = tuple(
         judging.judged(arm, manifest.subjects[number], found.get(str(number), _NOTHING))
         for number, arm in enumerate(census.arms, 1)
@@ -66,6 +70,7 @@ def judge(manifest: CensusManifest, ended: Ended) -> Census:
         cut_short=cut,
         restore=ended.restore,
         baseline=baseline,
+        control_arm=bool(baseline and control.events),
         arms=arms,
         recommendation=recommend(arms, census.goal, baseline, census.slo, census.margin_mib),
         warnings=(
@@ -82,7 +87,10 @@ class _Judge:
 
     engine: Engine
     manifest: CensusManifest
+    production: Replies
+    """What production itself said."""
     reference: Replies
+    """The baseline's replies to the probes."""
     began: Event | None
     cut: str | None
     decided: Event | None
@@ -90,22 +98,48 @@ class _Judge:
     def api(self, subject: Subject) -> Api:
         return self.engine.api.about(subject.setup.settings)
 
+    def baseline(self, production: Arm, live: ArmEvidence, control: ArmEvidence) -> Arm:
+        """Production's own shape and memory, with the control arm's probes if that ran."""
+        subject = self.manifest.subjects[0]
+        found = self.measured(production, subject, live)
+        found = updated(found, memory=within_limit(found.memory, subject.memory_limit_mib))
+        if not (self.manifest.control and control.events):
+            return found
+        copy = self.judged(production, self.manifest.control, control)
+        times = {name: getattr(copy, name) for name in ("started_s", "boot_s", "ended_s")}
+        if copy.verdict not in ("fits", "tight"):
+            unknown = dict.fromkeys(found.probes, skipped("the control arm gave no result"))
+            warning = f"its own launch gave no baseline as a control arm: {copy.reason}"
+            warnings = (*found.warnings, warning)
+            return updated(found, probes=unknown, rate_flags=(), warnings=warnings, **times)
+        return updated(
+            found,
+            served=_shape(found.served, copy.served),
+            ledger=found.ledger if found.ledger.devices else copy.ledger,
+            capacity_tokens=found.capacity_tokens or copy.capacity_tokens,
+            probes=copy.probes,
+            probes_s=copy.probes_s,
+            rate_flags=copy.rate_flags,
+            **times,
+        )
+
     def judged(self, arm: Arm, subject: Subject, evidence: ArmEvidence) -> Arm:
         ending, events = evidence.ending, evidence.events
         started = between(self.began, events.get("boot"))
         if ending is None:
             reason = f"the window ended first: {self.cut or 'no reason was recorded'}"
-            reason = _DECIDED if self.decided and not self.cut else reason
+            reason = DECIDED if self.decided and not self.cut else reason
             return updated(arm, verdict="skipped", reason=reason, started_s=started)
         boot = evidence.boot(self.engine.bootlog, self.api(subject))
         arm = self.measured(arm, subject, evidence, boot)
         if subject.setup.settings.many_models:
-            arm = beside_others(self.api(subject), arm, self.reference, evidence.replies)
+            arm = beside_others(self.api(subject), arm, self.production, evidence.replies)
         else:
             arm = as_it_ran(self.engine, arm, evidence.argv)
         if subject.sharing:
             memory = sharing.without_production(arm.memory, subject.sharing)
             arm = updated(arm, memory=memory)
+        arm = updated(arm, memory=within_limit(arm.memory, subject.memory_limit_mib))
         lines = lines_of("\n".join(reversed(evidence.logs)))
         outcome = ArmOutcome(
             ending,
@@ -140,7 +174,8 @@ class _Judge:
         replies, setup = evidence.replies, subject.setup
         served = Shape()
         if "ready" in evidence.events:
-            served = _shape(self.api(subject).served(replies).shape, boot.shape)
+            api = self.api(subject)
+            served = _pooled(api, _shape(api.served(replies).shape, boot.shape), arm.requested)
         results = probes.judge(self.engine, setup, replies, self.reference, evidence.files)
         results |= dict.fromkeys(evidence.spared, _SPARED)
         ran = [name for name, result in results.items() if result.status != "skipped"]
@@ -185,6 +220,15 @@ def _survived(boot: BootLog) -> Iterator[str]:
 def _shape(said: Shape, logged: Shape) -> Shape:
     """The server's own answer, completed from its log."""
     return logged.model_copy(update=said.model_dump(exclude_none=True))
+
+
+def _pooled(api: Api, served: Shape, asked: Shape) -> Shape:
+    """No server says whether its slots share a cache, and its log may be gone. Its command does."""
+    if served.shared_pool is None and served.context_per_slot:
+        # Slots that the command leaves to the engine share a pool, if there are several.
+        by_default = api.slot_size().is_the_pool and not asked.slots and (served.slots or 1) > 1
+        served = updated(served, shared_pool=by_default or asked.shared_pool)
+    return updated(served, slots=served.slots or asked.slots) if served.shared_pool else served
 
 
 def _command(evidence: ArmEvidence) -> dict[str, ProbeResult]:

@@ -9,7 +9,7 @@ from fleet.errors import BadInput
 from fleet.inventory.schema import Service
 from fleet.inventory.workload import MAX_REQUESTS, Load, parse_load, parse_slo
 from fleet.measure.load_file import read_requests
-from fleet.quantities import format_duration, format_list, format_tokens
+from fleet.quantities import format_list, format_tokens
 from fleet.records.audit import Finding
 from fleet.records.census import Arm
 from fleet.records.load import LoadPlan
@@ -33,7 +33,8 @@ def plan_load(service: Service, folder: Path) -> LoadPlan | None:
     load = parse_load(service.load or "")
     lines = read_requests(folder / Path(load.file).expanduser()) if load.file else ()
     inputs = [len(str(line)) // _BYTES_PER_TOKEN for line in lines] or [load.input or 1]
-    outputs = [line.get("max_tokens", load.output) for line in lines] or [load.output]
+    outputs = [line.get("max_tokens", load.output) * line.get("n", 1) for line in lines]
+    outputs = outputs or [load.output]
     most = min(
         MAX_REQUESTS,
         MAX_INPUT_IN_A_LEVEL * len(inputs) // sum(inputs),
@@ -89,12 +90,3 @@ def load_findings(plan: LoadPlan | None, servers: Sequence[Arm], task: Task) -> 
             f"A request of the load takes {format_tokens(need)} tokens, "
             f"more than a slot of {format_list(small)}.",
         )
-
-
-def production_notice(plan: LoadPlan) -> str:
-    load = plan.load
-    peak = f"{max(load.rate):g} a second" if load.rate else f"{max(load.concurrency)} at once"
-    amount = f"{sum(plan.counts):,} requests"
-    if load.duration_s:
-        amount = f"requests for {format_duration(load.duration_s * len(load.levels))}"
-    return f"Production takes the load first, which slows its users: {amount}, up to {peak}."

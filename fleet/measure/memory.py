@@ -31,6 +31,19 @@ def read_memory(files: Mapping[str, str], gpus: Collection[int]) -> MemoryUse:
     return total_of("ram", [_device("RAM", [], settled, sampled)]) if settled else MemoryUse()
 
 
+def within_limit(memory: MemoryUse, limit_mib: float | None) -> MemoryUse:
+    """Main memory is free for a server only up to its unit's or its container's limit."""
+    if memory.kind != "ram" or limit_mib is None:
+        return memory
+    [ram] = memory.devices
+    left = {
+        name: max(0, min(free, limit_mib - used))
+        for name, used in (("free_mib", ram.used_mib), ("free_at_peak_mib", ram.peak_mib))
+        if used is not None and (free := getattr(ram, name)) is not None
+    }
+    return total_of("ram", [ram.model_copy(update=left)])
+
+
 def tightest(memory: MemoryUse) -> DeviceMemory | None:
     known = [device for device in memory.devices if device.free_at_peak_mib is not None]
     return min(known, key=lambda device: device.free_at_peak_mib or 0, default=None)

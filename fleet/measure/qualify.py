@@ -11,14 +11,20 @@ from fleet.quantities import format_tokens
 from fleet.records.census import Arm, Goal
 from fleet.records.load import LoadLevel
 from fleet.records.probes import ProbeResult
+from fleet.records.shape import Shape
 
 MISSES_SLO = "misses the SLO"
+DISTURBED = "was disturbed under load, so its figures decide no SLO"
+NOT_LOADED = "was not measured under load"
+NOT_MEASURED = "was not measured"
+DECIDED = "--first-fit ended the window, as it could no longer be recommended"
+"""The reason of an arm that was skipped on purpose."""
 _FULL_PRECISION = 16
 _NOT_SERVED = {
     "no_fit": "did not fit",
     "reshaped": "was reshaped",
     "failed": "failed",
-    "skipped": "was not measured",
+    "skipped": NOT_MEASURED,
 }
 
 
@@ -46,6 +52,13 @@ def context_for(arm: Arm, slots: int) -> int:
     if served.shared_pool:
         return min(context, (arm.capacity_tokens or context) // slots)
     return context if served.slots or slots == 1 else 0
+
+
+def shape_label(shape: Shape) -> str:
+    """As `2×128k` or `4×2k pool`, with `?` for what is unknown."""
+    context = format_tokens(shape.context_per_slot) if shape.context_per_slot else "?"
+    pooled = shape.shared_pool and shape.slots != 1 and shape.context_per_slot
+    return f"{shape.slots or '?'}×{context}{' pool' if pooled else ''}"
 
 
 def load_levels(arm: Arm) -> tuple[LoadLevel, ...]:
@@ -89,8 +102,10 @@ def shortfall(arm: Arm, needs: Requirements, baseline: Arm | None) -> str | None
         if context < (goal.context_per_slot or 0):
             return f"gives each slot only {format_tokens(context)}"
     if needs.slo and not best_level(arm):
-        measured = any(not level.cut_short for level in load_levels(arm))
-        return MISSES_SLO if measured else "was not measured under load"
+        if all(level.cut_short for level in load_levels(arm)):
+            return NOT_LOADED
+        # A disturbance only slows a server, so an SLO that was met in spite of one is met.
+        return DISTURBED if arm.rate_flags else MISSES_SLO
     return None
 
 

@@ -1,4 +1,4 @@
-"""The decision: the best arm, production as it is, or nothing.
+"""The decision: the best arm, production as it is, nothing, or that the run cannot tell.
 
 An arm must qualify, then be measurably better than a production that meets the goal, and then
 outrank the other such arms.
@@ -8,13 +8,19 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from fleet.inventory.workload import Objective
 from fleet.measure.qualify import (
+    DECIDED,
+    DISTURBED,
     MISSES_SLO,
+    NOT_LOADED,
+    NOT_MEASURED,
     Requirements,
     best_level,
     caveats,
     context_for,
+    load_levels,
     nearest_level,
     objection,
+    shape_label,
     shortfall,
 )
 from fleet.measure.ranking import doubt, rank
@@ -24,6 +30,8 @@ from fleet.records.census import Arm, Goal, Recommendation
 from fleet.records.load import LoadLevel
 
 _ARMS_NAMED = 6
+_UNRANKED = "cannot be ranked against production"
+_UNTIMED = f"{_UNRANKED}, as the speed of one or both was not measured"
 
 
 def recommend(
@@ -37,12 +45,18 @@ def recommend(
     needs = Requirements(goal, tuple(slo), margin_mib)
     out = {arm.name: why for arm in arms if (why := objection(arm, needs, arms, baseline))}
     left = [arm for arm in arms if arm.name not in out]
-    if baseline and not shortfall(baseline, needs, baseline):
+    short = shortfall(baseline, needs, baseline) if baseline else None
+    if baseline and not short:
         out |= {arm.name: why for arm in left if (why := _no_better(arm, baseline, needs))}
         left = [arm for arm in left if arm.name not in out]
-        if not left:
-            return _keep(baseline, out, needs)
+    if baseline and short in (DISTURBED, NOT_LOADED) and left:
+        met = {arm.name: "meets the SLO" for arm in left}
+        return _inconclusive({baseline.name: str(short), **met, **out}, [baseline], baseline)
     if not left:
+        if unsettled := [arm for arm in arms if _is_open(arm, out[arm.name])]:
+            return _inconclusive(out, unsettled, baseline)
+        if baseline and not short:
+            return _keep(baseline, out, needs)
         return _nothing(arms, baseline, out, needs)
     ranking = rank(left, needs, baseline)
     best, *tied = ranking.best
@@ -72,12 +86,54 @@ def _no_better(arm: Arm, production: Arm, needs: Requirements) -> str | None:
     if decided and decided.gain:
         return None
     found = tradeoffs(arm, production, needs)
-    if decided:
+    weightiest = next((one for one in found if one.decides), None)
+    outweighed = weightiest is not None and weightiest.doubtful and weightiest.gain
+    if decided and not outweighed:
         gains = [one.text for one in found if one.gain and one.decides and not one.doubtful]
         return decided.text + (f", which outweighs that it {gains[0]}" if gains else "")
-    if any(one.doubtful for one in found):
-        return f"cannot be ranked against production, as {doubt([arm, production])}"
+    if not (outweighed or _both_timed(arm, production)):
+        return _UNTIMED
+    if arm.rate_flags or production.rate_flags:
+        return f"{_UNRANKED}, as {doubt([arm, production])}"
     return "is not measurably better than production"
+
+
+def _both_timed(*arms: Arm) -> bool:
+    rated = all("rate" in arm.probes and arm.probes["rate"].status == "pass" for arm in arms)
+    return rated or all(map(load_levels, arms))
+
+
+def _is_open(arm: Arm, why_out: str) -> bool:
+    """Whether the arm is out for want of sound figures, and not because of them."""
+    unmeasured = why_out == NOT_MEASURED and arm.reason != DECIDED
+    return unmeasured or why_out in (DISTURBED, NOT_LOADED) or why_out.startswith(_UNRANKED)
+
+
+def _inconclusive(
+    out: Mapping[str, str], unsettled: Sequence[Arm], baseline: Arm | None
+) -> Recommendation:
+    steps = dict.fromkeys(_next_step(arm, out[arm.name], baseline) for arm in unsettled)
+    return Recommendation(
+        arm=None,
+        inconclusive=True,
+        reason=f"This run cannot tell: {_each(out)}.",
+        next_step=" ".join(steps),
+    )
+
+
+def _next_step(arm: Arm, why_out: str, baseline: Arm | None) -> str:
+    flags = " ".join((*arm.rate_flags, *(baseline.rate_flags if baseline else ())))
+    if why_out == _UNTIMED:
+        return "Run the census again with `--probes rate`, or with --load."
+    if "beside production" in (arm.reason or "") or "with production" in flags:
+        return "Run the census again without --no-outage."
+    if why_out in (NOT_MEASURED, NOT_LOADED):
+        return "Run the census again to its end, with fewer arms or a longer --max-downtime."
+    if "busy client" in flags:
+        return "Run the census again with fewer streams in --load."
+    if "live traffic" in flags:
+        return "Run the census again once `drain` keeps every user off production."
+    return "Run the census again while the host is quiet, or list its other work under `pause`."
 
 
 def _keep(production: Arm, out: Mapping[str, str], needs: Requirements) -> Recommendation:
@@ -97,9 +153,8 @@ def _nothing(
     if not misses:
         return Recommendation(arm=None, reason=" ".join(sentences))
     (_, level), arm = min(misses, key=lambda miss: miss[0][0])
-    flagged = f", though its {doubt([arm])}" if arm.rate_flags else ""
     sentences.append(
-        f"The nearest miss is {arm.name}, with {level.label}: {_missed(level, needs)}{flagged}."
+        f"The nearest miss is {arm.name}, with {level.label}: {_missed(level, needs)}."
     )
     return Recommendation(arm=None, reason=" ".join(sentences), nearest_miss=arm.name)
 
@@ -120,17 +175,16 @@ def _against_production(best: Arm, production: Arm | None, needs: Requirements) 
     if production is None:
         return
     if why := shortfall(production, needs, production):
-        flagged = why == MISSES_SLO and production.rate_flags
-        yield f"Production {why}" + (f", though its {doubt([production])}." if flagged else ".")
+        yield f"Production {why}."
     elif decided := deciding(best, production, needs):
         yield f"Production meets the goal too, but is behind it in {decided.aspect}."
 
 
 def _serves(arm: Arm, needs: Requirements) -> str:
     wanted = needs.goal.slots if needs.goal else None
-    slots = (wanted if arm.served.shared_pool else arm.served.slots) or 1
-    context = context_for(arm, slots)
-    parts = [f"serves {slots}×{format_tokens(context)}"] if context else []
+    parts = [f"serves {shape_label(arm.served)}"] if arm.served.context_per_slot else []
+    if parts and wanted and wanted > 1 and arm.served.shared_pool:
+        parts[0] += f", enough for {wanted} requests of {format_tokens(context_for(arm, wanted))}"
     if level := best_level(arm):
         few = any(o.percentile in level.percentiles(o.metric).too_few for o in needs.slo)
         thin = f" (from only {level.requests} requests)" if few else ""

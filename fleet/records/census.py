@@ -113,6 +113,10 @@ class Recommendation(Value):
     costs: tuple[str, ...] = ()
     nearest_miss: str | None = None
     """Where nothing meets the SLO, the arm that came closest."""
+    inconclusive: bool = False
+    """The run cannot tell. It names no arm, and does not say to keep production."""
+    next_step: str | None = None
+    """What to run in order to settle an inconclusive result."""
 
 
 class Hardware(Value):
@@ -151,6 +155,8 @@ class Census(Document):
     restore: Restore
     baseline: Arm | None = None
     """None where production was not running, or had not loaded the model."""
+    control_arm: bool = False
+    """The baseline's probes ran on production's own launch, booted like an arm."""
     arms: tuple[Arm, ...] = ()
     dropped: tuple[Dropped, ...] = ()
     goal: Goal | None = None
@@ -158,6 +164,11 @@ class Census(Document):
     slo: tuple[Objective, ...] = ()
     recommendation: Recommendation | None = None
     warnings: tuple[str, ...] = ()
+
+    @property
+    def booted(self) -> tuple[Arm, ...]:
+        """The arms, after the control arm if there was one."""
+        return (self.baseline, *self.arms) if self.baseline and self.control_arm else self.arms
 
     @property
     def exit_code(self) -> ExitCode:

@@ -26,6 +26,8 @@ class Subject(Value):
     on_gpu: bool = False
     """Production's binary sees a GPU, so an arm that runs on the CPU has spilled."""
     sharing: Sharing | None = None
+    memory_limit_mib: float | None = None
+    """The service's own limit on main memory."""
 
 
 class CensusManifest(Document):
@@ -33,6 +35,8 @@ class CensusManifest(Document):
     """The record as far as it is known before the window."""
     subjects: tuple[Subject, ...]
     """Production, then each arm."""
+    control: Subject | None = None
+    """Production's own launch, which has the number after the last arm's."""
     boot_timeout_s: float
     probe_timeout_s: float
 

@@ -7,9 +7,10 @@ import re
 import secrets
 import shutil
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 from urllib.parse import quote
@@ -28,6 +29,7 @@ EVIDENCE = "evidence"
 MAX_RECORD_BYTES = 256 * 1024**2
 
 _RUN_ID = re.compile(r"[0-9a-z][0-9a-z-]{0,63}")
+_SUBJECT = re.compile(rb'\n "host": (".*"),\n "service": (".*"),\n')
 
 
 @dataclass(frozen=True)
@@ -95,14 +97,39 @@ def readable_runs(
     model: type[D],
     most: int | None = None,
     *,
+    hosts: Collection[str] | None = None,
+    service: str | None = None,
     on_damaged: Callable[[Damaged], None] = Damaged.warn,
 ) -> Iterator[D]:
-    """Newest first. By default, each damaged record is skipped with a warning."""
-    for run_id in run_ids(kind)[:most]:
+    """Newest first, each read only when it is asked for. `most` counts those that are read.
+
+    With `hosts` or `service`, only the beginning of any other record is read. By default, each
+    damaged record is skipped with a warning.
+    """
+
+    def is_wanted(host: object, name: object) -> bool:
+        return (hosts is None or host in hosts) and service in (None, name)
+
+    def may_be_wanted(run_id: str) -> bool:
+        subject = _subject_of(run_dir(kind, run_id) / RECORD)
+        return subject is None or is_wanted(*subject)
+
+    narrowed = hosts is not None or service is not None
+    for run_id in islice(filter(may_be_wanted if narrowed else None, run_ids(kind)), most):
         if isinstance(found := read_run(kind, run_id, model), Damaged):
             on_damaged(found)
-        else:
+        elif is_wanted(getattr(found, "host", None), getattr(found, "service", None)):
             yield found
+
+
+def _subject_of(record: Path) -> tuple[str, str] | None:
+    """Its host and its service, where its first lines have them as `_encode` writes them."""
+    try:
+        with record.open("rb") as file:
+            match = _SUBJECT.search(file.read(1024))
+        return (json.loads(match[1]), json.loads(match[2])) if match else None
+    except (OSError, ValueError):
+        return None
 
 
 def read_run(kind: str, run_id: str, model: type[D]) -> D | Damaged:

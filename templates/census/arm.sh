@@ -38,12 +38,14 @@ run_arm() { # N
     # An arm whose evidence could not be written has no result.
     has_space && [[ $ENDING != disk-full ]] || cut_short disk-full
     [[ -z $BESIDE ]] && runtime is_started && cut_short intruder
+    [[ $ENDING == served ]] || require_containers
     count_kills
     event arm "$1" end "$ENDING" "${status:--}" $((KILLS - kills))
     [[ -z $leaving ]] || await_exit 20 "$leaving"
     end_arm 500 || cut_short unkillable
     BETWEEN_ARMS=1
     keep_shared_log "$1"
+    release_private_writes "$1"
     API_KEY=$PRODUCTION_KEY
 }
 
@@ -52,6 +54,8 @@ prepare_arm() { # N: before the stop, so that every arm runs from one snapshot
     mkdir -m 711 -- "${own%/*}" && mkdir -- "$own" "$DIR/evidence/$1" && : >"$DIR/evidence/$1/console.log" &&
         load_launch "$1" && write_copies || return
     ((${#AS_USER[@]} == 0)) || chown -R -- "$SERVICE_UID" "$own"
+    BINDS=() ENTER=()
+    is_container_arm "$1" || make_writes_private "$1"
     runtime prepare_arm "$1" && { ! is_container_arm "$1" || prepare_container_arm "$1"; }
 }
 
@@ -99,7 +103,8 @@ run_as_process() { # N: for a runtime that cannot start the arm itself
     ARM_MARK=FLEET_RUN=${DIR##*/}
     export "${ARM_MARK?}"
     ulimit -S -x "$LIMIT_MARK"
-    exec_launch setsid
+    entering "$1"
+    exec_launch setsid "${ENTER[@]}"
 }
 
 adopt_limits() {
@@ -226,8 +231,16 @@ end_arm() { # HUNDREDTHS to wait between SIGTERM and SIGKILL
     return 1
 }
 
-# A script that cannot be told where to log has written the arm's boot into production's log.
+# A script that cannot be told where to log has written the arm's boot into its view of production's log.
 keep_shared_log() { # N
-    [[ -z $BESIDE && -n $PRODUCTION_LOG && $PRODUCTION_LOG -nt ${OWN%/*}/began && ! -s $OWN/server.log ]] || return 0
-    timeout -k 1 5 "${AS_SERVICE[@]}" tail -c 4M -- "$PRODUCTION_LOG" >"$OUT/server.log"
+    local log=$PRODUCTION_LOG layer as=("${AS_SERVICE[@]}") root=${HOLDERS[$1]:+/proc/${HOLDERS[$1]}/root}
+    [[ -n $log && ! -s $OWN/server.log ]] || return 0
+    for layer in "$DIR/arms/$1"/layers/*/folder; do
+        [[ -f $layer && $log == "$(<"$layer")"/* ]] && log=${layer%/*}/merged/${log#"$(<"$layer")"/}
+    done
+    [[ (-z $BESIDE || $root$log != "$PRODUCTION_LOG") && $root$log -nt ${OWN%/*}/began ]] || return 0
+    entering "$1"
+    # As the service's user, who may have put a link in its place.
+    [[ ${ENTER[*]} == *--user* ]] && as+=("${ENTER[@]}") || as=("${ENTER[@]}" "${as[@]}")
+    timeout -k 1 5 "${as[@]}" tail -c 4M -- "$log" | without_requests >"$OUT/server.log"
 }

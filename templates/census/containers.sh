@@ -24,6 +24,7 @@ arm_container() { # N
 prepare_container_arm() { # N
     local -n clone=LAUNCH_$1_CLONE
     local mark=$DIR/arms/$1/container
+    cover_container_mounts "$1"
     ((${#clone[@]})) || return 0
     : >"$mark.waiting" && sync -- "${mark%/*}" || return
     in_background make_clone "$1" >/dev/null 2>&1 && : >"$mark.made"
@@ -34,7 +35,7 @@ run_container_arm() { # N
     local -n clone=LAUNCH_$1_CLONE
     local ARGV ENVIRONMENT COPIES
     use_arm_client "$1"
-    ((${#clone[@]})) || { load_launch "$1" && exec_launch setsid; return 1; }
+    ((${#clone[@]})) || { load_launch "$1" && use_private_mounts "$1" && exec_launch setsid; return 1; }
     [[ -e ${OWN%/*}/container.made ]] || make_clone "$1" || return
     exec setsid "${CLIENT_AS[@]}" "${CLIENT[@]}" start --attach -- "$(arm_container "$1")" </dev/null
 }
@@ -49,8 +50,84 @@ make_clone() { # N
     [[ ${records[0]} != port=* ]] || ports="\"${records[0]#*=}/tcp\":[{\"HostIp\":\"127.0.0.1\",\"HostPort\":\"$ARM_PORT\"}]"
     # An image may bring labels of its own, so those that would enlist the arm are given a value.
     create_clone "$name" '"Hostname":"","MacAddress":"","Tty":false,"OpenStdin":false,"Healthcheck":{"Test":["NONE"]},"Labels":null,'"$(arm_labels "${records[@]}")" \
-        '"AutoRemove":true,"RestartPolicy":{"Name":"no","MaximumRetryCount":0},"OomScoreAdj":1000,"PublishAllPorts":false,"LogConfig":null,"LogConfig":{"Type":"local","Config":null},"PortBindings":null,"PortBindings":{'"$ports}" \
+        '"AutoRemove":true,"RestartPolicy":{"Name":"no","MaximumRetryCount":0},"OomScoreAdj":1000,"PublishAllPorts":false,"LogConfig":null,"LogConfig":{"Type":"local","Config":null},"PortBindings":null,"PortBindings":{'"$ports},$(private_mounts_json "$1" "${records[@]}")" \
         "${records[@]}" || return 125
+}
+
+# Production's mounts, as the arm gets them. Podman makes overlays itself. For Docker, root makes
+# them; any other account can only have the mounts read-only, so that a write fails and harms nothing.
+cover_container_mounts() { # N: sets MOUNTS_N to TYPE SOURCE TARGET MODE, repeated
+    local type name source target mode COVER CLIENT CLIENT_AS
+    local -n mounts=MOUNTS_$1
+    mounts=()
+    use_arm_client "$1"
+    runtime find || return 0
+    while IFS= read -r -d '' type && IFS= read -r -d '' name && IFS= read -r -d '' source && IFS= read -r -d '' target && IFS= read -r -d '' mode; do
+        if [[ $mode != true ]]; then
+            mode=ro
+        elif [[ $type == tmpfs || $source/ == /@(dev|sys|proc)/* || -S $source ]]; then
+            mode=rw
+        elif [[ -f $source ]]; then
+            mode=ro COVER=$(mktemp -u -- "$DIR/arms/$1/own/mounted.XXXXXX")
+            (($(stat -L -c %s -- "$source") < 1 << 24)) && cp -pL -- "$source" "$COVER" && source=$COVER mode=rw
+        elif is_podman; then
+            mode=O
+        elif ((EUID == 0)) && [[ -d $source ]] && ! has_mounts_below "$source" && is_plain_volume "$name" && mount_for_arm "$1" "$source"; then
+            type=bind source=$COVER mode=rw
+        else
+            mode=ro
+        fi
+        [[ $type != volume ]] || source=$name
+        mounts+=("$type" "$source" "$target" "$mode")
+    done < <(inspect_container '{{range .Mounts}}{{printf "%s%c%s%c%s%c%s%c%t%c" .Type 0 .Name 0 .Source 0 .Destination 0 .RW 0}}{{end}}')
+}
+
+is_plain_volume() { # [NAME]: Docker unmounts any other when production stops
+    [[ -z $1 || $(client 10 volume inspect --format '{{.Driver}} {{len .Options}}' -- "$1") == 'local 0' ]]
+}
+
+private_mounts_json() { # N RECORD...: members of a clone's HostConfig. A `copy` record has the last word.
+    local -n covered=MOUNTS_$1
+    local -A taken=()
+    local i comma='' only record mounts=()
+    for record in "${@:2}"; do
+        [[ $record =~ ^copy=.*:(.*):(.*) ]] && mounts+=(bind "${BASH_REMATCH[2]}" "${BASH_REMATCH[1]}" ro)
+    done
+    mounts+=("${covered[@]}")
+    printf '"VolumesFrom":null,"Binds":null,"Mounts":null,"Mounts":['
+    for ((i = 0; i < ${#mounts[@]}; i += 4)); do
+        [[ -z ${taken[${mounts[i + 2]}]:-} ]] && taken[${mounts[i + 2]}]=1 || continue
+        [[ ${mounts[i + 3]} == ro ]] && only=true || only=false
+        printf '%s{"Type":"%s","Source":%s,"Target":%s,"ReadOnly":%s}' "$comma" "${mounts[i]}" "$(json "${mounts[i + 1]}")" "$(json "${mounts[i + 2]}")" "$only"
+        comma=,
+    done
+    printf ']'
+}
+
+use_private_mounts() { # N: rewrites the mounts among the options in ARGV, which end at the arm's name
+    local -n mounts=MOUNTS_$1
+    local words=() at i value target
+    for ((at = 0; at < ${#ARGV[@]}; at++)); do
+        [[ ${ARGV[at]} != --name=fleet-arm-* ]] || break
+        [[ ${ARGV[at]} != -v ]] || ARGV[at + 1]=--volume=${ARGV[at + 1]} at=$((at + 1))
+        value=${ARGV[at]#*=}
+        case ${ARGV[at]} in
+        --volumes-from=*) ARGV[at]=--volumes-from=${value%%:*}:ro ;;
+        --volume=*:* | --mount=*)
+            [[ ${ARGV[at]} == --mount=* && ,$value =~ ,(target|dst|destination)=([^,]*) ]] && target=${BASH_REMATCH[2]} ||
+                target=${value#*:} target=${target%%:*}
+            if [[ $value != *@([:,]ro|,readonly|type=tmpfs)?(,*|=true*) && $target/ != /@(dev|sys|proc)/* ]]; then
+                # One that production's container does not have now can only be read.
+                [[ ${ARGV[at]} == --mount=* ]] && ARGV[at]+=,readonly || ARGV[at]=--volume=${value%%:*}:$target:ro
+                for ((i = 0; i < ${#mounts[@]}; i += 4)); do
+                    [[ ${mounts[i + 2]} != "${target%/}" ]] || ARGV[at]=--volume=${mounts[i + 1]}:$target:${mounts[i + 3]}
+                done
+            fi
+            ;;
+        esac
+        words+=("${ARGV[at]}")
+    done
+    ARGV=("${words[@]}" "${ARGV[@]:at}")
 }
 
 arm_labels() { # RECORD...
@@ -88,7 +165,7 @@ remove_arm_container() { # NAME
     remove_container "$1" --volumes
 }
 
-job_clear() {
+sweep_arm_containers() {
     each_arm_container sweep_arm_container .ended
     each_arm_container sweep_arm_container ''
     each_arm_container sweep_arm_container .waiting

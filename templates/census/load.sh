@@ -6,20 +6,19 @@ step_streams() { # ARM
     local tokens='' number=0 level levels
     is_serving "$1" || return
     event arm "$1" load
-    (($1 != 0)) || note_production
+    (($1 != 0)) || note_production active
     if [[ -n ${step[count]} ]]; then
         run_step "${step[count]}" || return
         tokens=$(count_tokens load-count)
     fi
     mapfile -t levels < <(printf %s "${step[levels]}")
     for level in "${levels[@]}"; do
-        (($1 != 0)) || look_for_traffic
+        (($1 != 0)) || ! has_users || break
         # shellcheck disable=SC2086 # Its words are numbers.
         in_background run_level $((number++)) "${tokens:-${step[sample]}}" $level
         after_level "$1" $? || return
         [[ ! -e $OUT/load.late ]] || break
     done
-    (($1 != 0)) || look_for_traffic
     return 0
 }
 
@@ -58,12 +57,6 @@ revive_production() {
     event arm 0 end died
     go_down
     cut_short overloaded
-}
-
-# The server may count the load's own last request as running for a moment.
-look_for_traffic() {
-    local _
-    for _ in 1 2 3; do nap 0.1 && note_traffic; done
 }
 
 run_level() { # NUMBER SAMPLE_TOKENS STREAMS GAP_MICROSECONDS REQUESTS: fails if time ran out

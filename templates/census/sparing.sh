@@ -1,6 +1,7 @@
 # Spending no downtime on what cannot finish, or can no longer matter.
 
-PROBE='' SPARED='' BASELINE_CS=0 UNANSWERED=''
+# BASELINE_CS is what production's probes take: a low forecast, until they have been timed.
+PROBE='' SPARED='' UNANSWERED=''
 
 # Only a controller can judge an arm. Once it has left a question unanswered, the next ones are not
 # waited on, until it answers one after all.
@@ -46,11 +47,9 @@ should_skip_step() { # STEP ARM: also notes where each probe begins
 note_baseline() { # BEGAN
     clock
     BASELINE_CS=$((NOW - $1))
-    # Production's probes waited behind its users' requests, and an arm's will not.
-    [[ ! -e $DIR/evidence/0/traffic ]] || ((BASELINE_CS < USUAL_BASELINE_CS)) || BASELINE_CS=$USUAL_BASELINE_CS
 }
 
-least_time() { # N: sets LEAST, from what the same probes have just taken on production
+least_time() { # N: sets LEAST, from what the same probes take on production
     # One slow request, as after a sleep, must not be multiplied by a deep fill.
     local pace=$((BASELINE_CS * 100 / (USUAL_BASELINE_CS + 1)))
     ((USUAL_BASELINE_CS >= 200)) || pace=100
@@ -59,6 +58,7 @@ least_time() { # N: sets LEAST, from what the same probes have just taken on pro
 
 require_time() {
     local arm LEAST shortest='' allowed=$((MAX_DOWNTIME_S * 100 - RESERVE_CS))
+    [[ -z $CONTROL ]] || { least_time "$CONTROL" && allowed=$((allowed > LEAST ? allowed - LEAST : 0)); }
     for ((arm = 1; arm <= ARMS; arm++)); do
         least_time "$arm"
         ((LEAST >= allowed)) || return 0

@@ -4,26 +4,28 @@
 measure() { # N: sets ENDING
     local -n steps=STEPS_$1
     local number sampler
-    ENDING=served
+    clock
+    ENDING=served PROBED_FROM=$NOW
     settle
     cpu_ticks "${SERVER_PIDS[@]}" >"$OUT/cpu"
-    (($1 != 0)) || note_traffic
     keep_sampling "$1" &
     sampler=$!
     for number in "${steps[@]}"; do
+        (($1 != 0)) || may_probe_production "$number" || break
         should_skip_step "$number" "$1" || run_step "$number" "$1" || break
     done
     begin_probe "$1" none
-    [[ $ENDING == served && -n $ARM_COMMAND && $1 -gt 0 ]] && run_operator_command "$1"
+    [[ $ENDING == served && -n $ARM_COMMAND && $1 -gt 0 && $1 -le $ARMS ]] && run_operator_command "$1"
     kill -KILL "$sampler" && wait "$sampler"
-    (($1 != 0)) || note_traffic
+    [[ $1 != 0 || -z $PROBE_WHEN_DRAINED ]] || has_users
     cpu_ticks "${SERVER_PIDS[@]}" >>"$OUT/cpu"
     sample >>"$OUT/samples"
     [[ -e $OUT/flood ]] && ENDING=flood
 } 2>/dev/null
 
-note_traffic() {
-    is_busy && : >"$OUT/traffic"
+may_probe_production() { # STEP: looks for users as each probe begins
+    local -n next=STEP_$1
+    [[ -z $PROBE_WHEN_DRAINED || ${next[probe]} == "$PROBE" ]] || ! has_users
 }
 
 run_step() { # STEP [ARM]

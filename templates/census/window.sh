@@ -1,7 +1,9 @@
-# The census: measure production, then boot and measure each arm in its place.
+# The census: describe production, then boot and measure each arm in its place.
 #% include "window/runner.sh"
 #% include "lib/gpus.sh"
 #% include "census/arm.sh"
+#% include "census/baseline.sh"
+#% include "census/private.sh"
 #% include "census/containers.sh"
 #% include "census/steps.sh"
 #% include "census/load.sh"
@@ -13,7 +15,13 @@ job_before() { # STATE
     local arm
     mkdir -m 711 -- "$DIR/arms" && mkdir -- "$DIR/evidence" "$DIR/evidence/"{0,after} && disarm_killers ||
         cut_short disk-full
-    for ((arm = 1; arm <= ARMS; arm++)); do
+    if ! is_container_arm 1; then
+        [[ -z $SANDBOXED ]] || load_service enter
+        find_private_folders
+        leave_service
+        ALIAS=()
+    fi
+    for ((arm = 1; arm <= ${CONTROL:-$ARMS}; arm++)); do
         prepare_arm "$arm" || { has_space && cut_short changed; } || cut_short disk-full
     done
     [[ $1 != active ]] || { measure_production; keep_production_log; }
@@ -22,32 +30,17 @@ job_before() { # STATE
     warm_page_cache
 }
 
-measure_production() {
-    # Its users would skew its rates, and be slowed by a load.
-    [[ -z $DRAIN_FIRST || -z $DRAIN ]] || let_requests_end active
-    clock
-    local began=$NOW
-    DEADLINE=$((NOW + BEFORE_S * 100))
-    event arm 0 ready
-    use_endpoint 0
-    OUT=$DIR/evidence/0 SERVER_PIDS=("${PRODUCTION_PIDS[@]}")
-    measure 0
-    note_baseline "$began"
-    event arm 0 end "$ENDING"
-}
-
-keep_production_log() { # in at most a quarter of the space that is free
-    local pid free
-    free=$(stat -f -c '%a * %S / 4' -- "$DIR") && free=$((free < 1 << 28 ? free : 1 << 28))
+keep_production_log() { # only the lines that fleet reads: the rest may be its users' prompts
+    local pid
     [[ -n $PRODUCTION_LOG ]] || note_listeners
     for pid in "${LISTENERS[@]}"; do
         [[ -z $PRODUCTION_LOG && -f /proc/$pid/fd/2 ]] && PRODUCTION_LOG=$(readlink "/proc/$pid/fd/2")
     done
     if [[ -n $PRODUCTION_LOG ]]; then
-        timeout -k 1 30 "${AS_SERVICE[@]}" tail -c "${free:-4M}" -- "$PRODUCTION_LOG"
+        timeout -k 1 30 "${AS_SERVICE[@]}" tail -c 16M -- "$PRODUCTION_LOG"
     else
         runtime log "$(runtime run_id)" | head -n 5000
-    fi >"$DIR/production.log" 2>/dev/null
+    fi 2>/dev/null | lines_fleet_reads >"$DIR/production.log"
 }
 
 job_during() {
@@ -60,6 +53,7 @@ job_during() {
 run_arms() {
     local arm late='' waiting=()
     for ((arm = ARMS; arm >= 1; arm--)); do waiting[arm]=$arm; done
+    run_control
     arm=1
     while [[ -n $arm ]]; do
         unset 'waiting[arm]'
@@ -89,6 +83,18 @@ job_undo() {
     end_late_containers
 }
 
+job_clear() {
+    local arm log
+    sweep_arm_containers
+    for ((arm = 1; arm <= ARMS + 1; arm++)); do release_private_writes "$arm"; done
+    # A verbose arm has logged the requests of the operator's file.
+    [[ -n $REPLAYS_A_FILE ]] || return 0
+    for log in "$DIR"/evidence/*/console.log; do
+        [[ -s $log ]] && without_requests <"$log" >"$log.read" && mv -fT -- "$log.read" "$log"
+    done
+    return 0
+}
+
 # Lets the controller see whether production came back in the same shape.
 job_after() {
     local number
@@ -103,9 +109,13 @@ job_evidence() {
     for log in arms/*/own/server.log; do
         # The service's user may have put a link in its place.
         [[ -s $log && $log =~ ^arms/($PARTS)/ ]] && section "evidence/$(echo "$log" | cut -d / -f 2)/server.log" \
-            both_ends "$DIR/$log" timeout -k 1 10 "${AS_SERVICE[@]}"
+            print_arm_log "$DIR/$log"
     done
     return 0
+}
+
+print_arm_log() { # FILE
+    both_ends "$1" timeout -k 1 10 "${AS_SERVICE[@]}" | if [[ -n $REPLAYS_A_FILE ]]; then without_requests; else cat; fi
 }
 
 main() {

@@ -7,7 +7,7 @@ notes() { # LOG
 }
 
 ending() { # LOG
-    tail -c 64K -- "$1" 2>/dev/null | tr -d '\0' | scrub
+    tail -c 64K -- "$1" 2>/dev/null | without_requests | scrub
 }
 
 held_still() { # PID...

@@ -3,6 +3,7 @@
 #% include "lib/processes.sh"
 #% include "lib/clients.sh"
 #% include "lib/secrets.sh"
+#% include "lib/log_lines.sh"
 #% include "lib/variables.sh"
 #% include "lib/files.sh"
 #% include "lib/http.sh"

@@ -103,5 +103,5 @@ print_boot_log() { # FILE
         tail -c 256K -- "$1"
     else
         runtime log "$(runtime run_id)" | head -c 256K
-    fi 2>/dev/null | scrub
+    fi 2>/dev/null | lines_fleet_reads | scrub
 }

@@ -82,7 +82,11 @@ read_log_file() { # COMMAND...: as the service's user, who may have put a link i
     timeout -k 1 10 "${AS_SERVICE[@]}" "$@" -- "$BOOT_LOG"
 }
 
-service_log() { # from its file, or else from its runtime
+service_log() { # of this boot, with nothing of its users'
+    whole_service_log | without_requests
+}
+
+whole_service_log() { # from its file, or else from its runtime
     local size=0 start=$LOG_START
     [[ -z $BOOT_LOG ]] || size=$(read_log_file stat -L -c %s)
     ((start == 0)) || [[ $(log_before_start) == "$LOG_MARK" ]] || start=0

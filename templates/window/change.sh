@@ -206,7 +206,11 @@ job_after() {
 
 job_evidence() { # what a boot that is under way has last said
     [[ -e change.applied && -n $NEW_LOG ]] || return 0
-    BOOT_LOG=$NEW_LOG section recent-log read_log_file tail -c 2000
+    BOOT_LOG=$NEW_LOG section recent-log end_of_boot_log
+}
+
+end_of_boot_log() {
+    read_log_file tail -c 1M | without_requests | tail -c 2000
 }
 
 main() {

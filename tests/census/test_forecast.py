@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from fleet.measure.forecast import PlannedArm, forecast
+from fleet.measure.last_boot import read_boot_s, read_speed
 from fleet.measure.probes import PROBES
 from fleet.measure.speed import Speed, Work, doubling_depth
 from fleet.models.description import Layer, Tensor
@@ -47,6 +48,32 @@ def test_without_a_run_production_is_asked_for_its_speed_once():
     first = forecast([], planned("production"), [planned()] * 2, ["rate", "chat"], sample=sample)
     assert (first.runs, asked) == (0, [1])
     assert first.arms[0].probes_s["rate"] == pytest.approx(3 * (3.54 + 12.8), rel=0.05)
+
+
+def test_a_control_arm_costs_a_boot_and_productions_probes_but_no_fill():
+    def expected(control):
+        probes, speed = ["rate", "fill"], Speed(100, 10)
+        return forecast(
+            [], planned("production"), [planned()], probes, sample=lambda: speed, control=control
+        )
+
+    [one] = expected(False).arms
+    more = expected(True).downtime_s - expected(False).downtime_s
+    assert more == pytest.approx(one.total_s - one.probes_s["fill"], abs=0.1)
+
+
+def test_the_first_forecast_has_the_boot_that_productions_log_shows():
+    first = forecast([], planned("production"), [planned()], [], last_boot_s=lambda: 36.0)
+    assert (first.restart_s, first.arms[0].boot_s) == (36, 36)
+    assert read_boot_s(1000.0, "1036.25\n", "") == 36.25
+    assert read_boot_s(1000.0, "", "1.02.500.000 ") == 62.5
+    assert read_boot_s(1000.0, "400\n", "") is None
+
+
+def test_a_speed_is_read_from_requests_that_are_long_enough_to_show_one():
+    short = "prompt eval time = 1.00 ms / 1 tokens\neval time = 0.00 ms / 1 tokens\n"
+    long = "prompt eval time = 500.00 ms / 200 tokens\neval time = 2000.00 ms / 50 tokens\n"
+    assert (read_speed(short), read_speed(short + long)) == (None, Speed(400, 25, 200))
 
 
 def test_an_arm_far_beyond_the_memory_costs_only_its_boot():

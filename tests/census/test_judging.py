@@ -40,7 +40,17 @@ def log(name):
     return {"console.log": recording(f"llamacpp-logs/{name}.log").read_text()}
 
 
-def judged(files, events=SERVED, *, gpus=(0,), names=(), settings=None, ending=("finished",)):
+def judged(
+    files,
+    events=SERVED,
+    *,
+    gpus=(0,),
+    names=(),
+    settings=None,
+    ending=("finished",),
+    asked=ASKED,
+    limit=None,
+):
     census = Census(
         run_id="r",
         host="h",
@@ -52,10 +62,10 @@ def judged(files, events=SERVED, *, gpus=(0,), names=(), settings=None, ending=(
         margin_mib=512,
         max_downtime_s=900,
         restore=Restore(state="unknown"),
-        arms=(ASKED,),
+        arms=(asked,),
     )
     setup = ProbeSetup(names=names, settings=settings or Settings())
-    subject = Subject(setup=setup, gpus=gpus, on_gpu=bool(gpus))
+    subject = Subject(setup=setup, gpus=gpus, on_gpu=bool(gpus), memory_limit_mib=limit)
     manifest = CensusManifest(
         census=census, subjects=(subject,) * 2, boot_timeout_s=60, probe_timeout_s=90
     )
@@ -123,6 +133,29 @@ def test_a_host_without_gpus_reports_ram():
         healthy(idle="", settle="ram 700 9000\n", samples="ram 900 8800\n"), gpus=()
     ).memory
     assert (memory.kind, memory.used_mib, memory.peak_mib) == ("ram", 700, 900)
+
+
+def test_ram_is_free_only_up_to_the_services_own_limit():
+    found = arm(
+        healthy(idle="", settle="ram 700 9000\n", samples="ram 900 8800\n"), gpus=(), limit=1000
+    )
+    assert (found.verdict, found.memory.free_mib, found.memory.free_at_peak_mib) == (
+        "tight",
+        300,
+        100,
+    )
+
+
+@pytest.mark.parametrize(
+    ("asked", "pool"),
+    [
+        (Shape(slots=4, shared_pool=True), True),
+        (Shape(), True),
+        (Shape(slots=4, shared_pool=False), False),
+    ],
+)
+def test_without_a_log_the_command_says_whether_the_slots_share_a_pool(asked, pool):
+    assert arm(healthy(4, 512), asked=Arm(name="a", requested=asked)).served.shared_pool is pool
 
 
 def test_memory_that_could_not_be_read_is_unknown_and_not_zero():

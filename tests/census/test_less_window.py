@@ -25,7 +25,7 @@ def test_first_fit_skips_the_coarser_caches_once_the_first_fits(lab, declare):
 
 
 @pytest.mark.optin
-def test_production_is_not_stopped_when_its_own_probes_show_that_no_arm_could_finish(lab, declare):
+def test_production_is_not_stopped_when_no_arm_could_finish(lab, declare):
     declare()
     pid = lab.main_pid()
     options = ("--arm", "q4_0", "--probes", "chat,tools", "--max-downtime", "1s")

@@ -41,9 +41,8 @@ def test_production_and_every_arm_take_the_load(lab, tmp_path):
     path = inventory(tmp_path, lab, arms=arms, probes=[], command=command, slo="ttft.p95<1ms")
     text = "concurrency=1,2 input=24 output=4 requests=2"
 
-    done = inv("census", "--host", "lab", "--inventory", path, "--load", text)
+    inv("census", "--host", "lab", "--inventory", path, "--load", text)
 
-    assert "Production takes the load first, which slows its users" in done.stderr
     record = inv_json("report")
     two, brittle = record["arms"]
     for server in (record["baseline"], two):
@@ -53,18 +52,18 @@ def test_production_and_every_arm_take_the_load(lab, tmp_path):
             assert (one["input_tokens"], one["output_tokens"]) == (24, 4)
             assert one["cached_tokens"] < 2 and one["meets_slo"] is False
             assert 0 < one["ttft_ms"]["p50"] < one["latency_ms"]["p50"]
-    assert "live traffic" not in record["baseline"]["rate_flags"]
+    assert record["control_arm"]
     assert two["probes"]["command"]["metrics"] == {"score": 0.5}
     assert brittle["verdict"] == "no_fit" and "died under load" in brittle["reason"]
-    assert (record["recommendation"]["arm"], record["recommendation"]["nearest_miss"]) == (
-        None,
-        "two",
-    )
+    best = record["recommendation"]
+    expected = (None, None, True) if two["rate_flags"] else (None, "two", False)
+    assert (best["arm"], best["nearest_miss"], best["inconclusive"]) == expected
     assert record["restore"]["state"] == "restored" and lab.generates()
 
 
-def test_a_production_that_dies_under_the_load_is_started_again(lab):
+def test_a_drained_production_that_dies_under_the_load_is_started_again(lab, declare):
     lab.require_manager()
+    declare(drain="true", undrain="true")
     words = ("--host", "lab", "--arm", "two PARALLEL=2", "--probes", "none", "--detach")
     opened = inv_json("census", *words, "--load", "rate=4 duration=4s input=8 output=1")
     folder = next(lab.host_dir.rglob(opened["windows"][0]["run_id"]))

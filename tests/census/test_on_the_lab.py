@@ -17,7 +17,7 @@ from tests.support.lab import own_lab, post
 def test_one_window_measures_every_arm_and_production_comes_back(lab, declare):
     declare(arms=lab.service.arms, probes=["chat"])
     own = [lab.home / name for name in ("serve-chat.sh", "chat.env")]
-    before, log = [path.read_bytes() for path in own], (lab.home / "chat.log").read_text()
+    before = [path.read_bytes() for path in own]
 
     census = inv_json("census", "--host", "lab")
 
@@ -47,8 +47,7 @@ def test_one_window_measures_every_arm_and_production_comes_back(lab, declare):
 
     assert lab.generates()
     assert [path.read_bytes() for path in own] == before
-    stored = Path(os.environ["FLEET_STATE_DIR"], "census", census["run_id"])
-    assert (stored / "evidence" / "production.log").read_text().startswith(log)
+    assert census["control_arm"] and census["baseline"]["ledger"]["kv_mib"] > 0
     assert inv_json("report") == census
 
 
@@ -166,3 +165,8 @@ def test_an_api_key_is_used_on_the_host_and_reaches_no_record(tmp_path, monkeypa
 def test_bad_input_gets_one_message_and_exit_2(declare, options, said):
     declare()
     assert said in inv("census", *options, code=2).stderr
+
+
+def test_a_dry_census_with_no_arms_is_refused_as_the_real_one_is(declare):
+    declare()
+    assert "has no arms" in inv("--dry", "census", "--host", "lab", code=2).stderr

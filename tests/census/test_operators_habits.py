@@ -48,7 +48,7 @@ def test_a_restart_loop_with_relative_paths_a_fixed_log_and_a_plain_word_for_a_k
     edit(lab, "chat.env", "LLAMA_BIN=", "MODEL_KEY=SmolLM2\nUNUSED=")
     edit(lab, "chat.env", 'LOG_FILE="$HOME/chat.log"', "")
     lab.restart()
-    before = (lab.home / "fixed.log").read_text().splitlines()[0]
+    before = (lab.home / "fixed.log").read_text().splitlines()
     declare()
 
     done = census()
@@ -56,12 +56,14 @@ def test_a_restart_loop_with_relative_paths_a_fixed_log_and_a_plain_word_for_a_k
     assert verdicts(done) == ["fits", "no_fit"]
     assert done.arms[1].ended_s - done.arms[1].started_s < 100, "it waited for the boot timeout"
     kept = Path(os.environ["FLEET_STATE_DIR"], "census", done.run_id, "evidence", "production.log")
-    assert kept.read_text().splitlines()[0] == before
+    assert kept.read_text().splitlines()[0] in before
 
 
 def test_an_arm_ends_nothing_by_name_even_on_a_path_of_its_own(lab, declare):
     (lab.home / "bin").mkdir()
-    (lab.home / "bin" / "pkill").write_text('#!/bin/sh\necho "$PORT" >>~/killed\n')
+    # An arm's own writes would not be seen here, so a call ends its script instead.
+    called = '[ -z "$FLEET_RUN" ] || kill $PPID\necho "$PORT" >>~/killed'
+    (lab.home / "bin" / "pkill").write_text(f"#!/bin/sh\n{called}\n")
     (lab.home / "bin" / "pkill").chmod(0o755)
     edit(
         lab, "serve-chat.sh", "flags=(", "export PORT PATH=~/bin:$PATH\npkill llama-server\nflags=("
@@ -69,15 +71,16 @@ def test_an_arm_ends_nothing_by_name_even_on_a_path_of_its_own(lab, declare):
     declare()
     done = census("a")
     assert (lab.home / "killed").read_text().split() == [str(lab.port)]
+    assert verdicts(done) == ["fits"]
     assert any("calls pkill" in warning for warning in done.warnings)
 
 
 @pytest.mark.parametrize("finder", ["pgrep", "pidof"])
-def test_a_script_that_finds_processes_by_name_brings_a_warning(lab, declare, finder):
-    edit(lab, "serve-chat.sh", "flags=(", f"old=$({finder} no-such-server || true)\nflags=(")
+def test_a_script_that_kills_what_it_finds_by_name_is_refused(lab, declare, finder):
+    edit(lab, "serve-chat.sh", "flags=(", f"kill $({finder} no-such-server) || true\nflags=(")
     declare()
-    warnings = inv_json("preflight", "--host", "lab", "--arm", "a")["warnings"]
-    assert any(f"calls {finder}" in warning for warning in warnings)
+    problems = inv_json("preflight", "--host", "lab", "--arm", "a", code=3)["problems"]
+    assert any(f"kill what {finder} finds" in problem["message"] for problem in problems)
 
 
 @pytest.mark.parametrize(

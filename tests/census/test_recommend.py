@@ -1,6 +1,7 @@
 import pytest
 
 from fleet.inventory.workload import parse_slo
+from fleet.measure.qualify import DECIDED
 from fleet.measure.recommend import recommend
 from fleet.records.census import Goal
 from tests.support.censuses import arm, drift, failure, load, on_a_gpu, rate
@@ -23,7 +24,7 @@ def best(*arms, goal=GOAL, baseline=PRODUCTION, **more):
         (arm("a", verdict="no_fit"), "a did not fit"),
         (arm("a", verdict="reshaped"), "a was reshaped"),
         (arm("a", verdict="failed"), "a failed"),
-        (arm("a", verdict="skipped"), "a was not measured"),
+        (arm("a", verdict="skipped", reason=DECIDED), "a was not measured"),
         (arm("a", slots=1), "a has only 1 of 2 slots"),
         (arm("a", context=65536), "a gives each slot only 64k"),
         (arm("a", slots=4, pool=True), "a gives each slot only 64k"),
@@ -157,7 +158,7 @@ def live(decode=(40, 41), **more):
     [
         (arm("a", probes={"rate": rate((40.5, 42))}), "a is not measurably better"),
         (arm("a", probes={"rate": rate((41.1, 41.2))}), "a is not measurably better"),
-        (arm("a", context=262144), "a is not measurably better"),
+        (arm("a", context=262144, probes={"rate": rate((40, 41))}), "a is not measurably better"),
         (
             arm("a", probes={"rate": rate((30, 31))}),
             "a decodes 30.5 tokens/s at depth 350, against 40.5 (-25%)",
@@ -166,10 +167,6 @@ def live(decode=(40, 41), **more):
         (arm("a", "q8_0", probes={"drift": drift(0.01)}), "that drifts 0.0100 nats"),
         (arm("a", verdict="tight", probes={"rate": rate((60, 61))}), "not keep the memory margin"),
         (arm("a", verdict="no_fit"), "a did not fit"),
-        (
-            arm("a", probes={"rate": rate((60, 61))}, rate_flags=["CPU contention"]),
-            "a cannot be ranked against production",
-        ),
     ],
 )
 def test_production_is_kept_where_no_arm_is_measurably_better(candidate, why):
@@ -197,7 +194,33 @@ def test_an_arm_that_is_measurably_better_replaces_production(production, why):
 def test_beating_a_production_that_had_users_proves_nothing():
     busy = live((20, 21), rate_flags=["live traffic"])
     found = best(arm("a", probes={"rate": rate((40, 41))}), baseline=busy)
-    assert found.keep_production and "under live traffic" in found.reason
+    assert (found.inconclusive, found.keep_production, found.arm) == (True, False, None)
+    assert "under live traffic" in found.reason and "`drain`" in found.next_step
+
+
+@pytest.mark.parametrize(
+    ("candidate", "step"),
+    [
+        (arm("a", probes={"rate": rate((60, 61))}, rate_flags=["CPU contention"]), "is quiet"),
+        (arm("a", probes={"rate": rate((40, 41))}, rate_flags=["CPU contention"]), "is quiet"),
+        (
+            arm("a", probes={"rate": rate((9, 10))}, rate_flags=["contention with production: x"]),
+            "without --no-outage",
+        ),
+        (arm("a"), "--probes rate"),
+        (arm("a", verdict="skipped"), "--max-downtime"),
+    ],
+)
+def test_a_run_that_cannot_tell_says_what_to_run_next_and_never_to_keep_production(candidate, step):
+    found = best(candidate, baseline=live())
+    assert (found.inconclusive, found.keep_production, found.arm) == (True, False, None)
+    assert step in found.next_step
+
+
+def test_a_pool_is_named_as_in_the_tables():
+    pool = arm("production", slots=4, context=512, pool=True, verdict=None)
+    found = best(arm("big", slots=4, context=1024, pool=True), goal=None, baseline=pool)
+    assert found.arm == "big" and found.reason.startswith("It serves 4×1k pool.")
 
 
 SLO = parse_slo("ttft.p95<2s")
@@ -235,4 +258,17 @@ def test_a_level_that_the_deadline_ended_is_no_miss():
         "levels": [{"concurrency": 1, "requests": 0, "cut_short": True}],
     }
     found = best(arm("a", probes={"load": cut}), goal=None, baseline=None, slo=SLO)
-    assert found.reason == "No arm qualifies: a was not measured under load."
+    assert found.inconclusive
+    assert found.reason == "This run cannot tell: a was not measured under load."
+
+
+@pytest.mark.parametrize("disturbed", ["a", "production"])
+def test_disturbed_figures_decide_no_slo(disturbed):
+    def server(name, **more):
+        if name == disturbed:
+            return loaded(name, (1, 5000, 1), rate_flags=["CPU contention"], **more)
+        return loaded(name, (1, 300, 1), **more)
+
+    found = best(server("a"), goal=None, baseline=server("production", verdict=None), slo=SLO)
+    assert (found.inconclusive, found.arm, found.nearest_miss) == (True, None, None)
+    assert "misses" not in found.reason

@@ -24,6 +24,7 @@ def census(options: CensusOptions, terminal: Terminal) -> int:
         with terminal.visiting(options.host, options.inventory) as site:
             if not options.dry:
                 return show_outcome(run(site, options, terminal.progress), terminal)
+            job.require_arms(site, options)
             checked = check_host(site, options, terminal.progress)
     except PreflightFailed as failed:
         checked = failed.report

@@ -72,7 +72,7 @@ def timeline_chart(census: Census) -> Chart:
     bars = []
     if census.stop_s is not None:
         bars.append(Bar("stop", (Span("stop", 0, census.stop_s),), format_duration(census.stop_s)))
-    for arm in census.arms:
+    for arm in census.booted:
         if arm.started_s is None or arm.ended_s is None:
             continue
         booted = arm.ended_s if arm.boot_s is None else min(arm.started_s + arm.boot_s, arm.ended_s)

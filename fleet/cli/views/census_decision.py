@@ -16,7 +16,10 @@ def decision(census: Census) -> list[Block]:
     if best is None:
         return []
     choice = "keep production" if best.keep_production else best.arm
-    rows = [Note(Cell(choice, "good") if choice else Cell("none", "warn"), best.reason)]
+    nothing = Cell("inconclusive" if best.inconclusive else "none", "warn")
+    rows = [Note(Cell(choice, "good") if choice else nothing, best.reason)]
+    if best.next_step:
+        rows.append(Note(Cell("next"), best.next_step))
     if arm := next((arm for arm in census.arms if arm.name == best.arm), None):
         rows += [Note(Cell("changes"), _changes(arm, census)), *_against_production(arm, census)]
     if best.tied_with:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from fleet.cli.views.census_tables import STATUSES, VERDICTS
 from fleet.cli.views.page import Block, Cell, Note, Notes
-from fleet.cli.views.restore import restore_blocks, restore_state
+from fleet.cli.views.restore import requests_notes, restore_blocks, restore_state
 from fleet.quantities import format_duration
 from fleet.records.census import Arm, Census
 
@@ -43,6 +43,10 @@ def window(census: Census) -> list[Block]:
     if census.cut_short:
         rows.append(Note(Cell("cut short", "warn"), census.cut_short))
     rows.append(Note(Cell("downtime"), _downtime(census)))
+    if census.downtime_s and census.requests.held is not None:
+        rows += requests_notes(census.requests)
+    if census.control_arm:
+        rows.append(Note(Cell("baseline"), "probed on its own launch, booted like an arm"))
     if parts := _parts_of_downtime(census):
         rows.append(Note(Cell("of which"), parts))
     return [Notes("Production", rows), *restore_blocks(restore)]
@@ -65,7 +69,7 @@ def _parts_of_downtime(census: Census) -> str | None:
     if not census.downtime_s or census.stop_s is None or census.restore.seconds is None:
         return None
     arms = sum(
-        a.ended_s - a.started_s for a in census.arms if a.ended_s and a.started_s is not None
+        a.ended_s - a.started_s for a in census.booted if a.ended_s and a.started_s is not None
     )
     digits = 1 if census.downtime_s < 9.95 else 0
     parts = {"stop": census.stop_s, "arms": arms, "restore": census.restore.seconds}

@@ -6,7 +6,7 @@ from fleet.cli.views.page import NOTHING, Cell, Grid, figure
 from fleet.measure.memory import tightest
 from fleet.measure.probes import probes_for
 from fleet.measure.probes.base import Column, ReportTable
-from fleet.quantities import format_tokens
+from fleet.measure.qualify import shape_label
 from fleet.records.census import Arm, Verdict
 from fleet.records.probes import ProbeResult, Spread
 from fleet.records.shape import Shape
@@ -41,10 +41,7 @@ def timed_name(arm: Arm) -> Cell:
 
 
 def shape_text(shape: Shape) -> str:
-    if shape.context_per_slot is None:
-        return f"{shape.slots}×?" if shape.slots else NOTHING
-    pooled = " pool" if shape.shared_pool and shape.slots != 1 else ""
-    return f"{shape.slots or '?'}×{format_tokens(shape.context_per_slot)}{pooled}"
+    return shape_label(shape) if shape.slots or shape.context_per_slot else NOTHING
 
 
 def rate_text(rate: Spread | None) -> str:

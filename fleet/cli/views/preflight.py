@@ -96,6 +96,8 @@ def _commands(report: Preflight) -> Iterator[str]:
 
 def _result(report: Preflight) -> Iterator[Note]:
     text = "a census can go ahead" if report.ok else "a census would be refused"
+    if report.ok and not report.arms:
+        text = "the host is ready, but a census needs arms: give --arm or --want"
     yield Note(_OK[report.ok], f"{text}; nothing was stopped")
     if report.guard:
         yield Note(Cell("guard"), report.guard)

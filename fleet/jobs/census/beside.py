@@ -1,7 +1,7 @@
 """Pre-flight's rules for arms that run while production serves."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from fleet.capacity.free_gpus import HeldGpus, is_unused, sort_cards
@@ -33,6 +33,23 @@ def beside_findings(target: Target, state: ServiceState) -> Iterator[Finding]:
     yield from arm_runner(state).beside_findings()
     for word in sorted(programs_called(state.definition) & {"pkill", "killall", "pgrep", "pidof"}):
         yield refusal("disturbs", f"The script calls {word}, which could find production.", _FIX)
+
+
+def shares_a_device(production_gpus: Collection[int], gpus: Collection[int]) -> bool:
+    return not gpus or bool({*gpus} & {*production_gpus})
+
+
+def shared_load_findings(
+    production_gpus: Collection[int], loaded: Sequence[Collection[int]]
+) -> Iterator[Finding]:
+    """`loaded` holds the GPUs of each arm that would take a load beside production."""
+    if any(shares_a_device(production_gpus, gpus) for gpus in loaded):
+        device = "GPU" if production_gpus else "CPUs"
+        yield refusal(
+            "disturbs",
+            f"A load on production's own {device} would starve its users, and measure them too.",
+            "Leave out --no-outage, or give --probes without `load`.",
+        )
 
 
 @dataclass(frozen=True)

@@ -35,8 +35,10 @@ class Decider(Controller):
         if topic not in ("spare", "next"):
             return None
         number = int(about[0])
+        control = [] if self._whole else [len(window.summary.arms) + 1]
+        arms = [*range(self._whole, number + 1), *control]
         try:
-            self._evidence |= collect(self._site.host, window, arms=range(self._whole, number + 1))
+            self._evidence |= collect(self._site.host, window, arms=arms)
         except FleetError:
             # Another account may follow a window without being able to read or answer it.
             return None
@@ -76,9 +78,9 @@ def is_decided(census: Census, done: int, probes: Sequence[str]) -> bool:
 
 def _could_win(census: Census, measured: Sequence[Arm], arm: Arm, probes: Sequence[str]) -> bool:
     """A coarser cache is taken to lose on quality, which ranks above speed and below an SLO."""
-    best = census.recommendation
-    leader = next((each for each in measured if best and each.name == best.arm), None)
-    leader = leader or (census.baseline if best and best.keep_production else None)
+    best = recommend(measured, census.goal, census.baseline, census.slo, census.margin_mib)
+    leader = next((each for each in measured if each.name == best.arm), None)
+    leader = leader or (census.baseline if best.keep_production else None)
     if leader is None or census.slo or arm.requested.context_per_slot is None:
         return True
     coarser = cache_bits(arm) < cache_bits(leader)

@@ -5,11 +5,15 @@ from collections.abc import Iterator
 from fleet.errors import Refused
 from fleet.measure.sharing import is_contention
 from fleet.records.audit import Finding
+from fleet.service.capture import SANDBOX_FOLDER
 from fleet.service.editing import programs_called
+from fleet.service.editing.effects import side_effects
 from fleet.service.findings import caution, refusal
 from fleet.service.runtimes import arm_runner
 from fleet.service.state import ServiceState
 from fleet.service.target import Target
+
+_ENDS = "ends or controls processes with"
 
 
 def measuring_findings(target: Target, state: ServiceState) -> Iterator[Finding]:
@@ -37,13 +41,23 @@ def refuse_ranks(name: str, hosts: int) -> None:
 
 
 def _scripts(state: ServiceState) -> Iterator[Finding]:
+    effects = side_effects(state.definition, SANDBOX_FOLDER)
+    if f"{_ENDS} fuser" in effects:
+        message = "The script calls fuser, with which an arm could end other servers."
+        yield refusal(
+            "script", message, "Move that to the unit's ExecStartPre=, where arms skip it."
+        )
     for word in sorted(programs_called(state.definition)):
         if word in ("pkill", "killall"):
             message = f"The script calls {word}. An arm's call does nothing, but production's runs."
             yield caution("script", message)
         elif word in ("pgrep", "pidof"):
-            message = f"The script calls {word}. If it ends what that finds, an arm will too."
-            yield caution("script", message)
+            if f"{_ENDS} kill" in effects:
+                yield refusal(
+                    "script",
+                    f"The script may kill what {word} finds, and an arm would end other servers.",
+                    "Use pkill, which does nothing in an arm, or leave stopping to the service.",
+                )
         elif not (word in ("docker", "podman") and _runs_its_container(state)):
             yield refusal(
                 "script",

@@ -11,7 +11,6 @@ from fleet.jobs.census.report import PreflightFailed
 from fleet.jobs.census.window import census_bundle
 from fleet.jobs.options import python_api
 from fleet.measure.judge import judge
-from fleet.measure.load import production_notice
 from fleet.progress import SILENT, Progress
 from fleet.records.census import KIND, Census
 from fleet.records.manifest import read_manifest
@@ -70,14 +69,18 @@ def record(site: Site, ended: Ended, progress: Progress, manifest: str | None = 
     return judged
 
 
-def _confirmed(site: Site, request: CensusOptions, progress: Progress, *, detach: bool) -> Ready:
-    """Run pre-flight, show its warnings, and ask the operator before an outage."""
+def require_arms(site: Site, request: CensusOptions) -> None:
     name, service = service_to_measure(site, request.service)
     if not request.goal and not written_arms(service, request.arms, default=True):
         raise BadInput(
             f"{name} on {site.name} has no arms.",
             f"Give --arm 'NAME KEY=VALUE ...' or --want, or list `arms` in {site.inventory_path}.",
         )
+
+
+def _confirmed(site: Site, request: CensusOptions, progress: Progress, *, detach: bool) -> Ready:
+    """Run pre-flight, show its warnings, and ask the operator before an outage."""
+    require_arms(site, request)
     ready = preflight(site, request, progress)
     report = ready.report
     if not report.ok:
@@ -93,9 +96,6 @@ def _confirmed(site: Site, request: CensusOptions, progress: Progress, *, detach
         progress.warn(f"Leaving out {problem.arm}: {problem.message}")
     for dropped in report.dropped:
         progress.note(f"Leaving out {dropped.name}: {dropped.reason}")
-    drained = ready.target.service.drain and not request.no_outage
-    if ready.state.active and ready.load and not drained:
-        progress.warn(production_notice(ready.load))
     if report.could_run_beside and not request.no_outage:
         progress.note("These arms have room beside production: --no-outage would stop nothing.")
     if ready.state.active and not request.no_outage:

@@ -12,7 +12,14 @@ from fleet.host.access import Site
 from fleet.inventory.schema import Service
 from fleet.jobs.census.arm_rules import arm_findings, gpus_of, unchanged
 from fleet.jobs.census.arms import BASELINE, Candidate, written_arms
-from fleet.jobs.census.beside import Beside, beside_findings, free_cards
+from fleet.jobs.census.baseline import CONTROL, control_findings, needs_baseline
+from fleet.jobs.census.beside import (
+    Beside,
+    beside_findings,
+    free_cards,
+    shared_load_findings,
+    shares_a_device,
+)
 from fleet.jobs.census.goal import arms_for_goal
 from fleet.jobs.census.host_rules import measuring_findings, refuse_ranks
 from fleet.jobs.census.options import CensusOptions
@@ -79,6 +86,13 @@ class Ready:
     room: Room
     long_probes: tuple[str, ...]
     load: LoadPlan | None = None
+    control: PreparedArm | None = None
+    """None where no probe needs a baseline, or production's launch cannot run as an arm."""
+
+    @property
+    def launched(self) -> tuple[PreparedArm, ...]:
+        """All that the window may boot, in the order of their numbers."""
+        return (*self.arms, self.control) if self.control else self.arms
 
 
 def service_to_measure(site: Site, name: str | None) -> tuple[str, Service]:
@@ -116,17 +130,26 @@ def preflight(site: Site, request: CensusOptions, progress: Progress) -> Ready:
     ports = tuple(random.sample(spare, 1 + len(written) + len(generated)))
     room = Room(sizer)
     beside_it = Beside(sizer, room, free_cards(sizer, site.entry.services), request.no_outage)
-    arms = list(_check_arms(target, beside_it, [*written, *generated], ports[0], progress))
+    candidates = [*written, *generated]
+    controls = [CONTROL] if candidates and needs_baseline(target.service, state) else []
+    checked = list(_check_arms(target, beside_it, [*candidates, *controls], ports[0], progress))
+    arms, tried = checked[: len(candidates)], checked[len(candidates) :]
+    control = next((each for each in tried if not each.problems), None)
     passed, production = tuple(arm for arm in arms if not arm.problems), _production(sizer)
     servers = [each.arm for each in (production, *passed)]
     load = fitted(load, servers)
     launched = [(each.arm, each.checked) for each in (production, *passed)]
     optional = optional_probes(request, service)
-    expected = forecast_for(target, sizer, request, launched, load).sparing(optional)
+    expected = forecast_for(target, sizer, request, launched, load, control=control is not None)
+    expected = expected.sparing(optional)
     findings = [
         *load_findings(load, servers, production.checked.settings.task),
         *(unbounded_findings(state) if request.no_outage else ()),
         *_host_findings(target, sizer, request),
+        *control_findings([problem for each in tried if passed for problem in each.problems]),
+        *shared_load_findings(
+            production.gpus, [each.gpus for each in passed if load and request.no_outage]
+        ),
         *(
             beside_findings(target, state)
             if request.no_outage
@@ -138,6 +161,7 @@ def preflight(site: Site, request: CensusOptions, progress: Progress) -> Ready:
     ready = Ready(
         request, report, target, state, ports, production, passed, expected, sizer, room, long, load
     )
+    ready = replace(ready, control=control)
     return replace(ready, report=_report(ready, findings, arms, dropped))
 
 
@@ -219,7 +243,9 @@ def _prepared(
 
 def _host_findings(target: Target, sizer: Sizer, request: CensusOptions) -> Iterator[Finding]:
     state = sizer.state
-    yield from rules.host_findings(target, state)
+    for finding in rules.host_findings(target, state):
+        if not (request.no_outage and finding.code == "no-hold"):
+            yield finding
     yield from measuring_findings(target, state)
     yield from rules.production_findings(state, sizer.production, accept_drift=request.accept_drift)
     for damage in sizer.damage(sizer.production) if state.active else ():
@@ -253,7 +279,8 @@ def _report(
     limit_s = 0 if request.no_outage else request.max_downtime_s
     downtime_s = min(expected.downtime_s, limit_s) if ready.state.active else 0
     apart = not rules.refusals(beside_findings(target, ready.state))
-    roomy = bool(ready.arms) and all(arm.could_run_beside for arm in ready.arms)
+    roomy = bool(ready.arms) and all(arm.could_run_beside for arm in ready.launched)
+    shared = any(shares_a_device(ready.production.gpus, arm.gpus) for arm in ready.arms)
     report = updated(
         ready.report,
         ok=enough and not problems,
@@ -266,7 +293,7 @@ def _report(
         worst_downtime_s=worst_downtime_s(ready.state, request.max_downtime_s, expected),
         max_downtime_s=limit_s,
         no_outage=request.no_outage,
-        could_run_beside=apart and roomy,
+        could_run_beside=apart and roomy and not (ready.load and shared),
         commands=target.runtime.control_commands(target.account, target.guard),
         drain=target.service.drain,
         undrain=target.service.undrain,

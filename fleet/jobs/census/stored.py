@@ -49,14 +49,18 @@ def every_arm(census: Census) -> tuple[Arm, ...]:
 
 def list_runs(host: str | None, limit: int) -> Runs:
     damaged: list[store.Damaged] = []
-    censuses = store.readable_runs(KIND, Census, on_damaged=damaged.append)
-    runs = tuple(islice((_summary(one) for one in censuses if host in (None, one.host)), limit))
-    made = list(store.readable_runs(promotion.KIND, Promotion, on_damaged=damaged.append))
+    hosts = [host] if host else None
+    censuses = store.readable_runs(KIND, Census, hosts=hosts, on_damaged=damaged.append)
+    runs = tuple(map(_summary, islice(censuses, limit)))
+    promotions = store.readable_runs(
+        promotion.KIND, Promotion, hosts=hosts, on_damaged=damaged.append
+    )
+    made = tuple(islice(promotions, limit))
     return Runs(
         folder=str(store.state_dir() / KIND),
         runs=runs,
         damaged=tuple(map(str, damaged)),
-        promotions=tuple(one for one in made if host in (None, one.host))[:limit],
+        promotions=made,
     )
 
 
@@ -65,7 +69,7 @@ def find_run(run_id: str | None, host: str | None = None) -> Census:
     if run_id or host is None:
         census: Census | None = store.load_run(KIND, run_id, Census)
     else:
-        census = next((run for run in store.readable_runs(KIND, Census) if run.host == host), None)
+        census = next(store.readable_runs(KIND, Census, hosts=[host]), None)
     if census is None or host not in (None, census.host):
         which = f" with the id {run_id!r}" if run_id else ""
         raise BadInput(f"No census of {host!r}{which} is stored.", "`fleet runs` lists them.")
@@ -77,23 +81,26 @@ def find_arm(
 ) -> tuple[Census, Arm]:
     """In that run; without one, in the newest of these hosts' in which the arm got its turn."""
     damaged: list[store.Damaged] = []
-    stored = store.readable_runs(KIND, Census, on_damaged=damaged.append)
-    runs = [find_run(run_id)] if run_id else stored
-    own = [run for run in runs if run.host in hosts and service in ("", None, run.service)]
-    tried = (
-        run for run in own for arm in run.arms if arm.name == name and arm.verdict != "skipped"
+    stored = store.readable_runs(
+        KIND, Census, hosts=hosts, service=service or None, on_damaged=damaged.append
     )
-    census = next(tried, None)
+    newest = census = None
+    for run in [find_run(run_id)] if run_id else stored:
+        if run.host in hosts and service in ("", None, run.service):
+            newest = newest or run
+            if any(arm.name == name and arm.verdict != "skipped" for arm in run.arms):
+                census = run
+                break
     if damaged and (census is None or damaged[0].path.parent.name > census.run_id):
         raise BadInput(
             f"{damaged[0]}. It may be the newest run of {name}.",
             "Choose a run with --run; `fleet runs` lists them.",
         )
-    if not own:
+    if newest is None:
         which = f" with the id {run_id!r}" if run_id else ""
         where = " or ".join(map(repr, hosts[:3]))
         raise BadInput(f"No census of {where}{which} is stored.", "`fleet runs` lists them.")
-    census = census or own[0]
+    census = census or newest
     return census, arm_named(census, name)
 
 
@@ -107,8 +114,8 @@ def choose(text: str | None, host: str | None) -> ChosenRun:
     run_id, colon, name = text.partition(":")
     if not _LIKE_A_RUN_ID.fullmatch(run_id):
         wanted = text.removeprefix(":")
-        for run in store.readable_runs(KIND, Census):
-            if host in (None, run.host) and wanted in (arm.name for arm in every_arm(run)):
+        for run in store.readable_runs(KIND, Census, hosts=[host] if host else None):
+            if wanted in (arm.name for arm in every_arm(run)):
                 return ChosenRun(run, arm_named(run, wanted))
         if not (run_id and any(run_id in known for known in store.run_ids(KIND))):
             run_id, name = "", wanted
@@ -117,9 +124,8 @@ def choose(text: str | None, host: str | None) -> ChosenRun:
 
 
 def run_before(census: Census) -> Census:
-    for other in store.readable_runs(KIND, Census):
-        same_service = (other.host, other.service) == (census.host, census.service)
-        if same_service and other.run_id < census.run_id:
+    for other in store.readable_runs(KIND, Census, hosts=[census.host], service=census.service):
+        if other.run_id < census.run_id:
             return other
     raise BadInput(
         f"No census of {census.service} on {census.host} is stored from before {census.run_id}.",

@@ -1,8 +1,8 @@
 """The forecast for a census's arms, and what the host needs to hold them to the clock."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 from fleet.checks.gate import CheckedLaunch
 from fleet.inventory.schema import Service
@@ -16,8 +16,9 @@ from fleet.measure.forecast import (
     forecast,
     sample_speed,
 )
+from fleet.measure.last_boot import LastBoot, last_boot
 from fleet.measure.probes import PROBES
-from fleet.measure.speed import Work, doubling_depth, is_quantized
+from fleet.measure.speed import Speed, Work, doubling_depth, is_quantized
 from fleet.quantities import format_duration
 from fleet.records.audit import Finding
 from fleet.records.census import Arm
@@ -51,8 +52,10 @@ def forecast_for(
     request: CensusOptions,
     servers: Sequence[Launched],
     load: LoadPlan | None,
+    *,
+    control: bool,
 ) -> Forecast:
-    """`servers` are production, then the arms."""
+    """`servers` are production, then the arms. A drained production needs no control arm."""
     state, service = sizer.state, target.service
     depth = drift_depth(sizer, [arm for arm, _ in servers[1:]])
     usual = Work(
@@ -64,19 +67,39 @@ def forecast_for(
         on_cpu=not sizer.gpus,
     )
     production, *arms = (_planned(sizer, each, usual, request.fill_slots) for each in servers)
+    logged = cache(partial(last_boot, target, state))
     return forecast(
         earlier_runs(target.host.name, target.name),
         production if state.active else None,
         arms,
         (*service.probes, "prompts") if service.prompts else service.probes,
-        sample=partial(sample_speed, target, state, production.arm),
+        sample=partial(_speed, target, state, production.arm, logged, request),
+        last_boot_s=lambda: logged().boot_s,
+        control=control and not service.drain,
         probe_limit_s=service.probe_timeout_s,
     )
 
 
+def _speed(
+    target: Target,
+    state: ServiceState,
+    production: Arm,
+    logged: Callable[[], LastBoot],
+    request: CensusOptions,
+) -> Speed | None:
+    """Production is timed only where that can fail no user, and an outage depends on it."""
+    if request.no_outage:
+        return None
+    # llama.cpp fails every request in flight when a cache that its slots share runs full.
+    pooled = state.api.slot_size().is_the_pool and production.requested.shared_pool is not False
+    sampled = None if pooled else sample_speed(target, state, production)
+    return sampled or logged().speed
+
+
 def clock_settings(expected: Forecast) -> dict[str, Setting]:
-    """For `least_time`, by the arm's number. A guess at a boot must not refuse a window."""
-    usual_s, times = sum(expected.baseline.probes_s.values()), (ArmTime(0), *expected.arms)
+    """For `least_time`, by the arm's number. A guess must not refuse a window."""
+    usual_s = sum(expected.baseline.probes_s.values())
+    times = (ArmTime(0), *expected.arms, expected.baseline)
     fills = [
         sum(seconds for name, seconds in time.probes_s.items() if not PROBES[name].on_production)
         for time in times
@@ -87,6 +110,7 @@ def clock_settings(expected: Forecast) -> dict[str, Setting]:
     ]
     return {
         "USUAL_BASELINE_CS": round(usual_s * 100),
+        "BASELINE_CS": round(usual_s * 100 / 2) if expected.knows_speed else 0,
         "BOOT_CS": [round(time.boot_s * 100) if time.timed else 0 for time in times],
         "PERCENT_OF_BASELINE": [round(share * 100) for share in shares],
         "FILL_CS": [round(fill * 100) for fill in fills],
@@ -101,11 +125,12 @@ def optional_probes(request: CensusOptions, listed: Service) -> set[str]:
 
 
 def long_probes(optional: set[str], expected: Forecast) -> Iterator[str]:
-    """For production and each arm, the long probes that the host asks about before it runs them."""
+    """For production, each arm and the control: the long probes that the host asks about first."""
     yield ""
     for time in expected.arms:
         long = [name for name in sorted(optional) if time.probes_s.get(name, 0) >= _WORTH_ASKING_S]
         yield f" {' '.join(long)} "
+    yield ""
 
 
 def worst_downtime_s(state: ServiceState, limit_s: float, expected: Forecast) -> float:

@@ -5,6 +5,9 @@ import secrets
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from fleet.host.exchange import Step
+from fleet.jobs.census.baseline import needs_baseline, route_checks
+from fleet.jobs.census.beside import shares_a_device
 from fleet.jobs.census.preflight import PreparedArm, Ready
 from fleet.jobs.census.timing import clock_settings, drift_depth
 from fleet.measure import probes
@@ -18,9 +21,12 @@ from fleet.records.window import Restore, WindowSummary
 from fleet.rendering import Setting
 from fleet.service.capture import launch_settings
 from fleet.service.containers.arms import container_arm_settings
+from fleet.service.definition import Definition
+from fleet.service.editing.effects import side_effects
 from fleet.service.endpoints import as_changed, as_it_runs
 from fleet.service.http import StepTable, api_url, local_url
 from fleet.service.launch import Changes
+from fleet.service.memory_limits import memory_limit
 from fleet.service.overrides import beside
 from fleet.service.runtimes import arm_runner
 from fleet.window.opening import Budget, Bundle, bundle, restore_budget, summarise
@@ -46,28 +52,39 @@ def census_bundle(ready: Ready, *, watched: bool = True) -> Bundle:
         "ENDPOINT_0": as_it_runs(state),
         "ARMS": len(names),
         "ARM_NAMES": names,
-        "ARM_PORTS": [_port(ready, number) for number in range(1, len(names) + 1)],
+        "ARM_PORTS": [_port(ready, number) for number in range(1, len(ready.launched) + 1)],
         "ARM_COMMAND": target.service.command,
-        "GPUS": sorted({index for each in ready.arms for index in each.gpus}),
+        "GPUS": sorted({index for each in ready.launched for index in each.gpus}),
         "BOOT_S": max(1, round(manifest.boot_timeout_s)),
         "PROBE_S": max(1, round(manifest.probe_timeout_s)),
         "PAGE_BYTES": target.account.page_bytes,
         "MAX_LOG_BYTES": _log_limit(ready),
         "LIMIT_MARK": 10**12 + secrets.randbelow(10**12),
-        "STEPS_AFTER": table.add(described),
-        "DRAIN_FIRST": any(probes.PROBES[name].timed for name in target.service.probes),
+        "STEPS_AFTER": table.add(described if state.serves_its_model else ()),
+        "CONTROL": len(ready.launched) if ready.control else None,
+        "PROBE_WHEN_DRAINED": needs_baseline(target.service, state),
         "NEXT_ARM": "in-order-unless-told" if ready.request.first_fit else "in-order",
         "LONG_PROBES": [names if watched else "" for names in ready.long_probes],
+        "REPLAYS_A_FILE": bool(ready.load and ready.load.lines),
         "ANSWER_CS": _ANSWER_S * 100,
         "WARM": list(_cold_files(ready)),
         **clock_settings(ready.forecast),
     }
-    for number, subject in enumerate(manifest.subjects):
-        steps = (step for step in probes.steps(engine, subject.setup) if step not in described)
-        settings[f"STEPS_{number}"] = table.add((*first, *steps))
-    if manifest.census.baseline is None:
-        settings["STEPS_0"] = ()
-    for number, each in enumerate(ready.arms, 1):
+    production, *others = filter(None, (*manifest.subjects, manifest.control))
+
+    def probing(subject: Subject) -> list[Step]:
+        return [step for step in probes.steps(engine, subject.setup) if step not in described]
+
+    for number, subject in enumerate(others, 1):
+        settings[f"STEPS_{number}"] = table.add((*first, *probing(subject)))
+    running = manifest.census.baseline is not None
+    routes = route_checks(api, production.setup, probing(production))
+    settings |= {
+        "STEPS_0": table.add(described if running else ()),
+        "DRAINED_STEPS": table.add((*first, *probing(production))),
+        "ROUTE_STEPS": table.add(routes if running and not ready.request.no_outage else ()),
+    }
+    for number, each in enumerate(ready.launched, 1):
         settings |= _launch(ready, each, number, f"{target.state}/windows/{summary.run_id}")
     files = {"manifest.json": manifest.model_dump_json(), **table.files()}
     settings |= table.settings() | (_beside(ready) if ready.request.no_outage else {})
@@ -78,7 +95,7 @@ def census_bundle(ready: Ready, *, watched: bool = True) -> Bundle:
 def _log_limit(ready: Ready) -> int:
     """Every arm's log together may take half of the space that is free."""
     free_mib = ready.state.host.state_free_mib
-    share = MAX_LOG_BYTES if free_mib is None else free_mib * 1024**2 // (2 * len(ready.arms))
+    share = MAX_LOG_BYTES if free_mib is None else free_mib * 1024**2 // (2 * len(ready.launched))
     return min(MAX_LOG_BYTES, share)
 
 
@@ -86,14 +103,14 @@ def _budget(ready: Ready) -> Budget:
     request, service = ready.request, ready.target.service
     if request.no_outage:
         each_s = (request.boot_timeout_s or service.boot_timeout_s) + 3 * service.probe_timeout_s
-        arms_s = len(ready.arms) * each_s
+        arms_s = len(ready.launched) * each_s
         return Budget(
             max_downtime_s=arms_s,
             restore_s=restore_budget(service, ready.forecast.restart_s),
             before_s=max(120, service.probe_timeout_s),
             beside_s=arms_s,
         )
-    load_s = request.max_downtime_s if ready.load else 0
+    load_s = request.max_downtime_s if ready.load and service.drain else 0
     # A balancer is drained before production is measured, and the requests are awaited again later.
     drain_s = service.drain_timeout_s + request.wait_idle_s if service.drain else 0
     return Budget(
@@ -109,10 +126,10 @@ def _beside(ready: Ready) -> dict[str, Setting]:
     def pairs(sizes: Iterable[tuple[str, float]]) -> list[str]:
         return [word for name, mib in sizes for word in (name.replace(" ", ""), str(round(mib)))]
 
-    floors = {claim.device: claim.margin for each in ready.arms for claim in each.claims}
+    floors = {claim.device: claim.margin for each in ready.launched for claim in each.claims}
     needs = {
         f"NEEDS_{number}": pairs((claim.device, claim.need + claim.margin) for claim in each.claims)
-        for number, each in enumerate(ready.arms, 1)
+        for number, each in enumerate(ready.launched, 1)
     }
     return {
         "BESIDE": True,
@@ -131,7 +148,7 @@ def _reserve(ready: Ready) -> float:
 
 def _port(ready: Ready, number: int) -> int:
     """Each arm has its own port: one build's closed connections can block another's bind."""
-    launch = ready.arms[number - 1].checked.next.launch
+    launch = ready.launched[number - 1].checked.next.launch
     return ready.ports[0 if launch and launch.container else number - 1]
 
 
@@ -151,8 +168,18 @@ def _launch(ready: Ready, prepared: PreparedArm, number: int, folder: str) -> di
     copy, _ = beside(state, changes, port, own)
     path = f"{folder}/arms/bin:{copy.environment.get('PATH', '')}"
     copy = replace(copy, environment={**copy.environment, "PATH": path})
-    more = {"CLIENT": (), **arm_runner(state).settings(ready.target, copy)}
+    more = {
+        "CLIENT": (),
+        "WRITES": _first_write(state.definition, copy, own),
+        **arm_runner(state).settings(ready.target, copy),
+    }
     return {**launch_settings(number, copy, more), **address}
+
+
+def _first_write(original: Definition, copy: Definition, own: str) -> str | None:
+    """A change to files that the launch is seen to make, as words that follow its name."""
+    effects = side_effects(replace(copy, files={**original.files, **copy.files}), own)
+    return next((one for one in effects if one.startswith(("changes files", "writes"))), None)
 
 
 def _manifest(ready: Ready, summary: WindowSummary) -> CensusManifest:
@@ -192,6 +219,7 @@ def _manifest(ready: Ready, summary: WindowSummary) -> CensusManifest:
     return CensusManifest(
         census=census,
         subjects=tuple(_subject(ready, each) for each in (ready.production, *ready.arms)),
+        control=_subject(ready, ready.control) if ready.control else None,
         boot_timeout_s=request.boot_timeout_s or service.boot_timeout_s,
         probe_timeout_s=service.probe_timeout_s,
     )
@@ -206,21 +234,27 @@ def _subject(ready: Ready, each: PreparedArm) -> Subject:
         fill_slots=ready.request.fill_slots,
         model=ready.state.served.model if each is ready.production else None,
         drift_depth=drift_depth(ready.sizer, [each.arm for each in ready.arms]),
-        baseline=each is ready.production,
+        baseline=each is ready.production or each is ready.control,
         load=ready.load,
     )
     checked, state = ready.production.checked, ready.state
     on_gpu = state.files.maps_a_gpu if checked.no_room else bool(checked.gate.devices)
     # Ollama lists no devices, and uses whatever GPU it may.
     on_gpu |= state.many_models and checked.gate.devices is None and bool(each.gpus)
-    return Subject(setup=setup, gpus=each.gpus, on_gpu=on_gpu, sharing=_sharing(ready, each))
+    return Subject(
+        setup=setup,
+        gpus=each.gpus,
+        on_gpu=on_gpu,
+        sharing=_sharing(ready, each),
+        memory_limit_mib=limit.mib if (limit := memory_limit(state)) else None,
+    )
 
 
 def _sharing(ready: Ready, each: PreparedArm) -> Sharing | None:
     if not ready.request.no_outage or each is ready.production:
         return None
     return Sharing(
-        same_device=not each.gpus or bool({*each.gpus} & {*ready.production.gpus}),
+        same_device=shares_a_device(ready.production.gpus, each.gpus),
         others_mib=ready.room.others_mib(),
         production_ram_mib=ready.room.production_ram_mib,
     )

@@ -131,11 +131,22 @@ systemd_prepare_arm() {
     has_setting ExecStartPre || more+=$'ExecStopPost=\n'
     # A production that runs owns its runtime folder, and whatever those commands make and remove.
     [[ -z ${BESIDE:-} ]] || more+=$'ExecCondition=\nExecStartPre=\nExecStopPost=\nRuntimeDirectory=\nRemoveIPC=no\n'
-    [[ -z $SANDBOXED || "${ARGV[*]} ${ENVIRONMENT[*]}" != *"$home/own"* ]] || more+="BindPaths=\"${home//%/%%}/own\""$'\n'
+    for ((entry = 0; entry < ${#BINDS[@]}; entry += 2)); do
+        more+="BindPaths=\"${BINDS[entry]//%/%%}\":\"${BINDS[entry + 1]//%/%%}\""$'\n'
+    done
+    [[ -z ${BINDS[*]} ]] || more+=$'BindPaths=-/tmp/nvidia-mps\n'
+    [[ -z $SANDBOXED${BINDS[*]} || "${ARGV[*]} ${ENVIRONMENT[*]}" != *"$home/own"* ]] || more+="BindPaths=\"${home//%/%%}/own\""$'\n'
     has_setting SocketBindDeny && more+="SocketBindAllow=$ARM_PORT"$'\n'
     has_setting IPAddressDeny && more+=$'IPAddressAllow=localhost\n'
     [[ $GUARD != "$SCOPE" ]] || more+=$'[Unit]\n'"BindsTo=fleet-window-${DIR##*/}.service"
-    fill_unit "$settings" && write_copy "$edits" "$TEXT
+    fill_unit "$settings" || return
+    if ((${#ENTER[@]})); then
+        # Entering a mount namespace leaves the working folder.
+        entry=$(printf %s "$FOLDER" | sed 's/%/%%/g; s/[\\"]/\\&/g; s/[\\&#]/\\&/g')
+        entry="s#^(Exec(Condition|StartPre|Start|StopPost)=[-+!:]*)([^-+!:])#\\1${ENTER[*]} env -C \"$entry\" \\3#"
+        edits+=$'\n'$entry TEXT=$(printf '%s\n' "$TEXT" | sed -E "$entry")
+    fi
+    write_copy "$edits" "$TEXT
 EnvironmentFile=
 EnvironmentFile=${home//%/%%}/environment
 StandardOutput=append:${home//%/%%}/console.log
