@@ -120,7 +120,7 @@ seal_mounts() {
 
 # Writes to the folder succeed and are thrown away. Where that cannot be had, it stays read-only.
 overlay() { # FOLDER
-    local point layer
+    local point layer options=''
     # An overlay would hide what is mounted below it.
     while read -r _ _ _ _ point _; do
         printf -v point %b "${point//\\/\\0}"
@@ -130,7 +130,9 @@ overlay() { # FOLDER
     layer=$(mktemp -d "$SCRATCH/layer.XXXXXX") && mkdir "$layer"/{upper,work} || return
     chown --reference="$1" "$layer/upper"
     chmod --reference="$1" "$layer/upper"
-    (cd -- "$1" && mount -n -t overlay -o "lowerdir=.,upperdir=$layer/upper,workdir=$layer/work" overlay "$1") && OVERLAID=$1
+    # In a user namespace, a folder can be removed only with userxattr.
+    [[ $(</proc/self/uid_map) == *4294967295 ]] || options=,userxattr
+    (cd -- "$1" && mount -n -t overlay -o "lowerdir=.,upperdir=$layer/upper,workdir=$layer/work$options" overlay "$1") && OVERLAID=$1
 } 2>/dev/null
 
 cover_binaries() { # BINARY...

@@ -152,8 +152,11 @@ start_dependents() {
     done <"$DIR/dependents"
 }
 
-recent_log() {
-    runtime log
+recent_log() { # with nothing of its users'
+    local recent
+    recent=$(runtime log | lines_fleet_reads)
+    printf '%s\n' "$recent"
+    runtime log "$RUN" | without_requests | tail -n 20 | grep -avxF -e "$recent"
     [[ -v BASE_ENVIRONMENT ]] || load_service
-    [[ -z $PRODUCTION_LOG ]] || timeout -k 1 5 "${AS_SERVICE[@]}" tail -n 10 -- "$PRODUCTION_LOG"
+    [[ -z $PRODUCTION_LOG ]] || timeout -k 1 5 "${AS_SERVICE[@]}" tail -c 1M -- "$PRODUCTION_LOG" | without_requests | tail -n 10
 } 2>/dev/null

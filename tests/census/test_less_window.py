@@ -8,6 +8,7 @@ import pytest
 
 import fleet
 from fleet.lab.assets import model_gguf
+from fleet.measure.probes import message
 from fleet.records.store import run_dir
 from tests.support.cli import inv, inv_json
 
@@ -22,6 +23,22 @@ def test_first_fit_skips_the_coarser_caches_once_the_first_fits(lab, declare):
     assert [arm["verdict"] for arm in census["arms"]] == ["fits", "skipped", "skipped"]
     assert "--first-fit" in census["arms"][1]["reason"]
     assert (census["recommendation"]["arm"], census["cut_short"]) == ("f16-2x256", None)
+
+
+def test_production_is_not_stopped_for_probes_that_it_turns_away(lab, declare, monkeypatch):
+    declare()
+    post, pid = message.post, lab.main_pid()
+    monkeypatch.setattr(message, "post", lambda name, _, **body: post(name, "/v1/gone", **body))
+    with pytest.raises(fleet.Refused, match=r"turns away every probe \(/v1/gone with 404\)"):
+        fleet.run_census(host="lab", arms=["a"], probes="chat,tools")
+    assert lab.main_pid() == pid
+
+
+def test_a_drained_production_is_its_own_baseline(lab, declare):
+    declare(drain="true", undrain="true")
+    census = fleet.run_census(host="lab", arms=["a"], probes="chat")
+    assert not census.control_arm and census.baseline.probes["chat"].status == "pass"
+    assert events(census).index(" drained") < events(census).index("arm 0 probe-chat")
 
 
 @pytest.mark.optin
