@@ -1,11 +1,12 @@
 """What its engine and its files say about a launch. Nothing is stopped, and no model is loaded."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from fleet.checks.parser_answers import ask_parser
 from fleet.engines.commandline import Gate
-from fleet.host.command import Command, masked
+from fleet.host.command import Command, Outcome, masked
 from fleet.host.gpus.masks import no_room
 from fleet.host.scripts import ScriptRunner
 from fleet.records.audit import Finding
@@ -67,14 +68,29 @@ def check_launches(
     known = [_for_checks(state, one.launch) for one in launches if one.launch]
     if not known:
         return [CheckedLaunch(one) for one in launches]
+    answers = iter(_parsed(runner, state, known, seconds) if gate else [None] * len(known))
+    parsed = [next(answers) if one.launch else None for one in launches]
+    asked = [
+        _checks(state, _for_checks(state, one.launch), devices)
+        if gate and one.launch and not answer
+        else {}
+        for one, answer in zip(launches, parsed, strict=True)
+    ]
     checked = run_checks(
         runner,
-        (check for launch in known if gate for check in _checks(state, launch, devices).values()),
+        (check for checks in asked for check in checks.values()),
         ((launch.command, path) for launch in known for path in launch.settings.files),
         ((launch.render(), launch.argv[0]) for launch in known if gate),
         seconds=seconds,
     )
-    judged = [_judged(state, one, checked, gate=gate, devices=devices) for one in launches]
+    outcomes = (
+        {"parse": answer} if answer else checked.outcomes(checks)
+        for answer, checks in zip(parsed, asked, strict=True)
+    )
+    judged = [
+        _judged(state, one, checked, own if gate else None, devices=devices)
+        for one, own in zip(launches, outcomes, strict=True)
+    ]
     configured = [_with_defaults(each) for each in judged]
     if configured == list(launches):
         return judged
@@ -96,9 +112,17 @@ def launch_findings(checked: CheckedLaunch) -> Iterator[Finding]:
         fix = "Put its libraries back, or correct LD_LIBRARY_PATH, before any restart."
         yield found("cannot-start", f"{unlinked}.", "libraries", fix)
     elif problems := checked.gate.problems[:_SHOWN]:
-        yield found(
-            "flags-rejected", f"It would not start with these flags: {'; '.join(problems)}."
-        )
+        yield _rejected(problems)
+
+
+def mistakes(one: NextLaunch) -> list[Finding]:
+    """What is wrong with a launch's settings on their face, where its engine was not asked."""
+    problems = one.launch.settings.problems[:_SHOWN] if one.launch and one.exact else ()
+    return [_rejected(problems)] if problems else []
+
+
+def _rejected(problems: Sequence[str]) -> Finding:
+    return found("flags-rejected", f"It would not start with these flags: {'; '.join(problems)}.")
 
 
 def not_checked(checked: CheckedLaunch) -> Iterator[str]:
@@ -134,6 +158,24 @@ def _for_checks(state: ServiceState, launch: Launch) -> Launch:
     return replace(launch, command=replace(launch.command, env=env))
 
 
+def _parsed(
+    runner: ScriptRunner, state: ServiceState, launches: Sequence[Launch], seconds: int
+) -> list[Outcome | None]:
+    """For each launch, its parser's answer or lateness. None where the other checks must tell."""
+    line = state.engine.commandline
+    own = [launch for launch in launches if line.recognises(launch.command.argv)]
+    if line.parser is None or not own:
+        return [None] * len(launches)
+    outcomes = iter(ask_parser(runner, line.parser, own, seconds))
+    found = [(one, next(outcomes) if one in own else None) for one in launches]
+    return [
+        said
+        if said and (said.status in _TIMED_OUT or one.gate({"parse": said}).method == "parsed")
+        else None
+        for one, said in found
+    ]
+
+
 def _with_defaults(checked: CheckedLaunch) -> NextLaunch:
     launch = checked.next.launch
     if launch is None or launch.defaults or not checked.gate.defaults:
@@ -153,16 +195,20 @@ def _checks(state: ServiceState, launch: Launch, devices: bool) -> dict[str, Com
 
 
 def _judged(
-    state: ServiceState, one: NextLaunch, checked: Checked, *, gate: bool, devices: bool
+    state: ServiceState,
+    one: NextLaunch,
+    checked: Checked,
+    outcomes: Mapping[str, Outcome] | None,
+    *,
+    devices: bool,
 ) -> CheckedLaunch:
     if one.launch is None:
         return CheckedLaunch(one)
     launch = _for_checks(state, one.launch)
     files = {path: checked.file(launch.command, path) for path in launch.settings.files}
     missing = tuple(path for path, file in files.items() if file is None)
-    if not gate:
+    if outcomes is None:
         return CheckedLaunch(one, missing=missing)
-    outcomes = checked.outcomes(_checks(state, launch, devices))
     named = launch.settings.model_file or launch.settings.model or ""
     said, model = launch.gate(outcomes), files.get(launch.on_host(named))
     identity = Identity(

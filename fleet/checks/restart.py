@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from typing import Literal
 
 from fleet.checks.drift import differences
-from fleet.checks.gate import CheckedLaunch, launch_findings, not_checked
+from fleet.checks.gate import CheckedLaunch, launch_findings, mistakes, not_checked
 from fleet.engines.replies import excerpt
 from fleet.host.gpus.masks import apply_masks
 from fleet.records.audit import Finding
+from fleet.service.config_file import edited_config
 from fleet.service.findings import BLOCKERS, found
 from fleet.service.runtimes import runtime_of
 from fleet.service.state import ServiceState
@@ -25,6 +26,8 @@ def needed_check(state: ServiceState) -> Literal["gate", "files"] | None:
     if not same or files.deleted or differences(state.running, launch):
         return "gate"
     if files.other_libraries or any(map(files.touched, _programs(state))):
+        return "gate"
+    if edited_config(state):
         return "gate"
     paths = map(state.located, launch.settings.files)
     return "files" if any(not files.seen(p) or files.touched(p) for p in paths) else None
@@ -55,12 +58,16 @@ def restart_findings(state: ServiceState, checked: CheckedLaunch | None) -> list
     elif checked or needed_check(state):
         message = "Its next start differs from its last, and was not checked in time."
         findings.append(found("incomplete", message))
+        findings += mistakes(state.next)
     if not state.next.exact and not any(each.code in BLOCKERS for each in findings):
         findings.append(_not_captured(state))
     if changes := differences(state.running, state.next.launch):
         more = f"; and {len(changes) - _SHOWN} more" if len(changes) > _SHOWN else ""
         shown = "; ".join(excerpt(change, 300) for change in changes[:_SHOWN])
         findings.append(found("argv-drift", f"Its next start would differ: {shown}{more}."))
+    if path := edited_config(state):
+        message = f"Its next start would differ: {path} has changed since the server read it."
+        findings.append(found("argv-drift", message, path))
     missing = {each.subject for each in findings} - {None}
     return findings + [each for each in _replaced(state) if each.subject not in missing]
 

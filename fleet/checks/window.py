@@ -15,6 +15,7 @@ from fleet.progress import SILENT, Progress
 from fleet.records.audit import Finding
 from fleet.records.window import Guard
 from fleet.service.capture import with_files, with_next_launch, with_sources
+from fleet.service.config_file import edited_config
 from fleet.service.fetching import with_fetched_models
 from fleet.service.findings import BLOCKERS, caution, refusal
 from fleet.service.guard import logout_risk
@@ -131,6 +132,8 @@ def production_findings(
     for drift in (each for each in shared if each.code in ("argv-drift", "image-moved")):
         own = differences(state.running, state.next.launch, libraries=False)
         matters = (own or drift.code == "image-moved") and not runtime_of(state.service).resumes
+        # Even a container that resumes reads its config file anew.
+        matters = matters or (drift.subject is not None and drift.subject == edited_config(state))
         if accept_drift or not (matters and state.next.exact):
             yield drift
         else:

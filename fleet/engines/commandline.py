@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-from fleet.host.command import Command, Outcome
+from fleet.host.command import Command, Config, Outcome
 from fleet.records.shape import Settings
 
 Role = Literal["model", "port", "bind", "log", "context", "slots", "kv_type", "presets"]
@@ -93,6 +93,32 @@ class Presets(Protocol):
         """One command with all that holds for a model whose server is given `own`."""
 
 
+class ConfigFile(Protocol):
+    """A file of further flags, which a command names."""
+
+    def named(self, argv: Sequence[str]) -> str | None: ...
+
+    def read(self, text: str) -> Config: ...
+
+    def edited(self, text: str, edit: FlagEdit) -> str | None:
+        """With every other byte as it was. None where the file cannot hold the change."""
+
+
+class Parser(Protocol):
+    """An engine's own parser that is slow to start, and can judge many commands in one start."""
+
+    def asking(self, like: Command, commands: Sequence[Command]) -> Command:
+        """Puts the commands to the engine that `like` runs, with its variables and folder."""
+
+    def answers(self, outcome: Outcome) -> list[Outcome]:
+        """One for each command that it got to, in their order."""
+
+    def stamping(self, like: Command, commands: Sequence[Command]) -> Command:
+        """A quick command, whose `stamp` changes whenever the answers might."""
+
+    def stamp(self, outcome: Outcome) -> str | None: ...
+
+
 class Downloads(Protocol):
     """Having the engine itself fetch a model that its command names by repository or URL."""
 
@@ -113,6 +139,9 @@ class Downloads(Protocol):
 
 class CommandLine(ABC):
     presets: Presets | None = None
+    config_file: ConfigFile | None = None
+    parser: Parser | None = None
+    """If it answers, `gate` gets that outcome as `parse`, and `checks` need not be run."""
     downloads: Downloads | None = None
     roles: Mapping[Role, Option]
     placing_flags: tuple[str, ...] = (

@@ -61,15 +61,17 @@ def uses(args: Sequence[str]) -> Iterator[tuple[str, str | None]]:
 
 
 class Arguments:
-    """Settings by precedence: the last flag, else the variable."""
+    """Settings by precedence: the last flag, else a config file's, else the variable."""
 
-    def __init__(self, args: Sequence[str], env: Mapping[str, str]) -> None:
-        self._uses = [(dashed(flag), value) for flag, value in uses(args)]
+    def __init__(
+        self, args: Sequence[str], env: Mapping[str, str], configured: Sequence[str] = ()
+    ) -> None:
+        self._uses = [(dashed(flag), value) for flag, value in (*uses(configured), *uses(args))]
         self._env = env
 
     @classmethod
     def of(cls, command: Command) -> Self:
-        return cls(command.argv[1:], command.env)
+        return cls(command.argv[1:], command.env, command.configured)
 
     def every(self, option: Option) -> list[str | None]:
         spellings = {dashed(flag) for flag in option.spellings}

@@ -32,8 +32,8 @@ _OTHER_PARALLELISM = (
 _MOVES_MEMORY = (
     Option(("--cpu-offload-gb",)),
     Option(("--kv-cache-memory-bytes", "--kv-cache-memory")),
-    Option(("--config",)),
 )
+_CONFIG = Option(("--config",))
 _ALIASES = {"FP16": "F16", "FP32": "F32", "FP4": "MXFP4", "FLOAT16": "F16", "BFLOAT16": "BF16"}
 _FP8_ON_AMD = ("gfx942", "gfx950", "gfx12")
 
@@ -181,6 +181,7 @@ class PagedMemory(MemoryModel):
         given = Arguments.of(command)
         found = [option for option in _OTHER_PARALLELISM if (given.positive(option) or 1) > 1]
         found += [option for option in _MOVES_MEMORY if given.text(option) not in (None, "0")]
+        found += [_CONFIG] if given.has(_CONFIG) and command.config is None else []
         return found[0].spellings[0] if found else None
 
     def element_bytes(self, shape: PlannedShape) -> int:

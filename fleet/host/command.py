@@ -20,10 +20,26 @@ def parse_variables(entries: Iterable[str]) -> dict[str, str]:
 
 
 @dataclass(frozen=True)
+class Config:
+    """A file of further arguments, which a command names."""
+
+    words: tuple[str, ...] = ()
+    problem: str | None = None
+    """Why the program could not read it. It completes a sentence about the file."""
+
+
+@dataclass(frozen=True)
 class Command:
     argv: tuple[str, ...]
     env: Mapping[str, str] = field(default_factory=dict)
     cwd: str | None = None
+    config: Config | None = None
+    """None where it names no such file, or that has not been read."""
+
+    @property
+    def configured(self) -> tuple[str, ...]:
+        """The arguments from that file, which those of `argv` override."""
+        return self.config.words if self.config else ()
 
 
 @dataclass(frozen=True)

@@ -61,6 +61,8 @@ class Settings:
     """It loads models on demand, and each request names one: llama.cpp's router, or Ollama."""
     presets: str | None = None
     """The file that holds the settings of each of its many models."""
+    config: str | None = None
+    """The one of `files` that holds further flags."""
     model_file: str | None = None
     """Where the model is, for a command that names it otherwise or not at all."""
     nodes: int = 1

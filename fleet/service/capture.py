@@ -10,6 +10,7 @@ from fleet.engines.commandline import Role
 from fleet.host.command import Command
 from fleet.host.scripts import ScriptRunner, Section
 from fleet.rendering import Setting
+from fleet.service.config_file import config_path, configured
 from fleet.service.container import is_client
 from fleet.service.definition import Definition
 from fleet.service.editing import wanted_files
@@ -65,14 +66,33 @@ def _read(
 def with_next_launch(runner: ScriptRunner, state: ServiceState) -> ServiceState:
     if _literal(state, state.definition) is None and not any(_programs(state, Changes())):
         state = with_files(runner, state)
-    [found] = follow(runner, state, [(replace(state.definition, files={}), Changes())])
-    return replace(state, next=found)
+    [found] = _launches(runner, state, [(replace(state.definition, files={}), Changes())])
+    state = _with_configs(runner, state, [found])
+    return replace(state, next=configured(state, found))
 
 
 def follow(
     runner: ScriptRunner, state: ServiceState, copies: Sequence[tuple[Definition, Changes]]
 ) -> list[NextLaunch]:
     """Each is a private copy in SANDBOX_FOLDER, with the changes that were made to it."""
+    found = _launches(runner, state, copies)
+    state = _with_configs(runner, state, found)
+    return [configured(state, one) for one in found]
+
+
+def _with_configs(
+    runner: ScriptRunner, state: ServiceState, launches: Sequence[NextLaunch]
+) -> ServiceState:
+    files, named = state.definition.files, (config_path(state, one.launch) for one in launches)
+    if not (paths := [path for path in dict.fromkeys(named) if path and path not in files]):
+        return state
+    texts, state = _read(runner, state, paths, [*files, *paths])
+    return replace(state, definition=replace(state.definition, files={**files, **texts}))
+
+
+def _launches(
+    runner: ScriptRunner, state: ServiceState, copies: Sequence[tuple[Definition, Changes]]
+) -> list[NextLaunch]:
     found = [NextLaunch(_literal(state, copy), exact=True) for copy, _ in copies]
     unknown = [number for number, one in enumerate(found) if one.launch is None]
     settings: dict[str, Setting] = {"LAUNCHES": len(unknown)}

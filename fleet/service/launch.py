@@ -9,7 +9,7 @@ from functools import cached_property
 from fleet.engines import Engine, flags
 from fleet.engines.commandline import FlagEdit, Gate, Role
 from fleet.engines.interpreter import program_place
-from fleet.host.command import Command, Outcome
+from fleet.host.command import Command, Config, Outcome
 from fleet.records.shape import Settings
 from fleet.service.container import Container, is_client, parse_container
 
@@ -72,6 +72,7 @@ class Launch:
             port=mapping.outside if mapping else settings.port,
             bind=mapping.address if mapping else settings.bind,
             files=tuple(filter(None, map(container.host_path, settings.files))),
+            config=settings.config and container.host_path(settings.config),
         )
 
     @property
@@ -84,6 +85,11 @@ class Launch:
     def on_host(self, path: str) -> str:
         return (self.container and self.container.host_path(path)) or path
 
+    def with_config(self, config: Config | None) -> "Launch":
+        """With what its config file says, if it names one."""
+        named = self.engine.commandline.read(self.command).config
+        return replace(self, command=replace(self.command, config=config)) if named else self
+
     def with_changes(self, changes: Changes) -> "Launch":
         command, container, implied = self.command, self.container, self.implied
         argv = flags.edited((changes.binary or command.argv[0], *command.argv[1:]), changes.edits)
@@ -95,7 +101,7 @@ class Launch:
                 container, implied = container.with_options(f"--entrypoint={changes.binary}"), 1
         return replace(
             self,
-            command=Command(argv, {**command.env, **changes.variables}, command.cwd),
+            command=replace(command, argv=argv, env={**command.env, **changes.variables}),
             wrappers=_letting_through(self.wrappers, outside),
             container=container,
             implied=implied,
@@ -107,15 +113,20 @@ class Launch:
 
     def checks(self) -> Mapping[str, Command]:
         """Commands that are free of side effects, for `gate` to judge."""
+        checks = self.engine.commandline.checks(self.command)
+        return {name: self.as_check(check) for name, check in checks.items()}
+
+    def as_check(self, check: Command) -> Command:
+        """Beside its container, if it has one, with the files that a parser may open."""
         line, container = self.engine.commandline, self.container
-        checks = line.checks(self.command)
         if container is None:
-            return {name: line.shielded(check) for name, check in checks.items()}
+            return line.shielded(check)
         asked = line.read(self.command)
-        reads = [path for path in asked.files if path != asked.model]
+        words = (*self.command.argv[1:], *self.command.configured) if line.parser else ()
+        named = flags.paths(*(value for _, value in flags.uses(words)))
+        inside = container.beside(check, [p for p in (*asked.files, *named) if p != asked.model])
         sudo = self.client[:2] if self.client[0] == "sudo" else ()
-        inside = {name: container.beside(check, reads) for name, check in checks.items()}
-        return {name: replace(one, argv=(*sudo, *one.argv)) for name, one in inside.items()}
+        return replace(inside, argv=(*sudo, *inside.argv))
 
     def gate(self, outcomes: Mapping[str, Outcome]) -> Gate:
         return self.engine.commandline.gate(self.command, outcomes)

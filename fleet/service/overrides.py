@@ -7,6 +7,7 @@ from dataclasses import replace
 from fleet.engines.commandline import FlagEdit, Role
 from fleet.inventory.names import is_flag
 from fleet.inventory.schema import Keys
+from fleet.service.config_file import in_config
 from fleet.service.definition import Definition
 from fleet.service.editing import CannotEdit, names_read, private_copy, rewrite
 from fleet.service.http import is_loopback
@@ -59,6 +60,13 @@ def changes_for(state: ServiceState, overrides: Mapping[str, str]) -> Changes:
 
 def changed(state: ServiceState, changes: Changes) -> Definition:
     """As production would be after a promotion."""
+    changes, config = in_config(state, changes)
+    definition = _rewritten(state, changes)
+    return replace(definition, files={**definition.files, **config})
+
+
+def _rewritten(state: ServiceState, changes: Changes) -> Definition:
+    """The same launch, with every flag on the command line and any config file as it is."""
     changes, presets = in_presets(state, changes)
     definition = arm_runner(state).definition_with(changes.image)
     definition = rewrite(definition, state.engine, changes, state.next.launch)
@@ -68,7 +76,7 @@ def changed(state: ServiceState, changes: Changes) -> Definition:
 def in_place(state: ServiceState, changes: Changes, own: str) -> Definition:
     """A private copy of that, on production's own port and log, which is only for the sandbox."""
     changes, presets = _with_own_presets(state, changes, own)
-    copy = private_copy(state.definition, changed(state, changes), own)
+    copy = private_copy(state.definition, _rewritten(state, changes), own)
     return replace(copy, files={**copy.files, **presets})
 
 
@@ -79,11 +87,11 @@ def beside(
     changes, presets = _with_own_presets(state, changes, own)
     moved = _moved(state, changes, port, own)
     try:
-        definition = changed(state, moved)
+        definition = _rewritten(state, moved)
     except CannotEdit:
         # A script that cannot be followed may still take its port from a variable.
         moved = replace(moved, edits=changes.edits, aside=())
-        definition = changed(state, moved)
+        definition = _rewritten(state, moved)
     outputs = state.processes[state.pid].outputs if state.pid else ()
     logs = [path for path in (state.log, *outputs) if path and not path.startswith("/dev/")]
     moves = {str(state.service.port): str(port)}

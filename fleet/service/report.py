@@ -9,7 +9,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import cast
 
-from fleet.host.command import Command, parse_variables
+from fleet.engines import engine_named
+from fleet.host.command import Command, Config, parse_variables
 from fleet.host.exchange import Reply
 from fleet.host.scripts import Section, Sections
 from fleet.inventory.schema import Service
@@ -72,6 +73,7 @@ def read_state(
         dependents=tuple(own["dependents"].text.split()),
         pids=tuple(own["pids"].numbers),
         processes=dict(_processes(own)),
+        config=_config(service, own["config"]),
         clock=(float(now), int(ticks)),
         free_space=read_free_space(own["disk"]),
         boot_log=given["log"].text if "log" in given else None,
@@ -117,6 +119,11 @@ def _processes(own: Sections) -> Iterator[tuple[int, ServiceProcess]]:
             same = program.text.strip() == "same" if program.ok else None
             outputs = tuple(own[f"outputs {pid}"].words)
             yield int(pid), ServiceProcess(command, int(ticks), int(kib or 0) / 1024, same, outputs)
+
+
+def _config(service: Service, section: Section) -> Config | None:
+    file = engine_named(service.engine).commandline.config_file
+    return file.read(section.words[0]) if file and section.ok and section.words else None
 
 
 def read_command(section: Section) -> Command | None:

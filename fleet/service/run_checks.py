@@ -18,8 +18,11 @@ class Checked:
     _files: Mapping[tuple[str, str], FileIdentity | None]
     _programs: Mapping[tuple[str, str, str], FileIdentity | None]
 
+    def outcome(self, command: Command) -> Outcome:
+        return self._outcomes[_key(command)]
+
     def outcomes(self, commands: Mapping[str, Command]) -> dict[str, Outcome]:
-        return {name: self._outcomes[_key(command)] for name, command in commands.items()}
+        return {name: self.outcome(command) for name, command in commands.items()}
 
     def file(self, command: Command, path: str) -> FileIdentity | None:
         return self._files[_folder(command), path]

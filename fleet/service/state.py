@@ -9,7 +9,7 @@ from typing import Literal
 
 from fleet.engines import Engine, engine_named
 from fleet.engines.api import Api, ListedModel, Served
-from fleet.host.command import Command
+from fleet.host.command import Command, Config
 from fleet.host.exchange import Reply
 from fleet.host.gpus import Gpu
 from fleet.host.gpus.masks import apply_masks
@@ -129,6 +129,8 @@ class ServiceState:
     dependents: tuple[str, ...] = ()
     pids: tuple[int, ...] = ()
     processes: Mapping[int, ServiceProcess] = field(default_factory=dict)
+    config: Config | None = None
+    """What the config file that its running server names says now."""
     clock: tuple[float, int] = (0, 0)
     """The host's time as it looked: seconds since 1970, and hundredths since boot."""
     files: FileTimes = field(default_factory=FileTimes)
@@ -189,7 +191,8 @@ class ServiceState:
         around = (launch for launch in map(self._launch, self.processes) if launch)
         client = next((launch for launch in around if launch.container), None)
         inside = None if self.pid is None else self._launch(self.pid)
-        return client or self.status.launch or inside
+        launch = client or self.status.launch or inside
+        return launch.with_config(self.config) if launch and self.config else launch
 
     @property
     def settings(self) -> Settings:

@@ -205,7 +205,9 @@ print_command() { # FOLDER: with ARGV and ENVIRONMENT, as fleet.service.report.r
 }
 
 api_key_among() { # ROOT FOLDER WORD...: sets API_KEY, or fails
-    local word previous='' file=''
+    local word previous='' file='' CONFIG_NAME CONFIG_KEY='' HIDDEN
+    # vLLM's flag overrides its config file, which overrides its variable.
+    read_config "$@" && [[ -n $CONFIG_KEY && " ${*:3}" != *\ --api[-_]key[\ =]* ]] && API_KEY=$CONFIG_KEY && return
     for word in "${@:3}"; do
         case $previous$word in
         --api[-_]key=* | LLAMA_API_KEY=?* | VLLM_API_KEY=?* | APR_API_KEY=?*) API_KEY=${word#*=} ;;

@@ -17,8 +17,10 @@ identify_program() { # FOLDER NAME PATH
 }
 
 main() {
-    local i
+    local i CONFIG_NAME CONFIG_KEY HIDDEN
     load_service enter
+    # A parser's complaint may quote a line of the config file that it read.
+    for ((i = 0; i < ${#FILES[@]}; i += 2)); do read_config '' "${FILES[i]}" vllm --config "${FILES[i + 1]}"; done
     for ((i = 0; i < CHECKS; i++)); do
         local -n check=CHECK_$i
         section "check $i" run_check "${check[@]}"

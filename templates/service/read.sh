@@ -2,10 +2,10 @@
 #% include "service/all.sh"
 
 print_source() { # FILE: its digest, and then its text
-    local TEXT
+    local TEXT HIDDEN=''
     read_source "$1" || return
     printf %s "$TEXT" | sha256sum | cut -c 1-64
-    redact "$TEXT"
+    redact "${HIDDEN:-$TEXT}"
     printf %s "$TEXT"
 }
 

@@ -168,7 +168,9 @@ def test_a_changed_binary_is_the_one_that_runs(line):
 
 def test_a_check_in_a_container_holds_nothing_that_production_holds():
     line = f"docker run -d --name live --gpus all -p 80:8000 -v /w:/w -v /etc/v:/c {VLLM_IMAGE}"
-    checks = launch_of(f"{line} /w/m --config /c/v.yaml").checks()
+    launch = launch_of(f"{line} /w/m --config /c/v.yaml")
+    asking = launch.engine.commandline.parser.asking(launch.command, [launch.command])
+    checks = {**launch.checks(), "parse": launch.as_check(asking)}
     for check in checks.values():
         assert {"--rm", "--network=none", "--gpus"} <= set(check.argv)
         assert not {"-d", "--name", "-p", "-v", "--volume=/w:/w:ro"} & set(check.argv)

@@ -43,6 +43,9 @@ def run(command):
 
 
 def gate_of(commandline, command):
+    if parser := commandline.parser:
+        for answer in parser.answers(run(parser.asking(command, [command]))):
+            return commandline.gate(command, {"parse": answer})
     checks = commandline.checks(command)
     return commandline.gate(command, {name: run(check) for name, check in checks.items()})
 

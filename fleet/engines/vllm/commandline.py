@@ -1,22 +1,20 @@
 """vLLM's command line: `vllm serve`, `python -m vllm.entrypoints...`, or its container image."""
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from pathlib import PurePosixPath
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from fleet.engines import flags
 from fleet.engines.commandline import CommandLine, FlagEdit, Gate, Option, Role
 from fleet.engines.flags import Arguments
-from fleet.engines.interpreter import after_module, after_program, python_of
-from fleet.engines.logtext import lines_of
 from fleet.engines.paged_flags import BIND, CONTEXT, MODEL, ROLES, SERVED_NAME, SLOTS
-from fleet.engines.pythonlog import root_cause
+from fleet.engines.replies import excerpt
+from fleet.engines.vllm.config import VllmConfigFile
+from fleet.engines.vllm.parser import VllmParser, find_server, verdict
 from fleet.host.command import Command, Outcome
 from fleet.records.shape import Settings, Shape
-from fleet.rendering import TEMPLATES
+from fleet.values import Task
 
-CONFIG = Option(("--config",))
 PORT = Option(("--port",))
 KV_TYPE = Option(("--kv-cache-dtype",))
 OFFLOAD = Option(("--cpu-offload-gb",))
@@ -26,6 +24,10 @@ NODES = Option(("--nnodes", "-n"))
 RANK = Option(("--node-rank", "-r"))
 TASK = Option(("--task", "--convert", "--runner"))
 
+_NUMBERS = (
+    *(CONTEXT, SLOTS, PORT, OFFLOAD, Option(("--gpu-memory-utilization",))),
+    *(Option(("--max-num-batched-tokens",)), Option(("--tensor-parallel-size", "-tp"))),
+)
 _SYNONYMS = (
     ("--tensor-parallel-size", "-tp"),
     ("--pipeline-parallel-size", "-pp"),
@@ -40,59 +42,44 @@ _LISTS = (
 _MULTIPLIERS = {"": 1, "k": 10**3, "K": 2**10, "m": 10**6, "M": 2**20}
 
 
-@dataclass(frozen=True)
-class _ServerWords:
-    program: tuple[str, ...]
-    args: tuple[str, ...]
-
-    @property
-    def positional(self) -> str | None:
-        return self.args[0] if self.args and not flags.is_flag(self.args[0]) else None
-
-    @property
-    def model(self) -> str | None:
-        return self.positional or Arguments(self.args, {}).text(MODEL)
-
-    @property
-    def python(self) -> str:
-        """The interpreter that is likeliest to have this vLLM."""
-        beside = PurePosixPath(self.program[0]).with_name("python3")
-        return python_of(self.program) or str(beside)
-
-
 class VllmCommandLine(CommandLine):
     roles = {**ROLES, "port": PORT, "kv_type": KV_TYPE}
     variable_prefixes = ("VLLM_", "RAY_", "FLASHINFER_", *flags.TORCH_VARIABLES)
+    config_file: VllmConfigFile = VllmConfigFile()
+    parser = VllmParser()
 
     def entrypoint(self, image: str) -> tuple[str, ...]:
         return ("vllm", "serve") if "vllm-openai" in image else ()
 
     def recognises(self, argv: Sequence[str]) -> bool:
-        return _find(argv) is not None
+        return find_server(argv) is not None
 
     def read(self, command: Command) -> Settings:
-        server = _find(command.argv)
+        server = find_server(command.argv)
         if server is None:
             return Settings()
-        given = Arguments(server.args, command.env)
-        context = _length(given.text(CONTEXT))
+        given = Arguments(server.args, command.env, command.configured)
+        context, config = _length(given.text(CONTEXT)), self.config_file.named(server.args)
+        model = server.model or given.text(MODEL)
+        # A file that could not be read may replace any default.
+        known = config is None or (command.config is not None and not command.config.problem)
         return Settings(
-            model=server.model,
-            served_name=given.text(SERVED_NAME) or server.model,
-            port=given.positive(PORT) or (None if given.has(CONFIG) else 8000),
-            bind=given.text(BIND) or (None if given.has(CONFIG) else "0.0.0.0"),
+            model=model,
+            served_name=given.text(SERVED_NAME) or (model if known else None),
+            port=given.positive(PORT) or (8000 if known else None),
+            bind=given.text(BIND) or ("0.0.0.0" if known else None),
             shape=Shape(
                 slots=given.positive(SLOTS),
                 context_per_slot=context,
                 shared_pool=True,
                 kv_type=given.text(KV_TYPE),
             ),
-            files=flags.paths(server.model, given.text(CONFIG)),
+            files=(*flags.paths(model), *filter(None, [config])),
+            config=config,
+            problems=tuple(_mistakes(given, command, config)),
             host_offload=(given.text(OFFLOAD) or "0").strip("0.") != "",
             has_api_key=given.text(API_KEY) is not None,
-            task="embed"
-            if {"embed", "embedding", "pooling"} & {*given.every(TASK)}
-            else "generate",
+            task=_task(given),
             nodes=given.positive(NODES) or 1,
             rank=given.positive(RANK) or 0,
             tls=given.text(TLS_CERTIFICATE) is not None,
@@ -103,47 +90,45 @@ class VllmCommandLine(CommandLine):
         return replace(edit, after="serve") if flag == "--model" else edit
 
     def set_role(self, role: Role, value: str, argv: Sequence[str] = ()) -> tuple[FlagEdit, ...]:
-        if role == "model" and (server := _find(argv)):
+        if role == "model" and (server := find_server(argv)):
             before = argv[-len(server.args) - 1] if server.positional else None
+            if server.model is None and server.program[-1] == "serve":
+                before = "serve"
             return (replace(self.set_flag("--model", value), after=before),)
         return super().set_role(role, value)
 
     def checks(self, command: Command) -> Mapping[str, Command]:
-        server = _find(command.argv)
+        server = find_server(command.argv)
         if server is None:
             return {}
-        parser = (TEMPLATES / "engines" / "vllm_parse.py").read_text()
-        # Some versions of `vllm serve` take the model only as a positional argument.
-        rest = flags.without(server.args[bool(server.positional) :], MODEL.spellings)
-        args = (*filter(None, [server.model]), *rest)
         return {
-            "parse": replace(command, argv=(server.python, "-c", parser, *args)),
             "help": replace(command, argv=(*server.program, "--help=all")),
             "old-help": replace(command, argv=(*server.program, "--help")),
         }
 
     def gate(self, command: Command, outcomes: Mapping[str, Outcome]) -> Gate:
-        server = _find(command.argv)
+        server = find_server(command.argv)
         if server is None:
             return Gate("none", (f"{command.argv[0]} does not start a vLLM server",))
+        if parse := outcomes.get("parse"):
+            if said := verdict(parse):
+                return Gate("parsed", said[1] or self.read(command).problems, said[0])
+            if parse.status in (124, 137):
+                return Gate("none", (f"{server.program[0]} did not answer in time",))
         helps = [outcomes[name] for name in ("help", "old-help") if name in outcomes]
         full = next((o for o in helps if "--tensor-parallel-size" in o.output), None)
-        parse = outcomes.get("parse", Outcome(127, ""))
-        version = re.search(r"^fleet: parser of (\S+)", parse.output, re.MULTILINE)
-        if version and any(outcome.status == 0 for outcome in helps):
-            return Gate("parsed", _rejections(server, parse), version[1])
         shown = full or outcomes.get("old-help")
-        return flags.gate_by_help(server.program[0], server.args, shown, _as_registered)
+        # Whether a config file's `false` becomes a flag depends on the version.
+        args = (*(w for w in command.configured if not w.startswith("--no-")), *server.args)
+        gate = flags.gate_by_help(server.program[0], args, shown, _as_registered)
+        return replace(gate, problems=(*gate.problems, *self.read(command).problems))
 
 
-def _find(argv: Sequence[str]) -> _ServerWords | None:
-    words = tuple(argv)
-    if start := after_module(words, r"vllm\.entrypoints\.[\w.]*api_server(\.entry)?"):
-        return _ServerWords(words[:start], words[start:])
-    start = after_program(words, "vllm") or after_module(words, r"vllm[\w.]*\.main")
-    if start and words[start : start + 1] == ("serve",):
-        return _ServerWords(words[: start + 1], words[start + 1 :])
-    return None
+def _task(given: Arguments) -> Task:
+    named = set(given.every(TASK))
+    if named & {"score", "classify"}:
+        return "rerank"
+    return "embed" if named & {"embed", "embedding", "pooling"} else "generate"
 
 
 def _length(text: str | None) -> int | None:
@@ -157,15 +142,14 @@ def _as_registered(flag: str) -> str:
     return "-O" if flag.startswith("-O") else flags.dashed(flag.partition(".")[0])
 
 
-def _rejections(server: _ServerWords, parse: Outcome) -> tuple[str, ...]:
-    if parse.status == 0 and "fleet: accepted" in parse.output:
-        return ()
-    return (
-        flags.cannot_run(server.python, parse)
-        or flags.usage_error(parse)
-        or root_cause(lines_of(parse.output))
-        or flags.last_output_line(parse),
-    )
+def _mistakes(given: Arguments, command: Command, config: str | None) -> Iterator[str]:
+    """Those that need no start of vLLM to be seen."""
+    if command.config and command.config.problem:
+        yield f"{config} {command.config.problem}"
+    for option in _NUMBERS:
+        text = given.text(option)
+        if text and text != "auto" and not re.search(r"[0-9]|^None$", text):
+            yield f"{option.spellings[0]} takes a number, not {excerpt(text, 40)!r}"
 
 
 COMMANDLINE = VllmCommandLine()

@@ -211,7 +211,9 @@ def container_entry(state: ServiceState, server: Launch) -> tuple[Service, list[
     # An entry point may have set more of them.
     exported = state.running.command.env if state.running else {}
     variables = {**parse_variables(facts.all("env")), **exported}
-    settings = server.engine.commandline.read(Command(server.command.argv, variables))
+    settings = server.engine.commandline.read(
+        Command(server.command.argv, variables, config=state.config)
+    )
     inside = settings.port or USUAL_PORT
     published = (mapping.split(":")[-2:] for mapping in facts.all("publish"))
     ports = [int(port) for port, own in published if own == f"{inside}/tcp" and port.isdigit()]

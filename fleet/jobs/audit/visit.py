@@ -29,6 +29,9 @@ from fleet.service.runtimes import runtime_of
 from fleet.service.state import NextLaunch, ServiceState
 from fleet.window.handle import read_windows
 
+_PARSER_S = 120
+"""vLLM takes longer to import than a whole audit. Its answer is kept, so this is paid once."""
+
 
 @dataclass(frozen=True)
 class TimedRunner:
@@ -146,6 +149,10 @@ def next_start(runner: TimedRunner, state: ServiceState) -> list[Finding]:
     with suppress(Refused):
         state = with_next_launch(runner, state)
         if needed := needed_check(state):
+            if needed == "gate" and state.engine.commandline.parser:
+                runner = replace(
+                    runner, deadline=max(runner.deadline, time.monotonic() + _PARSER_S)
+                )
             gate, seconds = needed == "gate", max(1, int(runner.left))
             [checked] = check_launches(
                 runner, state, [state.next], gate=gate, devices=may_lose_gpu(state), seconds=seconds

@@ -47,7 +47,9 @@ class EngineChecker:
                 f"{selection.installed} does not look like {engine.title}, so no check fits.",
                 f"Give the program its usual name, {engine.launcher.program}.",
             )
-        gate = engine.commandline.gate(command, self._run(selection.installed, checks, gpus, ()))
+        gate = self._parsed(selection, command) or engine.commandline.gate(
+            command, self._run(selection.installed, checks, gpus, ())
+        )
         if gate.problems:
             raise Refused(
                 "\n".join([f"The host's {engine.title} rejects the command:", *gate.problems]),
@@ -62,6 +64,15 @@ class EngineChecker:
                 "Nothing was changed. Use a CUDA or ROCm build and backend, or --no-gpu.",
             )
         return gate
+
+    def _parsed(self, selection: Selection, command: Command) -> Gate | None:
+        line = selection.engine.commandline
+        if line.parser is None:
+            return None
+        asking = {"parse": line.parser.asking(command, [command])}
+        said = self._run(selection.installed, asking, selection.gpus, ())["parse"]
+        answers = line.parser.answers(said)
+        return line.gate(command, {"parse": answers[0]}) if answers else None
 
     def _run(
         self,

@@ -1,6 +1,7 @@
 from vllm.entrypoints.cli.serve import ServeSubcommand
 from vllm.utils import FlexibleArgumentParser
 
-parser = FlexibleArgumentParser(prog="vllm")
-ServeSubcommand().subparser_init(parser.add_subparsers(required=True))
-ServeSubcommand().cmd(parser.parse_args())
+if __name__ == "__main__":
+    parser = FlexibleArgumentParser(prog="vllm")
+    ServeSubcommand().subparser_init(parser.add_subparsers(required=True))
+    ServeSubcommand().cmd(parser.parse_args())

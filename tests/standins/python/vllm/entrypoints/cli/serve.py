@@ -1,5 +1,7 @@
 import json
 import os
+import sys
+from pathlib import Path
 
 from standin import (
     GIB,
@@ -20,8 +22,13 @@ KV_TYPES = ("auto", "fp8", "fp8_e4m3", "fp8_e5m2", "bfloat16", "float16")
 
 class ServeSubcommand:
     def subparser_init(self, subparsers):
+        if sys.argv[0] == "-c" and (log := os.environ.get("STANDIN_PARSERS")):
+            with Path(log).open("a") as file:
+                file.write("check\n")
         parser = subparsers.add_parser("serve", allow_abbrev=False)
-        parser.add_argument("model")
+        parser.add_argument("model_tag", nargs="?")
+        parser.add_argument("--model")
+        parser.add_argument("--api-key")
         parser.add_argument("--host", default="0.0.0.0")
         parser.add_argument("--port", type=int, default=8000)
         parser.add_argument("--tensor-parallel-size", "-tp", type=int, default=1)
@@ -45,6 +52,8 @@ class ServeSubcommand:
         pass
 
     def cmd(self, args):
+        args.model = args.model_tag or args.model
+        key = vars(args).pop("api_key") or os.environ.get("VLLM_API_KEY")
         model, ranks, cards = Checkpoint(args.model), args.tensor_parallel_size, visible_cards()
         length, share = args.max_model_len or model.limit, args.gpu_memory_utilization
         say(f"INFO 01-01 00:00:00 [utils.py:1] non-default args: {vars(args)}")
@@ -85,5 +94,5 @@ class ServeSubcommand:
             pages,
             answer,
             also=("/invocations",),
-            key=os.environ.get("VLLM_API_KEY"),
+            key=key,
         )

@@ -1,0 +1,106 @@
+"""vLLM's `--config` file: a YAML mapping of long flags, which the command line overrides."""
+
+import json
+from collections.abc import Iterator, Sequence
+
+import yaml
+
+from fleet.engines import flags
+from fleet.engines.commandline import FlagEdit
+from fleet.host.command import Config
+
+FLAG = "--config"
+_MOST_ALIASES = 12
+"""Aliases of aliases multiply the size of what is read."""
+
+
+class VllmConfigFile:
+    def named(self, argv: Sequence[str]) -> str | None:
+        """vLLM accepts `--config=FILE` too, and never opens that file."""
+        return argv[argv.index(FLAG) + 1] if FLAG in argv[:-1] else None
+
+    def read(self, text: str) -> Config:
+        try:
+            if sum(isinstance(e, yaml.AliasEvent) for e in yaml.parse(text)) > _MOST_ALIASES:
+                return Config(problem=f"has more than the limit of {_MOST_ALIASES} YAML aliases")
+            settings = yaml.safe_load(text)
+            if not (isinstance(settings, dict) and all(isinstance(key, str) for key in settings)):
+                return Config(problem="is not a mapping of flags to values")
+            return Config(tuple(word for pair in settings.items() for word in _words(*pair)))
+        except yaml.MarkedYAMLError as error:
+            line = error.problem_mark.line + 1 if error.problem_mark else 1
+            return Config(problem=f"is not valid YAML at line {line}: {error.problem}")
+        except yaml.YAMLError:
+            return Config(problem="is not UTF-8 text, or holds a control character")
+        except (ValueError, TypeError, RecursionError):
+            return Config(problem="holds a value that no flag can take")
+
+    def edited(self, text: str, edit: FlagEdit) -> str | None:
+        names = (*edit.add[:1], *edit.aliases) if edit.add else ()
+        flag = next((name for name in names if name.startswith("--")), None)
+        before = self.read(text)
+        # A dotted flag sets one field of a value, which only the command line can do.
+        if flag is None or "." in flag or flag == FLAG or before.problem:
+            return None
+        result = _with_setting(text, flags.dashed(flag), edit)
+        # Whatever style the file is written in, it must now say just what was asked for.
+        after = self.read(result)
+        own = [value for name, value in flags.uses(after.words) if name in edit.spellings]
+        others = (flags.without(one.words, edit.spellings, edit.values) for one in (before, after))
+        wanted = [_as_read(value) for value in edit.add[1:]] or [None]
+        return result if own == wanted and len(set(others)) == 1 else None
+
+
+def _words(key: str, value: object) -> Iterator[str]:
+    if isinstance(value, bool):
+        yield f"--{key}" if value else f"--no-{key}"
+    elif isinstance(value, list):
+        yield from (f"--{key}", *map(str, value)) if value else ()
+    else:
+        yield from (f"--{key}", json.dumps(value) if isinstance(value, dict) else str(value))
+
+
+def _with_setting(text: str, flag: str, edit: FlagEdit) -> str:
+    """The last use of the flag takes the value, and its earlier uses go."""
+    value = _spelt(edit.add[1]) if edit.add[1:] else "true"
+    root = yaml.compose(text)
+    found = [(key, old) for key, old in root.value if f"--{key.value}" in edit.spellings]
+    if not found:
+        ending = "\r\n" if "\r\n" in text else "\n"
+        last = "" if text.endswith("\n") else ending
+        return f"{text}{last}{' ' * root.start_mark.column}{flag[2:]}: {value}{ending}"
+    key, old = found[-1]
+    if f"--{key.value}" not in edit.aliases:
+        # Older versions pass over `false`, so a negation is written as its own flag.
+        start, value = key.start_mark.index, f"{flag[2:]}: {value}"
+    elif old.value and old.start_mark.line == key.end_mark.line:
+        start = old.start_mark.index
+    else:
+        start, value = key.end_mark.index, f": {value}"
+    text = text[:start] + value + text[_end(text, old) :]
+    for key, old in reversed(found[:-1]):
+        line = text.rfind("\n", 0, key.start_mark.index) + 1
+        text = text[:line] + text[_end(text, old) :].partition("\n")[2]
+    return text
+
+
+def _end(text: str, node: yaml.Node) -> int:
+    """A block's own end lies past the blank lines and comments that follow it."""
+    for _ in range(len(text)):
+        if not isinstance(node, yaml.CollectionNode) or node.flow_style:
+            break
+        node = node.value[-1][1] if isinstance(node, yaml.MappingNode) else node.value[-1]
+    return len(text[: node.end_mark.index].rstrip())
+
+
+def _as_read(value: str) -> str:
+    try:
+        return json.dumps(json.loads(value)) if value.startswith("{") else value
+    except ValueError:
+        return value
+
+
+def _spelt(value: str) -> str:
+    """Bare, where YAML reads it back as it is."""
+    bare = VllmConfigFile().read(f"key: {value}").words == ("--key", _as_read(value))
+    return value if bare and "\n" not in value else json.dumps(value, ensure_ascii=False)
