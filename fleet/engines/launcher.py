@@ -10,7 +10,7 @@ from fleet.errors import BadInput
 from fleet.host.command import Outcome
 from fleet.models.description import Model
 from fleet.records.serving import Choice, Gemm
-from fleet.values import Value
+from fleet.values import Task, Value
 
 Words = tuple[str, ...]
 
@@ -138,6 +138,9 @@ class Launcher(ABC):
     offloads = False
     """It can leave layers on the host."""
     most_devices = 8
+    tasks: tuple[Task, ...] = ("generate",)
+    batches_whole_inputs = False
+    """An input to embed or to rerank must fit in one micro-batch."""
     managed_on_nodes: Mapping[str, str] = {}
     """What it also decides for a model over several hosts. Empty where it cannot serve one."""
     progress_pattern = ""

@@ -19,6 +19,7 @@ from fleet.quantities import MIB, format_mib
 
 _INDEX = "model.safetensors.index.json"
 _DISAGREEMENT = 0.05
+_MODULES = "modules.json"
 _SHARD = re.compile(r"(.*)-(\d{5})-of-(\d{5,6})\.safetensors", re.DOTALL)
 
 
@@ -38,7 +39,10 @@ def read_config(folder: Folder, name: str) -> Model:
     own = name.removesuffix(CONFIG).removesuffix("json") + "hf_quant_config.json"
     modelopt = Fields(folder.json(own) if own in folder.sizes else {}, folder.path(own))
     title = posixpath.basename(folder.root) if name == CONFIG else name.removesuffix(".json")
-    return describe_config(Fields(folder.json(name), folder.path(name)), modelopt, title)
+    model = describe_config(Fields(folder.json(name), folder.path(name)), modelopt, title)
+    # Only this file of sentence-transformers tells that a decoder was trained to embed.
+    pools = _MODULES in folder.sizes and b"Pooling" in folder.head(_MODULES, 65536)
+    return replace(model, task="embed") if pools and model.task == "generate" else model
 
 
 def read_checkpoint(folder: Folder, name: str | None, *, headers: bool) -> Model:

@@ -10,6 +10,7 @@ from fleet.models.diagnosis import adapter
 from fleet.models.fields import MOST_TOKENS, Fields
 from fleet.models.quantized import stored_weights
 from fleet.models.unread import unread_keys
+from fleet.values import Task
 
 _FAMILIES = """
     bloom cohere cohere2 deepseek_v2 deepseek_v3 exaone falcon falcon_mamba gemma gemma2 gemma3_text
@@ -79,10 +80,18 @@ def describe_config(config: Fields, modelopt: Fields, name: str) -> Model:
         source=config.path,
         weight_guesses=weights.guesses,
         encoder=family in ENCODERS,
+        task=_task(family, classes),
         draft_layers=counting.draft_layers(fields, layers),
         # Last, once every other key has been asked for.
         unread_keys=unread_keys(fields),
     )
+
+
+def _task(family: str, classes: object) -> Task:
+    names = classes if isinstance(classes, list) else ()
+    if any(str(name).endswith("ForSequenceClassification") for name in names):
+        return "rerank"
+    return "embed" if family in ENCODERS else "generate"
 
 
 def text_fields(config: Fields) -> Fields:

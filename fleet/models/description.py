@@ -4,6 +4,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
+from fleet.values import Task
+
 Format = Literal["gguf", "safetensors", "apr", "config"]
 Role = Literal[
     "embedding",  # Looked up, not multiplied: one row is read for each token.
@@ -144,6 +146,8 @@ class Model:
     """What had to be assumed to size the weights."""
     encoder: bool = False
     """It reads a whole input at once, keeps no cache and generates nothing."""
+    task: Task = "generate"
+    """What its files show that it is for."""
     draft_layers: tuple[Layer, ...] = ()
     """Its own multi-token prediction layers."""
     draft: "Model | None" = None

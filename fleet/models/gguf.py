@@ -15,6 +15,12 @@ from fleet.models.ggml import FILE_TYPES, TYPES_BY_ID
 from fleet.models.gguf_header import MOST_TENSORS, GgufTensor, SkippedArray, read_header
 from fleet.models.gguf_layers import KNOWN, draft_layers_of, is_encoder, is_latent, layers_of
 from fleet.models.shards import GGUF_SHARD, shard_names
+from fleet.values import Task
+
+_VECTOR_POOLINGS = (1, 2, 3)
+"""The mean, the first token and the last."""
+_RANK_POOLING = 4
+_CLASSIFIER = ("cls.weight", "cls.output.weight")
 
 
 def read_gguf(folder: Folder, name: str) -> Model:
@@ -67,11 +73,21 @@ def describe(header: Fields, entries: Sequence[GgufTensor], files: tuple[ModelFi
         active_experts=max(fields.per_layer(len(layers), "expert_used_count")),
         latent=is_latent(architecture, fields),
         encoder=is_encoder(architecture, fields),
+        task=_task(architecture, fields, entries),
         draft_layers=draft_layers_of(fields, layers),
         known=architecture in KNOWN,
         source=header.path,
         files=files,
     )
+
+
+def _task(architecture: str, fields: Fields, entries: Sequence[GgufTensor]) -> Task:
+    """A reranker may state no pooling, but it has a classifier."""
+    pooling = fields.get("pooling_type")
+    if pooling == _RANK_POOLING or any(entry.name in _CLASSIFIER for entry in entries):
+        return "rerank"
+    pools = pooling in _VECTOR_POOLINGS
+    return "embed" if pools or is_encoder(architecture, fields) else "generate"
 
 
 def choose_gguf(folder: Folder, quant: str | None) -> str:

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from fleet.errors import ExitCode
 from fleet.records.window import Requests, Restore
-from fleet.values import Document, EngineName, Value
+from fleet.values import Document, EngineName, Task, Value
 
 Scope = Literal["system", "user"]
 Outcome = Literal["planned", "started", "replaced", "unchanged", "withdrawn", "reverted"]
@@ -81,6 +81,7 @@ class Serving(Document):
     model_path: str
     served_name: str
     """What a request gives as `model`."""
+    task: Task = "generate"
     engine: EngineName
     engine_version: str | None = None
     gpus: tuple[TakenGpu, ...]

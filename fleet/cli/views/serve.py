@@ -87,8 +87,8 @@ def _facts(result: Serving) -> Iterator[tuple[str, str | None]]:
     yield "downtime", format_duration(result.downtime_s) if result.downtime_s else None
     if result.smoke.status == "pass":
         *known, timed = result.smoke.samples
-        right = f"{sum(sample.problem is None for sample in known)} of {len(known)} known answers"
-        yield "smoke", f"pass: {right}, {timed.expected} in {timed.seconds:.2f}s"
+        right = f"{sum(sample.problem is None for sample in known)} of {len(known)} known answers, "
+        yield "smoke", f"pass: {right if known else ''}{timed.expected} in {timed.seconds:.2f}s"
     elif result.smoke.status == "fail":
         yield "smoke", "fail"
 

@@ -59,6 +59,8 @@ class LlamaLauncher(Launcher):
     private_caches = True
     offloads = True
     most_devices = 16
+    tasks = ("generate", "embed", "rerank")
+    batches_whole_inputs = True
 
     def probes(self, program: str, model: str | None, tables: Words) -> Mapping[str, Words]:
         server = _server(program)
@@ -86,6 +88,8 @@ class LlamaLauncher(Launcher):
         layers = _EVERY_LAYER if shape.gpu_layers is None else shape.gpu_layers
         # The plan counts on flash attention, which is off by default where the flag is bare.
         flash = spec.on_gpu or v_type not in options.PLAIN_V_TYPES
+        task = spec.model.task
+        batch = None if task == "generate" else shape.micro_batch
         words = valued(
             ("--model", spec.path),
             ("--alias", spec.served_name),
@@ -93,6 +97,10 @@ class LlamaLauncher(Launcher):
             ("--port", spec.port),
             ("--ctx-size", shape.context_per_slot * shape.slots),
             ("--parallel", shape.slots),
+            ("--embeddings", task == "embed"),
+            ("--reranking", task == "rerank"),
+            ("--batch-size", batch),
+            ("--ubatch-size", batch),
             ("--cache-type-k", k_type),
             ("--cache-type-v", v_type),
             ("--flash-attn", flash and ("on" if "flash-switch" in has else "flash" in has)),
@@ -100,7 +108,7 @@ class LlamaLauncher(Launcher):
             ("--n-cpu-moe", shape.cpu_moe or None),
             ("--device", not spec.on_gpu and "device" in has and "none"),
             ("--fit", "fit-switch" in has and "off"),
-            ("--jinja", "jinja" in has),
+            ("--jinja", "jinja" in has and task == "generate"),
             ("--cont-batching", asked.batch),
             ("--cors-origins", asked.no_cors and "localhost"),
             ("--metrics", not asked.no_metrics),

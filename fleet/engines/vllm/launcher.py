@@ -45,6 +45,7 @@ class VllmLauncher(Launcher):
         "--interface": "VLLM_HOST_IP GLOO_SOCKET_IFNAME NCCL_SOCKET_IFNAME",
     }
     progress_pattern = "^vllm:(prompt_tokens|generation_tokens|iteration_tokens|.*_cache_usage)"
+    tasks = ("generate", "embed", "rerank")
     key_variable = "VLLM_API_KEY"
     boot_timeout_s = 1800
     fatal = "Engine core initialization failed"
@@ -74,12 +75,16 @@ class VllmLauncher(Launcher):
         scheme = shape.quantization and shape.quantization.lower()
         if scheme == "fp8" and (spec.build.number or 0) >= _FP8_RENAMED:
             scheme = "fp8_per_tensor"
+        pools = spec.model.task != "generate"
+        # Its own limit for an encoder may be below the config's, and it refuses a longer one.
+        whole = spec.model.encoder and shape.context_per_slot == spec.model.context_limit
         words = valued(
+            ("--runner", pools and "pooling"),
             ("--served-model-name", spec.served_name),
             ("--host", spec.bind),
             ("--port", spec.port),
             ("--tensor-parallel-size", len(spec.devices) // shape.pipeline_parallel),
-            ("--max-model-len", shape.context_per_slot),
+            ("--max-model-len", None if whole else shape.context_per_slot),
             ("--max-num-seqs", spec.sequences),
             ("--gpu-memory-utilization", shape.gpu_memory_utilization if spec.on_gpu else None),
             ("--kv-cache-dtype", shape.kv_type),

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from fleet.engines import LAUNCHABLE, Engine, engine_named
+from fleet.engines.api import Api
 from fleet.errors import BadInput, Refused
 from fleet.host.base import Host
 from fleet.host.exchange import Reply
@@ -14,7 +15,7 @@ from fleet.jobs.serve import smoke
 from fleet.jobs.serve.host_state import ExistingService
 from fleet.jobs.serve.options import ServeOptions
 from fleet.jobs.serve.unit import ServiceLayout
-from fleet.jobs.serve.verdict import boot_failure
+from fleet.jobs.serve.verdict import api_of, boot_failure
 from fleet.quantities import format_duration
 from fleet.records.serving import ServedModel
 from fleet.rendering import Setting
@@ -106,14 +107,18 @@ class ServerControl(ServiceControl):
         return engine_named(self.manifest.plan.engine)
 
     @property
+    def api(self) -> Api:
+        return api_of(self.manifest.plan)
+
+    @property
     def endpoint(self) -> Endpoint:
         plan = self.manifest.plan
-        own = endpoint(plan.url, self.engine.api.liveness(), self.engine.fatal)
+        own = endpoint(plan.url, self.api.liveness(), self.engine.fatal)
         return {**own, "PORT": plan.port, "LISTENS_ITSELF": not self.manifest.runtime}
 
     def open_paths(self) -> tuple[str, ...]:
         """Those that generate without its API key."""
-        plan, requests = self.manifest.plan, keyless_requests(self.engine.api)
+        plan, requests = self.manifest.plan, keyless_requests(self.api)
         return open_paths(ask(self.target(plan.port), plan.url, requests, key=False))
 
     def await_boot(self) -> tuple[str | None, str, str | None]:
@@ -126,7 +131,7 @@ class ServerControl(ServiceControl):
         return boot_failure(why, late) if why else None, log, ending or None
 
     def smoke_test(self, max_latency_s: float) -> dict[str, Reply]:
-        api, plan = self.engine.api, self.manifest.plan
+        api, plan = self.api, self.manifest.plan
         first, *rest = smoke.requests(api)
         target = self.target(plan.port)
         replies = ask(target, plan.url, [first], seconds=smoke.warm_up_s(max_latency_s))

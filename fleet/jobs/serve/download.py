@@ -23,6 +23,7 @@ PIECE_BYTES = 4096 * MIB
 """The most that one request asks for."""
 
 _COMPANIONS = (".json", ".txt", ".model", ".jinja", ".tiktoken", ".py", ".csv")
+_MODULE_FILE = re.compile(r"\d+_\w+/[^/]+\.(json|safetensors)")
 
 
 @dataclass(frozen=True)
@@ -157,4 +158,7 @@ def download_of(host: Host, model: Model, models_dir: str | None) -> Download:
 
 
 def _is_companion(model: Model, name: str) -> bool:
-    return model.format == "safetensors" and "/" not in name and name.endswith(_COMPANIONS)
+    """Without the pooling and the projections in its numbered folders, a vector is wrong."""
+    at_the_root = "/" not in name and name.endswith(_COMPANIONS)
+    in_a_module = model.task != "generate" and _MODULE_FILE.fullmatch(name) is not None
+    return model.format == "safetensors" and (at_the_root or in_a_module)

@@ -123,7 +123,7 @@ def _save_hand_edit(node: Node) -> str | None:
 def _member(node: Node, was: _OldService, deployments: Sequence[Deployment]) -> Member:
     deployment, old, layout = deployments[node.rank], node.state.passed, node.control.layout
     new, plan = node.control.server(deployment.manifest), deployment.plan
-    api, latency_s = new.engine.api, node.options.latency_limit_s(plan)
+    api, latency_s = new.api, node.options.latency_limit_s(plan)
     answers_now = old and not old.is_worker
     settings: dict[str, Setting] = {
         **node.control.settings(),

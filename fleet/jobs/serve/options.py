@@ -184,6 +184,10 @@ class StoredServeOptions(JobOptions):
         unset="",
     )
     engine = value("atom, vllm, llamacpp or apr. Default: the first of these that can.", _engine)
+    task = value(
+        "generate, embed or rerank. Default: what the model's files show.",
+        one_of("generate", "embed", "rerank"),
+    )
     name = value(
         "The service's name. Default: the model's.", lambda raw, _: service_name(raw), unset=""
     )
@@ -340,6 +344,7 @@ class ServeOptions(StoredServeOptions, ServeRunOptions):
             "model": self.model,
             "name": self.name,
             "engine": self.engine,
+            "task": self.task,
             "port": self.port,
             "bind": self.bind,
             "gpus": self.gpus,

@@ -30,8 +30,11 @@ def choices(search: ShapeSearch, fit: Fit) -> Iterator[Choice]:
         reason = "a stage on each host" if stages == nodes else "what --tensor-parallel leaves"
         reason = ASKED if search.options.pipeline_parallel else reason
         yield choice("pipeline", stages, reason, "--pipeline-parallel")
+    if search.model.task != "generate" or search.options.task:
+        reason = ASKED if search.options.task else "what the model's files show"
+        yield choice("task", search.model.task, reason, "--task")
     yield _weights(search, fit)
-    if "kv_type" in launcher.takes:
+    if "kv_type" in launcher.takes and not search.model.encoder:
         yield _cache(search, fit)
     yield _context(search, fit)
     if launcher.private_caches or search.pools_state:
@@ -169,6 +172,8 @@ def _context(search: ShapeSearch, fit: Fit) -> Choice:
         reason = ASKED
     elif context == search.model.context_limit:
         reason = "the model's limit, which fits"
+    elif search.model.task != "generate":
+        reason = "a longer input needs a larger batch, and so more memory"
     elif context == USEFUL_CONTEXT and not search.model.context_limit:
         reason = "the model states no limit"
     elif context == USEFUL_CONTEXT and not fit.devices[0].is_gpu:

@@ -119,6 +119,8 @@ def _prepare(
         raise Refused(f"{engine.title} is missing: {installed}.")
     if refusal := engine.launcher.refusal(options.engine_specific):
         raise BadInput(f"{engine.title} {refusal}.")
+    if model.task not in engine.launcher.tasks:
+        raise Refused(f"{engine.title} is only started to generate, and not to {model.task}.")
     build = probe(installed)
     if build.problem:
         raise Refused(f"{engine.title} cannot be used: {build.problem}.")

@@ -16,6 +16,8 @@ from fleet.records.shape import Shape
 
 USEFUL_CONTEXT = 32768
 LEAST_CONTEXT = 4096
+INPUT_CONTEXTS = (8192, 2048)
+"""For an embedder or a reranker, which takes a whole input in one batch. That costs memory."""
 MOST_SLOTS = 4
 MOST_SEQUENCES = 32
 AS_STORED = "none"
@@ -74,6 +76,8 @@ class ShapeSearch:
             nodes=options.nodes,
             pipeline_parallel=self._split(devices).pipeline_parallel,
         )
+        if self.model.task != "generate" and self.engine.launcher.batches_whole_inputs:
+            shape = shape.having(micro_batch=context, embeddings=True)
         fit = fit_on(self.engine.memory, self.model, devices * options.nodes, shape)
         return fit.having(gpu_memory_utilization=fit.memory.utilization(fit.shape))
 
@@ -115,7 +119,8 @@ class ShapeSearch:
         if asked := self.options.shape.context_per_slot:
             return (asked,)
         limit = self.model.context_limit or USEFUL_CONTEXT
-        return tuple(dict.fromkeys(min(size, limit) for size in (USEFUL_CONTEXT, LEAST_CONTEXT)))
+        sizes = (USEFUL_CONTEXT, LEAST_CONTEXT) if self.model.task == "generate" else INPUT_CONTEXTS
+        return tuple(dict.fromkeys(min(size, limit) for size in sizes))
 
     def _whole(self) -> Iterator[Fit]:
         ranked = [
@@ -152,7 +157,7 @@ class ShapeSearch:
             fit = fit.having(
                 slots=min(fit.largest_batch(), MOST_SEQUENCES if on_gpu else MOST_SLOTS)
             )
-        if not self.options.shape.context_per_slot:
+        if self.model.task == "generate" and not self.options.shape.context_per_slot:
             # Main memory is the whole host's, and a model of unknown limit may not reach further.
             bounded = not on_gpu or not self.model.context_limit
             longest = min(fit.largest_context(), USEFUL_CONTEXT if bounded else 2**31)

@@ -6,7 +6,7 @@ import posixpath
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from fleet.engines import LAUNCHABLE, engine_named
 from fleet.errors import BadInput
@@ -20,6 +20,7 @@ from fleet.progress import Progress
 
 if TYPE_CHECKING:
     from fleet.jobs.serve.download import CachedModel, Download
+from fleet.values import Task
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,9 @@ def find_model(
     cwd = str(Path.cwd()) if site.entry.builtin else None
     quant = None if (options.quant or "").lower() == AS_STORED else options.quant
     model = read_model(options.model, host=site.host, cwd=cwd, quant=quant)
+    model = replace(model, task=cast("Task", options.task or model.task))
+    if model.encoder and model.task == "generate":
+        raise BadInput(f"{model.name} is an encoder, and generates no text.", "Leave --task out.")
     if model.format == "config":
         raise BadInput(f"{model.source} has no safetensors weights, so it can only be planned.")
     is_folder = model.format == "safetensors"

@@ -4,17 +4,32 @@ import json
 import shlex
 
 from fleet.engines import engine_named
+from fleet.engines.api import Api
+from fleet.engines.encoding import DOCUMENTS, QUERY
 from fleet.engines.logtext import lines_of
 from fleet.engines.replies import excerpt
 from fleet.host.exchange import Replies
 from fleet.jobs.serve import smoke
 from fleet.quantities import format_tokens
 from fleet.records.serving import Serving
+from fleet.records.shape import Settings
 from fleet.service.http import is_loopback
 from fleet.service.questions import PROXY
-from fleet.values import updated
+from fleet.values import Task, updated
 
 _TAIL_LINES = 15
+_EXAMPLES: dict[Task, tuple[str, dict[str, object]]] = {
+    "generate": (
+        "/v1/completions",
+        {"prompt": smoke.KNOWN[0][0], "max_tokens": 16, "temperature": 0},
+    ),
+    "embed": ("/v1/embeddings", {"input": DOCUMENTS[0]}),
+    "rerank": ("/v1/rerank", {"query": QUERY, "documents": DOCUMENTS}),
+}
+
+
+def api_of(plan: Serving) -> Api:
+    return engine_named(plan.engine).api.about(Settings(task=plan.task))
 
 
 def boot_failure(rejected_as: str | None, reason: str | None, *, tested: bool = False) -> str:
@@ -41,7 +56,7 @@ def after_death(plan: Serving, what: str, log: str, ending: str | None = None) -
 def after_boot(plan: Serving, log: str, replies: Replies, max_latency_s: float) -> Serving:
     engine = engine_named(plan.engine)
     said, served = engine.bootlog.read(log), engine.api.served(replies)
-    tested = smoke.judge(engine.api, replies, max_latency_s)
+    tested = smoke.judge(api_of(plan), replies, max_latency_s)
     sizes = (served.shape.context_per_slot, said.shape.context_per_slot, said.capacity_tokens)
     context = min(filter(None, sizes), default=None) if any(sizes[:2]) else None
     gemm = plan.gemm and engine.launcher.observe(plan.gemm, log)
@@ -62,7 +77,7 @@ def after_boot(plan: Serving, log: str, replies: Replies, max_latency_s: float) 
         served_name=name,
         slots=served.shape.slots or said.shape.slots or plan.slots,
         context_length=context,
-        kv_capacity_tokens=said.capacity_tokens,
+        kv_capacity_tokens=said.capacity_tokens if plan.task == "generate" else None,
         gemm=gemm,
         gemm_backend=gemm.backend if gemm else None,
         curl=None if failure else _curl(plan, name),
@@ -84,7 +99,7 @@ def with_open_paths(result: Serving, paths: tuple[str, ...]) -> Serving:
 
 
 def _curl(plan: Serving, name: str) -> str:
-    body = {"model": name, "prompt": smoke.KNOWN[0][0], "max_tokens": 16, "temperature": 0}
-    words = ["curl", "-s", f"{plan.url}/v1/completions", "-d", json.dumps(body)]
+    path, body = _EXAMPLES[plan.task]
+    words = ["curl", "-s", f"{plan.url}{path}", "-d", json.dumps({"model": name, **body})]
     words += ["-H", "Content-Type: application/json"]
     return shlex.join(words) + ' -H "Authorization: Bearer $API_KEY"' * plan.has_api_key

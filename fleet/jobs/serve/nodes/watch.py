@@ -7,6 +7,7 @@ from fleet.engines import Engine
 from fleet.engines.launcher import NodeSpec, ServerSpec
 from fleet.jobs.serve import smoke
 from fleet.jobs.serve.options import ServeOptions
+from fleet.records.shape import Settings
 from fleet.rendering import Setting, program
 from fleet.service.http import endpoint, local_url
 
@@ -20,12 +21,11 @@ def watch_file(
     if spec.node is None:
         return {}
     patience_s = math.ceil(options.patience_s(on_gpus=spec.on_gpu))
+    api = engine.api.about(Settings(task=spec.model.task))
     settings: dict[str, Setting] = {
         **link_settings(spec.node),
         "HOSTS": options.hosts,
-        "ENDPOINT_0": endpoint(
-            local_url(spec.bind, spec.port), engine.api.liveness(), engine.fatal
-        ),
+        "ENDPOINT_0": endpoint(local_url(spec.bind, spec.port), api.liveness(), engine.fatal),
         "KEY_VARIABLE": engine.launcher.key_variable,
         "PROGRESS": engine.launcher.progress_pattern,
         "BOOT_S": math.ceil(boot_timeout_s),
