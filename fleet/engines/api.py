@@ -27,6 +27,9 @@ class Served:
     busy_slots: int | None = None
     asleep: bool = False
     on_cpu: bool | None = None
+    capacity_tokens: int | None = None
+    rank_kv_mib: float | None = None
+    """The size of the KV cache on each rank."""
 
 
 @dataclass(frozen=True)
@@ -39,13 +42,16 @@ class ListedModel:
     """None where the server has not said."""
     path: str | None = None
     arguments: tuple[str, ...] = ()
-    """Those with which a router starts this model's own server."""
+    """Those with which a router starts this model's own server, or Ollama its runner."""
     context: int | None = None
     """What a request must ask for, or the server would load the model anew."""
     fragile: bool = False
     """It is loaded, but any request might load it anew."""
     pinned: bool = False
     """A client has asked that it never be unloaded."""
+
+    expires: bool = False
+    """It has answered lately and will be unloaded if left idle, which any request puts off."""
 
     @property
     def resident(self) -> bool:
@@ -54,6 +60,16 @@ class ListedModel:
     def is_named(self, name: str | None) -> bool:
         """Ollama adds the tag that a name leaves out."""
         return name is not None and self.name in (name, f"{name}:latest")
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What a server's host shows of it, beyond its own command and replies."""
+
+    commands: tuple[tuple[str, ...], ...] = ()
+    """Those of the service's processes."""
+    vram_mib: float = 0
+    """Of all the GPUs that it sees."""
 
 
 @dataclass(frozen=True)
@@ -103,6 +119,10 @@ class Api(ABC):
     """`timed` cannot turn the prompt cache off."""
     exact_length = True
     """It can be made to generate every token that was asked for."""
+    streams_live = True
+    """A stream's tokens are sent as they are made. If not, the gaps between them mean nothing."""
+    gives_up_after: int | None = None
+    """A stream of at least this many tokens may end unannounced, because it repeats itself."""
     counts_template = False
     """`tokenize` counts a chat template's tokens too, which a `completion` is sent without."""
     calls_tools = True
@@ -147,7 +167,13 @@ class Api(ABC):
         """On a server of many, from the replies to `describe`. None where it did not list them."""
         return None
 
-    def detailed(self, model: ListedModel, replies: Replies, settings: Settings) -> ListedModel:
+    def detailed(
+        self,
+        model: ListedModel,
+        replies: Replies,
+        settings: Settings,
+        around: Surroundings | None = None,
+    ) -> ListedModel:
         """With what the replies to that model's own `describe` add."""
         return model
 

@@ -3,9 +3,11 @@
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
+from fleet.engines.api import Served
 from fleet.engines.logtext import total
 from fleet.records.ledger import Ledger
 from fleet.records.shape import Shape
+from fleet.values import updated
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,16 @@ class BootLog:
     spill: str | None = None
     """Why it seems that layers or cache went to the CPU although a GPU was there."""
     warnings: tuple[str, ...] = ()
+
+    def completed_by(self, served: Served) -> "BootLog":
+        """With the size of the cache as the server reports it, where its log lacks that."""
+        ledger, each = self.ledger, served.rank_kv_mib
+        # Only the log says how many ranks there are.
+        if each and ledger.devices and ledger.kv_mib is None:
+            devices = tuple(updated(one, kv_mib=round(each, 2)) for one in ledger.devices)
+            ledger = updated(ledger, kv_mib=round(each * len(devices), 2), devices=devices)
+        tokens = self.capacity_tokens or served.capacity_tokens
+        return replace(self, ledger=ledger, capacity_tokens=tokens)
 
     def held_against(self, file_mib: float) -> "BootLog":
         """Without its ledger, if that lists less of the weights than any conversion would leave."""

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from fleet.engines.api import Api, ListedModel
+from fleet.engines.api import Api, ListedModel, Surroundings
 from fleet.engines.encoding import DOCUMENTS, QUERY
 from fleet.host.exchange import Reply, Request
 from fleet.host.scripts import ScriptRunner
@@ -99,7 +99,10 @@ class Questioner:
         """It gets work only if it is in memory, and sure to stay as it is."""
         own = state.about(model)
         own = self._send(own, question_settings(own.api, "describe"))
-        model = own.api.detailed(model, own.replies, own.known_settings)
+        model = own.api.detailed(model, own.replies, own.known_settings, _surroundings(own))
+        # An audit that gave it work every few minutes would keep it in memory for ever.
+        if model.expires and self.ask == "completion":
+            model = replace(model, fragile=True)
         own = replace(own, model=model)
         if model.status == "loaded" and not model.fragile:
             own = self._as_another_task(self._put_to_work(own))
@@ -136,6 +139,12 @@ class Questioner:
         return with_replies(
             state, self.runner.run("service/follow_up.sh", settings, timeout=left + 30)
         )
+
+
+def _surroundings(state: ServiceState) -> Surroundings:
+    gpus = state.visible_gpus(state.running.command.env if state.running else state.values)
+    commands = tuple(process.command.argv for process in state.processes.values())
+    return Surroundings(commands, sum(gpu.total_mib or 0 for gpu in gpus))
 
 
 def _without_work(state: ServiceState) -> dict[str, Reply]:

@@ -1,11 +1,14 @@
 """Where an engine does other than one would expect. The logs are written after its source."""
 
+import json
+
 import pytest
 
 from fleet.engines import engine_named
-from fleet.engines.api import ListedModel
+from fleet.engines.api import ListedModel, Surroundings
 from fleet.host.exchange import Reply
 from fleet.records.shape import Settings, Shape
+from tests.support.engines import reply
 
 OLLAMA, ATOM = engine_named("ollama"), engine_named("atom")
 
@@ -62,3 +65,44 @@ def test_aprs_fallback_for_one_request_is_a_spill():
 def test_atoms_old_count_never_shows_it_idle(running, busy):
     metrics = {"metrics": Reply(200, f"atom:requests_running {running}.0\n")}
     assert (ATOM.api.served(metrics).busy_slots, ATOM.api.liveness().busy_path) == (busy, None)
+
+
+def detailed(around, version="0.24.0"):
+    shown = {
+        "modelfile": "FROM /blobs/a",
+        "model_info": {"general.architecture": "x", "x.context_length": 32768},
+    }
+    replies = {"show": reply(shown), "health": reply({"version": version})}
+    return OLLAMA.api.detailed(ListedModel("m", context=32768), replies, Settings(), around)
+
+
+@pytest.mark.parametrize(
+    ("gib", "version", "asked"),
+    [(24, "0.24.0", True), (16, "0.24.0", False), (80, "0.12.3", False)],
+)
+def test_ollamas_default_context_follows_its_cards(gib, version, asked):
+    assert detailed(Surroundings(vram_mib=gib * 1024), version).fragile != asked
+
+
+def test_ollama_is_asked_with_its_runners_options_but_loads_without_them():
+    def runner(blob, batch):
+        return tuple(f"/lib/llama-server --model /blobs/{blob} -c 32768 -b {batch} -t 3".split())
+
+    model = detailed(Surroundings((runner("b", 512), runner("a", 64))))
+    api = OLLAMA.api.about(Settings(), model)
+    options = json.loads(api.one_token("token").body)["options"]
+    assert (options["num_ctx"], options["num_batch"], options["num_thread"]) == (32768, 64, 3)
+    assert (model.fragile, json.loads(api.loadable().load.body)["options"]) == (
+        False,
+        {"num_ctx": 32768},
+    )
+
+
+@pytest.mark.parametrize(("label", "tokens"), [("", 1600), (',kv_cache_size_tokens="900"', 900)])
+def test_vllms_metrics_give_the_cache_that_its_log_lacks(label, tokens):
+    vllm = engine_named("vllm")
+    labels = f'block_size="16",kv_cache_memory_bytes="1073741824",num_gpu_blocks="100"{label}'
+    served = vllm.api.served({"metrics": Reply(200, f"vllm:cache_config_info{{{labels}}} 1.0\n")})
+    boot = vllm.bootlog.read("tensor_parallel_size=2\nModel loading took 1.00 GiB and 1 s\n")
+    whole = boot.completed_by(served)
+    assert (boot.ledger.kv_mib, whole.ledger.kv_mib, whole.capacity_tokens) == (None, 2048, tokens)

@@ -11,6 +11,7 @@ class AprApi(Api):
     version_at = "/health", "version"
     always_caches = False
     exact_length = False
+    streams_live = False  # Most of its backends replay a finished answer.
     calls_tools = False
     takes_images = False
     default_model = "default"

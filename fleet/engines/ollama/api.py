@@ -5,9 +5,19 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
+from posixpath import basename
 from typing import Any
 
-from fleet.engines.api import Api, Completion, ListedModel, NextToken, Served, SlotSize
+from fleet.engines.api import (
+    Api,
+    Completion,
+    ListedModel,
+    NextToken,
+    Served,
+    SlotSize,
+    Surroundings,
+)
+from fleet.engines.flags import uses
 from fleet.engines.logtext import errors_in
 from fleet.engines.ollama.bootlog import LOADING
 from fleet.engines.replies import (
@@ -26,7 +36,17 @@ from fleet.records.shape import Settings, Shape
 from fleet.values import Task
 
 _TOP_TOKENS = 20
-_LEAST_DEFAULT_CONTEXT = 4096
+_DEFAULT_CONTEXTS = ((47 * 1024, 262144), (23 * 1024, 32768), (0, 4096))
+"""From so many MiB of VRAM up."""
+_BY_VRAM_FROM = (0, 15, 5)
+_RUNNER_OPTIONS = {
+    "-b": "num_batch",
+    "-t": "num_thread",
+    "-ngl": "num_gpu",
+    "--main-gpu": "main_gpu",
+    "--spec-draft-n-max": "draft_num_predict",
+}
+"""A request that differs from the runner in one of these has the model loaded anew."""
 _ABOUT_TO_EXPIRE_S = 20
 _FOR_EVER_S = 10 * 365 * 86400
 _RUNNER = re.compile(rf'{LOADING}(.+?)(?: --|")')
@@ -39,6 +59,7 @@ class OllamaApi(Api):
     version_at = "/api/version", "version"
     times_itself = True
     exact_length = False
+    gives_up_after = 31
     counts_template = True
     takes_images = False  # Its command line does not say which of its models could.
     many_models = True
@@ -75,23 +96,38 @@ class OllamaApi(Api):
         names = dict.fromkeys((*running, *filter(None, (text_at(e, "name") for e in local))))
         return tuple(_model(name, running.get(name), now) for name in names)
 
-    def detailed(self, model: ListedModel, replies: Replies, settings: Settings) -> ListedModel:
+    def detailed(
+        self,
+        model: ListedModel,
+        replies: Replies,
+        settings: Settings,
+        around: Surroundings | None = None,
+    ) -> ListedModel:
+        around = around or Surroundings()
         shown = payload(replies.get("show"))
         able = list_at(shown, "capabilities")
         task: Task = "embed" if "embedding" in able and "completion" not in able else "generate"
         model = replace(model, task=task, path=_path(shown))
+        # From 0.30 on its runner shows its options, and it compares contexts as it has cut them.
+        for argv in around.commands:
+            if basename(argv[0]) == "llama-server" and ("--model", model.path) in uses(argv):
+                return replace(model, arguments=argv[1:])
         family = text_at(shown, "model_info", "general.architecture")
         trained = count_at(shown, "model_info", f"{family}.context_length")
         if not (model.context and trained) or model.context < trained:
             return model
         # It compares the context that was asked for, and lists only what it cut that down to.
         own = re.search(r"(?m)^num_ctx +(\d{1,9})$", text_at(shown, "parameters") or "")
-        usual = int(own[1]) if own else settings.shape.context_per_slot or _LEAST_DEFAULT_CONTEXT
+        default = settings.shape.context_per_slot or _default_context(replies, around.vram_mib)
+        usual = int(own[1]) if own else default
         return replace(model, context=None) if usual >= trained else replace(model, fragile=True)
 
     def loadable(self) -> Loadable | None:
         if (model := self.model) is None:
             return None
+        if model.arguments:
+            # Most of these are Ollama's own choices, which it must be free to make again.
+            return OllamaApi(self.task, replace(model, arguments=())).loadable()
         # Without an input this loads a model of any kind, and does no more.
         keep_alive = -1 if model.pinned else None
         body = {"model": model.name, "keep_alive": keep_alive, "options": self._options()}
@@ -181,7 +217,21 @@ class OllamaApi(Api):
         return post(name, "/api/generate", **body, **more, options=options)
 
     def _options(self) -> dict[str, int] | None:
-        return {"num_ctx": self.model.context} if self.model and self.model.context else None
+        if self.model is None:
+            return None
+        options = {"num_ctx": self.model.context} if self.model.context else {}
+        for flag, value in uses(self.model.arguments):
+            # An embedder's batch is cut to its context, so its flag is not what was asked for.
+            own = flag in _RUNNER_OPTIONS and (flag != "-b" or self.task == "generate")
+            if own and value and value.isdecimal():
+                options[_RUNNER_OPTIONS[flag]] = int(value)
+        return options or None
+
+
+def _default_context(replies: Replies, vram_mib: float) -> int:
+    version = text_at(payload(replies.get("health")), "version") or ""
+    by_vram = tuple(map(int, re.findall(r"\d{1,9}", version)[:3])) >= _BY_VRAM_FROM
+    return next(size for least, size in _DEFAULT_CONTEXTS if (vram_mib if by_vram else 0) >= least)
 
 
 def _running(replies: Replies) -> dict[str, Any]:
@@ -201,6 +251,7 @@ def _model(name: str, running: Any, now: float) -> ListedModel:
         context=count_at(running, "context_length") or None,
         fragile=0 <= left < _ABOUT_TO_EXPIRE_S,
         pinned=left > _FOR_EVER_S,
+        expires=0 <= left <= _FOR_EVER_S,
     )
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from fleet.engines.api import Api, NextToken, Served
 from fleet.engines.replies import at, count_at, number_at, payload, post, requests_running, text_at
 from fleet.host.exchange import Liveness, Replies, Reply, Request
+from fleet.quantities import MIB
 from fleet.records.shape import Shape
 from fleet.values import Task
 
@@ -43,7 +44,13 @@ class VllmApi(Api):
     def served(self, replies: Replies) -> Served:
         model = at(payload(replies.get("models")), "data", 0)
         context = count_at(model, "max_model_len")
+        cache = _cache_config(replies.get("metrics"))
+        # The product is too high for a model whose layers are of several kinds.
+        blocks = cache.get("num_gpu_blocks", 0) * cache.get("block_size", 0)
+        size = cache.get("kv_cache_memory_bytes") or cache.get("cpu_kvcache_space_bytes")
         return Served(
+            capacity_tokens=cache.get("kv_cache_size_tokens") or blocks or None,
+            rank_kv_mib=size / MIB if size else None,
             model=text_at(model, "id"),
             model_path=text_at(model, "root"),
             shape=Shape(context_per_slot=context, shared_pool=True if model else None),
@@ -71,6 +78,13 @@ class VllmApi(Api):
         listed = at(body, "choices", 0, "logprobs", "top_logprobs", 0)
         top = {key: number_at(listed, key) for key in listed} if isinstance(listed, dict) else {}
         return NextToken.of(top, count_at(body, "usage", "prompt_tokens"))
+
+
+def _cache_config(metrics: Reply | None) -> dict[str, int]:
+    """The labels of vllm:cache_config_info that are whole numbers."""
+    line = re.search(r"(?m)^vllm:cache_config_info\{.*", metrics.body if metrics else "")
+    labels = re.findall(r'(\w+)="([0-9]{1,18})"', line[0] if line else "")
+    return {name: int(number) for name, number in labels}
 
 
 API = VllmApi()

@@ -55,7 +55,8 @@ def after_death(plan: Serving, what: str, log: str, ending: str | None = None) -
 
 def after_boot(plan: Serving, log: str, replies: Replies, max_latency_s: float) -> Serving:
     engine = engine_named(plan.engine)
-    said, served = engine.bootlog.read(log), engine.api.served(replies)
+    served = engine.api.served(replies)
+    said = engine.bootlog.read(log).completed_by(served)
     tested = smoke.judge(api_of(plan), replies, max_latency_s)
     sizes = (served.shape.context_per_slot, said.shape.context_per_slot, said.capacity_tokens)
     context = min(filter(None, sizes), default=None) if any(sizes[:2]) else None

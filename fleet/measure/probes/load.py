@@ -86,8 +86,17 @@ def judge(api: Api, setup: ProbeSetup, seen: ProbeEvidence) -> ProbeResult:
             if marks.whole and not timed and not any(one.timed_out for one in marks.requests):
                 lost = TimedRequest(0, 0, unsent="the host could not send it")
                 marks.requests += [lost] * (plan.counts[number] - len(marks.requests))
+            for request in marks.requests:
+                _as_the_engine_streams(api, request)
             levels.append(judge_level(marks, streams, rate, plan.slo, streamed=streamed))
     return updated(_outcome(plan, levels, died="load.died" in files), levels=tuple(levels))
+
+
+def _as_the_engine_streams(api: Api, request: TimedRequest) -> None:
+    if api.gives_up_after and request.events >= api.gives_up_after:
+        request.finished = True
+    if not api.streams_live and request.events:
+        request.counts["output"], request.events = request.tokens, 1
 
 
 def client_ticks(files: Mapping[str, str]) -> int:
