@@ -123,7 +123,7 @@ def _processes(own: Sections) -> Iterator[tuple[int, ServiceProcess]]:
 
 def _config(service: Service, section: Section) -> Config | None:
     file = engine_named(service.engine).commandline.config_file
-    return file.read(section.words[0]) if file and section.ok and section.words else None
+    return file.read(section.words[0]) if file and section.data else None
 
 
 def read_command(section: Section) -> Command | None:

@@ -5,7 +5,6 @@ report_files() { # PID...
     for pid; do section "${PREFIX}program $pid" print_program "$pid"; done
     for pid; do section "${PREFIX}outputs $pid" readlink -z "/proc/$pid/fd/"{2,1}; done
     section "${PREFIX}maps" print_maps_and_libraries "$@"
-    section "${PREFIX}config" print_running_config "$@"
     section "${PREFIX}times" print_times "$@"
     variable_value "$LOG_KEY"
     log=${PRODUCTION_LOG:-$VALUE}

@@ -22,6 +22,7 @@ report_service() { # N
     report_configuration "${pids[@]}"
     section "${PREFIX}listening" print_listeners
     section "${PREFIX}ages" print_ages "${pids[@]}"
+    section "${PREFIX}config" within 10 print_running_config "${pids[@]}"
     within 20 report_files "${pids[@]}"
     leave_service
     # The server of a detached container, or of another account, has no process that is ours.

@@ -7,6 +7,11 @@ import pytest
 from fleet.engines import engine_named
 from fleet.engines.api import ListedModel, Surroundings
 from fleet.host.exchange import Reply
+from fleet.inventory.workload import parse_load
+from fleet.measure.probes import load
+from fleet.measure.probes.base import ProbeEvidence
+from fleet.records.load import LoadPlan
+from fleet.records.probes import ProbeSetup
 from fleet.records.shape import Settings, Shape
 from tests.support.engines import reply
 
@@ -106,3 +111,25 @@ def test_vllms_metrics_give_the_cache_that_its_log_lacks(label, tokens):
     boot = vllm.bootlog.read("tensor_parallel_size=2\nModel loading took 1.00 GiB and 1 s\n")
     whole = boot.completed_by(served)
     assert (boot.ledger.kv_mib, whole.ledger.kv_mib, whole.capacity_tokens) == (None, 2048, tokens)
+
+
+def streamed(engine, tokens, ending):
+    events = "".join(f"10:00:01.{n:06}\nt\n" for n in range(tokens))
+    marks = f"stream 0\nstart 10:00:00.000000\n{events}{ending}status 200\nwhole\n"
+    plan = LoadPlan(load=parse_load("concurrency=1 input=8 output=40"), counts=(1,), seed=0)
+    seen = ProbeEvidence({}, {}, {"load-0.marks": marks})
+    return load.judge(engine_named(engine).api, ProbeSetup(("load",), load=plan), seen)
+
+
+@pytest.mark.parametrize(
+    ("engine", "tokens", "status"),
+    [("ollama", 31, "pass"), ("ollama", 30, "fail"), ("llamacpp", 31, "fail")],
+)
+def test_only_ollama_may_end_a_long_stream_unannounced(engine, tokens, status):
+    assert streamed(engine, tokens, "").status == status
+
+
+def test_aprs_replayed_stream_has_no_time_between_tokens():
+    (level,) = streamed("apr", 40, "end\n").levels
+    assert (level.itl_ms.p50, level.stall_ms.p50) == (None, None)
+    assert (level.ttft_ms.p50, level.output_tokens) == (1000, 40)

@@ -231,10 +231,14 @@ def test_ollama(served):
     def running():
         return {m["name"]: m["context_length"] for m in served.ask("/api/ps")["models"]}
 
+    def expiry():
+        return min(m["expires_at"] for m in served.ask("/api/ps")["models"])
+
+    before = expiry()
     answers = {m["name"]: (m["task"], m["answer"]) for m in served.audit()["models"]}
 
-    assert answers == {"small:latest": ("generate", "ok"), "vectors:latest": ("embed", "ok")}
-    assert served.pids() == pids
+    assert answers == {"small:latest": ("generate", "ready"), "vectors:latest": ("embed", "ok")}
+    assert (served.pids(), expiry()) == (pids, before)
 
     arm = "a CTX_SIZE=1024 PARALLEL=2 KV_CACHE_TYPE=q8_0"
     census = served.census("--model", "small", "--arm", arm, "--probes", "chat")

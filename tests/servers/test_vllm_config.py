@@ -34,7 +34,8 @@ def test_the_round(served):
     assert (found, config.read_text()) == ([("fits", 1024), ("fits", 512)], text)
     # One start checks production, one checks both arms, and then nothing has changed.
     assert starts.read_text().count("check") == 2
-    assert inv_json("--dry", "census", "--host", "box", *arms, "--probes", "none")["ok"]
+    again = ("census", "--host", "box", "--service", served.name, *arms, "--probes", "none")
+    assert inv_json("--dry", *again)["ok"]
     assert starts.read_text().count("check") == 2
 
     diff = served.promote(census, "a")["diff"]
@@ -44,7 +45,8 @@ def test_the_round(served):
 
     config.write_text(text.replace("512  #", "lots  #"))
     (host,) = inv_json("audit", "--host", "box", code=None)["hosts"]
-    said = {finding["code"]: finding["message"] for finding in host["findings"]}
+    own = (finding for finding in host["findings"] if finding["service"] == served.name)
+    said = {finding["code"]: finding["message"] for finding in own}
     assert "lots" in said["flags-rejected"] and str(config) in said["argv-drift"]
     stored = (p for p in Path(os.environ["FLEET_STATE_DIR"]).rglob("*") if p.is_file())
     assert not [path for path in stored if KEY.encode() in path.read_bytes()]

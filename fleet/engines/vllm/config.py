@@ -47,8 +47,8 @@ class VllmConfigFile:
         after = self.read(result)
         own = [value for name, value in flags.uses(after.words) if name in edit.spellings]
         others = (flags.without(one.words, edit.spellings, edit.values) for one in (before, after))
-        wanted = [_as_read(value) for value in edit.add[1:]] or [None]
-        return result if own == wanted and len(set(others)) == 1 else None
+        wanted = _as_read(edit.add[1]) if edit.add[1:] else None
+        return result if own == [wanted] and len(set(others)) == 1 else None
 
 
 def _words(key: str, value: object) -> Iterator[str]:
@@ -64,6 +64,7 @@ def _with_setting(text: str, flag: str, edit: FlagEdit) -> str:
     """The last use of the flag takes the value, and its earlier uses go."""
     value = _spelt(edit.add[1]) if edit.add[1:] else "true"
     root = yaml.compose(text)
+    assert root
     found = [(key, old) for key, old in root.value if f"--{key.value}" in edit.spellings]
     if not found:
         ending = "\r\n" if "\r\n" in text else "\n"

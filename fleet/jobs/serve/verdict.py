@@ -68,7 +68,9 @@ def after_boot(plan: Serving, log: str, replies: Replies, max_latency_s: float) 
     elif plan.gpus and served.on_cpu:
         failure = f"{engine.title} was given a GPU and runs on the CPU"
     spill = said.spill if plan.gpus and not plan.offloaded else None
-    warnings = [*said.warnings, *filter(None, [spill])]
+    # llama.cpp says of every encoder that it cannot speculate, though nobody asked it to.
+    warnings = [w for w in said.warnings if plan.task == "generate" or "speculative" not in w]
+    warnings += filter(None, [spill])
     if context and context < plan.planned_context_length:
         now, planned = format_tokens(context), format_tokens(plan.planned_context_length)
         warnings.append(f"a request can use {now} tokens, not the {planned} planned")
