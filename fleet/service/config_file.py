@@ -60,6 +60,12 @@ def in_config(state: ServiceState, changes: Changes) -> tuple[Changes, dict[str,
     return replace(changes, edits=tuple(left)), {path: text}
 
 
+def config_flags(state: ServiceState, changes: Changes) -> frozenset[str]:
+    """The words that a promotion writes into the file, which no command line will show."""
+    left = in_config(state, changes)[0].edits
+    return frozenset(word for edit in changes.edits if edit not in left for word in edit.add)
+
+
 def _on_the_command_line(launch: Launch, edit: FlagEdit) -> bool:
     argv = launch.command.argv
     return flags.edited(argv, [replace(edit, add=())]) != argv

@@ -21,6 +21,7 @@ from fleet.records.audit import Finding
 from fleet.records.census import Arm, Census
 from fleet.records.promotion import Promotion, Receipt
 from fleet.service.capture import SANDBOX_FOLDER, follow
+from fleet.service.config_file import config_flags
 from fleet.service.containers.images import with_images
 from fleet.service.findings import caution, refusal
 from fleet.service.launch import Changes, portable
@@ -86,7 +87,9 @@ def promote(
         change_of("promote", state, files, arm.served, options, new.settings),
         keep_closed=not options.allow_open,
         # A router spells the flags of its models as it likes.
-        expect_arguments=() if state.many_models else _new_arguments(old, new),
+        expect_arguments=()
+        if state.many_models
+        else _new_arguments(old, new, config_flags(state, changes)),
         receipt=receipt.model_dump_json(),
     )
     question = rules.question(census, arm)
@@ -172,11 +175,11 @@ def _not_serving(state: ServiceState) -> Iterator[Finding]:
         yield refusal("no-token", f"Production generates no token. {why}", fix)
 
 
-def _new_arguments(old: CheckedLaunch, new: CheckedLaunch) -> list[str]:
+def _new_arguments(old: CheckedLaunch, new: CheckedLaunch, in_a_file: frozenset[str]) -> list[str]:
     """The arguments that prove the edit took effect. Empty if the launch is only a guess."""
     words = (
         portable(new.next.launch.engine, new.command.argv)[1:]
         if new.next.exact and new.next.launch and new.command
         else ()
     )
-    return [word for word in words if word not in old.argv and masked(word) == word]
+    return [word for word in words if word not in (*old.argv, *in_a_file) and masked(word) == word]
