@@ -108,7 +108,8 @@ def test_every_stored_option_makes_a_changed_command_and_no_secret_enters_the_di
     def digest(installs=None, **given):
         return ServeOptions(**{"model": "m", **given}).digest(installs or {})
 
-    changes = {**EVERY_OPTION, "no_gpu": True}
+    changes = {
+        "task": "embed",**EVERY_OPTION, "no_gpu": True}
     assert set(changes) == set(StoredServeOptions.declared)
     limits = {key: changes.pop(key) for key in ("boot_timeout", "max_latency")}
     digests = [digest(), digest({"vllm": Install(venv="/opt")}), digest(env=["A=b"])]
