@@ -67,7 +67,6 @@ class RuntimeStatus:
     """How long a stop may take. None if the window's own limit ends a stop."""
     why_slow_to_stop: str | None = None
     starts_on_demand: bool = False
-    memory_limit_mib: float | None = None
     source_paths: tuple[str, ...] = ()
     """The files to read into `ServiceState.sources`."""
 

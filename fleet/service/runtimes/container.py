@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from fleet.host.account import Account
 from fleet.host.files import ABSENT, FileChange
-from fleet.quantities import MIB
 from fleet.records.audit import Finding
 from fleet.records.window import Guard
 from fleet.rendering import Setting
@@ -75,7 +74,6 @@ class PlainContainer(Runtime):
             launch=parse_launch(state.engine, definition.command) if state.active else None,
             why_down=f" ({facts['status']}, status {facts['exit']})",
             restarts=int(facts["restarts"] or 0) if facts else None,
-            memory_limit_mib=int(facts["memory"] or 0) / MIB or None,
         )
         return replace(state, definition=definition, status=status)
 

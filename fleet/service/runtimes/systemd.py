@@ -11,7 +11,6 @@ from fleet.errors import Refused
 from fleet.host.account import Account
 from fleet.host.command import PLACEHOLDER
 from fleet.host.files import ABSENT, FileChange
-from fleet.quantities import MIB
 from fleet.records.audit import Finding
 from fleet.records.window import Guard
 from fleet.rendering import Setting
@@ -122,7 +121,6 @@ class Systemd(Runtime):
 
     def described(self, state: ServiceState) -> ServiceState:
         unit, quadlet = state.details, in_container.quadlet_file(state)
-        limit = unit.get("MemoryMax", "")
         status = RuntimeStatus(
             missing=rules.missing(state),
             launch=in_container.running(state),
@@ -131,7 +129,6 @@ class Systemd(Runtime):
             longest_stop_s=rules.longest_stop_s(state),
             why_slow_to_stop=rules.why_slow_to_stop(state),
             starts_on_demand=bool(unit.get("TriggeredBy")),
-            memory_limit_mib=int(limit) / MIB if limit.isdigit() else None,
             source_paths=(quadlet,) if quadlet else unit_variables.files_of(state),
         )
         declared = frozenset(unit.get("declared", "").split() if unit.get("copied") else ())
