@@ -16,10 +16,12 @@ from fleet.service.state import NextLaunch, ServiceState
 
 def config_path(state: ServiceState, launch: Launch | None) -> str | None:
     """Where the host has the launch's file. None for one that lies in an image."""
-    if launch is None or launch.settings.config is None:
+    path = launch.settings.config if launch else None
+    # The host hides the secrets only of a file that is named as YAML.
+    if not (launch and path and path.endswith((".yaml", ".yml"))):
         return None
     folder = launch.command.cwd or state.definition.folder
-    return posixpath.normpath(posixpath.join(folder, launch.settings.config))
+    return posixpath.normpath(posixpath.join(folder, path))
 
 
 def configured(state: ServiceState, one: NextLaunch) -> NextLaunch:

@@ -29,10 +29,11 @@ read_config() { # ROOT FOLDER WORD...: sets CONFIG_NAME, and what `hide_yaml_sec
 
 # Secrets are found by their place, so that a short one or one in a broken file is hidden too.
 hide_yaml_secrets() { # TEXT: notes them, and sets HIDDEN to the text without them and CONFIG_KEY to the API key
-    local line depth=-1 name='' flow=''
+    local line depth=-1 name='' flow='' ending=$'\n'
+    [[ $1 != *$'\r'* || $1 == *$'\n'* ]] || ending=$'\r'
     local named="^((|.*[{,#[:space:]]|"$'\xef\xbb\xbf'")[\"']?($YAML_SECRET_NAME)[\"']?[[:space:]]*:)([[:space:]\"'[].*|)$"
     HIDDEN='' CONFIG_KEY=''
-    while IFS= read -r line; do
+    while IFS= read -r -d "$ending" line; do
         if [[ $line =~ $named ]]; then
             hide_named "$line"
         elif ((depth >= 0)) && [[ $line =~ ^(\ *)(-\ +)?(.*) ]] && ((${#BASH_REMATCH[1]} + ${#BASH_REMATCH[2]} > depth)); then
@@ -46,9 +47,9 @@ hide_yaml_secrets() { # TEXT: notes them, and sets HIDDEN to the text without th
             [[ $line =~ ^[[:space:]]*(#|$) ]] || depth=-1
             HIDDEN+=$line
         fi
-        HIDDEN+=$'\n'
-    done < <(printf '%s\n' "$1")
-    HIDDEN=${HIDDEN%$'\n'}
+        HIDDEN+=$ending
+    done < <(printf %s "$1$ending")
+    HIDDEN=${HIDDEN%"$ending"}
 }
 
 hide_named() { # LINE with a secret's name: adds it to HIDDEN, and sets name, depth and flow

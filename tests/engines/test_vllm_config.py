@@ -11,7 +11,7 @@ from fleet.engines.memory import PlannedShape
 from fleet.host.command import PLACEHOLDER, Command
 from fleet.inventory.schema import Service
 from fleet.rendering import TEMPLATES
-from fleet.service.config_file import configured
+from fleet.service.config_file import config_path, configured
 from fleet.service.definition import Definition
 from fleet.service.launch import parse_launch
 from fleet.service.overrides import beside, changed, changes_for
@@ -156,6 +156,17 @@ def test_the_host_finds_the_key_that_yaml_does_and_lets_no_secret_out(setting):
     assert ("zz" in shown, restored) == (False, text)
     assert yaml.safe_load(shown).keys() == yaml.safe_load(text).keys()
     assert shown.endswith("max-num-batched-tokens: 512\ntokenizer: /t\n")
+
+
+def test_lines_may_end_in_a_carriage_return_alone():
+    shown, key, _ = hidden("api-key: zz1\rport: 1\r")
+    assert (PLACEHOLDER.sub("*", shown), key) == ("api-key: *\rport: 1\r", "zz1")
+
+
+def test_a_file_that_vllm_would_refuse_by_its_name_is_never_fetched():
+    state = state_of("/bin/vllm serve m --config /c.conf", "/c.conf")
+    assert config_path(state, state.next.launch) is None
+    assert state.next.launch.settings.problems == ("/c.conf must end in .yaml or .yml",)
 
 
 def test_a_key_in_a_broken_file_is_hidden_too():

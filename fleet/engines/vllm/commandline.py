@@ -144,6 +144,8 @@ def _as_registered(flag: str) -> str:
 
 def _mistakes(given: Arguments, command: Command, config: str | None) -> Iterator[str]:
     """Those that need no start of vLLM to be seen."""
+    if config and not config.endswith((".yaml", ".yml")):
+        yield f"{config} must end in .yaml or .yml"
     if command.config and command.config.problem:
         yield f"{config} {command.config.problem}"
     for option in _NUMBERS:
