@@ -116,7 +116,7 @@ def _moved(state: ServiceState, changes: Changes, port: int, own: str) -> Change
     settings = launch.settings if launch else state.settings
     container = launch.container if launch else None
     # A published port is moved outside the container, and the server keeps its own.
-    published = bool(container and container.mappings)
+    published = bool(container and (container.mappings or state.has_own_address))
     if container and not published and container.network != "host":
         raise CannotEdit(
             "its container publishes no port of its own, so an arm could not be reached",
