@@ -92,6 +92,9 @@ def evidence_by_arm(window: Window, files: Mapping[str, str]) -> dict[str, ArmEv
     for event in window.events:
         if event.kind == "arm":
             arm, phase, *_ = event.detail.split()
+            if phase == "boot":
+                # An arm that gave way to a user is booted again, and only its last run counts.
+                events.pop(arm, None)
             events.setdefault(arm, {})[phase] = event
     return {arm: ArmEvidence(own.get(arm, {}), events.get(arm, {})) for arm in own.keys() | events}
 

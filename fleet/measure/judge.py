@@ -67,6 +67,7 @@ def judge(manifest: CensusManifest, ended: Ended) -> Census:
         downtime_s=downtime(window),
         stop_s=between(window.first("stopping"), window.first("stopped")),
         requests=requests_of(window),
+        gave_way=sum(event.kind == "gave-way" for event in window.events),
         cut_short=cut,
         restore=ended.restore,
         baseline=baseline,

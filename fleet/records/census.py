@@ -152,6 +152,8 @@ class Census(Document):
     cut_short: str | None = None
     """Why the window ended before its last arm did."""
     requests: Requests = Requests()
+    gave_way: int = 0
+    """How often the window closed for a waiting user. The downtime is that of all its rounds."""
     restore: Restore
     baseline: Arm | None = None
     """None where production was not running, or had not loaded the model."""

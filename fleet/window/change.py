@@ -64,6 +64,9 @@ class Change:
     """JSON. With it, the old files are kept under `promotions` beside it."""
     consumes: str | None = None
     """The folder of a promotion that this change undoes."""
+    run_id: str = field(default_factory=new_run_id)
+    second_copy: bool = False
+    """A copy of the new configuration boots first, and serves while the service is down."""
     template: str = "window/change.sh"
     settings: Mapping[str, Setting] = field(default_factory=dict)
     private_files: Mapping[str, str] = field(default_factory=dict)
@@ -79,7 +82,13 @@ class Change:
 
     def budget(self, target: Target) -> Budget:
         restore_s = restore_budget(target.service)
-        return Budget(self.worst_downtime_s, restore_s, wait_idle_s=self.wait_idle_s)
+        budget = Budget(self.worst_downtime_s, restore_s, wait_idle_s=self.wait_idle_s)
+        if not self.second_copy:
+            return budget
+        # The copy boots before the stop, and its requests end after the restore.
+        before_s = budget.before_s + self.boot_timeout_s + self.first_token_timeout_s
+        restore_s += target.service.drain_timeout_s
+        return replace(budget, before_s=before_s, restore_s=restore_s)
 
 
 @dataclass(frozen=True)
@@ -123,7 +132,7 @@ def change_bundle(
     target: Target, change: Change, budget: Budget, *, asks: bool, lease_s: int | None
 ) -> Bundle:
     """With `asks`, the host keeps the change only on the controller's word."""
-    summary = summarise(target, new_run_id(), change.job, budget)
+    summary = summarise(target, change.run_id, change.job, budget)
     settings: dict[str, Setting] = {
         f"FILE_{number}": {**vars(file), "remove": file.text is None and not file.copy_of}
         for number, file in enumerate(change.files)

@@ -42,12 +42,14 @@ _CUTS = {
 _REFUSALS = (
     *("locked", "busy", "unsteady", "unprepared", "no-rights"),
     *("changed", "unwritable", "cannot-start", "drain-failed"),
-    *("no-room", "too-slow", "not-saved", "refused", "cannot-hold"),
+    *("no-room", "too-slow", "not-saved", "refused", "cannot-hold", "no-lull"),
 )
+_STOPS = ("stopping", "undoing", "ending-second-copy")
 _STEPS = {
     "opened": "The window is open",
     "gave-way": "Giving way to a user",
     "awaiting-lull": "Waiting for production to be idle again",
+    "booting-second-copy": "Booting a second copy, to serve while production restarts",
     "holding": "Holding new connections",
     "waiting": "Waiting for production's requests to end",
     "awaiting-port": "Waiting for the old connections to release the port",
@@ -65,6 +67,7 @@ _STEPS = {
 _WARNINGS = {
     "edit-kept": "A file was edited meanwhile. That edit is kept in {}.",
     "made-again": "The container {} had been removed, and was made again. No other one was.",
+    "no-second-copy": "The second copy did not come up ({}), so requests were held instead.",
     "hung-in-stop": "The server hung while it stopped, with no request left, and was killed.",
     "awaiting-port": "The server could not bind its port until the old connections had expired.",
     "no-boot-unit": "No unit could be written to repair this window after a reboot.",
@@ -137,7 +140,7 @@ def between(first: Event | None, second: Event | None) -> float | None:
 
 def requests_of(window: Window) -> Requests:
     """What the window cost production's users. Each stop says how many requests it found."""
-    counts = [event.detail for event in window.events if event.kind in ("stopping", "undoing")]
+    counts = [event.detail for event in window.events if event.kind in _STOPS]
     cut = sum(map(int, counts)) if all(count.isdigit() for count in counts) else None
     holds = [event.detail for event in window.events if event.kind == "holding"]
     if not holds:

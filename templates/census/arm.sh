@@ -40,6 +40,7 @@ run_arm() { # N
     [[ -z $BESIDE ]] && runtime is_started && cut_short intruder
     [[ $ENDING == served ]] || require_containers
     count_kills
+    : >"$DIR/measured.$1"
     event arm "$1" end "$ENDING" "${status:--}" $((KILLS - kills))
     [[ -z $leaving ]] || await_exit 20 "$leaving"
     end_arm 500 || cut_short unkillable
@@ -49,7 +50,22 @@ run_arm() { # N
     API_KEY=$PRODUCTION_KEY
 }
 
-prepare_arm() { # N: before the stop, so that every arm runs from one snapshot
+prepare_arms() { # N...: before the stop, so that every arm runs from one snapshot
+    local arm
+    [[ -d $DIR/arms ]] || { mkdir -m 711 -- "$DIR/arms" && disarm_killers; } || return
+    if ! is_container_arm 1; then
+        [[ -z $SANDBOXED ]] || load_service enter
+        find_private_folders
+        leave_service
+        ALIAS=()
+    fi
+    for arm; do
+        # What an arm that was cut short has left.
+        rm -rf --one-file-system -- "$DIR/arms/$arm" "$DIR/evidence/$arm" && prepare_arm "$arm" || return
+    done
+}
+
+prepare_arm() { # N
     local own=$DIR/arms/$1/own ARM_PORT=${ARM_PORTS[$1 - 1]} ARGV ENVIRONMENT COPIES
     mkdir -m 711 -- "${own%/*}" && mkdir -- "$own" "$DIR/evidence/$1" && : >"$DIR/evidence/$1/console.log" &&
         load_launch "$1" && write_copies || return

@@ -13,6 +13,7 @@ measure_production() {
     measure 0
     event arm 0 end "$ENDING"
     if [[ -n $PROBE_WHEN_DRAINED && ! -e $OUT/traffic ]]; then
+        : >"$DIR/measured.$CONTROL"
         CONTROL=''
         note_baseline "$began"
     fi
@@ -49,7 +50,7 @@ try_routes() {
 }
 
 run_control() {
-    [[ -n $CONTROL ]] || return 0
+    [[ -n $CONTROL && ! -e $DIR/measured.$CONTROL ]] || return 0
     [[ -z $BESIDE ]] || require_room "$CONTROL"
     run_arm "$CONTROL"
     [[ $ENDING != served ]] || note_baseline "$PROBED_FROM"

@@ -12,22 +12,24 @@
 #% include "census/sparing.sh"
 
 job_before() { # STATE
-    local arm
-    mkdir -m 711 -- "$DIR/arms" && mkdir -- "$DIR/evidence" "$DIR/evidence/"{0,after} && disarm_killers ||
-        cut_short disk-full
-    if ! is_container_arm 1; then
-        [[ -z $SANDBOXED ]] || load_service enter
-        find_private_folders
-        leave_service
-        ALIAS=()
-    fi
-    for ((arm = 1; arm <= ${CONTROL:-$ARMS}; arm++)); do
-        prepare_arm "$arm" || { has_space && cut_short changed; } || cut_short disk-full
-    done
+    local arms
+    mapfile -t arms < <(unmeasured_arms "${CONTROL:-$ARMS}")
+    mkdir -p -- "$DIR/evidence/"{0,after} || cut_short disk-full
+    prepare_arms "${arms[@]}" || { has_space && cut_short changed; } || cut_short disk-full
+    ((ROUND == 1)) || return 0
     [[ $1 != active ]] || { measure_production; keep_production_log; }
     [[ -z $BESIDE ]] || return 0
     [[ $1 != active ]] || require_time
     warm_page_cache
+}
+
+unmeasured_arms() { # LAST: a window that has given way has measured some in its earlier rounds
+    local arm
+    for ((arm = 1; arm <= $1; arm++)); do [[ -e $DIR/measured.$arm ]] || echo "$arm"; done
+}
+
+job_has_more() {
+    [[ -n $(unmeasured_arms "$ARMS") ]]
 }
 
 keep_production_log() { # only the lines that fleet reads: the rest may be its users' prompts
@@ -52,10 +54,11 @@ job_during() {
 
 run_arms() {
     local arm late='' waiting=()
-    for ((arm = ARMS; arm >= 1; arm--)); do waiting[arm]=$arm; done
+    for arm in $(unmeasured_arms "$ARMS"); do waiting[arm]=$arm; done
     run_control
-    arm=1
+    arm=${waiting[*]} arm=${arm%% *}
     while [[ -n $arm ]]; do
+        [[ -z $BETWEEN_ARMS ]] || give_way_if_asked
         unset 'waiting[arm]'
         [[ -z $BESIDE ]] || require_room "$arm"
         # A shorter arm may follow one that could not finish.

@@ -35,13 +35,14 @@ watch_for_users() {
 await_lull() { # before each round but the first
     event awaiting-lull
     use_endpoint 0
-    await_idle "$GIVE_UP_AT" 200
+    await_idle "$GIVE_UP_AT" 100
     before "$GIVE_UP_AT" || cut_short no-lull
 }
 
 # The last step of a restore. It returns only where no round is to follow.
 begin_next_round() {
     [[ $CUT == gave-way ]] || return 0
+    job_has_more || { event finished && return 0; }
     change_state restored new || change_state untouched new || return 0
     clock
     [[ -z ${DOWN_AT:-} ]] || SPENT_CS=$((SPENT_CS + NOW - DOWN_AT))

@@ -5,6 +5,7 @@ holder() { # PORT UID CGROUP
     local folder=/run/fleet-hold-$1 acceptor NETWORK=()
     [[ -e $DIR/holding.$1 ]] && mkfifo -- "$folder/gate" && mkdir -m 755 -- "$folder"/{open,waiting} && : >"$folder/log" &&
         install -m 644 -- "$DIR/relay.sh" "$folder" && chown -- "$2" "$folder"/{gate,open,waiting,log} || return
+    [[ ! -e $DIR/second-copy ]] || install -m 644 -- "$DIR/second-copy" "$folder" || return
     exec 8<>"$folder/gate"
     (
         export LISTEN_PID=$BASHPID
@@ -18,6 +19,7 @@ holder() { # PORT UID CGROUP
     : >"$folder/on"
     keep_holding "$1" "$acceptor"
     firewall delete table inet "fleet_hold_$1"
+    rm -f -- "$folder/second-copy"
     exec 8>&-
     report_held "$folder"
     # A handshake that began under the rules may not have ended yet.

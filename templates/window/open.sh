@@ -25,7 +25,7 @@ unpack() { # into the current folder
     done
     printf %s "$CHECKSUMS" | sha256sum --check --quiet || return
     [[ -z $KEEP_LOGIN ]] || if [[ -v LOGIN ]]; then printf '%s\0' "${LOGIN[@]}"; else env -0; fi >login.env || return
-    touch state.new "guard.$GUARD" events control {drain,undrain,runner}.log || return
+    touch state.new unswept "guard.$GUARD" events control {drain,undrain,runner}.log || return
     # These are rewritten in place, which a full disk allows.
     printf '%100s\n' '' | tee runner.pid watchdog.pid >arm.pid || return
     fallocate --keep-size --length 256KiB events 2>/dev/null

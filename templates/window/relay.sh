@@ -34,6 +34,11 @@ connect() {
     exec 3<>"/dev/tcp/$ADDRESS/$PORT"
 } 2>/dev/null
 
+connect_to_second_copy() { # see promote/window.sh
+    local ADDRESS PORT
+    read -r ADDRESS PORT <"$FOLDER/second-copy" && connect
+} 2>/dev/null
+
 relay() {
     local up down
     printf %s "$FIRST_LINE" >&3
@@ -92,11 +97,13 @@ main() { # FOLDER CGROUP
     trap 'rm -f -- "$FOLDER"/open/*.$$' EXIT
     read_first_line || exit
     [[ $FIRST_LINE != @(GET|HEAD|OPTIONS)\ * ]] || kind=reader
-    if [[ $FIRST_LINE =~ $CHECKS ]]; then
+    if is_own "$2"; then
+        connect
+    elif connect_to_second_copy; then
+        true
+    elif [[ $FIRST_LINE =~ $CHECKS ]]; then
         # Or the client's next request on this connection would pass unheld.
         FIRST_LINE+=$'Connection: close\r\n'
-        connect
-    elif is_own "$2"; then
         connect
     else
         hold "$kind"

@@ -6,7 +6,8 @@ REPAIRING='' OUTCOME=failed PROOF=''
 # The endpoint and the model that production should have. A job that changes them says so in job_undo.
 PRODUCTION=0 IDENTITY=identity BOOT_LOG=$PRODUCTION_LOG
 
-job_clear() { :; } # what a job leaves until production is back
+job_released() { :; } # once new connections reach production again
+job_clear() { :; }    # what a job leaves until production is back
 
 restore() {
     set +eu
@@ -27,14 +28,21 @@ restore() {
         [[ ! -e $DIR/went-down ]] || change_state new restored
         change_state new untouched || in_state restored || { event restored as-found && change_state down restored; }
     fi
+    clean_up
+    [[ -z $WATCHDOG ]] || kill -KILL "$WATCHDOG"
+}
+
+# The file `unswept` says that this has not yet run to its end.
+clean_up() {
     release_hold
+    job_released
     runtime clear_arms
     job_clear
     await_holder
     begin_next_round
     in_state down || forget_reboot
     in_state restored || in_state untouched && rm -rf -- "$DIR"/{login.env,saved,saved.new}
-    [[ -z $WATCHDOG ]] || kill -KILL "$WATCHDOG"
+    rm -f -- "$DIR/unswept"
 }
 
 # A stop that is still on its way to systemd must not land after the start. Under sudo it cannot

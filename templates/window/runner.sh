@@ -159,7 +159,11 @@ run_window() {
 # For a runner that died without restoring, and for the operator's `restore`.
 take_over() {
     trap '' HUP INT TERM PIPE
-    in_state new || in_state down || exit 0
+    if ! in_state new && ! in_state down; then
+        set +eu
+        [[ ! -e $DIR/unswept ]] || clean_up
+        exit 0
+    fi
     [[ -e /dev/fd/9 ]] || take_lock 1
     CUT=${1:-runner-died}
     restore

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from fleet.cli.views.census_tables import STATUSES, VERDICTS
-from fleet.cli.views.page import Block, Cell, Note, Notes
+from fleet.cli.views.page import Block, Cell, Note, Notes, counted
 from fleet.cli.views.restore import requests_notes, restore_blocks, restore_state
 from fleet.quantities import format_duration
 from fleet.records.census import Arm, Census
@@ -47,6 +47,8 @@ def window(census: Census) -> list[Block]:
         rows += requests_notes(census.requests)
     if census.control_arm:
         rows.append(Note(Cell("baseline"), "probed on its own launch, booted like an arm"))
+    if census.gave_way:
+        rows.append(Note(Cell("gave way"), f"{counted(census.gave_way, 'time')}, to a user"))
     if parts := _parts_of_downtime(census):
         rows.append(Note(Cell("of which"), parts))
     return [Notes("Production", rows), *restore_blocks(restore)]

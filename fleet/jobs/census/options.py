@@ -81,6 +81,10 @@ class CensusOptions(JobOptions):
     )
     skip_failing = switch("Leave out the arms that fail pre-flight, and go on with the rest.")
     accept_drift = shared.ACCEPT_DRIFT
+    give_way = switch("Close the window in time for a waiting user, and go on when it is idle.")
+    max_wait_s = value(
+        "The longest that a user's request is held. Default: the inventory's.", duration
+    )
     first_fit = switch("End the window once no later arm could be recommended.")
     fill_slots = switch("Fill every slot at once in the fill probe, not just one.")
     detach = switch("Return once the window is open. `attach` collects the results.", cli_only=True)
@@ -95,7 +99,7 @@ class CensusOptions(JobOptions):
 
     def applied_to(self, service: "Service") -> "Service":
         """The boot timeout is left out: a short one for the arms must not hurry the restore."""
-        names = ("probes", "margin_mib", "probe_timeout_s", "load", "slo")
+        names = ("probes", "margin_mib", "probe_timeout_s", "max_wait_s", "load", "slo")
         given = {name: getattr(self, name) for name in names}
         service = service.model_copy(update={k: v for k, v in given.items() if v is not None})
         by_default = self.probes is None and (service.load or service.slo)

@@ -52,6 +52,7 @@ from fleet.service.served import head_of
 from fleet.service.state import NextLaunch, ServiceState
 from fleet.service.target import Target
 from fleet.values import updated
+from fleet.window.hold import hold_findings
 
 _SPARE_PORTS = range(20000, 30000)
 """Below the range from which Linux gives out ports by itself."""
@@ -125,14 +126,12 @@ def preflight(site: Site, request: CensusOptions, progress: Progress) -> Ready:
     generated, dropped = arms_for_goal(request.goal, state, sizer, written)
 
     progress.step("Checking the arms")
-    taken = {*state.host.ports, *(service.port for service in site.entry.services.values())}
-    spare = [port for port in _SPARE_PORTS if port not in taken]
-    ports = tuple(random.sample(spare, 1 + len(written) + len(generated)))
+    ports = spare_ports(site, state, 1 + len(written) + len(generated))
     room = Room(sizer)
     beside_it = Beside(sizer, room, free_cards(sizer, site.entry.services), request.no_outage)
     candidates = [*written, *generated]
     controls = [CONTROL] if candidates and needs_baseline(target.service, state) else []
-    checked = list(_check_arms(target, beside_it, [*candidates, *controls], ports[0], progress))
+    checked = list(check_arms(target, beside_it, [*candidates, *controls], ports[0], progress))
     arms, tried = checked[: len(candidates)], checked[len(candidates) :]
     control = next((each for each in tried if not each.problems), None)
     passed, production = tuple(arm for arm in arms if not arm.problems), _production(sizer)
@@ -155,6 +154,7 @@ def preflight(site: Site, request: CensusOptions, progress: Progress) -> Ready:
             if request.no_outage
             else stop_findings(state, request.max_downtime_s, expected)
         ),
+        *(_give_way_findings(target, state, request, expected) if request.give_way else ()),
         *_plan_findings(request, expected, dropped, none_left=not arms and bool(dropped)),
     ]
     long = tuple(long_probes(optional, expected))
@@ -165,7 +165,12 @@ def preflight(site: Site, request: CensusOptions, progress: Progress) -> Ready:
     return replace(ready, report=_report(ready, findings, arms, dropped))
 
 
-def _check_arms(
+def spare_ports(site: Site, state: ServiceState, count: int) -> tuple[int, ...]:
+    taken = {*state.host.ports, *(service.port for service in site.entry.services.values())}
+    return tuple(random.sample([port for port in _SPARE_PORTS if port not in taken], count))
+
+
+def check_arms(
     target: Target,
     beside_it: Beside,
     candidates: Sequence[Candidate],
@@ -250,6 +255,23 @@ def _host_findings(target: Target, sizer: Sizer, request: CensusOptions) -> Iter
     yield from rules.production_findings(state, sizer.production, accept_drift=request.accept_drift)
     for damage in sizer.damage(sizer.production) if state.active else ():
         yield refusal("model-damaged", f"Production could not start again: {damage}")
+
+
+def _give_way_findings(
+    target: Target, state: ServiceState, request: CensusOptions, expected: Forecast
+) -> Iterator[Finding]:
+    if request.no_outage:
+        yield refusal("no-hold", "With --no-outage there is nothing to give way.", "Give only one.")
+    elif state.active and not target.holding:
+        why = " ".join(each.message for each in hold_findings(state)) or "Set `hold: true`."
+        yield refusal("no-hold", "--give-way sees users only where it can hold them.", why)
+    elif state.active and expected.restart_s > target.service.max_wait_s:
+        boot, wait = map(format_duration, (expected.restart_s, target.service.max_wait_s))
+        yield caution(
+            "downtime",
+            f"Production takes about {boot} to boot, and max_wait is {wait}. So a user who arrives "
+            "in the window gets 503 although it closes at once. Raise --max-wait.",
+        )
 
 
 def _plan_findings(

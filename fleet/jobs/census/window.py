@@ -2,7 +2,7 @@
 
 import posixpath
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from fleet.host.exchange import Step
@@ -24,15 +24,20 @@ from fleet.service.containers.arms import container_arm_settings
 from fleet.service.definition import Definition
 from fleet.service.editing.effects import side_effects
 from fleet.service.endpoints import as_changed, as_it_runs
-from fleet.service.http import StepTable, api_url, local_url
+from fleet.service.http import Endpoint, StepTable, api_url, local_url
 from fleet.service.launch import Changes
 from fleet.service.memory_limits import memory_limit
 from fleet.service.overrides import beside
 from fleet.service.runtimes import arm_runner
+from fleet.service.state import ServiceState
+from fleet.service.target import Target
 from fleet.window.opening import Budget, Bundle, bundle, restore_budget, summarise
 
 MAX_LOG_BYTES = 128 * 1024**2
 """An arm that logs more than this is ended."""
+
+GIVE_WAY_S = 3600
+"""A census that gives way ends after this long, unless --wait-idle is longer."""
 
 _ANSWER_S = 10
 
@@ -58,8 +63,7 @@ def census_bundle(ready: Ready, *, watched: bool = True) -> Bundle:
         "BOOT_S": max(1, round(manifest.boot_timeout_s)),
         "PROBE_S": max(1, round(manifest.probe_timeout_s)),
         "PAGE_BYTES": target.account.page_bytes,
-        "MAX_LOG_BYTES": _log_limit(ready),
-        "LIMIT_MARK": 10**12 + secrets.randbelow(10**12),
+        **process_settings(_log_limit(ready)),
         "STEPS_AFTER": table.add(described if state.serves_its_model else ()),
         "CONTROL": len(ready.launched) if ready.control else None,
         "PROBE_WHEN_DRAINED": needs_baseline(target.service, state),
@@ -85,11 +89,25 @@ def census_bundle(ready: Ready, *, watched: bool = True) -> Bundle:
         "ROUTE_STEPS": table.add(routes if running and not ready.request.no_outage else ()),
     }
     for number, each in enumerate(ready.launched, 1):
-        settings |= _launch(ready, each, number, f"{target.state}/windows/{summary.run_id}")
+        folder, port = f"{target.state}/windows/{summary.run_id}", _port(ready, number)
+        settings |= arm_settings(target, state, each, number, folder, port)
+        settings[f"ENDPOINT_{number}"] = arm_endpoint(state, each, port)
     files = {"manifest.json": manifest.model_dump_json(), **table.files()}
-    settings |= table.settings() | (_beside(ready) if ready.request.no_outage else {})
+    settings |= table.settings()
+    if ready.request.no_outage:
+        settings |= {
+            "BESIDE": True,
+            "DRAIN": None,
+            "UNDRAIN": None,
+            **room_settings(ready.launched),
+        }
     limits = arm_runner(state).guard_properties(target)
     return bundle(target, summary, budget, "census/window.sh", settings, files, limits)
+
+
+def process_settings(max_log_bytes: int = MAX_LOG_BYTES) -> dict[str, Setting]:
+    """What any window needs that starts arms: their logs' limit, and a mark on their processes."""
+    return {"MAX_LOG_BYTES": max_log_bytes, "LIMIT_MARK": 10**12 + secrets.randbelow(10**12)}
 
 
 def _log_limit(ready: Ready) -> int:
@@ -119,25 +137,22 @@ def _budget(ready: Ready) -> Budget:
         reserve_s=_reserve(ready),
         before_s=max(120, service.probe_timeout_s) + load_s + drain_s,
         wait_idle_s=request.wait_idle_s,
+        give_way_s=max(GIVE_WAY_S, request.wait_idle_s) if request.give_way else 0,
     )
 
 
-def _beside(ready: Ready) -> dict[str, Setting]:
+def room_settings(arms: Sequence[PreparedArm]) -> dict[str, Setting]:
+    """For arms beside production: what each needs to begin, and what must stay free."""
+
     def pairs(sizes: Iterable[tuple[str, float]]) -> list[str]:
         return [word for name, mib in sizes for word in (name.replace(" ", ""), str(round(mib)))]
 
-    floors = {claim.device: claim.margin for each in ready.launched for claim in each.claims}
+    floors = {claim.device: claim.margin for each in arms for claim in each.claims}
     needs = {
         f"NEEDS_{number}": pairs((claim.device, claim.need + claim.margin) for claim in each.claims)
-        for number, each in enumerate(ready.launched, 1)
+        for number, each in enumerate(arms, 1)
     }
-    return {
-        "BESIDE": True,
-        "DRAIN": None,
-        "UNDRAIN": None,
-        "FLOORS": pairs(floors.items()),
-        **needs,
-    }
+    return {"FLOORS": pairs(floors.items()), **needs}
 
 
 def _reserve(ready: Ready) -> float:
@@ -152,28 +167,44 @@ def _port(ready: Ready, number: int) -> int:
     return ready.ports[0 if launch and launch.container else number - 1]
 
 
-def _launch(ready: Ready, prepared: PreparedArm, number: int, folder: str) -> dict[str, Setting]:
-    state, launch = ready.state, prepared.checked.next.launch
-    variables = {**prepared.checked.gate.ledger_env, **prepared.changes.variables}
+def arm_endpoint(state: ServiceState, prepared: PreparedArm, port: int) -> Endpoint:
+    settings = prepared.checked.settings
+    return as_changed(state, api_url(local_url(settings.bind, port), settings))
+
+
+def arm_settings(
+    target: Target,
+    state: ServiceState,
+    prepared: PreparedArm,
+    number: int,
+    folder: str,
+    port: int,
+    *,
+    ledger: bool = True,
+) -> dict[str, Setting]:
+    """How the window in `folder` launches it. With `ledger`, it logs its buffers."""
+    launch = prepared.checked.next.launch
+    variables = {
+        **(prepared.checked.gate.ledger_env if ledger else {}),
+        **prepared.changes.variables,
+    }
     if (downloads := state.engine.commandline.downloads) and prepared.checked.settings.model_file:
         variables |= downloads.offline
     changes = replace(prepared.changes, variables=variables)
-    own, port = f"{folder}/arms/{number}/own", _port(ready, number)
-    url = local_url(prepared.checked.settings.bind, port)
-    address = {f"ENDPOINT_{number}": as_changed(state, api_url(url, prepared.checked.settings))}
+    own = f"{folder}/arms/{number}/own"
     if launch and launch.container:
-        ledger = {n: v for n, v in variables.items() if n not in prepared.changes.variables}
-        launch, run_id = launch.with_changes(Changes(ledger)), posixpath.basename(folder)
-        return {**container_arm_settings(state, launch, number, run_id, own), **address}
+        added = {n: v for n, v in variables.items() if n not in prepared.changes.variables}
+        launch, run_id = launch.with_changes(Changes(added)), posixpath.basename(folder)
+        return container_arm_settings(state, launch, number, run_id, own)
     copy, _ = beside(state, changes, port, own)
     path = f"{folder}/arms/bin:{copy.environment.get('PATH', '')}"
     copy = replace(copy, environment={**copy.environment, "PATH": path})
     more = {
         "CLIENT": (),
         "WRITES": _first_write(state.definition, copy, own),
-        **arm_runner(state).settings(ready.target, copy),
+        **arm_runner(state).settings(target, copy),
     }
-    return {**launch_settings(number, copy, more), **address}
+    return launch_settings(number, copy, more)
 
 
 def _first_write(original: Definition, copy: Definition, own: str) -> str | None:

@@ -15,6 +15,7 @@ from fleet.jobs.promote import rules
 from fleet.jobs.promote.edits import diff_of, files_for, other_readers
 from fleet.jobs.promote.options import PromoteOptions
 from fleet.jobs.promote.receipts import last_promotion
+from fleet.jobs.promote.second_copy import with_second_copy
 from fleet.jobs.promote.switch import change_of, switch, update_inventory
 from fleet.progress import Progress
 from fleet.records.audit import Finding
@@ -92,6 +93,7 @@ def promote(
         else _new_arguments(old, new, config_flags(state, changes)),
         receipt=receipt.model_dump_json(),
     )
+    change = with_second_copy(site, target, state, old, arm, change, progress)
     question = rules.question(census, arm)
     done = switch(
         site, target, change, planned, progress, other_build=receipt.other_build, question=question

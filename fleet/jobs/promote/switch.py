@@ -89,6 +89,8 @@ def switch(
     runs = earlier_runs(site.name, target.name)
     restarts = [(run.stop_s or 0) + run.restore.seconds for run in runs if run.restore.seconds]
     expected = median(restarts) if restarts else None
+    if change.second_copy:
+        progress.note("There is room for a second copy, which serves while production restarts.")
     confirm_outage(
         target,
         progress,

@@ -138,7 +138,8 @@ systemd_prepare_arm() {
     [[ -z $SANDBOXED${BINDS[*]} || "${ARGV[*]} ${ENVIRONMENT[*]}" != *"$home/own"* ]] || more+="BindPaths=\"${home//%/%%}/own\""$'\n'
     has_setting SocketBindDeny && more+="SocketBindAllow=$ARM_PORT"$'\n'
     has_setting IPAddressDeny && more+=$'IPAddressAllow=localhost\n'
-    [[ $GUARD != "$SCOPE" ]] || more+=$'[Unit]\n'"BindsTo=fleet-window-${DIR##*/}.service"
+    # A copy that serves users is ended by the window's restore, once their requests have.
+    [[ $GUARD != "$SCOPE" || -n ${OUTLIVES_RUNNER:-} ]] || more+=$'[Unit]\n'"BindsTo=fleet-window-${DIR##*/}.service"
     fill_unit "$settings" || return
     if ((${#ENTER[@]})); then
         # Entering a mount namespace leaves the working folder.
