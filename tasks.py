@@ -58,7 +58,9 @@ def lint(options: JobOptions) -> int:
                 Path(folder, name.replace("/", "-")).write_text(text)
         # A library holds functions that not every script calls, or calls only by name.
         # `a && b || bail` is meant: bail when either fails.
-        shellcheck = ("shellcheck", "--exclude=SC2317,SC2329,SC2153,SC2015,SC2119")
+        # It does not know `local`, so it takes one function's array for another's string.
+        excluded = "SC2317,SC2329,SC2153,SC2015,SC2119,SC2178,SC2128"
+        shellcheck = ("shellcheck", f"--exclude={excluded}")
         standalone = ("inv", ".ci/run", ".ci/installs", *(TEMPLATES / "engines").glob("*.sh"))
         checks = [
             (BIN / "mypy",),

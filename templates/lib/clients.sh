@@ -59,7 +59,7 @@ read_connections() { # PID...: the server's
     for pid; do
         in_other_network "$pid" || continue
         NETWORK=(nsenter --target "$pid" --net)
-        for port in $(listening_sockets "$pid" | cut -d ' ' -f 2); do filter+=(or sport = ":$((16#$port))"); done
+        for port in $(listening_sockets "$pid" | cut -d ' ' -f 2); do filter+=(or sport '=' ":$((16#$port))"); done
         ((${#filter[@]} == 0)) || add_connections "${filter[@]:1}" || return 1
         # Those of a rootless container come from a proxy inside it, and are seen on the host.
         ((${#CONNECTIONS[@]} == 0)) || return 0

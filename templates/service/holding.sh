@@ -32,7 +32,7 @@ holding_obstacle() { # PID...: prints one word, or nothing
     [[ -z ${PROPERTY[IPAddressDeny]:-} || ${PROPERTY[IPAddressAllow]:-} == *127.0.0.* ]] &&
         [[ -z ${PROPERTY[IPIngressFilterPath]:-}${PROPERTY[RestrictNetworkInterfaces]:-} && ${PROPERTY[TriggeredBy]:-} != *.socket* ]] ||
         { echo own-filter && return; }
-    [[ ! $'\n'${UNIT_TEXT:-} =~ $'\n'Exec[^$'\n']*([=/\ \'\"](nc|ncat|netcat|lsof|fuser)\ |/dev/tcp/) ]] || { echo probes-port && return; }
+    printf '%s\n' "${UNIT_TEXT:-}" | grep -qE '^Exec.*(\b(nc|ncat|netcat|lsof|fuser) |/dev/tcp/)' && echo probes-port && return
     hold_rules 1 "$@" | firewall --check --file - 2>/dev/null || echo kernel
 }
 

@@ -64,6 +64,7 @@ answer_unavailable() {
 await_gate() { # fails once the client has waited for MAX_WAIT_S
     local both gate left status=0
     # Opened for writing too, a pipe does not wait for a writer.
+    # shellcheck disable=SC2094
     exec {both}<>"$FOLDER/gate" {gate}<"$FOLDER/gate" {both}>&-
     while ((status == 0)); do
         clock
