@@ -76,16 +76,18 @@ others_run() {
 uncovered_server() { # BINARY...
     local process ARGV ENVIRONMENT wanted=" ${*##*/} "
     for process in /proc/[0-9]*; do
-        read_process "${process##*/}" && [[ $wanted == *" ${ARGV[0]##*/} "* ]] && ! is_query "${ARGV[@]}" || continue
+        read_process "${process##*/}" && [[ $wanted == *" ${ARGV[0]##*/} "* ]] && ! is_other_work "${ARGV[@]}" || continue
         printf '%s\0' captured "$(readlink "$process/cwd")" "${#ARGV[@]}" "${ARGV[@]}" "${ENVIRONMENT[@]}"
         return 0
     done
     return 1
 }
 
-# A script may ask the binary what it supports before it chooses flags.
-is_query() { # ARGUMENT...
-    [[ " $* " =~ \ (--version|--help|-h|--list-devices)\  ]]
+# A script may ask the binary what it supports before it chooses flags. An interpreter that runs
+# the server as a module may run other things first, and a launcher among them.
+is_other_work() { # PROGRAM ARGUMENT...
+    [[ " $* " =~ \ (--version|--help|-h|--list-devices)\  ]] ||
+        [[ ${1##*/} == python* && ! " $* " =~ \ -m\ [^\ ]*(server|vllm) ]]
 }
 
 seal_mounts() {
@@ -138,7 +140,7 @@ overlay() { # FOLDER
 cover_binaries() { # BINARY...
     local binary covered=' '
     mount -n --rbind / "$SCRATCH/real" || return
-    printf '#!%s\nSCRATCH=%q\n%s\nshim "$@"\n' "$BASH" "$SCRATCH" "$(declare -f is_query shim)" >"$SCRATCH/shim"
+    printf '#!%s\nSCRATCH=%q\n%s\nshim "$@"\n' "$BASH" "$SCRATCH" "$(declare -f is_other_work shim)" >"$SCRATCH/shim"
     chmod 755 "$SCRATCH/shim"
     variable_value PATH
     for binary; do
@@ -155,7 +157,7 @@ shim() {
     local environment
     # A script may stop, remove or pull before it runs its container.
     [[ ${0##*/} == @(docker|podman) && " ${*:1:4} " != *' run '* ]] && exit 0
-    is_query "$@" && exec "$SCRATCH/real$(realpath -- "$0")" "$@"
+    is_other_work "$0" "$@" && exec -a "$0" "$SCRATCH/real$(realpath -- "$0")" "$@"
     mapfile -d '' environment </proc/$$/environ
     printf '%s\0' captured "$PWD" "$(($# + 1))" "$0" "$@" "${environment[@]}" >"$SCRATCH/own/partial"
     command -p mv "$SCRATCH/own/partial" "$SCRATCH/own/command"

@@ -100,6 +100,8 @@ def test_every_engines_server_and_keys_are_found(engine, launch):
     [
         ("/bin/bash /srv/run.sh", 1, True),
         ("uv run serve", 1, True),
+        ("python3 /srv/launch.py --port 81", 1, True),
+        ("python3 /srv/gateway.py --port 80", 1, False),
         ("/usr/bin/python3 /usr/bin/supervisord -n", 1, False),
         ("/usr/sbin/cron -f", 1, False),
         ("/bin/bash /srv/both.sh", 2, False),

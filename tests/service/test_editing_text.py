@@ -131,6 +131,11 @@ def test_a_units_words_change_behind_its_wrappers(before, arm, after):
     assert edited(unit(before), arm) == unit(after)
 
 
+def test_flags_go_to_a_launcher_that_is_seen_to_pass_them_on():
+    changed = edited(unit("python3 go.py --ctx-size 1"), "-c=9 -t=2", "llama-server --ctx-size 1")
+    assert changed == unit("python3 go.py --ctx-size 9 -t 2")
+
+
 def test_a_positional_model_is_replaced_where_it_stands():
     changed = edited(script('vllm serve "$M" --port 1'), "--model=b", engine=engine_named("vllm"))
     assert changed.files[RUN] == 'vllm serve "b" --port 1'

@@ -78,3 +78,12 @@ def test_a_librarys_variable_is_drift_but_no_change_of_the_servers_own_settings(
     old, new = launch("-c 1", A="1"), launch("-c 1", CUDA_HOME="/cuda", LLAMA_ARG_UBATCH="64")
     assert len(differences(old, new)) == 2
     assert differences(old, new, libraries=False) == ["another value of LLAMA_ARG_UBATCH"]
+
+
+def test_a_relative_program_is_the_same_as_the_path_that_exec_makes_of_it():
+    def started(program, folder):
+        return parse_launch(engine_named("llamacpp"), Command((program,), {}, folder))
+
+    running = started("./bin/llama-server", "/opt/real")
+    assert differences(running, started("/opt/link/bin/llama-server", "/opt/link")) == []
+    assert differences(running, started("/opt/other/llama-server", "/opt/link"))

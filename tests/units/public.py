@@ -441,4 +441,50 @@ ExecStartPre=/bin/bash -c '[[ -n "${INSTANCE}" && -n "${CARD}" ]] || (echo "not 
     ),
 }
 
-SETUPS = {**FIRST, **SECOND}
+OWNERS = {
+    "variables-in-the-unit": script(
+        """#!/bin/bash
+set -eu
+TOKENS="${CHAT_TOKENS:-4096}"  # for all slots
+exec ./build/bin/llama-server -m chat.gguf --port "${CHAT_PORT:-80}" -c "$TOKENS" -t 1 "$@"
+""",
+        start=f"/srv/app/run.sh --api-key {PLAIN_KEY}",
+        unit='Environment="CHAT_PORT=<PORT>"\nEnvironment="CHAT_TOKENS=512"',
+        key=PLAIN_KEY,
+        setting='Environment="CHAT_TOKENS=1024"',
+    ),
+    "linked-profile": Setup(
+        "WorkingDirectory=%h\nExecStart=/srv/app/run.sh 0",
+        {
+            f"{APP}/run.sh": """#!/bin/bash
+set -euo pipefail
+PROFILES="$HOME/../../srv/app"
+CHOSEN="$PROFILES/chosen.env"
+[[ ! -f $PROFILES/shared.env ]] || source "$PROFILES/shared.env"
+source "$CHOSEN"
+TOKENS="${TOKENS:-4096}"
+words=(-m "$WEIGHTS" --port "${LISTEN:-80}" -c "$TOKENS" -ngl "${1:-all}" -np 1)
+[[ -z ${MORE:-} ]] || { more=($MORE); words+=("${more[@]}"); }
+exec /srv/app/build/bin/llama-server "${words[@]}"
+""",
+            f"{APP}/shared.env": "LISTEN=<PORT>\n",
+            f"{APP}/small.env": 'WEIGHTS=/srv/app/chat.gguf\nTOKENS=512\nMORE="-t 1 --metrics"\n',
+        },
+        prepare="ln -s small.env chosen.env",
+        setting="\nTOKENS=1024\n",
+        user_scope=True,
+    ),
+    "the-engines-own-variables": Setup(
+        f"""
+User=llm
+Environment=LLAMA_ARG_MODEL=/srv/app/chat.gguf LLAMA_ARG_PORT=<PORT>
+Environment=LLAMA_ARG_CTX_SIZE=512 LLAMA_ARG_THREADS=1
+ExecStart=/srv/app/build/bin/llama-server --api-key {PLAIN_KEY}
+""",
+        key=PLAIN_KEY,
+        setting="LLAMA_ARG_CTX_SIZE=1024 LLAMA_ARG_THREADS=1",
+    ),
+}
+"""Not from a search: the places in which owners keep a setting."""
+
+SETUPS = {**FIRST, **SECOND, **OWNERS}

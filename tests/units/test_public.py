@@ -62,7 +62,8 @@ def host(booted):
 
 def install(host, setup, port):
     cards = host.gpus("H100", 2)
-    host.run("chmod 1777 /usr/local/bin/gpus")
+    # As the real tool does, it must list the processes of other accounts too.
+    host.run("cd /usr/local/bin; chmod 1777 gpus; sed -i 's,$pid/exe,$pid,' cards.sh")
     if setup.engine != "vllm":
         cards.remove()
     target = "default" if setup.user_scope else "multi-user"

@@ -10,7 +10,7 @@ from fleet.engines import ENGINES, Engine
 from fleet.host.command import Command
 from fleet.host.scripts import Section, Sections
 from fleet.service.container import is_client
-from fleet.service.editing.programs import only_launches
+from fleet.service.editing.programs import only_launches, passes_flags_on
 from fleet.service.launch import parse_launch
 
 _CONTAINER = re.compile(r"(?:docker|libpod)[-/](?:payload-)?([0-9a-f]{64})")
@@ -116,7 +116,9 @@ def _place(
         why = "it runs under a user's manager, as no service that this account can see"
         return FoundServer(engine, process, None, why)
     main = processes.get(unit.main_pid)
-    if main and main is not process and not only_launches(main.argv):
+    if main and not (
+        main is process or only_launches(main.argv) or passes_flags_on(main.argv, process.argv)
+    ):
         why = f"its unit {unit.name} is really {basename(main.argv[0])}, which may run other things"
         return FoundServer(engine, process, None, why)
     return FoundServer(engine, process, unit)

@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from posixpath import basename
 
+from fleet.engines.flags import uses
+
 INERT = re.compile(
     r"\[\[?|\(\(.*|:|test|echo|printf|exit|return|true|false|case|set|unset|trap|wait|ulimit|umask"
     r"|type|which|hash|sleep|cat|ls|cp|mv|rm|ln|mkdir|touch|ch(mod|own)|tee|e?grep|sed|awk|stat|file"
@@ -39,6 +41,12 @@ def only_launches(argv: Sequence[str]) -> bool:
     """Whether it is a shell, a wrapper or `uv run` and its kin; not a supervisor, cron or sshd."""
     other = basename(argv[0]) in ("fish", "su", "conmon") or "run" in argv[1:3]
     return other or is_shell(argv[0]) or is_wrapper(argv[0])
+
+
+def passes_flags_on(argv: Sequence[str], server: Sequence[str]) -> bool:
+    """Whether a program is given a flag and a value that its server has too, as a launcher is."""
+    given = {use for use in uses(argv) if use[1] and use[0].startswith("--")}
+    return not given.isdisjoint(uses(server))
 
 
 def shebang(text: str, path: str) -> tuple[str, ...]:

@@ -11,10 +11,10 @@ from fleet.engines.commandline import FlagEdit
 from fleet.engines.flags import is_flag, uses
 from fleet.service.definition import Definition
 from fleet.service.editing.envfile import set_keys, systemd_value
-from fleet.service.editing.programs import program_at
+from fleet.service.editing.programs import INERT, passes_flags_on, program_at
 from fleet.service.editing.settings import names_behind_unknowns, ways_to_set
 from fleet.service.editing.shell import SECRET
-from fleet.service.editing.survey import Start, names_read, starts, whole_code
+from fleet.service.editing.survey import Start, names_in, names_read, starts, whole_code
 from fleet.service.editing.text import (
     UNKNOWN,
     WORDS,
@@ -81,13 +81,27 @@ class _Editor:
         if (trace := Trace(definition)).traced > MAX_TRACED:
             raise CannotEdit.because(f"its scripts expand to more than {MAX_TRACED:,} characters")
         found = starts(trace, [engine])
+        calls = trace.calls if server and not found else []
+        launchers = [c for c in calls if server and passes_flags_on(c.values, server.argv)]
+        self._launcher = [call.program for call in launchers if not INERT.fullmatch(call.program)][
+            -1:
+        ]
+        """A program that cannot be read, and that today's server shows to pass its flags on."""
         self._at_first = {use for start in found for use in uses(start.call.values)}
         seen = set(server.argv if server else ())
         misfits = [len(seen ^ set(start.call.values[start.program :])) for start in found]
         self._others = {n for n, misfit in enumerate(misfits) if server and misfit > min(misfits)}
 
     def starts(self, definition: Definition | None = None) -> list[Start]:
-        found = starts(Trace(definition or self.definition), [self._engine])
+        trace = Trace(definition or self.definition)
+        if self._launcher:
+            calls = [
+                c
+                for c in trace.calls
+                if c.program in self._launcher and any(map(is_flag, c.values))
+            ]
+            return [Start(call, None) for call in calls[-1:]]
+        found = starts(trace, [self._engine])
         return [start for n, start in enumerate(found) if n not in self._others]
 
     def apply(self, splices: list[Splice]) -> None:
@@ -111,7 +125,9 @@ class _Editor:
         found, before = self.starts(), self.definition
         self._assign(name, value)
         text = found[0].call.shell.variables.get(name) if len(found) == 1 else None
-        if text and not text.unsure and self.definition != before:
+        last = [a for start in found for a in start.call.shell.past if a.name == name][-1:]
+        is_default = any(name in names_in(a.value.written) for a in last)
+        if text and not (text.unsure or is_default) and self.definition != before:
             self._prefer_its_source(before, found[0], text, value)
 
     def _assign(self, name: str, value: str) -> None:
