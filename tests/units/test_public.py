@@ -26,6 +26,7 @@ systemctl disable --now --quiet chat neighbour; rm /etc/systemd/system/{{chat,ne
 ln -s {BINARY} /opt/ollama/bin/ollama /usr/local/bin
 ln -s /opt/python/bin/python3 /opt/venv/bin/python3; ln -s python3 /opt/venv/bin/python
 echo /opt/python/lib >/etc/ld.so.conf.d/python.conf; ldconfig
+systemctl set-environment LLAMA_ARG_THREADS=1
 mkdir /home/llm/.ollama; mount -t tmpfs -o uid=llm store /home/llm/.ollama
 """
 CLEAR = f"""
