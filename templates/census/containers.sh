@@ -58,8 +58,8 @@ make_clone() { # N
 # them; any other account can only have the mounts read-only, so that a write fails and harms nothing.
 cover_container_mounts() { # N: sets MOUNTS_N to TYPE SOURCE TARGET MODE, repeated
     local type name source target mode COVER CLIENT CLIENT_AS
-    local -n mounts=MOUNTS_$1
-    mounts=()
+    local -n found_mounts=MOUNTS_$1
+    found_mounts=()
     use_arm_client "$1"
     runtime find || return 0
     while IFS= read -r -d '' type && IFS= read -r -d '' name && IFS= read -r -d '' source && IFS= read -r -d '' target && IFS= read -r -d '' mode; do
@@ -78,7 +78,7 @@ cover_container_mounts() { # N: sets MOUNTS_N to TYPE SOURCE TARGET MODE, repeat
             mode=ro
         fi
         [[ $type != volume ]] || source=$name
-        mounts+=("$type" "$source" "$target" "$mode")
+        found_mounts+=("$type" "$source" "$target" "$mode")
     done < <(inspect_container '{{range .Mounts}}{{printf "%s%c%s%c%s%c%s%c%t%c" .Type 0 .Name 0 .Source 0 .Destination 0 .RW 0}}{{end}}')
 }
 
@@ -89,16 +89,16 @@ is_plain_volume() { # [NAME]: Docker unmounts any other when production stops
 private_mounts_json() { # N RECORD...: members of a clone's HostConfig. A `copy` record has the last word.
     local -n covered=MOUNTS_$1
     local -A taken=()
-    local i comma='' only record mounts=()
+    local i comma='' only record wanted_mounts=()
     for record in "${@:2}"; do
-        [[ $record =~ ^copy=.*:(.*):(.*) ]] && mounts+=(bind "${BASH_REMATCH[2]}" "${BASH_REMATCH[1]}" ro)
+        [[ $record =~ ^copy=.*:(.*):(.*) ]] && wanted_mounts+=(bind "${BASH_REMATCH[2]}" "${BASH_REMATCH[1]}" ro)
     done
-    mounts+=("${covered[@]}")
+    wanted_mounts+=("${covered[@]}")
     printf '"VolumesFrom":null,"Binds":null,"Mounts":null,"Mounts":['
-    for ((i = 0; i < ${#mounts[@]}; i += 4)); do
-        [[ -z ${taken[${mounts[i + 2]}]:-} ]] && taken[${mounts[i + 2]}]=1 || continue
-        [[ ${mounts[i + 3]} == ro ]] && only=true || only=false
-        printf '%s{"Type":"%s","Source":%s,"Target":%s,"ReadOnly":%s}' "$comma" "${mounts[i]}" "$(json "${mounts[i + 1]}")" "$(json "${mounts[i + 2]}")" "$only"
+    for ((i = 0; i < ${#wanted_mounts[@]}; i += 4)); do
+        [[ -z ${taken[${wanted_mounts[i + 2]}]:-} ]] && taken[${wanted_mounts[i + 2]}]=1 || continue
+        [[ ${wanted_mounts[i + 3]} == ro ]] && only=true || only=false
+        printf '%s{"Type":"%s","Source":%s,"Target":%s,"ReadOnly":%s}' "$comma" "${wanted_mounts[i]}" "$(json "${wanted_mounts[i + 1]}")" "$(json "${wanted_mounts[i + 2]}")" "$only"
         comma=,
     done
     printf ']'
@@ -106,7 +106,7 @@ private_mounts_json() { # N RECORD...: members of a clone's HostConfig. A `copy`
 
 use_private_mounts() { # N: rewrites the mounts among the options in ARGV, which end at the arm's name
     local -n mounts=MOUNTS_$1
-    local words=() at i value target
+    local rewritten=() at i value target
     for ((at = 0; at < ${#ARGV[@]}; at++)); do
         [[ ${ARGV[at]} != --name=fleet-arm-* ]] || break
         [[ ${ARGV[at]} != -v ]] || ARGV[at + 1]=--volume=${ARGV[at + 1]} at=$((at + 1))
@@ -125,9 +125,9 @@ use_private_mounts() { # N: rewrites the mounts among the options in ARGV, which
             fi
             ;;
         esac
-        words+=("${ARGV[at]}")
+        rewritten+=("${ARGV[at]}")
     done
-    ARGV=("${words[@]}" "${ARGV[@]:at}")
+    ARGV=("${rewritten[@]}" "${ARGV[@]:at}")
 }
 
 arm_labels() { # RECORD...

@@ -33,15 +33,15 @@ find_private_folders() { # sets PRIVATE_FOLDERS and EXPOSED, with the service's 
 }
 
 named_paths() {
-    local arm word words=("${VALUES[@]}" "${UNIT_TEXT:-}") ARGV ENVIRONMENT COPIES TEXT
+    local arm word texts=("${VALUES[@]}" "${UNIT_TEXT:-}") ARGV ENVIRONMENT COPIES TEXT
     printf '%s\0' /tmp /var/tmp "$SERVICE_HOME"{,/.cache} "$FOLDER" "$SCRIPT" "$PRODUCTION_LOG"
-    for word in "${SOURCES[@]}"; do read_source "$word" && words+=("$word" "$TEXT"); done
+    for word in "${SOURCES[@]}"; do read_source "$word" && texts+=("$word" "$TEXT"); done
     for ((arm = 1; arm <= ${CONTROL:-$ARMS}; arm++)); do
-        load_launch "$arm" && words+=("${ARGV[@]}" "${ENVIRONMENT[@]}")
+        load_launch "$arm" && texts+=("${ARGV[@]}" "${ENVIRONMENT[@]}")
     done
-    for word in "${words[@]}"; do
+    for word in "${texts[@]}"; do
         [[ $word != @(PATH|LD_LIBRARY_PATH|DBUS_SESSION_BUS_ADDRESS|SHELL)=* ]] || continue
-        [[ $word != XDG_RUNTIME_DIR=* || ${words[*]} == *\$?(\{)XDG_RUNTIME_DIR* ]] || continue
+        [[ $word != XDG_RUNTIME_DIR=* || ${texts[*]} == *\$?(\{)XDG_RUNTIME_DIR* ]] || continue
         [[ $word != ?(+([^/=$'\n'])=)/* ]] || printf '/%s\0' "${word#*/}"
         printf '%s\n' "$word" >&3
     done 3> >(grep -aoE '(^|[^[:alnum:]_./}~])/[[:alnum:]_.@+/-]+' | sed 's,^[^/]*,,' | tr '\n' '\0')

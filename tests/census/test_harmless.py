@@ -8,6 +8,8 @@ from threading import Event
 import pytest
 
 import fleet
+from fleet.jobs.census import timing
+from fleet.measure.last_boot import last_boot
 from tests.support.cli import inv
 from tests.support.lab import post
 from tests.support.sshd import wait_until
@@ -70,7 +72,9 @@ def test_a_pool_with_a_user_on_it_is_never_probed_and_its_prompts_stay_on_the_ho
     ],
     ids=["system-unit", "user-unit", "process"],
 )
-def test_an_arm_reads_productions_files_and_changes_none(whole_host, owner, account, data):
+def test_an_arm_reads_productions_files_and_changes_none(
+    whole_host, monkeypatch, owner, account, data
+):
     host, user_scope = whole_host, account == "limited"
     unit = "Environment=KV=f16\nExecStart=/srv/llm/start.sh\n"
     unit += "" if user_scope else f"User={owner}\n"
@@ -82,11 +86,14 @@ def test_an_arm_reads_productions_files_and_changes_none(whole_host, owner, acco
     entry = {**NO_SCRIPT, "script": "/srv/llm/start.sh", "log": None, "probes": []}
     entry |= {"scope": "user"} if user_scope else {}
     inventory = host.inventory(account.removesuffix("-system"), **entry)
+    boots = []
+    monkeypatch.setattr(timing, "last_boot", lambda *of: boots.append(last_boot(*of)) or boots[-1])
 
     census = fleet.run_census(host="whole", arms=["a KV=q8_0", "b KV=q4_0"], inventory=inventory)
 
     assert [(arm.verdict, arm.reason) for arm in census.arms if arm.verdict != "fits"] == []
     assert not census.control_arm
+    assert account != "admin" or 0 < boots[0].boot_s < 30, "the journal has production's last boot"
     left = host.run(f"cd {data}; cat slots/saved; ls stamp cache/*/ -d").split()
     assert left == ["precious", "cache/f16/", "stamp"]
     wait_until(lambda: not host.run("pgrep -f 'sleep infinit[y]'", check=False), "the namespaces")

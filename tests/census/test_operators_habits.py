@@ -75,7 +75,7 @@ def test_an_arm_ends_nothing_by_name_even_on_a_path_of_its_own(lab, declare):
     assert any("calls pkill" in warning for warning in done.warnings)
 
 
-@pytest.mark.parametrize("finder", ["pgrep", "pidof"])
+@pytest.mark.parametrize("finder", ["pgrep", "ps"])
 def test_a_script_that_kills_what_it_finds_by_name_is_refused(lab, declare, finder):
     edit(lab, "serve-chat.sh", "flags=(", f"kill $({finder} no-such-server) || true\nflags=(")
     declare()

@@ -13,7 +13,7 @@ done | xargs"""
 @pytest.mark.parametrize("client", ["docker", pytest.param("podman", marks=pytest.mark.optin)])
 def test_an_arm_writes_only_its_own_copy(container_host, client):
     host = container_host
-    host.run("mkdir -m 777 /srv/slots")
+    host.run("mkdir -p -m 777 /srv/slots")
     mounts = "-v /srv/slots:/slots -v cache:/cache"
     running = shapes._plain(host, client, "root", "admin", "always", mounts)
     host.run(f"{client} exec chat sh -c 'echo kept | tee /slots/saved /cache/saved'")

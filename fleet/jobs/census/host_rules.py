@@ -1,5 +1,6 @@
 """Pre-flight's rules about measuring on this host. Each is a pure function of the facts."""
 
+import re
 from collections.abc import Iterator
 
 from fleet.errors import Refused
@@ -14,6 +15,7 @@ from fleet.service.state import ServiceState
 from fleet.service.target import Target
 
 _ENDS = "ends or controls processes with"
+_FINDER = re.compile(r"(?m)^[^#\n]*?(?<![\w.$-])(pgrep|pidof|ps) ")
 
 
 def measuring_findings(target: Target, state: ServiceState) -> Iterator[Finding]:
@@ -47,17 +49,17 @@ def _scripts(state: ServiceState) -> Iterator[Finding]:
         yield refusal(
             "script", message, "Move that to the unit's ExecStartPre=, where arms skip it."
         )
-    for word in sorted(programs_called(state.definition)):
+    code = "\n".join((*state.definition.files.values(), *state.definition.words))
+    if f"{_ENDS} kill" in effects and (finder := _FINDER.search(code)):
+        yield refusal(
+            "script",
+            f"The script may kill what {finder[1]} finds, and an arm would end other servers.",
+            "Use pkill, which does nothing in an arm, or leave stopping to the service.",
+        )
+    for word in sorted(programs_called(state.definition) - {"pgrep", "pidof"}):
         if word in ("pkill", "killall"):
             message = f"The script calls {word}. An arm's call does nothing, but production's runs."
             yield caution("script", message)
-        elif word in ("pgrep", "pidof"):
-            if f"{_ENDS} kill" in effects:
-                yield refusal(
-                    "script",
-                    f"The script may kill what {word} finds, and an arm would end other servers.",
-                    "Use pkill, which does nothing in an arm, or leave stopping to the service.",
-                )
         elif not (word in ("docker", "podman") and _runs_its_container(state)):
             yield refusal(
                 "script",

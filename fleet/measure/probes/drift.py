@@ -6,8 +6,8 @@ KL(production ‖ arm) of 0.1 nats it fails with `drifted`, or with another mode
 with `other_model`. That is a lower bound on the whole vocabulary's. It is skipped where the
 tokenizers differ, without a baseline, and on ATOM and apr.
 
-Each request adds a few words to the one before, so a text is read from the prompt cache and a
-live production computes it only once.
+Each request adds a few words to the one before, so a text is read from the prompt cache and is
+computed only once.
 """
 
 import math
