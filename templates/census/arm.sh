@@ -82,6 +82,10 @@ disarm_killers() {
     for name in pkill killall systemd-notify; do
         install -m 755 <(printf '#!/bin/sh\n') "$DIR/arms/bin/$name" || return
     done
+    # sudo has a PATH of its own.
+    name=$(type -P sudo) || return 0
+    # shellcheck disable=SC2016 # For that script.
+    install -m 755 <(printf '#!/bin/sh\ncase " $* " in *[\\ /]pkill\\ * | *[\\ /]killall\\ *) exit ;; esac\nexec %q "$@"\n' "$name") "$DIR/arms/bin/sudo"
 }
 
 has_space() {

@@ -47,9 +47,6 @@ def arm_findings(
     yield from _other_gpus(target, state, production, arm)
     if arm.next.exact and production.command:
         yield from _losses(production, arm, own)
-    if arm.gate.empties or (arm.settings.log and arm.settings.log == production.settings.log):
-        kept = ", of which a copy is kept" if state.log else ""
-        yield caution("arm-log", f"it will write to production's log file{kept}")
     for why in set(not_checked(arm)) - set(not_checked(production)):
         yield caution("unchecked", why)
     if arm.gate.method == "help":

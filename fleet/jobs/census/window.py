@@ -201,15 +201,19 @@ def arm_settings(
     copy = replace(copy, environment={**copy.environment, "PATH": path})
     more = {
         "CLIENT": (),
-        "WRITES": _first_write(state.definition, copy, own),
+        "WRITES": _first_write(ready, prepared, copy, own),
         **arm_runner(state).settings(target, copy),
     }
     return launch_settings(number, copy, more)
 
 
-def _first_write(original: Definition, copy: Definition, own: str) -> str | None:
+def _first_write(ready: Ready, arm: PreparedArm, copy: Definition, own: str) -> str | None:
     """A change to files that the launch is seen to make, as words that follow its name."""
-    effects = side_effects(replace(copy, files={**original.files, **copy.files}), own)
+    log = arm.checked.settings.log
+    if arm.checked.gate.empties or (log and log == ready.production.checked.settings.log):
+        return "writes production's log"
+    files = {**ready.state.definition.files, **copy.files}
+    effects = side_effects(replace(copy, files=files), own)
     return next((one for one in effects if one.startswith(("changes files", "writes"))), None)
 
 
