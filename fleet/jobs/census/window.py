@@ -201,18 +201,18 @@ def arm_settings(
     copy = replace(copy, environment={**copy.environment, "PATH": path})
     more = {
         "CLIENT": (),
-        "WRITES": _first_write(ready, prepared, copy, own),
+        "WRITES": _first_write(state, prepared, copy, own),
         **arm_runner(state).settings(target, copy),
     }
     return launch_settings(number, copy, more)
 
 
-def _first_write(ready: Ready, arm: PreparedArm, copy: Definition, own: str) -> str | None:
+def _first_write(state: ServiceState, arm: PreparedArm, copy: Definition, own: str) -> str | None:
     """A change to files that the launch is seen to make, as words that follow its name."""
     log = arm.checked.settings.log
-    if arm.checked.gate.empties or (log and log == ready.production.checked.settings.log):
+    if arm.checked.gate.empties or (log and log == state.settings.log):
         return "writes production's log"
-    files = {**ready.state.definition.files, **copy.files}
+    files = {**state.definition.files, **copy.files}
     effects = side_effects(replace(copy, files=files), own)
     return next((one for one in effects if one.startswith(("changes files", "writes"))), None)
 
