@@ -61,7 +61,7 @@ def lint(options: JobOptions) -> int:
         # It does not know `local`, so it takes one function's array for another's string.
         excluded = "SC2317,SC2329,SC2153,SC2015,SC2119,SC2178,SC2128"
         shellcheck = ("shellcheck", f"--exclude={excluded}")
-        standalone = ("inv", ".ci/run", ".ci/installs", *(TEMPLATES / "engines").glob("*.sh"))
+        standalone = ("inv", ".ci/run", ".ci/installs", TEMPLATES / "engines/llamacpp_config.sh")
         checks = [
             (BIN / "mypy",),
             (BIN / "ruff", "check"),

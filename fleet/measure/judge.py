@@ -176,7 +176,9 @@ class _Judge:
         served = Shape()
         if "ready" in evidence.events:
             api = self.api(subject)
-            served = _pooled(api, _shape(api.served(replies).shape, boot.shape), arm.requested)
+            said = api.served(replies)
+            boot = boot.completed_by(said)
+            served = _pooled(api, _shape(said.shape, boot.shape), arm.requested)
         results = probes.judge(self.engine, setup, replies, self.reference, evidence.files)
         results |= dict.fromkeys(evidence.spared, _SPARED)
         ran = [name for name, result in results.items() if result.status != "skipped"]

@@ -74,13 +74,18 @@ def fitted(plan: LoadPlan | None, servers: Sequence[Arm]) -> LoadPlan | None:
     return updated(plan, load=updated(load, **left_out))
 
 
-def load_findings(plan: LoadPlan | None, servers: Sequence[Arm], task: Task) -> Iterator[Finding]:
+def load_findings(
+    plan: LoadPlan | None, servers: Sequence[Arm], task: Task, *, streams_live: bool = True
+) -> Iterator[Finding]:
     if plan is None:
         return
     tokenwise = [one.name for one in plan.slo if one.metric != "latency"]
     if tokenwise and task != "generate":
         message = f"This server writes no tokens, so {tokenwise[0]} cannot be met."
         yield refusal("slo", message, "Set a limit on latency, as --slo 'latency.p95<200ms'.")
+    elif not streams_live and (gaps := [o.name for o in plan.slo if o.metric in ("itl", "stall")]):
+        message = f"This server replays finished answers, so {gaps[0]} cannot be measured."
+        yield refusal("slo", message, "Set a limit on ttft or latency instead.")
     if not plan.load.input:
         return
     need = plan.load.input + (plan.load.output if task == "generate" else 0)

@@ -59,7 +59,7 @@ hide_named() { # LINE with a secret's name: adds it to HIDDEN, and sets name, de
     hide_named "$before"
     HIDDEN+=${head#"$before"} name=$own depth=${#before} flow=''
     [[ $before != *'#'* ]] || name=''
-    [[ $before != *[{,]* && $head != *[\"\']* ]] || flow=one
+    [[ $before != *[\{,]* && $head != *[\"\']* ]] || flow=one
     hide_scalars "$rest"
 }
 

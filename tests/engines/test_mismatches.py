@@ -7,7 +7,8 @@ import pytest
 from fleet.engines import engine_named
 from fleet.engines.api import ListedModel, Surroundings
 from fleet.host.exchange import Reply
-from fleet.inventory.workload import parse_load
+from fleet.inventory.workload import parse_load, parse_slo
+from fleet.measure.load import load_findings
 from fleet.measure.probes import load
 from fleet.measure.probes.base import ProbeEvidence
 from fleet.records.load import LoadPlan
@@ -133,3 +134,10 @@ def test_aprs_replayed_stream_has_no_time_between_tokens():
     (level,) = streamed("apr", 40, "end\n").levels
     assert (level.itl_ms.p50, level.stall_ms.p50) == (None, None)
     assert (level.ttft_ms.p50, level.output_tokens) == (1000, 40)
+
+
+@pytest.mark.parametrize(("slo", "refused"), [("itl.p95<50ms", 1), ("ttft.p95<1s", 0)])
+def test_an_objective_on_aprs_gaps_is_refused(slo, refused):
+    plan = LoadPlan(load=parse_load("concurrency=1"), slo=parse_slo(slo), counts=(1,), seed=0)
+    live = engine_named("apr").api.streams_live
+    assert len(list(load_findings(plan, [], "generate", streams_live=live))) == refused

@@ -142,7 +142,9 @@ def preflight(site: Site, request: CensusOptions, progress: Progress) -> Ready:
     expected = forecast_for(target, sizer, request, launched, load, control=control is not None)
     expected = expected.sparing(optional)
     findings = [
-        *load_findings(load, servers, production.checked.settings.task),
+        *load_findings(
+            load, servers, production.checked.settings.task, streams_live=state.api.streams_live
+        ),
         *(unbounded_findings(state) if request.no_outage else ()),
         *_host_findings(target, sizer, request),
         *control_findings([problem for each in tried if passed for problem in each.problems]),
