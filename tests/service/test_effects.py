@@ -2,8 +2,9 @@
 
 import pytest
 
+from fleet.engines import engine_named
 from fleet.service.definition import Definition
-from fleet.service.editing.effects import side_effects
+from fleet.service.editing.effects import acts_beside_the_command, side_effects
 
 SERVER = "llama-server -m /m.gguf"
 
@@ -48,3 +49,20 @@ def test_a_lock_in_the_units_own_words_is_named():
 )
 def test_what_stays_within_its_own_run_is_not(text):
     assert effects(text) == []
+
+
+@pytest.mark.parametrize(
+    ("text", "acts"),
+    [
+        ('echo "$K"; [ -n "$K" ] || exit; S', False),
+        ('if [ "$K" = 1 ]; then X=2; fi; S -t $K', False),
+        ('N=$K; numactl --membind="$N" S', True),
+        ("${K:+nice -n $K} S", True),
+        ('ulimit -l "$K"; S', True),
+        ("cat >presets <<E\nthreads = $K\nE\nS", True),
+        ("tune() { nvidia-smi -pl 300; }\ncase $K in a) tune ;; esac; S", True),
+    ],
+)
+def test_a_key_may_act_on_more_than_the_servers_command(text, acts):
+    definition = Definition(("/run.sh",), {}, "/", files={"/run.sh": text.replace("S", SERVER)})
+    assert acts_beside_the_command(definition, engine_named("llamacpp"), "K") == acts

@@ -9,7 +9,7 @@ from fleet.engines import Engine
 from fleet.service.definition import Definition
 from fleet.service.editing.programs import INERT, program_at
 from fleet.service.editing.shell import tokens
-from fleet.service.editing.survey import commands_in, names_in, starts
+from fleet.service.editing.survey import commands_in, names_in, starts, whole_code
 from fleet.service.editing.text import UNKNOWN
 from fleet.service.editing.tracing import Call, Trace
 
@@ -45,23 +45,27 @@ def acts_beside_the_command(definition: Definition, engine: Engine, name: str) -
     written = [
         w.text for t in definition.files.values() for kind, w in tokens(t) if kind == "document"
     ]
+    written += re.findall(r"\bcase (.+?) in\b", whole_code(definition))
     for call in trace.calls:
+        words = [word.text for word in call.statement.words]
         if call in servers or call in leading:
-            words = call.arguments[: servers.get(call, program_at(call.values))]
-        elif call.program in ("[", "[[", "test", "case"):
-            words = call.arguments if wrapped or _guards_work(call, trace, servers) else []
-        else:
-            prints = call.program in ("echo", "printf", "logger", ":") and not call.outputs
-            words = [] if prints else call.arguments
-        written += [word.written for word in words]
+            place = servers.get(call, program_at(call.values))
+            program = [word.written for word in call.arguments[place : place + 1]]
+            words = words[: words.index(program[0])] if set(program) & set(words) else []
+            words += [word.written for word in call.arguments[:place]]
+        elif call.program in ("[", "[[", "test"):
+            words = words if wrapped or _guards_work(call, trace, servers) else []
+        elif call.program in ("", "echo", "printf", "logger", ":") and not call.outputs:
+            words = []
+        written += words
     return bool(names & names_in(" ".join(written)))
 
 
 def _guards_work(test: Call, trace: Trace, servers: Collection[Call]) -> bool:
     """Whether another program than the server runs in a branch that this test decides."""
-    later = [c for c in trace.calls[trace.calls.index(test) + 1 :] if c.parent is test.parent]
+    later = trace.calls[trace.calls.index(test) + 1 :]
     blocks = test.statement.blocks[-1:] if test.statement.conditional else ()
-    guarded = [call for call in later if set(blocks) & set(call.statement.blocks)]
+    guarded = [c for c in later if any({*blocks} & {*at.statement.blocks} for at in c.lineage)]
     guarded += takewhile(lambda call: call.statement.after in ("&&", "||"), later)
     programs = {call.program for call in guarded if call not in servers} - {""}
     return any(name in ("ulimit", "umask") or not INERT.fullmatch(name) for name in programs)
