@@ -33,6 +33,10 @@ _OBSTACLES = {
         "nothing listens on its port on the host itself",
         "Publish the port, and have its clients use that.",
     ),
+    "shared-port": (
+        "another program listens on its port, and may choose its clients by their address",
+        "Give the inventory a port that only the server listens on.",
+    ),
     "own-filter": ("a held connection would escape the unit's own limits on clients", _OR_DRAIN),
     "probes-port": (
         "its start looks for whoever uses its port, and would find the held connections",
@@ -70,6 +74,12 @@ def hold_findings(state: ServiceState) -> Iterator[Finding]:
             "Requests from other machines will fail while it is down, unless that machine has used "
             "it in the last minute: the firewall filters what is forwarded to containers, and a "
             "held connection is not forwarded. A proxy on this host would have all of them held.",
+        )
+    elif "hold_siblings" in state.details:
+        yield caution(
+            "no-hold",
+            "Requests from containers that reach it by its name will fail while it is down: they "
+            "pass no rule of the host's. Have them use the published port.",
         )
     elif "hold_input_filtered" in state.details:
         yield caution(

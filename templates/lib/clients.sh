@@ -50,16 +50,17 @@ sockets() { # SS_ARGUMENT...: in the network that NETWORK enters
     PATH=$PATH:/usr/sbin:/sbin timeout -k 1 5 "${NETWORK[@]}" ss -Htn "$@" 2>/dev/null
 }
 
-# Sets CONNECTIONS to "LOCAL PEER SENT RECEIVED" for each connection on which a request has come: the
-# milliseconds since data last went either way. SENT is -1 while the client awaits any of its reply, and
-# NETWORK is where they were found. Fails where the host has no `ss`, or a container is out of reach.
+# Sets CONNECTIONS to "UNSENT LOCAL PEER SENT RECEIVED" for each connection on which a request has come:
+# the bytes that the client has yet to get, and the milliseconds since data last went either way. SENT is
+# -1 while the client awaits any of its reply. NETWORK is where they were found.
+# Fails where the host has no `ss`, or a container is out of reach.
 read_connections() { # PID...: the server's
     local pid port filter=()
     CONNECTIONS=() NETWORK=()
     for pid; do
         in_other_network "$pid" || continue
         NETWORK=(nsenter --target "$pid" --net)
-        for port in $(listening_sockets "$pid" | cut -d ' ' -f 2); do filter+=(or sport '=' ":$((16#$port))"); done
+        for port in $(own_ports "$pid" "$@"); do filter+=(or sport '=' ":$((16#$port))"); done
         ((${#filter[@]} == 0)) || add_connections "${filter[@]:1}" || return 1
         # Those of a rootless container come from a proxy inside it, and are seen on the host.
         ((${#CONNECTIONS[@]} == 0)) || return 0
@@ -67,6 +68,15 @@ read_connections() { # PID...: the server's
     done
     NETWORK=()
     [[ -n ${OWN_ADDRESS:-} ]] || add_connections sport = ":$PORT"
+}
+
+own_ports() { # PID PID...: in the first one's network, which other containers may share, those that the rest hold
+    local folders=("${@:2}") held port inode
+    folders=("${folders[@]/#//proc/}")
+    held=$(timeout -k 1 5 ls -l "${folders[@]/%//fd/}" 2>/dev/null)
+    while read -r _ port inode; do
+        [[ $held == *socket:* && $held != *"socket:[$inode]"* ]] || echo "$port"
+    done < <(listening_sockets "$1")
 }
 
 add_connections() { # FILTER...
@@ -80,7 +90,7 @@ add_connections() { # FILTER...
         [[ $figures =~ lastsnd:([0-9]+) ]] && sent=${BASH_REMATCH[1]} || sent=0
         [[ $figures =~ lastrcv:([0-9]+) ]] && received=${BASH_REMATCH[1]} || received=0
         [[ $figures == *data_segs_out:* ]] && ((received >= sent && (unsent == 0 || sent < 100))) || sent=-1
-        CONNECTIONS+=("$own $peer $sent $received")
+        CONNECTIONS+=("$unsent $own $peer $sent $received")
     done < <(printf '%s\n' "$listed")
     return 0
 }

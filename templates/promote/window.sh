@@ -54,14 +54,26 @@ copy_is_ready() {
 
 # New connections reach production again. Those that the copy has may end first.
 job_released() {
-    local PORT=${ARM_PORTS[0]} HOLDING=1 PRODUCTION_PIDS
+    await_holder
+    end_second_copy "$DRAIN_S"
+}
+
+# The copy may have the memory that production needs. Its users are held from now on.
+job_make_room() {
+    local file=("$DIR"/holding.*)
+    rm -f -- "/run/fleet-hold-${file[0]##*.}/second-copy"
+    end_second_copy $((DRAIN_S < 30 ? DRAIN_S : 30))
+    use_endpoint "$PRODUCTION"
+}
+
+end_second_copy() { # SECONDS for its requests to end
+    local PORT=${ARM_PORTS[0]} HOLDING=1 PRODUCTION_PIDS API_KEY
     if [[ -e $DIR/second-copy ]]; then
-        await_holder
         mapfile -t PRODUCTION_PIDS < <(arm_pids)
         find_api_key "${PRODUCTION_PIDS[@]}"
         use_endpoint copy
         clock
-        await_idle $((NOW + DRAIN_S * 100)) 0
+        await_idle $((NOW + $1 * 100)) 0
         event ending-second-copy "${IN_FLIGHT:-unknown}"
         rm -f -- "$DIR/second-copy"
     fi

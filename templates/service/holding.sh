@@ -13,6 +13,7 @@ report_holding() { # PID...: NAME=VALUE lines for fleet.window.hold
     echo "hold_gid=$HOLD_GID"
     echo "hold_obstacle=$(holding_obstacle "$@")"
     ((EUID == 0)) && is_published "$@" || return 0
+    has_siblings && echo hold_siblings=1
     forwarding_is_filtered && echo hold_forwarding_filtered=1
     firewall list chains 2>/dev/null | grep -q 'hook input .*policy drop' && echo hold_input_filtered=1
     return 0
@@ -28,6 +29,7 @@ holding_obstacle() { # PID...: prints one word, or nothing
     '') echo no-listener && return ;;
     *%*) echo own-filter && return ;;
     esac
+    has_port_to_itself "$@" || { echo shared-port && return; }
     # The holder's socket takes on the unit's lists of addresses, and passes requests on from this host.
     [[ -z ${PROPERTY[IPAddressDeny]:-} || ${PROPERTY[IPAddressAllow]:-} == *127.0.0.* ]] &&
         [[ -z ${PROPERTY[IPIngressFilterPath]:-}${PROPERTY[RestrictNetworkInterfaces]:-} && ${PROPERTY[TriggeredBy]:-} != *.socket* ]] ||
@@ -35,6 +37,22 @@ holding_obstacle() { # PID...: prints one word, or nothing
     printf '%s\n' "${UNIT_TEXT:-}" | grep -qE '^Exec.*(\b(nc|ncat|netcat|lsof|fuser) |/dev/tcp/)' && echo probes-port && return
     hold_rules 1 "$@" | firewall --check --file - 2>/dev/null || echo kernel
 }
+
+# Another listener on the port, or a proxy in front of the server, may choose its clients by their address.
+has_port_to_itself() { # PID...
+    local pid name
+    for pid in $(listener_pids "$PORT"); do
+        [[ " $* " != *" $pid "* ]] || continue
+        is_published "$@" && read -r name <"/proc/$pid/comm" || return
+        [[ $name == @(docker*|conmon|podman|rootless*|pasta*|passt*|slirp4netns|exe) ]] || return
+    done
+    ! is_published "$@" || (($(client 10 ps --format '{{.Ports}}' | grep -c -F ":$PORT->") <= 1))
+} 2>/dev/null
+
+has_siblings() { # other containers may reach it by its name, past the host's rules
+    [[ ${FACT[network]:-default} != @(default|bridge|host|none|podman|pasta*|slirp4netns*) ]] &&
+        (($(client 10 ps --quiet --filter "network=${FACT[network]}" | grep -c .) > 1))
+} 2>/dev/null
 
 listening_addresses() { # one a line; * is every address of both families
     local address NETWORK=()
@@ -49,9 +67,9 @@ is_published() { # PID...: the server is in a container, to which other machines
 
 # Held packets are not forwarded, so they would escape any such rules but the container runtime's own.
 forwarding_is_filtered() {
-    local own='^table (ip|ip6) (filter|mangle|docker-bridges)|^table inet netavark'
+    local own='^table ip6? (filter|mangle) .*chain FORWARD |^table (ip6? docker-bridges|inet netavark) '
     {
-        firewall list chains | sed -nE '/^table /h; /hook forward/{g; p}' | grep -vE "$own"
+        firewall list chains | sed -nE '/^table /h; /^\s*chain /{x; s/\n.*//; G; h}; /hook forward/{g; s/\n//; p}' | grep -vE "$own"
         for family in iptables ip6tables; do
             PATH=$PATH:/usr/sbin:/sbin timeout -k 1 10 "$family-save" | grep -E '^-A (DOCKER-USER|FORWARD|NETAVARK_ADMIN) ' |
                 grep -vE -e '-j (RETURN|ACCEPT|DOCKER[A-Z0-9-]*|NETAVARK_\w+|CNI-\w+)$' -e '^-A FORWARD -j ufw6?-'

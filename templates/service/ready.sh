@@ -71,6 +71,7 @@ holds_its_port() {
 # A log file may hold earlier boots. This notes where it ends before a start.
 mark_log() {
     LOG_START=0
+    commands_mark_log
     [[ -n $BOOT_LOG ]] && LOG_START=$(read_log_file stat -L -c %s) && LOG_MARK=$(log_before_start) || LOG_START=0
 } 2>/dev/null
 

@@ -42,6 +42,7 @@ await_idle() { # DEADLINE HUNDREDTHS for which it must have been idle: sets IN_F
     clock
     began=$NOW
     while :; do
+        give_way_if_asked
         count_in_flight
         settled=1
         [[ -z $HOLDING ]] || settle_connections $((NOW < began + 300)) || settled=''
@@ -76,12 +77,12 @@ count_in_flight() { # sets IN_FLIGHT, to nothing where there may be some; and RU
     IN_FLIGHT=0 RUNNING='' ASKED_AT=$NOW
     ((CLIENTS > 0)) || return 0
     IN_FLIGHT=''
-    count_active_clients 1500 "${PRODUCTION_PIDS[@]}" || return 0
+    count_active_clients 500 "${PRODUCTION_PIDS[@]}" || return 0
     ((ACTIVE == 0)) || { IN_FLIGHT=$ACTIVE && return 0; }
     # A stream's headers may be all that has been sent while a long prompt is read.
-    earlier=$(cpu_ticks "${PRODUCTION_PIDS[@]}") && nap 0.5
+    earlier=$(cpu_ticks "${PRODUCTION_PIDS[@]}") && nap 0.25
     later=$(cpu_ticks "${PRODUCTION_PIDS[@]}")
-    ((${later##* } - ${earlier##* } <= 2)) && count_active_clients 1500 "${PRODUCTION_PIDS[@]}" && IN_FLIGHT=$ACTIVE
+    ((${later##* } - ${earlier##* } <= 1)) && count_active_clients 500 "${PRODUCTION_PIDS[@]}" && IN_FLIGHT=$ACTIVE
     return 0
 }
 

@@ -82,11 +82,12 @@ close_idle_connections() { # PATIENT: until it is empty, one in the middle of it
     since=$(((NOW - ASKED_AT) * 10))
     for connection in "${CONNECTIONS[@]}"; do
         sent=${connection% *} sent=${sent##* } received=${connection##* }
-        own=${connection%% *} peer=${connection#* } peer=${peer%% *}
+        own=${connection#* } peer=${own#* } own=${own%% *} peer=${peer%% *}
         ((++left))
         ((sent >= 0 && received > since + 100)) || continue
         # The server's count is met only by streams that have sent something since it was read.
         ((RUNNING > 0 && sent < since - 30)) && ((++streaming)) && continue
+        ((${connection%% *} == 0 && sent >= 20)) || continue
         # A reply that ended as it began may be a stream's headers, with its request still in a queue.
         if ((received - sent > 100)); then
             ((sent < 200 || sent > 2000)) || [[ -z $1 ]] || continue

@@ -90,10 +90,12 @@ hold() { # KIND: fails where the client is to be turned away
 }
 
 main() { # FOLDER CGROUP
-    local kind=user
+    local kind=user open=("$1"/open/*)
     FOLDER=$1
     clock
     SINCE=$NOW
+    # Connections that send nothing, or are being relayed, take processes too.
+    ((${#open[@]} < 2 * MOST_HELD)) || { echo away 0 >>"$FOLDER/log" && answer_unavailable; exit; }
     find_socket && : >"$FOLDER/open/$PEER_PORT.$$" || exit
     trap 'rm -f -- "$FOLDER"/open/*.$$' EXIT
     read_first_line || exit

@@ -6,6 +6,7 @@ REPAIRING='' OUTCOME=failed PROOF=''
 # The endpoint and the model that production should have. A job that changes them says so in job_undo.
 PRODUCTION=0 IDENTITY=identity BOOT_LOG=$PRODUCTION_LOG
 
+job_make_room() { :; } # after a start that failed
 job_released() { :; } # once new connections reach production again
 job_clear() { :; }    # what a job leaves until production is back
 
@@ -80,9 +81,10 @@ bring_back() {
         # After the pause, in which the unit's own restarts may have reached the limit again.
         ((attempt == 0)) || runtime reset
         start_and_prove "$deadline" && break
-        # Whatever keeps it from starting, it must not be the connections that are held on its port.
+        # Whatever keeps it from starting, it must not be something of fleet's.
+        ((attempt != 1)) || job_make_room
         ((attempt != 3)) || end_holder
-        could_not_bind && await_free_port && deadline=$((deadline + PORT_WAIT_S * 100))
+        ((attempt < 6)) && could_not_bind && await_free_port && deadline=$((deadline + PORT_WAIT_S * 100))
         before "$deadline" || break
         # The system is going down, and refuses every start. The window stays open for repair.
         system_is_stopping && return

@@ -134,6 +134,8 @@ run_window() {
     is_unchanged || cut_short changed
     local state
     state=$(runtime state)
+    # Somebody may have stopped it on purpose since the last round.
+    ((ROUND == 1)) || [[ $state == active ]] || cut_short unsteady stopped
     # A change may be what cures a service that does not serve.
     [[ $state == @(active|inactive) || -n $UNVERIFIABLE$LEAVE ]] || cut_short unsteady "$state"
     PRODUCTION_PIDS=()

@@ -48,4 +48,5 @@ await_free_port() {
     local deadline=$((NOW + PORT_WAIT_S * 100))
     while port_has_closed_connections && before "$deadline"; do nap 0.2; done
     runtime reset
+    return 0
 }

@@ -156,3 +156,9 @@ def test_a_services_own_requests_pass_and_pre_flight_says_what_would_fail(isolat
     where = ("--host", "whole", "--inventory", host.inventory("limited"))
     [warning] = inv_json("--dry", "restart", *where)["warnings"]
     assert "will fail: holding them needs the system guard" in warning
+
+    neighbour = f"systemd-socket-activate --listen 127.0.0.9:{host.port} true"
+    host.run(f"systemd-run --quiet {neighbour}")
+    where = ("--host", "whole", "--inventory", host.inventory())
+    [warning] = inv_json("--dry", "restart", *where)["warnings"]
+    assert "another program listens on its port" in warning

@@ -80,7 +80,11 @@ commands_log_file() { :; } # the file to which it sends the service's output
 commands_read_log() { :; } # LINES CURSOR: what it has kept of that output; see service/logs.sh
 
 commands_log() { # [RUN_ID]: what the service has said, in that run or of late
-    [[ -z ${DIR:-} ]] || tail -n 20 -- "$DIR/control.log"
+    [[ -z ${DIR:-} ]] || tail -c "+$(($# ? ${CONTROL_LOG_END:-0} + 1 : 1))" -- "$DIR/control.log" | tail -n 20
+}
+
+commands_mark_log() { # before a start, where its log would otherwise hold earlier boots too
+    [[ $RUNTIME != commands ]] || CONTROL_LOG_END=$(stat -c %s -- "$DIR/control.log" 2>/dev/null)
 }
 
 # An operator's command outlives a killed runner, so it holds a lock that the next one waits for.
