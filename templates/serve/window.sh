@@ -24,8 +24,9 @@ prepare_launch() {
         echo "systemd still has an old $UNIT, and a reload would take the GPUs from running containers"
         return 1
     fi
-    if [[ -n $NEEDS_LINGER ]] && ! timeout -k 1 20 loginctl --no-ask-password enable-linger; then
-        echo "$OPERATOR may not turn lingering on, so the server would end at logout"
+    if [[ -n $NEEDS_LINGER ]] && ! timeout -k 1 20 loginctl --no-ask-password enable-linger 2>/dev/null; then
+        echo "$OPERATOR may not turn lingering on, so the server would end at logout." \
+            "On the host, run: sudo loginctl enable-linger $OPERATOR"
         return 1
     fi
     : >"$DIR/claimed" && write_own_files

@@ -107,7 +107,8 @@ send_request() { # as ask
 }
 
 note_new_identity() {
-    { [[ -z $URL ]] || model_identity; } >"$DIR/identity.new" || return
+    # Some servers do not name their model, and are then held to a token alone.
+    { [[ -z $URL ]] || model_identity || true; } >"$DIR/identity.new" || return
     # The model that was changed may have taken the place of one that clients were using.
     [[ -z $MANY_MODELS || ! -s $DIR/identity ]] || cp -- "$DIR"/identity{,.new}
 }

@@ -50,7 +50,7 @@ def test_a_user_service_needs_lingering_and_then_survives_logout_and_reboot(whol
     port = free_port()
     with pytest.raises(Refused) as refusal:
         serve("plain", port=port)
-    assert "sudo loginctl enable-linger plain" in refusal.value.fix
+    assert "sudo loginctl enable-linger plain" in refusal.value.message
     assert serve("limited", port=port).scope == "user"
     sessions = "loginctl list-sessions --no-legend | grep limited"
     wait_until(lambda: not whole_host.run(sessions, check=False), "the logout")
