@@ -165,6 +165,10 @@ class CommandLine(ABC):
         """The words that the engine's own image puts before its arguments."""
         return ()
 
+    def image_arguments(self, image: str) -> tuple[str, ...]:
+        """The arguments that the engine's own image has where it is given none."""
+        return ()
+
     @abstractmethod
     def recognises(self, argv: Sequence[str]) -> bool:
         """Whether this argv is the engine's server itself, rather than a script around it."""

@@ -17,6 +17,7 @@ from fleet.service.editing import wanted_files
 from fleet.service.editing.programs import is_wrapper
 from fleet.service.launch import Changes, Launch, parse_launch
 from fleet.service.report import read_command
+from fleet.service.runtimes import arm_runner, runtime_of
 from fleet.service.state import NextLaunch, ServiceState
 
 SANDBOX_FOLDER = "/sys/fs/cgroup/own"
@@ -44,10 +45,15 @@ def with_files(runner: ScriptRunner, state: ServiceState, *more: str) -> Service
 
 def with_sources(runner: ScriptRunner, state: ServiceState) -> ServiceState:
     """With the text of the files that only its runtime understands, such as Compose's."""
-    if not (paths := state.status.source_paths):
-        return state
-    texts, state = _read(runner, state, paths, paths)
-    return replace(state, sources=texts)
+    asked: list[str] = []
+    while True:
+        wanted = dict.fromkeys(runtime_of(state.service).source_paths(state))
+        paths = [path for path in wanted if path not in asked][: MAX_FILES - len(asked)]
+        if not paths:
+            return state
+        asked += paths
+        texts, state = _read(runner, state, paths, asked)
+        state = replace(state, sources={**state.sources, **texts})
 
 
 def _read(
@@ -107,7 +113,7 @@ def _launches(
     for place, number in enumerate(unknown):
         said = sections.get(f"launch {place}", Section(_NO_ISOLATION, b""))
         found[number] = _captured(state, said, *copies[number])
-    return found
+    return arm_runner(state).followed(runner, found)
 
 
 def launch_settings(

@@ -1,11 +1,13 @@
 """The part of a `docker run` or `podman run` command that comes before the engine's own words."""
 
+import posixpath
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
+from fleet.engines.commandline import FlagEdit
 from fleet.host.command import Command
 
 _BARE_OPTIONS = re.compile(
@@ -15,7 +17,7 @@ _BARE_OPTIONS = re.compile(
 )
 _KEPT_FOR_CHECKS = (
     *("--gpus", "--device", "--runtime", "--group-add", "--security-opt"),
-    *("-e", "--env", "--env-file", "-u", "--user", "--platform"),
+    *("-e", "--env", "--env-file", "-u", "--user", "--platform", "-w", "--workdir"),
 )
 """vLLM and ATOM look for a GPU even to print their help."""
 _IDENTITY = re.compile(
@@ -35,10 +37,47 @@ class PortMapping(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Script:
+    """One that a container runs before its server."""
+
+    text: str
+    on_host: str | None
+    """Where a promotion can edit it. None for one in the image."""
+    digest: str
+    newer: bool = False
+    """It was written after the container started."""
+
+
+@dataclass(frozen=True)
+class ContainerStart:
+    """What a container is told to run, where a script makes the server's command from that."""
+
+    argv: tuple[str, ...]
+    variables: Mapping[str, str]
+    inherited: Mapping[str, str]
+    """The image's variables."""
+    folder: str
+    server: Command
+    """What it comes to."""
+    scripts: Mapping[str, Script] = field(default_factory=dict)
+    edited: Mapping[str, str] = field(default_factory=dict)
+    """The new text of some of those. Both are by the container's own paths."""
+    why_untried: str | None = None
+    """Why a trial did not reach the server."""
+    errors: tuple[FlagEdit, ...] = ()
+    """What turns the trial's command into the real one."""
+
+    @property
+    def is_edited(self) -> bool:
+        return any(script.newer for script in self.scripts.values())
+
+
+@dataclass(frozen=True)
 class Container:
     words: tuple[str, ...]
     """From the client's name to the image."""
     client_env: Mapping[str, str]
+    start: ContainerStart | None = None
 
     @property
     def image(self) -> str:
@@ -84,7 +123,7 @@ class Container:
 
     def without(self, *names: str) -> "Container":
         kept = (option for option in self.options if option[0] not in names)
-        return Container((*self.client, *_spelt(kept), self.image), self.client_env)
+        return replace(self, words=(*self.client, *_spelt(kept), self.image))
 
     def anonymous(self) -> "Container":
         return self.without(*(name for name, _ in self.options if _IDENTITY.fullmatch(name)))
@@ -96,15 +135,16 @@ class Container:
 
     def with_options(self, *options: str) -> "Container":
         """They come last, and so override the earlier ones."""
-        return Container((*self.words[:-1], *options, self.image), self.client_env)
+        return replace(self, words=(*self.words[:-1], *options, self.image))
 
     def with_variables(self, variables: Mapping[str, str]) -> "Container":
         passed = {name: value for name, value in variables.items() if self.passes(name)}
         stated = (f"--env={name}={variables[name]}" for name in variables if name not in passed)
-        return Container(self.with_options(*stated).words, {**self.client_env, **passed})
+        return replace(self.with_options(*stated), client_env={**self.client_env, **passed})
 
     def host_path(self, path: str) -> str | None:
         """None where no bind mount holds it."""
+        path = self._absolute(path)
         volume = self._volume_of(path)
         if volume is None or not volume[0].startswith("/"):
             return None
@@ -115,11 +155,15 @@ class Container:
         kept = (option for option in self.options if option[0] in _KEPT_FOR_CHECKS)
         options = [word for option in kept for word in option if word is not None]
         paths = (check.argv[0], *reads, *check.env.get("PYTHONPATH", "").split(":"))
-        volumes = dict.fromkeys(filter(None, map(self._volume_of, paths)))
+        volumes = dict.fromkeys(filter(None, map(self._volume_of, map(self._absolute, paths))))
         options += [f"--volume={source}:{target}:ro" for source, target in volumes]
         isolated = ("--rm", "--pull=never", "--network=none", "--entrypoint", check.argv[0])
         argv = (*self.client, *isolated, *options, self.image, *check.argv[1:])
         return Command(argv, self.client_env, check.cwd)
+
+    def _absolute(self, path: str) -> str:
+        folders = self.values("-w", "--workdir")
+        return posixpath.normpath(posixpath.join(folders[-1], path)) if folders and path else path
 
     def _volume_of(self, path: str) -> tuple[str, str] | None:
         """The source and the container's folder, for the deepest mount that holds a path."""

@@ -168,7 +168,9 @@ def _after_wrappers(engine: Engine, command: Command, place: int) -> Launch | No
     if container := parse_container(inner.argv, inner.env):
         given = container.values("--entrypoint")[-1:]
         entrypoint = tuple(filter(None, given)) if given else line.entrypoint(container.image)
-        argv = (*entrypoint, *inner.argv[len(container.words) :])
+        arguments = inner.argv[len(container.words) :]
+        entrypoint += () if given or arguments else line.image_arguments(container.image)
+        argv = (*entrypoint, *arguments)
         inner = Command(argv, container.env, inner.cwd)
     if not line.recognises(inner.argv):
         return None

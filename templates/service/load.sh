@@ -80,7 +80,7 @@ read_source() { # FILE: sets TEXT to a script or an env file of at most 256 KiB,
 # Another account's process hides its environment, but its env file may be readable.
 guess_api_key() {
     [[ -v BASE_ENVIRONMENT ]] || load_service
-    api_key_among '' "$FOLDER" "${VALUES[@]}" "${EXEC_START[@]}" "${KEY_WORDS[@]}" ||
+    api_key_among '' "$FOLDER" "${VALUES[@]}" "${EXEC_START[@]}" "${KEY_WORDS[@]}" || find_exported_key ||
         API_KEY=$(printf '%s\n' "${VALUES[@]}" | sed -nE 's/^\w*API_KEY=//p' | tail -n 1)
 }
 

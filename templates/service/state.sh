@@ -65,8 +65,14 @@ starts_a_script() { # a shell script may bear the server's own name
 } 2>/dev/null
 
 print_process() { # PID
-    local ARGV ENVIRONMENT
-    read_process "$1" && print_command "$(readlink "/proc/$1/cwd")"
+    local ARGV ENVIRONMENT folder
+    read_process "$1" || return
+    folder=$(readlink "/proc/$1/cwd")
+    if [[ -z $folder && " ${pids[*]:0:4} " == *" $1 "* ]] && may_differ_from_container; then
+        mapfile -d '' ENVIRONMENT < <(within_container "$1" cat environ)
+        folder=$(within_container "$1" readlink cwd)
+    fi
+    print_command "$folder"
 }
 
 print_ages() { # PID...: "PID START_TICKS PRIVATE_KIB" for each, after "SECONDS_SINCE_1970 HUNDREDTHS_SINCE_BOOT"

@@ -157,3 +157,43 @@ def test_a_quadlet_keeps_its_folds_and_specifiers():
         "[Container]\nImage=llama:2\nEnvironment=A=1 C=y\nExec=-m %h/m.gguf \\\n  -c 9 \\\n"
         '  -a "5%% $$x"\nEnvironment="B=2 3"\n\n[Service]\nEnvironment=A=z\n'
     )
+
+
+def stack(service, others, env=None):
+    files = {"/s/compose.yaml": f"services:\n  chat:\n    image: llama:1\n    {service}\n"}
+    return ComposeFiles("chat", files, {"/s/.env": env} if env else {}, others=others, folder="/s")
+
+
+BASE = "services:\n  base:\n    env_file: base.env\n    command: -m /m.gguf -c 512 --api-key {}\n"
+EXTENDS = "extends: {file: ../common/base.yaml, service: base}"
+
+
+def test_the_files_that_a_service_extends_are_named_by_their_own_folders():
+    files = stack(EXTENDS, {"/common/base.yaml": BASE})
+    assert {*files.named_paths} == {"/s/compose.yaml", "/common/base.yaml", "/common/base.env"}
+
+
+def test_a_shared_command_is_repeated_with_its_variables_and_never_with_a_secret():
+    secret = "<secret:0123abcd>"
+    old = (*OLD, "--api-key", secret)
+    change = ContainerChange(old, (*old, "-np", "2"), {}, None)
+    files = stack(EXTENDS, {"/common/base.yaml": BASE.format("$KEY")}, f"KEY={secret}\n")
+    result = files.detached(change).with_difference(change)
+    assert 'command: "-m /m.gguf -c 512 --api-key $KEY -np 2"' in result.files["/s/compose.yaml"]
+    assert result.others == files.others
+    with pytest.raises(Refused, match="repeat a secret"):
+        stack(EXTENDS, {"/common/base.yaml": BASE.format(secret)}).detached(change)
+
+
+def test_a_variable_is_changed_in_the_env_file_that_sets_it():
+    files = stack("env_file: [a.env, {path: b.env}]", {"/s/a.env": "A=1\n", "/s/b.env": "A=2\n"})
+    result = files.with_difference(ContainerChange(OLD, OLD, {"A": "3"}, None))
+    assert (result.files, [*result.others.values()]) == (files.files, ["A=1\n", "A=3\n"])
+
+
+def test_a_command_in_place_of_the_images_keeps_all_its_arguments():
+    lines = edit(project("tty: true"), (*OLD, "-x"))
+    assert lines == ['+command: ["-m", "/m.gguf", "-c", "512", "-x"]']
+    change = ContainerChange(OLD, (*OLD, "-x"), {}, None)
+    text = quadlet.with_difference("[Container]\nImage=a\n", "chat.container", change)
+    assert text.endswith("Exec=-m /m.gguf -c 512 -x\n")

@@ -4,6 +4,8 @@ from dataclasses import replace
 
 import pytest
 
+from fleet.engines import engine_named
+from fleet.host.command import Command
 from fleet.host.gpus import Gpu, GpuSurvey
 from fleet.inventory.schema import Service
 from fleet.service.containers.arms import container_arm_settings, set_apart
@@ -165,6 +167,20 @@ def test_podman_starts_unless_stopped_at_boot_only_where_its_unit_says_so(detail
 )
 def test_only_a_port_that_the_host_lacks_is_asked_at_the_containers_address(publish, network, own):
     assert state_of(publish=publish, network=[network]).has_own_address is own
+
+
+@pytest.mark.parametrize(
+    ("image", "argv"),
+    [
+        ("docker.io/ollama/ollama:rocm", ("/bin/ollama", "serve")),
+        ("ghcr.io/open-webui/open-webui:ollama", None),
+    ],
+)
+def test_ollamas_image_serves_when_it_is_given_no_arguments(image, argv):
+    words = ("podman", "run", "-p", "80:11434", image)
+    launch = parse_launch(engine_named("ollama"), Command(words, {}))
+    assert (launch and launch.command.argv) == argv
+    assert not launch or (launch.argv, launch.settings.port) == (words, 80)
 
 
 def test_a_pull_is_counted_in_layers():

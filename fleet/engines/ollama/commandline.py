@@ -32,6 +32,9 @@ class OllamaCommandLine(CommandLine):
     def entrypoint(self, image: str) -> tuple[str, ...]:
         return ("/bin/ollama",) if "ollama" in image else ()
 
+    def image_arguments(self, image: str) -> tuple[str, ...]:
+        return ("serve",) if re.fullmatch(r"(.*/)?ollama([:@][^/]*)?", image) else ()
+
     def recognises(self, argv: Sequence[str]) -> bool:
         return len(argv) > 1 and basename(argv[0]) == "ollama" and argv[1] in ("serve", "start")
 

@@ -39,7 +39,10 @@ def container_arm_settings(
     unlisted = {name: "" for name in _PROXY_VARIABLES if name in launch.command.env}
     launch = launch.with_changes(Changes(unlisted))
     assert launch.container
-    clone = list(arm_runner(state).clone(launch))
+    clone, start, copies = list(arm_runner(state).clone(launch)), launch.container.start, {}
+    for place, (path, text) in enumerate(start.edited.items() if start else ()):
+        copies[f"{own}/script.{place}"] = text
+        clone.append(f"bind={own}/script.{place}:{path}:ro")
     if clone:
         ports = [f"port={mapping.inside}" for mapping in launch.container.mappings]
         clone = [*ports, *clone, *(f"label={label}" for label in _LABELS)]
@@ -55,6 +58,7 @@ def container_arm_settings(
         # With this one, Podman would label the arm as the unit's.
         environment={n: v for n, v in command.env.items() if n != "PODMAN_SYSTEMD_UNIT"},
         folder=folder,
+        files=copies,
     )
     more: dict[str, Setting] = {"CLIENT": launch.client, "CLONE": clone, "UNIT": None}
     return launch_settings(number, definition, more)

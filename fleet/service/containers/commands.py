@@ -5,11 +5,13 @@ need, and a new container is cloned from the old: see `clone_records`.
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from fleet.engines import Engine
-from fleet.host.command import PLACEHOLDER, parse_variables
+from fleet.engines.flags import uses
+from fleet.engines.interpreter import program_place
+from fleet.host.command import PLACEHOLDER, Command, parse_variables
 from fleet.service.container import Container, parse_container
 from fleet.service.containers.facts import Facts
 from fleet.service.containers.server import ServerCommand, find_server
@@ -20,11 +22,44 @@ from fleet.service.launch import Launch
 _RESOLVED = ("-v", "--volume", "-e", "--env", "--env-file", "--env-host", "--entrypoint")
 """What these meant depended on the folder and the environment of whoever ran the command."""
 _PODMANS_OWN = re.compile(r"(container|HOSTNAME|TERM)=.*|HOME=(/root)?|\w+=\*{7}")
+_RUNTIMES = ("HOME", "PATH", "NVIDIA_VISIBLE_DEVICES")
+"""Variables that the runtime or a trial sets."""
+
+
+def with_process(engine: Engine, facts: Facts, process: Command) -> Facts:
+    """With the running server as `server` records, unless the container's own words say it all."""
+    env = parse_variables(facts.all("env"))
+    written, more = (
+        find_server(engine, argv_in(facts, Facts()), env),
+        exported(engine, env, process.env),
+    )
+    if written and not written.has_variables and not (written.tokens and more):
+        own, real = (argv[program_place(argv) + 1 :] for argv in (written.argv, process.argv))
+        if [*uses(own)] == [*uses(real)] and not engines_own(engine, more):
+            return facts
+    variables = tuple(f"{name}={value}" for name, value in more.items())
+    folder = (process.cwd or facts["workdir"],)
+    return Facts(
+        {**facts.records, "server": process.argv, "server.env": variables, "server.folder": folder}
+    )
+
+
+def exported(engine: Engine, given: Mapping[str, str], seen: Mapping[str, str]) -> dict[str, str]:
+    """Those of the server's variables that matter to it, and that a script has set."""
+    reads = engine.commandline.reads_variable
+    return {n: v for n, v in seen.items() if reads(n) and given.get(n) != v and n not in _RUNTIMES}
+
+
+def engines_own(engine: Engine, variables: Mapping[str, str]) -> dict[str, str]:
+    prefixes = engine.commandline.variable_prefixes
+    return {name: value for name, value in variables.items() if name.startswith(prefixes)}
 
 
 def server_in(engine: Engine, facts: Facts, image: Facts) -> ServerCommand | None:
     """`image` is another one to run, if any."""
-    return find_server(engine, _argv_in(facts, image), parse_variables(facts.all("env")))
+    if argv := facts.all("server"):
+        return ServerCommand(argv, 0)
+    return find_server(engine, argv_in(facts, image), parse_variables(facts.all("env")))
 
 
 def as_definition(engine: Engine, facts: Facts, base: Definition, image: Facts) -> Definition:
@@ -38,13 +73,21 @@ def as_definition(engine: Engine, facts: Facts, base: Definition, image: Facts) 
     if server is None or (facts.is_podman and made is None):
         return base
     program, *arguments = server.argv
-    variables = parse_variables(_own_variables(facts))
+    variables = {
+        **engines_own(engine, parse_variables((image or facts.under("own")).all("env"))),
+        **own_variables(facts),
+        **parse_variables(facts.all("server.env")),
+    }
+    folder = facts["server.folder"] or facts["workdir"]
+    relative = any(word.startswith(("./", "../")) for word in server.argv)
+    moved = not image and folder not in ("", "/") and (relative or folder != facts["own.workdir"])
     secrets = {name: value for name, value in variables.items() if PLACEHOLDER.search(value)}
     words = (
         *facts.all("client"),
         "run",
         *(_podman_options(facts, made) if made else _docker_options(facts)),
         *(f"--env={n}" if n in secrets else f"--env={n}={v}" for n, v in variables.items()),
+        *([f"--workdir={folder}"] if moved else []),
         f"--entrypoint={program}",
         image["name"] or (facts["image_id"] if facts.tag_moved else facts["image"]),
         *arguments,
@@ -55,16 +98,38 @@ def as_definition(engine: Engine, facts: Facts, base: Definition, image: Facts) 
 
 def whole_argv(launch: Launch, facts: Facts, image: Facts) -> tuple[str, ...]:
     """With what stands before the server."""
+    if launch.container and launch.container.start:
+        return launch.container.start.argv
     server = server_in(launch.engine, facts, image)
     assert server
     return server.whole_with(launch.command.argv)
 
 
+def given_variables(launch: Launch, facts: Facts, image: Facts) -> dict[str, str]:
+    """Those that the container must be given: none that its image or its script sets."""
+    variables = dict(launch.command.env)
+    if start := launch.container and launch.container.start:
+        later = {name: v for name, v in variables.items() if start.server.env.get(name) != v}
+        return {**start.variables, **later}
+    inherited = parse_variables((image or facts.under("own")).all("env"))
+    own = own_variables(facts)
+    return {name: v for name, v in variables.items() if name in own or inherited.get(name) != v}
+
+
 def with_lead(launch: Launch, facts: Facts, image: Facts) -> Launch:
     argv = whole_argv(launch, facts, image)
-    if argv == launch.command.argv or launch.container is None:
+    if (container := launch.container) is None or (
+        not container.start and argv == launch.command.argv
+    ):
         return launch
-    container = launch.container.with_options(f"--entrypoint={argv[0]}")
+    if container.start:
+        given = given_variables(launch, facts, image)
+        container = container.without("--env", "--workdir").with_options(
+            f"--workdir={container.start.folder}",
+            *(f"--env={name}" for name in given if container.passes(name)),
+        )
+        container = container.with_variables(given)
+    container = container.with_options(f"--entrypoint={argv[0]}")
     return replace(launch, container=container, command=replace(launch.command, argv=argv))
 
 
@@ -80,7 +145,7 @@ def clone_records(launch: Launch, facts: Facts, image: Facts) -> list[str]:
         *(f"{key}={image[n]}" for key, n in inherited.items() if facts[n] == own[n]),
         *(f"entrypoint={word}" for word in argv[:split]),
         *(f"cmd={word}" for word in argv[split:]),
-        *(f"env={name}={value}" for name, value in launch.command.env.items()),
+        *(f"env={name}={value}" for name, value in given_variables(launch, facts, image).items()),
     ]
 
 
@@ -103,7 +168,7 @@ def podman_records(launch: Launch, facts: Facts, image: Facts) -> list[str]:
     ]
 
 
-def _argv_in(facts: Facts, image: Facts) -> tuple[str, ...]:
+def argv_in(facts: Facts, image: Facts) -> tuple[str, ...]:
     """An entry point that came from the old image gives way to the new one's."""
     argv, inherited = facts.all("argv"), facts.all("own.argv")
     if argv[:2] == ("/run/podman-init", "--"):
@@ -113,10 +178,12 @@ def _argv_in(facts: Facts, image: Facts) -> tuple[str, ...]:
     return argv
 
 
-def _own_variables(facts: Facts) -> Iterator[str]:
-    for entry in sorted(set(facts.all("env")) - set(facts.all("own.env"))):
-        if not (facts.is_podman and _PODMANS_OWN.fullmatch(entry)):
-            yield entry
+def own_variables(facts: Facts) -> dict[str, str]:
+    """Those that do not come from its image."""
+    entries = sorted(set(facts.all("env")) - set(facts.all("own.env")))
+    return parse_variables(
+        e for e in entries if not (facts.is_podman and _PODMANS_OWN.fullmatch(e))
+    )
 
 
 def _made(facts: Facts) -> Container | None:

@@ -14,6 +14,8 @@ class ContainerChange:
     """Both are the server's whole command, in the container."""
     variables: Mapping[str, str]
     image: str | None
+    entrypoint: int = 1
+    """How many of the old words are the entry point. The others are its `command`."""
 
     def arguments(self, written: int) -> tuple[str, ...]:
         """The words to write in place of the last `written` of the old command."""
@@ -33,4 +35,5 @@ def difference(old: Launch, new: Launch) -> ContainerChange:
         new.command.argv,
         {name: v for name, v in new.command.env.items() if old.command.env.get(name) != v},
         new.container.image if new.container.image != old.container.image else None,
+        max(1, old.implied),
     )

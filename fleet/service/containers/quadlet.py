@@ -31,7 +31,8 @@ def _with_arguments(text: str, path: str, change: ContainerChange) -> str:
     old = change.old[len(change.old) - len(written) :]
     if len(written) != len(old) or not all(map(_may_be, written, old)):
         raise _refused(f"Exec= in {path} is not the command that runs")
-    wanted = change.arguments(len(written))
+    # Exec= takes the place of the image's own arguments.
+    wanted = change.arguments(len(written) or len(change.old) - change.entrypoint)
     if not tokens:
         return _added(text, f"Exec={' '.join(map(_spelt, wanted))}")
     values = iter(old)

@@ -26,6 +26,11 @@ class ServerCommand:
     def argv(self) -> tuple[str, ...]:
         return tuple(w for token in self.tokens for w in token.words) or self.whole[self.place :]
 
+    @property
+    def has_variables(self) -> bool:
+        """Whether a shell makes any of its words from a variable."""
+        return bool(self.tokens) and "$" in self.whole[self.place][self.tokens[0].start :]
+
     def whole_with(self, argv: Sequence[str]) -> tuple[str, ...]:
         """All that stands before the server stays."""
         head = self.whole[: self.place]

@@ -1,28 +1,29 @@
 """A service of a Compose project. Its container is production; its files are what must change."""
 
-import json
+import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from fleet.engines.flags import is_flag, uses
 from fleet.errors import Refused
+from fleet.host.command import Command, masked
 from fleet.host.files import FileChange
 from fleet.inventory.schema import ComposeService
 from fleet.records.audit import Finding
 from fleet.rendering import Setting
 from fleet.service.containers import commands, rules
-from fleet.service.containers.difference import ContainerChange, difference
+from fleet.service.containers.difference import ContainerChange
 from fleet.service.containers.facts import Facts
 from fleet.service.containers.interpolation import names_in
+from fleet.service.containers.placing import edits_between
 from fleet.service.containers.server import find_server
 from fleet.service.definition import Definition
 from fleet.service.findings import found, refusal
-from fleet.service.launch import Changes, parse_launch
+from fleet.service.launch import Changes, Launch
 from fleet.service.runtimes.base import HostAccess
-from fleet.service.runtimes.container import ContainerArms, PlainContainer
+from fleet.service.runtimes.container import ContainerArms, PlainContainer, edited_scripts
 from fleet.service.state import ServiceState
 
 if TYPE_CHECKING:
@@ -38,15 +39,14 @@ class ComposeArms(ContainerArms):
             return None
         with suppress(Refused, ValueError):
             old = _files(self.state)
-            new, line = replace(old, given={name: value}), self.state.engine.commandline
-            was_argv, will_argv = (_server(self.state, files.argv) for files in (old, new))
-            was, will = list(uses(was_argv)), list(uses(will_argv))
-            gone = [flag for flag in dict(was) if flag not in dict(will)]
-            edits = [replace(line.set_flag(flag, ""), add=()) for flag in gone]
-            edits += [line.set_flag(flag, to or "") for flag, to in will if (flag, to) not in was]
-            for before, after in zip(_operands(was_argv), _operands(will_argv), strict=False):
-                if before != after and self.state.next.launch:
-                    edits += line.set_role("model", after, self.state.next.launch.command.argv)
+            new = replace(old, given={name: value})
+            was, will = (Command(_server(self.state, files.argv), {}) for files in (old, new))
+            if self.state.next.launch and not self.state.engine.commandline.recognises(was.argv):
+                # The image has the words before these.
+                argv = self.state.next.launch.command.argv
+                head = argv[: max(0, len(argv) - len(was.argv))]
+                was, will = (replace(each, argv=(*head, *each.argv)) for each in (was, will))
+            edits = list(edits_between(self.state.engine, was, will))
             variables = dict(new.environment.items() - old.environment.items())
             image = new.image if new.image != old.image else None
             if edits or variables or image or old.values.get(name) == value:
@@ -88,22 +88,25 @@ class Compose(PlainContainer):
         self, target: HostAccess, state: ServiceState, wanted: Definition
     ) -> Sequence[FileChange]:
         self._require_in_step(state)
-        old, new = state.next.launch, parse_launch(state.engine, wanted.command)
-        assert old and new and new.container
-        # An entry point that comes with another image is not the file's to write.
-        image = state.images.get(new.container.image, Facts())
-        server = commands.server_in(state.engine, state.container, image)
-        assert server
-        whole = server.whole_with(new.command.argv)
-        change = replace(difference(old, new), old=server.whole, new=whole)
-        result = _files(state).with_difference(change)
-        texts = {**result.files, **result.env_files}
-        edited = {path: text for path, text in texts.items() if text != state.sources[path]}
-        self._try(target, edited, change)
-        return [
+        launch = self._coming(target, state, wanted)
+        change, files = _change(state, launch), _files(state)
+        try:
+            edited = self._tried(target, state, files.with_difference(change), change)
+        except _Shared:
+            # What it inherits is not its alone, so it gets lines of its own.
+            own = files.detached(change).with_difference(change)
+            edited = self._tried(target, state, own, change)
+        changes = (
             FileChange(path, text, state.digests[path], shown_against=state.sources[path])
             for path, text in edited.items()
-        ]
+        )
+        return [*changes, *edited_scripts(launch)]
+
+    def source_paths(self, state: ServiceState) -> Iterable[str]:
+        named: Iterable[str] = ()
+        with suppress(Refused):
+            named = _files(state).named_paths if state.sources else ()
+        return (*state.status.source_paths, *named)
 
     @property
     def _up(self) -> str:
@@ -124,6 +127,8 @@ class Compose(PlainContainer):
             yield found("config-unreadable", message)
         elif files == "differs" and not state.container.tag_moved:
             message = "Its Compose files no longer match its container, so `up` would make it anew."
+            if (said := state.details["complaint"]).startswith(("its ", "Network ", "Volume ")):
+                message = f"Its Compose files no longer match its container: {said}."
             yield found("argv-drift", message, "compose", f"Undo the edit, or run {self._up}.")
         elif files == "unknown" and not state.container.tag_moved:
             fix = "Install Compose 2.18 or newer for Docker, and let this account read the files."
@@ -149,11 +154,19 @@ class Compose(PlainContainer):
                 f"{_UNCHANGED} Undo that edit or apply it. Variables of a shell belong in .env.",
             )
 
-    def _try(self, target: HostAccess, edited: Mapping[str, str], change: ContainerChange) -> None:
+    def _tried(
+        self,
+        target: HostAccess,
+        state: ServiceState,
+        result: "ComposeFiles",
+        change: ContainerChange,
+    ) -> dict[str, str]:
+        """The edited files, once Compose has made just that change of them."""
+        edited = {path: text for path, text in result.texts.items() if text != state.sources[path]}
         wanted = {**change.variables, **({"image": change.image} if change.image else {})}
         settings: dict[str, Setting] = {
             "EDITED": [word for file in edited.items() for word in file],
-            "KEYS": [f'"{key}":' for key in (*wanted, "image")],
+            "KEYS": "|".join(re.sub(r"\W", ".", key) for key in (*wanted, "image")),
         }
         said = target.run("service/compose_trial.sh", settings, timeout=180)
         if "after" not in said or not said["after"].ok:
@@ -162,14 +175,48 @@ class Compose(PlainContainer):
         before, after = (set(said[name].text.splitlines()) for name in ("before", "after"))
         touched = {line.split()[0] for line in after - before if len(line.split()) == 2}
         if others := sorted(touched - {self.compose.service}):
-            raise Refused(
+            raise _Shared(
                 f"The edit would also change {', '.join(others)}, which shares those lines.",
                 f"{_UNCHANGED} Give {self.compose.service} lines of its own.",
             )
-        seen = [json.loads(f"{{{line.rstrip(',')}}}") for line in said["keys"].words]
+        seen = _unescaped(said["keys"].words)
         for key, value in wanted.items():
-            if {key: value} not in seen and {key: value.replace("$", "$$")} not in seen:
+            if _unescaped([f"{key}={value}"])[0] not in seen:
                 raise Refused(f"Compose would not give the service {key}={value}.", _UNCHANGED)
+        image = state.images.get(change.image or "") or state.container.under("own")
+        argv = (*(said["entrypoint"].words or image.all("argv")), *said["command"].words)
+        # Without `command` it has its image's arguments, and `entrypoint: ""` shows as none.
+        given = (argv, said["command"].words)
+        if change.new != change.old and _unescaped(change.new) not in map(_unescaped, given):
+            raise Refused(
+                f"Compose would run `{masked(shlex.join(argv))[:300]}`, which was not measured.",
+                f"{_UNCHANGED} Edit the Compose file yourself.",
+            )
+        return edited
+
+
+class _Shared(Refused):
+    """An edit would change another service too."""
+
+
+def _change(state: ServiceState, launch: Launch) -> ContainerChange:
+    assert launch.container
+    # What comes with another image is not the file's to write.
+    facts, image = state.container, state.images.get(launch.container.image, Facts())
+    old, own = commands.argv_in(facts, image), commands.own_variables(facts)
+    variables = commands.given_variables(launch, facts, image)
+    return ContainerChange(
+        old=old,
+        new=commands.whole_argv(launch, facts, image),
+        variables={name: value for name, value in variables.items() if own.get(name) != value},
+        image=image["name"] if image and image["name"] != facts["image"] else None,
+        entrypoint=len(old) - len(facts.all("cmd")),
+    )
+
+
+def _unescaped(words: Iterable[str]) -> list[str]:
+    """Some versions of Compose print each dollar twice."""
+    return [re.sub(r"\$+", "$", word) for word in words]
 
 
 def _files(state: ServiceState) -> "ComposeFiles":
@@ -177,9 +224,14 @@ def _files(state: ServiceState) -> "ComposeFiles":
     from fleet.service.containers.compose_files import ComposeFiles
 
     assert state.service.compose
-    env_files = {path: t for path, t in state.sources.items() if path in _env_paths(state)}
-    files = {path: text for path, text in state.sources.items() if path not in env_files}
-    return ComposeFiles(state.service.compose.service, files, env_files)
+    own, env_paths = _paths(state.container["compose.project.config_files"]), _env_paths(state)
+    return ComposeFiles(
+        state.service.compose.service,
+        files={path: state.sources[path] for path in own if path in state.sources},
+        env_files={path: state.sources[path] for path in env_paths if path in state.sources},
+        others={p: text for p, text in state.sources.items() if p not in (*own, *env_paths)},
+        folder=state.details.get("folder", ""),
+    )
 
 
 def _paths(listed: str) -> list[str]:
@@ -193,8 +245,3 @@ def _env_paths(state: ServiceState) -> list[str]:
 def _server(state: ServiceState, written: tuple[str, ...]) -> tuple[str, ...]:
     server = find_server(state.engine, written, state.running.command.env if state.running else {})
     return server.argv if server else written
-
-
-def _operands(argv: Sequence[str]) -> Sequence[str]:
-    """The words before the first flag, where vLLM has its model."""
-    return argv[: next((n for n, word in enumerate(argv) if is_flag(word)), len(argv))]

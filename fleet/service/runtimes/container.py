@@ -6,17 +6,18 @@ from dataclasses import replace
 
 from fleet.host.account import Account
 from fleet.host.files import ABSENT, FileChange
+from fleet.host.scripts import ScriptRunner
 from fleet.records.audit import Finding
 from fleet.records.window import Guard
 from fleet.rendering import Setting
-from fleet.service.containers import commands, rules
+from fleet.service.containers import commands, rules, trial
 from fleet.service.containers.facts import Facts
 from fleet.service.definition import Definition
 from fleet.service.editing.effects import side_effects
 from fleet.service.findings import found, refusal
 from fleet.service.launch import Launch, parse_launch
 from fleet.service.runtimes.base import ArmRunner, HostAccess, Runtime
-from fleet.service.state import RuntimeStatus, ServiceState
+from fleet.service.state import NextLaunch, RuntimeStatus, ServiceState
 
 
 class ContainerArms(ArmRunner):
@@ -25,6 +26,11 @@ class ContainerArms(ArmRunner):
         return commands.as_definition(
             self.state.engine, self.state.container, self.state.definition, other
         )
+
+    def followed(self, runner: ScriptRunner, found: list[NextLaunch]) -> list[NextLaunch]:
+        if not self.state.container.all("server"):
+            return found
+        return [trial.followed(runner, self.state, e.launch) if e.launch else e for e in found]
 
     def clone(self, launch: Launch) -> Sequence[str]:
         facts = self.state.container
@@ -37,9 +43,16 @@ class ContainerArms(ArmRunner):
 
     def beside_findings(self) -> Iterator[Finding]:
         """An arm shares production's volumes, and runs whatever stands before the server."""
-        server = commands.server_in(self.state.engine, self.state.container, Facts())
-        words = tuple(word.replace("$", "$$") for word in server.whole) if server else ("true",)
-        for effect in side_effects(replace(self.state.definition, words=words, files={}), "/dev"):
+        argv = commands.argv_in(self.state.container, Facts())
+        container = self.state.next.launch and self.state.next.launch.container
+        scripts = container.start.scripts if container and container.start else {}
+        own = replace(
+            self.state.definition,
+            words=tuple(word.replace("$", "$$") for word in argv),
+            folder=self.state.container["workdir"] or "/",
+            files={path: script.text for path, script in scripts.items()},
+        )
+        for effect in side_effects(own, "/dev"):
             message = f"Its container {effect}, which could disturb production."
             yield refusal("disturbs", message, "Leave out --no-outage.")
 
@@ -67,6 +80,11 @@ class PlainContainer(Runtime):
         }
 
     def described(self, state: ServiceState) -> ServiceState:
+        if state.container and state.pid:
+            process = state.processes[state.pid].command
+            state = replace(
+                state, container=commands.with_process(state.engine, state.container, process)
+            )
         facts, definition = state.container, self.arms(state).definition_with(None)
         status = RuntimeStatus(
             missing=self._missing(state),
@@ -89,8 +107,8 @@ class PlainContainer(Runtime):
     def no_command(self, state: ServiceState) -> tuple[str, str]:
         if commands.server_in(state.engine, state.container, Facts()) is None:
             return (
-                f"The {self.title} starts its server in a way that fleet cannot follow.",
-                "Make the server its last command, in plain words, or check `engine`.",
+                f"The {self.title} runs no server now, and fleet cannot follow its command.",
+                "Start it, so that fleet can see its server, or check `engine`.",
             )
         return "Podman keeps no command for this container.", "Make it with `podman run`."
 
@@ -118,8 +136,17 @@ class PlainContainer(Runtime):
         """The new container's record, as container_change.sh reads it."""
         facts = state.container
         path = f"{target.state}/containers/{facts.name}.{facts['id']}"
-        old, new = (_record(state, each) for each in (state.definition, wanted))
-        return [FileChange(path, new, ABSENT, "600", shown_against=old)]
+        assert state.next.launch
+        launch = self._coming(target, state, wanted)
+        old, new = _record(state, state.next.launch), _record(state, launch)
+        record = [FileChange(path, new, ABSENT, "600", shown_against=old)] if new != old else []
+        return [*record, *edited_scripts(launch)]
+
+    def _coming(self, target: HostAccess, state: ServiceState, wanted: Definition) -> Launch:
+        found = NextLaunch(parse_launch(state.engine, wanted.command))
+        [found] = self.arms(state).followed(target, [found])
+        assert found.launch
+        return found.launch
 
     @property
     def _missing_fix(self) -> str:
@@ -138,9 +165,15 @@ def _image(state: ServiceState, launch: Launch) -> Facts:
     return state.images.get(launch.container.image, Facts()) if launch.container else Facts()
 
 
-def _record(state: ServiceState, definition: Definition) -> str:
-    launch = parse_launch(state.engine, definition.command)
-    assert launch
+def edited_scripts(launch: Launch) -> Iterator[FileChange]:
+    if start := launch.container and launch.container.start:
+        for path, text in start.edited.items():
+            script = start.scripts[path]
+            assert script.on_host
+            yield FileChange(script.on_host, text, script.digest, shown_against=script.text)
+
+
+def _record(state: ServiceState, launch: Launch) -> str:
     records = commands.podman_records if state.container.is_podman else commands.clone_records
     return "".join(
         f"{each}\x1f\n" for each in records(launch, state.container, _image(state, launch))

@@ -152,6 +152,32 @@ is_builtin_network() { # NAME
     [[ $1 =~ ^(bridge|host|none|podman|pasta|slirp4netns)$ ]]
 }
 
+# An account that may use the client may still not look into a process of the container's user.
+within_container() { # PID COMMAND FILE: runs that on a file in the process's folder of /proc
+    local status inside
+    status=$(<"/proc/$1/status") && [[ $status =~ NSpid:[[:blank:]0-9]*[[:blank:]]([0-9]+) ]] && inside=${BASH_REMATCH[1]} &&
+        [[ $status =~ Uid:[[:blank:]]([0-9]+).*Gid:[[:blank:]]([0-9]+) ]] &&
+        client 10 exec "--user=${BASH_REMATCH[1]}:${BASH_REMATCH[2]}" -- "$CONTAINER_REF" "$2" "/proc/$inside/$3"
+} 2>/dev/null
+
+# Only where something may have run before it, and have set variables or changed its folder.
+may_differ_from_container() { # with ARGV, a process's
+    [[ $RUNTIME == @(container|compose) && ${ARGV[0]##*/} != @(sh|bash|dash|ash|sleep|*-init|tini|tail|tee) ]] &&
+        ! printf '%s\0' "${FACTS[@]}" | grep -z '^argv=' | cmp -s - <(printf 'argv=%s\0' "${ARGV[@]}")
+}
+
+find_exported_key() { # sets API_KEY to one that the container's script gave its server, or fails
+    local pid ARGV ENVIRONMENT
+    [[ $RUNTIME == @(container|compose) && ${FACT[pid]:-0} != 0 ]] || return 1
+    for pid in $(tree_pids "${FACT[pid]}" | head -n 4); do
+        read_process "$pid" && ((${#ENVIRONMENT[@]} == 0)) && may_differ_from_container || continue
+        mapfile -d '' ENVIRONMENT < <(within_container "$pid" cat environ)
+        note_secrets "${ENVIRONMENT[@]}"
+        api_key_among '' / "${ENVIRONMENT[@]}" && return 0
+    done
+    return 1
+}
+
 container_processes() { # CONTAINER
     local pid
     pid=$(inspect_container '{{.State.Pid}}' "$1") && ((pid > 0)) && tree_pids "$pid"

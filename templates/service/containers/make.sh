@@ -33,6 +33,10 @@ clone_request() { # CONFIG HOST_CONFIG RECORD...: the first two are more members
     for record in "${@:3}"; do
         [[ $record =~ ^(Image|User|WorkingDir)=(.*) ]] && printf ',"%s":%s' "${BASH_REMATCH[1]}" "$(json "${BASH_REMATCH[2]}")"
     done
+    for record in "${@:3}"; do
+        # An arm's own copy of a script, which the container's user must be able to run.
+        [[ $record =~ ^bind=([^:]*): ]] && chmod 755 -- "${BASH_REMATCH[1]}"
+    done
     # VolumesFrom brings the volumes that have no name.
     printf ',%s,"HostConfig":%s,"ContainerIDFile":"","VolumesFrom":["%s"]%s}}' "$1" "${host%\}}" "$id" "${2:+,$2}"
 }

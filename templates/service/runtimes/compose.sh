@@ -69,19 +69,22 @@ compose_hash() { # sets SAID
     [[ -z ${COMPOSE_PROFILE:-} ]] && find_profile && compose_hash
 }
 
+service_part() { # NAME: a filter for the JSON that `compose config` prints
+    sed -n "/^  \"services\": {/,/^  }/{/^    \"$1\": {/,/^    }/p}"
+}
+
 # The hash leaves out the project's `networks:` and `volumes:`, and `up` applies those too.
 same_networks_and_volumes() { # sets SAID
     local config kind key name
     config=$(compose 20 config --format json -- "$COMPOSE_SERVICE" 2>/dev/null) || return 0
-    local own="/^    \"$COMPOSE_SERVICE\": {/,/^    }/"
     while read -r kind key; do
         name=$(sed -n "/^  \"${kind}s\": {/,/^  }/{/^    \"$key\": {/,/^    }/s/^      \"name\": \"\\(.*\\)\".*/\\1/p}" <<<"$config")
         SAID="its $kind would be $name"
         [[ -z $name ]] || printf '%s\0' "${FACTS[@]}" | grep -qzxE -e "joined=$name|mount=.*:$name" || return 1
-    done < <(sed -n "$own{
+    done < <(service_part "$COMPOSE_SERVICE" <<<"$config" | sed -n "
         /^      \"networks\": {/,/^      }/s/^        \"\\([^\"]*\\)\":.*/network \\1/p
         /^      \"volumes\": \\[/,/^      ]/s/^          \"source\": \"\\([^/\"]*\\)\".*/volume \\1/p
-    }" <<<"$config")
+    ")
     return 0
 }
 
