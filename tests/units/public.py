@@ -441,6 +441,162 @@ ExecStartPre=/bin/bash -c '[[ -n "${INSTANCE}" && -n "${CARD}" ]] || (echo "not 
     ),
 }
 
+THIRD = {
+    "waits-for-its-model": script(
+        r"""#!/usr/bin/env bash
+set -euo pipefail
+if [ "${LLM_OFF:-0}" = "1" ]; then exit 0; fi
+FOLDER="${FOLDER:-/srv/app/}"
+FILE="${FILE:-chat.gguf}"
+LLAMA_PORT="${LLAMA_PORT:-<PORT>}"
+LLAMA_CTX_SIZE="${LLAMA_CTX_SIZE:-512}"
+WEIGHTS="${FOLDER%/}/${FILE}"
+say() {
+  echo "[llm] $*"
+}
+probe="${FOLDER%/}/.probe.$$"
+if ! : > "${probe}" 2>/dev/null; then say "cannot write"; exit 1; fi
+rm -f "${probe}"
+limit=$(( $(date +%s) + 60 ))
+while [ ! -f "${WEIGHTS}" ]; do
+  [ "$(date +%s)" -lt "$limit" ] || exit 1
+  sleep 5
+done
+last=-1; steady=0
+while [ $steady -lt 3 ]; do
+  size=$(stat -c%s "${WEIGHTS}" 2>/dev/null || echo 0)
+  if [ "$size" -eq "$last" ]; then steady=$((steady+1)); else steady=0; last="$size"; fi
+  sleep 0.2
+done
+BIN=$(which llama-server 2>/dev/null || echo "")
+if [ -z "$BIN" ] && [ -f "/app/llama-server" ]; then
+    BIN="/app/llama-server"
+fi
+export LD_LIBRARY_PATH="/app:${LD_LIBRARY_PATH:-}"
+exec "$BIN" \
+  --model "${WEIGHTS}" \
+  --host 0.0.0.0 \
+  --port "${LLAMA_PORT}" \
+  --ctx-size "${LLAMA_CTX_SIZE}" \
+  --parallel 1 \
+  ${LLAMA_ARGS:-}
+""",
+        setting="LLAMA_CTX_SIZE:-1024",
+    ),
+    "as-root": Setup(
+        r"""
+ExecStart=/srv/app/build/bin/llama-server \
+    --model /srv/app/chat.gguf \
+    --gpu-layers 99 \
+    --ctx-size 512 \
+    --host 0.0.0.0 \
+    --port <PORT> \
+    --alias small-v2 \
+    --parallel 2 \
+    --flash-attn on
+Restart=on-failure
+""",
+        slots=2,
+    ),
+    "a-users-unit": Setup(
+        r"""
+ExecStart=/usr/local/bin/llama-server --model %h/chat.gguf \
+    --n-gpu-layers 99 --flash-attn on --cache-type-k q8_0 --cache-type-v q8_0 \
+    --ctx-size 512 --parallel 1 --jinja --host 0.0.0.0 --port <PORT>
+Restart=on-failure
+""",
+        prepare="ln -sf /srv/app/chat.gguf /home/limited",
+        user_scope=True,
+    ),
+    "under-its-old-name": Setup(
+        r"""
+User=llm
+WorkingDirectory=/srv/app
+ExecStart=/srv/app/bin/server -m /srv/app/chat.gguf -c 512 --host 0.0.0.0 --port <PORT> \
+    --parallel 2 --cont-batching
+Restart=on-failure
+""",
+        prepare="mkdir bin; ln -s ../build/bin/llama-server bin/server",
+        slots=2,
+    ),
+    "with-a-library-path": Setup(
+        r"""
+User=llm
+Environment=LD_LIBRARY_PATH=/usr/local/cuda/lib64
+ExecStart=/srv/app/build/bin/llama-server \
+  -m /srv/app/chat.gguf \
+  --alias small --host 0.0.0.0 --port <PORT> \
+  -ngl 99 --n-cpu-moe 24 -fa on -t 1 -c 512 \
+  --cache-type-k q8_0 --cache-type-v q8_0 --jinja
+Restart=on-failure
+"""
+    ),
+    "vllm-in-a-users-unit": Setup(
+        r"""
+Environment=VLLM_USE_DEEP_GEMM=0
+Environment=PATH=%h/venv/bin:/usr/local/bin:/usr/bin:/bin
+ExecStart=%h/venv/bin/vllm serve /srv/app/tiny --host 127.0.0.1 --port <PORT> \
+    --max-model-len 512 --gpu-memory-utilization 0.9
+Restart=on-failure
+""",
+        prepare="ln -sfn /opt/venv /home/limited/venv",
+        engine="vllm",
+        user_scope=True,
+    ),
+    "vllm-with-a-token": Setup(
+        rf"""
+User=root
+Environment="HF_TOKEN={PLAIN_KEY}"
+ExecStart=/opt/venv/bin/python3 -m vllm.entrypoints.openai.api_server \
+    --model /srv/app/tiny \
+    --host 0.0.0.0 \
+    --port <PORT> \
+    --tensor-parallel-size 2 \
+    --max-model-len 512 \
+    --gpu-memory-utilization 0.9
+Restart=always
+""",
+        engine="vllm",
+    ),
+    "vllm-model-as-an-argument": script(
+        r"""#!/bin/bash
+source /srv/app/activate
+MODEL="$1"
+shift
+GIVEN="$@"
+MORE=""
+python -m vllm.entrypoints.openai.api_server \
+    --model "$MODEL" \
+    --port <PORT> \
+    --gpu-memory-utilization 0.9 \
+    ${MORE} \
+    ${GIVEN}
+""",
+        start="/srv/app/run.sh /srv/app/tiny",
+        files={f"{APP}/activate": 'export VIRTUAL_ENV=/opt/venv\nPATH="$VIRTUAL_ENV/bin:$PATH"\n'},
+        engine="vllm",
+    ),
+    "ollama-in-a-project": Setup(
+        """
+ExecStart=/opt/ollama/bin/ollama serve
+User=llm
+Restart=always
+Environment="PATH=/opt/ollama/bin:$PATH"
+Environment="OLLAMA_HOST=127.0.0.1:<PORT>"
+Environment="OLLAMA_MODELS=/home/llm/.ollama/models"
+""",
+        engine="ollama",
+    ),
+    "ollama-with-an-override": Setup(
+        'ExecStart=/usr/local/bin/ollama serve\nUser=llm\nEnvironment="PATH=/usr/bin:/bin"',
+        {
+            "/etc/systemd/system/public.service.d/override.conf": "[Service]\n"
+            'Environment="OLLAMA_HOST=0.0.0.0:<PORT>"\nEnvironment="OLLAMA_ORIGINS=*"\n'
+        },
+        engine="ollama",
+    ),
+}
+
 OWNERS = {
     "variables-in-the-unit": script(
         """#!/bin/bash
@@ -487,4 +643,4 @@ ExecStart=/srv/app/build/bin/llama-server --api-key {PLAIN_KEY}
 }
 """Not from a search: the places in which owners keep a setting."""
 
-SETUPS = {**FIRST, **SECOND, **OWNERS}
+SETUPS = {**FIRST, **SECOND, **THIRD, **OWNERS}
