@@ -22,7 +22,7 @@ def models():
     return {"embed": encoder_gguf(EMBEDDER), "rerank": encoder_gguf(RERANKER)}
 
 
-@pytest.mark.parametrize("task", ["embed", "rerank"])
+@pytest.mark.parametrize("task", ["embed", pytest.param("rerank", marks=pytest.mark.optin)])
 def test_it_is_served_for_its_task_and_the_other_jobs_work_on_it(models, bench, task):
     words = ("--engine-args", "--threads 1")
     if task == "embed":
