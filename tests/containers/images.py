@@ -87,7 +87,8 @@ def vllm(host):
     (root / "gpus/procs").mkdir(parents=True)
     (root / "gpus/cards").write_text("0|H100|9.0|81559|0|0|0\n")
     variables = "PATH=/opt/py/bin:/bin LD_LIBRARY_PATH=/lib:/opt/py/lib PYTHONPATH=/opt/standins"
-    lines = [f"FROM {LLAMA}", "COPY root /", f"ENV {variables} STANDIN_GPUS=/gpus"]
+    variables += " STANDIN_GPUS=/gpus STANDIN_OWN_NETWORK=1"
+    lines = [f"FROM {LLAMA}", "COPY root /", f"ENV {variables}"]
     build(host, "vllm/vllm-openai", [*lines, 'ENTRYPOINT ["vllm", "serve"]'], "/srv/vllm")
     (model := host.path("/srv/models/tiny")).mkdir()
     (model / "config.json").write_text(json.dumps(TINY_CONFIG))

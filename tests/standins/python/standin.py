@@ -152,8 +152,10 @@ def listen(
         die(f"RuntimeError: the stand-in was told to die, with the key {key}")
     if MODE == "stuck":
         signal.pause()
-    # Whatever it is told, a test's server stays on loopback.
-    server = ThreadingHTTPServer(("127.0.0.1" if address == "0.0.0.0" else address, port), Handler)
+    # Whatever it is told, a test's server stays on loopback, unless its network is the test's own.
+    if address == "0.0.0.0" and "STANDIN_OWN_NETWORK" not in os.environ:
+        address = "127.0.0.1"
+    server = ThreadingHTTPServer((address, port), Handler)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     say(ready)
     server.serve_forever()
