@@ -34,6 +34,7 @@ def test_production_is_not_stopped_for_probes_that_it_turns_away(lab, declare, m
     assert lab.main_pid() == pid
 
 
+@pytest.mark.optin
 def test_a_drained_production_is_its_own_baseline(lab, declare):
     declare(drain="true", undrain="true")
     census = fleet.run_census(host="lab", arms=["a"], probes="chat")

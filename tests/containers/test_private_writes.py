@@ -23,4 +23,5 @@ def test_an_arm_writes_only_its_own_copy(container_host, client):
     [arm] = inv_json("census", *place, "--probes", "none", "--arm", "two -np=2")["arms"]
 
     assert (arm["verdict"], arm["probes"]["command"]["detail"]) == ("fits", "kept kept wrote")
-    assert host.run(f"{client} exec chat cat /slots/saved /cache/saved").split() == ["kept"] * 2
+    left = host.run(f"{client} exec chat sh -c 'cat /slots/saved /cache/saved'")
+    assert left.split() == ["kept", "kept"]
