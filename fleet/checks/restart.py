@@ -52,6 +52,7 @@ def may_lose_gpu(state: ServiceState) -> bool:
 def restart_findings(state: ServiceState, checked: CheckedLaunch | None) -> list[Finding]:
     """`checked` is None where no check was needed, or there was no time for it."""
     findings = [found("config-unreadable", problem) for problem in state.file_problems]
+    findings += state.model_problems
     if checked and not checked.timed_out:
         findings += (*launch_findings(checked), *_lost_gpu(state, checked))
         findings += (found("unchecked", why) for why in not_checked(checked))

@@ -6,6 +6,7 @@ from dataclasses import replace
 from fleet.checks.answer import response_of, why_not_serving
 from fleet.checks.drift import differences
 from fleet.checks.gate import CheckedLaunch, check_launches, not_checked, unseen_launch
+from fleet.checks.model_commands import with_model_checks
 from fleet.checks.restart import restart_findings
 from fleet.checks.service import service_findings
 from fleet.errors import Refused
@@ -21,7 +22,12 @@ from fleet.service.findings import BLOCKERS, caution, refusal
 from fleet.service.guard import logout_risk
 from fleet.service.inspect import Depth, inspect, questioner, with_target
 from fleet.service.launch import Changes, Launch
-from fleet.service.many_models import chosen_model, model_findings, of_the_model, presets_path
+from fleet.service.many_models import (
+    chosen_model,
+    model_findings,
+    of_the_model,
+    require_own_command,
+)
 from fleet.service.runtimes import runtime_of
 from fleet.service.state import NextLaunch, ServiceState
 from fleet.service.target import Target
@@ -43,9 +49,12 @@ def look_at(
     windows.refuse_if_taken(site.name, repairing=repairing)
     state = inspect(target, Depth(ask="token", try_start=True, room=True))
     if not any(unusable(state)):
-        state = with_files(with_target(target, state), state, *filter(None, [presets_path(state)]))
+        state = with_files(with_target(target, state), state, *filter(None, [state.presets_path]))
         state = with_sources(target, state)
         state = with_next_launch(with_target(target, state), state)
+        # A restore loads these again.
+        loaded = [model for model in state.models if model.resident]
+        state = with_model_checks(with_target(target, state), state, loaded)
     target = with_target(target, state)
     return replace(
         target, holding=holding_for(state), configuration=state.configuration, needs=_needs(state)
@@ -56,6 +65,7 @@ def about_model(target: Target, state: ServiceState, name: str | None) -> Servic
     """On a server of many models, the state as it concerns the one that a job is about."""
     if (model := chosen_model(state, name)) is None:
         return state
+    require_own_command(state, model)
     if model.name not in state.by_model:
         state = questioner(target, Depth(ask="token")).of_model(state, model)
     return state.about(model)

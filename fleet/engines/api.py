@@ -42,11 +42,16 @@ class ListedModel:
     """None where the server has not said."""
     path: str | None = None
     arguments: tuple[str, ...] = ()
-    """Those with which a router starts this model's own server, or Ollama its runner."""
+    """Those with which its own server or runner is started. A proxy's begin with the program."""
+    env: Mapping[str, str] = field(default_factory=dict)
+    """The variables that a proxy gives this model alone."""
+    aliases: tuple[str, ...] = ()
+    url: str | None = None
+    """Where the host reaches this model's own server, past its proxy."""
     context: int | None = None
     """What a request must ask for, or the server would load the model anew."""
     fragile: bool = False
-    """It is loaded, but any request might load it anew."""
+    """It gets no work: a request might load it anew, or not be one that its server takes."""
     pinned: bool = False
     """A client has asked that it never be unloaded."""
 
@@ -59,7 +64,7 @@ class ListedModel:
 
     def is_named(self, name: str | None) -> bool:
         """Ollama adds the tag that a name leaves out."""
-        return name is not None and self.name in (name, f"{name}:latest")
+        return name is not None and (self.name in (name, f"{name}:latest") or name in self.aliases)
 
 
 @dataclass(frozen=True)
@@ -136,6 +141,8 @@ class Api(ABC):
     completion_key = "text"
     token_pattern = '"(completion_tokens|tokens_generated)": ?[1-9]'
     many_models = False
+    loads_when_asked = False
+    """Any request about a model loads it, unless it goes to the model's own `url`."""
     wakes_on_request = True
     """Asleep, it loads its model again for the next request."""
     counts_prefill = False

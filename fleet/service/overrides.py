@@ -12,7 +12,7 @@ from fleet.service.definition import Definition
 from fleet.service.editing import CannotEdit, names_read, private_copy, rewrite
 from fleet.service.http import is_loopback
 from fleet.service.launch import Changes
-from fleet.service.many_models import in_presets
+from fleet.service.many_models import in_an_arms_presets, in_presets
 from fleet.service.runtimes import arm_runner
 from fleet.service.state import ServiceState
 
@@ -105,8 +105,8 @@ def beside(
 def _with_own_presets(
     state: ServiceState, changes: Changes, own: str
 ) -> tuple[Changes, dict[str, str]]:
-    rest, edited = in_presets(state, changes)
-    copies = {f"{own}/presets.ini": text for text in edited.values()}
+    rest, edited = in_an_arms_presets(state, changes)
+    copies = {f"{own}/presets.ini": text for text in edited}
     pointing = tuple(edit for path in copies for edit in _set_role(state, "presets", path))
     return replace(rest, edits=(*rest.edits, *pointing), aside=pointing), copies
 

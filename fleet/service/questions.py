@@ -98,6 +98,14 @@ class Questioner:
     def of_model(self, state: ServiceState, model: ListedModel) -> ServiceState:
         """It gets work only if it is in memory, and sure to stay as it is."""
         own = state.about(model)
+        own = (
+            self._past_its_proxy(own, model) if own.api.loads_when_asked else self._ask(own, model)
+        )
+        model = replace(own.model or model, task=own.task)
+        found = ModelReplies(model, own.replies, own.patience, own.effort)
+        return replace(state, by_model={**state.by_model, model.name: found})
+
+    def _ask(self, own: ServiceState, model: ListedModel) -> ServiceState:
         own = self._send(own, question_settings(own.api, "describe"))
         model = own.api.detailed(model, own.replies, own.known_settings, _surroundings(own))
         # An audit that gave it work every few minutes would keep it in memory for ever.
@@ -106,8 +114,23 @@ class Questioner:
         own = replace(own, model=model)
         if model.status == "loaded" and not model.fragile:
             own = self._as_another_task(self._put_to_work(own))
-        found = ModelReplies(replace(model, task=own.task), own.replies, own.patience, own.effort)
-        return replace(state, by_model={**state.by_model, model.name: found})
+        return own
+
+    def _past_its_proxy(self, own: ServiceState, model: ListedModel) -> ServiceState:
+        """Through the proxy, a question would keep the model loaded, or load it again."""
+        # In a container's own network, that address is not the host's.
+        elsewhere = bool(own.container) and own.container["network"] != "host"
+        if model.status != "loaded" or model.fragile or not model.url or elsewhere:
+            return replace(own, model=replace(model, fragile=model.fragile or model.resident))
+        asked = self._ask(replace(own, url=model.url), model)
+        if all(reply.status == 200 for reply in asked.replies.values()):
+            return asked
+        # A user's request for another model may have had it unloaded meanwhile.
+        proxy = self._described(replace(own, model=None))
+        now = {each.name: each.status for each in proxy.api.models(proxy.replies, 0) or ()}
+        if now.get(model.name) == "loaded":
+            return asked
+        return replace(own, model=replace(model, status="unloaded", url=None))
 
     def _described(self, state: ServiceState) -> ServiceState:
         keyless = keyless_requests(state.api, generate=False) if self.without_key else ()

@@ -3,12 +3,15 @@
 import ipaddress
 import posixpath
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
 from fleet.engines import Engine, engine_named
 from fleet.engines.api import Api, ListedModel, Served
+from fleet.engines.model_commands import CommandPerModel, ModelsFile
+from fleet.errors import BadInput
 from fleet.host.command import Command, Config
 from fleet.host.exchange import Reply
 from fleet.host.gpus import Gpu
@@ -154,6 +157,8 @@ class ServiceState:
     model: ListedModel | None = None
     """On a server of many models, the one that `replies`, `served` and `api` are about."""
     by_model: Mapping[str, ModelReplies] = field(default_factory=dict)
+    model_problems: tuple[Finding, ...] = ()
+    """What a check of a proxy's file, and of its models' commands, has found."""
     complete: bool = True
     """False where the time ran out."""
     next: NextLaunch = field(default_factory=NextLaunch)
@@ -235,17 +240,46 @@ class ServiceState:
         """Every model that it offers, in memory or not."""
         if self.many_models:
             listed = self.api.models(self.replies, self.clock[0]) or ()
-            return tuple(
-                self.by_model[m.name].model if m.name in self.by_model else m for m in listed
-            )
+            known = {m.name: m for m in listed} | {n: r.model for n, r in self.by_model.items()}
+            for own in self.configured_models:
+                seen = known.pop(own.name, own)
+                asked = seen if seen.resident else own
+                live = {key: getattr(asked, key) for key in ("task", "fragile", "url")}
+                known[own.name] = replace(own, status=seen.status, **live)
+            return tuple(known.values())
         name, path = self.served.model, self.served.model_path
         status: Literal["asleep", "loaded"] = "asleep" if self.served.asleep else "loaded"
         return (ListedModel(name, status, self.task, path),) if name else ()
 
+    @property
+    def presets_path(self) -> str | None:
+        """The file in which a server of many models has each one's own settings."""
+        path = self.known_settings.presets if self.many_models else None
+        return path and self.located(path)
+
+    @property
+    def models_file(self) -> ModelsFile | None:
+        """That file, once it has been read, with the variables of the next start."""
+        launch, text = self.next.launch, self.definition.files.get(self.presets_path or "")
+        if text is None or self.container or (launch and launch.container):
+            return None
+        running = self.running.command.env if self.running else {}
+        return ModelsFile(text, launch.command.env if launch else running or self.values)
+
+    @cached_property
+    def configured_models(self) -> tuple[ListedModel, ...]:
+        """A proxy's, from its file. Empty if that is unread, or faulty."""
+        line = self.engine.commandline
+        if isinstance(line, CommandPerModel) and (file := self.models_file):
+            with suppress(BadInput):
+                return line.configured(file)
+        return ()
+
     def about(self, model: ListedModel) -> "ServiceState":
         """This state, as far as it concerns one of many models."""
         if own := self.by_model.get(model.name):
-            return replace(self, shown_task=None, **vars(own))
+            model = next((each for each in self.models if each.name == model.name), own.model)
+            return replace(self, shown_task=None, **{**vars(own), "model": model})
         router = self.engine.api.about(Settings(many_models=True))
         listing = {"health", *(request.name for request in router.describe())}
         replies = {name: reply for name, reply in self.replies.items() if name in listing}

@@ -42,9 +42,9 @@ load_model() { # DEADLINE, with ROW
     local crashes=''
     await_loading "$1" '' || return 1
     [[ -z $LOADING_PATTERN ]] || crashes=$(unreaped_children)
-    http $((($1 - NOW) / 100 + 1)) "${ROW[3]}" --data-binary "${ROW[4]}" --output /dev/null
+    http $((($1 - NOW) / 100 + 1)) "${ROW[3]}" ${ROW[4]:+--data-binary "${ROW[4]}"} --output /dev/null
     await_loading "$1" "$crashes" || return 1
-    [[ $(fetch $((($1 - NOW) / 100 + 1)) "${ROW[5]}" --data-binary "${ROW[6]}") =~ ${ROW[7]} ]] || return 1
+    [[ $(fetch $((($1 - NOW) / 100 + 1)) "${ROW[5]}" ${ROW[6]:+--data-binary "${ROW[6]}"}) =~ ${ROW[7]} ]] || return 1
 }
 
 # A router may list a model as loading for ever once its server has crashed.

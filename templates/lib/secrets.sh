@@ -122,7 +122,7 @@ redact() { # TEXT [DOLLAR]: sets TEXT; DOLLAR is how the text spells one
 }
 
 redact_short() { # SECRET MARK: only where it follows its flag or its name, since it may be any word
-    local lead="($SECRET_FLAG|${SECRET_WORD}[A-Z_0-9]*|key|token|secret|password|apiKeys:[^#]*[-,[]|://[^/: ]*)[=: ]+[\"']?" head=''
+    local lead="($SECRET_FLAG|${SECRET_WORD}[A-Z_0-9]*|key|token|secret|password|apiKeys(: *\[[^]]*,)?|"$'\n'" *-|://[^/: ]*)[ =:[]+[\"']?" head=''
     [[ -n ${AFTER_A_SECRET_FLAG:-} && $TEXT == "$1" ]] && TEXT=$2
     while [[ $TEXT =~ $lead"$1" ]]; do
         head+=${TEXT%%"${BASH_REMATCH[0]}"*}${BASH_REMATCH[0]%"$1"}$2 TEXT=${TEXT#*"${BASH_REMATCH[0]}"}

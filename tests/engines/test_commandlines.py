@@ -201,13 +201,13 @@ def test_each_engine_spells_its_cache_type_its_own_way():
 @pytest.mark.parametrize(
     ("variable", "readers"),
     [
-        ("LLAMA_ARG_CTX_SIZE", "llamacpp"),
-        ("GGML_CUDA_NO_PINNED", "llamacpp ollama"),
+        ("LLAMA_ARG_CTX_SIZE", "llamacpp ollama llamaswap"),
+        ("GGML_CUDA_NO_PINNED", "llamacpp ollama llamaswap"),
         ("VLLM_ROCM_USE_AITER", "vllm"),
         ("ATOM_USE_TRITON_GEMM", "atom"),
         ("PYTORCH_CUDA_ALLOC_CONF", "vllm atom"),
         ("REALIZR_NO_FP8_CACHE", "apr"),
-        ("CUDA_VISIBLE_DEVICES", "llamacpp vllm atom apr ollama"),
+        ("CUDA_VISIBLE_DEVICES", "llamacpp vllm atom apr ollama llamaswap"),
         ("LLAMA_BIN", ""),
         ("CTX_SIZE", ""),
     ],

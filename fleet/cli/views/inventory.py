@@ -32,7 +32,9 @@ def _services(host: HostEntry) -> Iterator[tuple[str, str, str]]:
 def adoption_page(adoption: "Adoption") -> Page:
     if not (adoption.services or adoption.left_out):
         return Page(
-            f"No llama.cpp, vLLM, ATOM or apr server is running on {adoption.host}.", (), ()
+            f"No llama.cpp, llama-swap, Ollama, vLLM, ATOM or apr is running on {adoption.host}.",
+            (),
+            (),
         )
     left_out = []
     for server in adoption.left_out:
@@ -59,7 +61,8 @@ def _adopted(adoption: "Adoption", service: "Adopted") -> Iterator[Block]:
         title = f"{service.name}: {verb} in {adoption.inventory}."
     entry = service_yaml(adoption.host, service.name, service.entry, ssh=adoption.ssh)
     yield Verbatim(title, entry.rstrip("\n").split("\n"), indented=False)
-    notes = [Note(Cell("not worked out", "warn"), text) for text in service.unknown]
+    notes = [Note(Cell("models", "dim"), ", ".join(service.models))] if service.models else []
+    notes += [Note(Cell("not worked out", "warn"), text) for text in service.unknown]
     notes += [Note(Cell("left as it is", "warn"), text) for text in service.differences]
     yield Notes("", notes)
 

@@ -15,6 +15,8 @@ class Adopted(Value):
     """What could not be worked out, each beginning with its key."""
     differences: tuple[str, ...] = ()
     """Where the inventory says something else than the host. The inventory's word was kept."""
+    models: tuple[str, ...] = ()
+    """On a server of many models, those that it offers."""
 
 
 class LeftOut(Value):

@@ -31,6 +31,7 @@ from fleet.service.inspect import Depth, inspect
 from fleet.service.launch import Changes, Launch, parse_launch
 from fleet.service.runtimes import runtime_of
 from fleet.service.target import Target
+from fleet.values import updated
 from fleet.window.survey import survey
 
 _ANY_PORT = 1
@@ -100,7 +101,10 @@ def _examine(site: Site, progress: Progress) -> tuple[list[Adopted], list[LeftOu
         if isinstance(found, str):
             left_out.append(_left_out(server, found))
         else:
-            adopted.append(one := merged(services, *found))
+            one = merged(services, *found)
+            if _settings(server).many_models:
+                one = updated(one, models=_models(site, account, one))
+            adopted.append(one)
             services[one.name] = one.entry
     without_unit = {service.port for service in services.values() if not service.unit}
     return adopted, [server for server in left_out if server.port not in without_unit]
@@ -119,6 +123,16 @@ def _in_container(
     if state.container["removed"] == "true":
         return f"its container {state.container.name} was run with --rm, and a stop would remove it"
     return container_entry(state, Launch(server.engine, Command(server.process.argv)))
+
+
+def _models(site: Site, account: Account, one: Adopted) -> tuple[str, ...]:
+    guard = runtime_of(one.entry).strongest_guard(account)
+    target = Target(site.host, one.name, one.entry, account, guard)
+    state = inspect(target, Depth(ask="describe"))
+    if state.api.loads_when_asked and state.presets_path:
+        # Its own list leaves out those that are `unlisted`.
+        state = with_files(target, state, state.presets_path)
+    return tuple(sorted(model.name for model in state.models))
 
 
 def _has_commands(services: Iterable[Service], server: FoundServer) -> bool:

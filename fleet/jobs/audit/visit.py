@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from fleet.checks.gate import check_launches
+from fleet.checks.model_commands import with_model_checks
 from fleet.checks.restart import may_lose_gpu, needed_check, restart_findings, unseen_findings
 from fleet.errors import BadInput, FleetError, Refused, Unreachable
 from fleet.host.base import Host
@@ -19,7 +20,7 @@ from fleet.quantities import MIB
 from fleet.records.audit import Finding, HostAudit
 from fleet.records.audit_history import HostHistory, Usual
 from fleet.rendering import Setting
-from fleet.service.capture import with_next_launch
+from fleet.service.capture import with_files, with_next_launch
 from fleet.service.findings import addressed, found
 from fleet.service.host_facts import read_host
 from fleet.service.inspect import Depth, inspect_script
@@ -157,4 +158,15 @@ def next_start(runner: TimedRunner, state: ServiceState) -> list[Finding]:
             [checked] = check_launches(
                 runner, state, [state.next], gate=gate, devices=may_lose_gpu(state), seconds=seconds
             )
+    if state.api.loads_when_asked:
+        state = _with_models_checked(runner, state)
     return restart_findings(state, checked)
+
+
+def _with_models_checked(runner: TimedRunner, state: ServiceState) -> ServiceState:
+    try:
+        state = with_files(runner, state, *filter(None, [state.presets_path]))
+        return with_model_checks(runner, state, state.models, max(1, int(runner.left)))
+    except Refused:
+        late = found("incomplete", "Its models' commands were not checked in time.")
+        return replace(state, model_problems=(late,))

@@ -77,6 +77,8 @@ read_program() { # [FILE TEXT_IN_ITS_PLACE]: sets PROPERTY, EXEC_START and BASE_
     read -r line <"$(type -P -- "$SUPERVISORCTL")"
     read -r -a python < <(lines_of "${line#\#!}")
     EXEC_START=() BASE_ENVIRONMENT=() PROPERTY=([daemon]=$daemon)
+    # The program's own user cannot read the daemon's environment, but sees what the program inherited.
+    [[ -z $daemon || -r /proc/$daemon/environ ]] || daemon=$(program_pid)
     while IFS= read -r -d '' word; do
         case $word in
         word=*) EXEC_START+=("${word#*=}") ;;

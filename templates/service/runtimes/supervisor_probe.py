@@ -1,7 +1,7 @@
 """Has supervisor's own parser say what one program is, as NAME=VALUE words that end in NUL.
 
-It runs under supervisorctl's interpreter, and changes nothing. Arguments: CONFIG PROGRAM DAEMON_PID
-[FILE]. Standard input is read in place of FILE.
+It runs under supervisorctl's interpreter, and changes nothing. Arguments: CONFIG PROGRAM PID
+[FILE]. PID has the daemon's environment. Standard input is read in place of FILE.
 """
 
 import builtins
@@ -109,7 +109,7 @@ def describe(group, program):
         say("automatic_log", True)
         try:
             log = running_log()
-        except Exception:
+        except (Exception, SystemExit):
             log = None
     say("log", log or "")
 
