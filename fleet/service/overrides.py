@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from fleet.engines.commandline import FlagEdit, Role
+from fleet.engines.flags import uses
 from fleet.inventory.names import is_flag
 from fleet.inventory.schema import Keys
 from fleet.service.config_file import in_config
@@ -55,7 +56,18 @@ def changes_for(state: ServiceState, overrides: Mapping[str, str]) -> Changes:
             variables = {**own, **variables}
         else:
             variables[key] = value
+    for edit in [edit for edit in edits if _is_set_by_its_variable(state, edit)]:
+        edits.remove(edit)
+        variables = {edit.variable or "": edit.add[-1] if edit.add[1:] else "1", **variables}
     return Changes(variables, tuple(edits), binary, image)
+
+
+def _is_set_by_its_variable(state: ServiceState, edit: FlagEdit) -> bool:
+    """A flag would win over the engine's own variable, and leave that dead in the owner's file."""
+    launch = state.next.launch
+    if not (launch and edit.add and edit.variable in launch.command.env) or state.many_models:
+        return False
+    return not any(flag in edit.spellings for flag, _ in uses(launch.command.argv))
 
 
 def changed(state: ServiceState, changes: Changes) -> Definition:

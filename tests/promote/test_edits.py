@@ -74,7 +74,7 @@ def test_the_engines_variable_changes_in_the_owners_unit_but_not_in_a_packages(p
     definition = Definition(("/bin/llama-server",), {"A": "b", "LLAMA_ARG_CTX_SIZE": "1"}, "/")
     unit = {"Id": "chat.service", "FragmentPath": path, "DropInPaths": ""}
     unit |= {"declared": "A LLAMA_ARG_CTX_SIZE", "copied": "1"}
-    [file], _ = promoted(definition, {"LLAMA_ARG_CTX_SIZE": "2"}, {path: text}, **unit)
+    [file], _ = promoted(definition, {"--ctx-size": "2"}, {path: text}, **unit)
     if in_place:
         assert (file.path, file.text) == (path, text.replace("=1", "=2"))
     else:
