@@ -16,6 +16,8 @@ from fleet.records.shape import Settings, Shape
 from fleet.values import Task
 
 _PROGRAM = re.compile(r"(ik[-_])?llama[-_]server(?!.*\.(sh|bash|py|env|log|service)$)([-_.].*)?")
+_OLD_PROGRAM = re.compile(r".*/(llama\w*)?server")
+"""Its name until June 2024, and in packages of that time. Only its model shows what it is."""
 _VARIABLE_IN_HELP = re.compile(r"\(env: (\w+)\)")
 _EVERY_LAYER = 99
 """By custom `-ngl 99` or more means all; a smaller number was chosen to leave layers behind."""
@@ -47,6 +49,8 @@ class LlamaCommandLine(CommandLine):
 
     def recognises(self, argv: Sequence[str]) -> bool:
         named = bool(argv) and _PROGRAM.fullmatch(PurePosixPath(argv[0]).name) is not None
+        if argv and not named and _OLD_PROGRAM.fullmatch(argv[0]):
+            named = (Arguments(argv[1:], {}).text(options.MODEL) or "").endswith(".gguf")
         return named or len(gate.program_words(argv)) > 1
 
     def read(self, command: Command) -> Settings:
