@@ -106,7 +106,9 @@ def beside(
         definition = _rewritten(state, moved)
     outputs = state.processes[state.pid].outputs if state.pid else ()
     logs = [path for path in (state.log, *outputs) if path and not path.startswith("/dev/")]
-    moves = {str(state.service.port): str(port)}
+    # In a network of its own, the server keeps a port that has the same number as the host's.
+    apart = not state.service.unit and state.container["network"] not in ("", "host")
+    moves = {} if apart else {str(state.service.port): str(port)}
     copy = private_copy(state.definition, definition, own, moves=moves, logs=logs)
     # A script that ends the old server by name would end its neighbours too.
     files = {path: _KILLER.sub("true", text) for path, text in copy.files.items()}

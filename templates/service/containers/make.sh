@@ -34,6 +34,8 @@ clone_request() { # CONFIG HOST_CONFIG RECORD...: the first two are more members
         [[ $record =~ ^(Image|User|WorkingDir)=(.*) ]] && printf ',"%s":%s' "${BASH_REMATCH[1]}" "$(json "${BASH_REMATCH[2]}")"
     done
     for record in "${@:3}"; do
+        # Only a port that is exposed can be published.
+        [[ $record != port=* ]] || printf ',"ExposedPorts":{"%s/tcp":{}}' "${record#*=}"
         # An arm's own copy of a script, which the container's user must be able to run.
         [[ $record =~ ^bind=([^:]*): ]] && chmod 755 -- "${BASH_REMATCH[1]}"
     done
