@@ -178,6 +178,10 @@ def _programs(state: ServiceState, changes: Changes) -> Iterator[str]:
     named = (*changes.variables.items(), *state.values.items())
     found = [value for name, value in named if value and (name == key or line.recognises([value]))]
     found += filter(None, [changes.binary, state.running.program if state.running else None])
+    if state.running and not state.running.container:
+        # A script may extend PATH, as a virtual environment's `activate` does.
+        folders = state.running.command.env.get("PATH", "").split(":")
+        found += [f"{at}/{name}" for name in found if "/" not in name for at in folders if at]
     if state.running is None:
         code = " ".join((*state.definition.words, *state.definition.files.values()))
         words = re.findall(r"[\w./+-]+", code)

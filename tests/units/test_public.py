@@ -115,7 +115,9 @@ def assert_no_finding(audit):
     found = [f for f in host["findings"] if f["code"] not in (*TRUE_OF_THE_SETUP, "slow")]
     assert [(f["code"], f["message"]) for f in found] == []
     [service] = host["services"]
-    assert (service["answer"], service["can_start"]) == ("ok", True), service
+    # Ollama is given no work, which would restart a model's keep-alive.
+    answer = "ready" if service["engine"] == "ollama" else "ok"
+    assert (service["answer"], service["can_start"]) == (answer, True), service
 
 
 @pytest.mark.parametrize("name", SETUPS)
