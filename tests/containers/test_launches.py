@@ -1,10 +1,12 @@
 """Containers as launches. The records are synthetic: no GPU has been behind them."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from fleet.engines import engine_named
+from fleet.errors import Refused
 from fleet.host.command import Command
 from fleet.host.gpus import Gpu, GpuSurvey
 from fleet.inventory.schema import Service
@@ -181,6 +183,18 @@ def test_ollamas_image_serves_when_it_is_given_no_arguments(image, argv):
     launch = parse_launch(engine_named("ollama"), Command(words, {}))
     assert (launch and launch.command.argv) == argv
     assert not launch or (launch.argv, launch.settings.port) == (words, 80)
+
+
+def test_models_that_only_the_container_holds_are_not_lost_to_a_change():
+    state = state_of(argv=["/bin/ollama", "serve"], mount=[])
+    state = replace(state, service=Service(engine="ollama", port=80, container="chat"))
+    with pytest.raises(Refused, match="would lose the models"):
+        runtime_of(state.service).persist(SimpleNamespace(state="/s"), with_next(state), None)
+
+
+def with_next(state):
+    state = runtime_of(state.service).described(state)
+    return replace(state, next=NextLaunch(state.running, exact=True))
 
 
 def test_a_pull_is_counted_in_layers():

@@ -50,13 +50,12 @@ def _why(census):
     return json.dumps([census.get("error"), census.get("problems"), reasons])
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        pytest.param(n, marks=[] if s.get("always") else pytest.mark.optin)
-        for n, s in SETUPS.items()
-    ],
-)
+def _marks(setup):
+    known = [pytest.mark.xfail(reason=setup["fails"], strict=True)] if "fails" in setup else []
+    return known if setup.get("always") else [*known, pytest.mark.optin]
+
+
+@pytest.mark.parametrize("name", [pytest.param(n, marks=_marks(s)) for n, s in SETUPS.items()])
 def test_a_project_takes_the_round(container_host, private_state, name):
     host, setup = container_host, SETUPS[name]
     host.run("docker volume prune --all --force")

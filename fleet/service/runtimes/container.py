@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from fleet.errors import Refused
 from fleet.host.account import Account
 from fleet.host.files import ABSENT, FileChange
 from fleet.host.scripts import ScriptRunner
@@ -143,6 +144,11 @@ class PlainContainer(Runtime):
         return [*record, *edited_scripts(launch)]
 
     def _coming(self, target: HostAccess, state: ServiceState, wanted: Definition) -> Launch:
+        if state.many_models and not state.container.all("mount"):
+            raise Refused(
+                "Its container has no volume, so making it anew would lose the models in it.",
+                "Nothing was changed. Keep its models in a volume.",
+            )
         found = NextLaunch(parse_launch(state.engine, wanted.command))
         [found] = self.arms(state).followed(target, [found])
         assert found.launch

@@ -216,6 +216,7 @@
 1-ollama-wrong-port-no-volume:
   <<: *ollama
   before: ""
+  fails: an arm lacks the models that only production's container holds
   after: docker cp /srv/ollama/models the_ollama:/root/.ollama/
   findings: [unit-not-enabled]
   files:
