@@ -37,7 +37,7 @@ class PortMapping(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Script:
+class StartScript:
     """One that a container runs before its server."""
 
     text: str
@@ -59,7 +59,7 @@ class ContainerStart:
     folder: str
     server: Command
     """What it comes to."""
-    scripts: Mapping[str, Script] = field(default_factory=dict)
+    scripts: Mapping[str, StartScript] = field(default_factory=dict)
     edited: Mapping[str, str] = field(default_factory=dict)
     """The new text of some of those. Both are by the container's own paths."""
     why_untried: str | None = None

@@ -7,7 +7,7 @@ import pytest
 
 from fleet.engines import engine_named
 from fleet.host.command import Command
-from fleet.service.container import ContainerStart, Script
+from fleet.service.container import ContainerStart, StartScript
 from fleet.service.containers import placing
 from fleet.service.launch import Changes
 
@@ -23,7 +23,7 @@ def seen(start):
 
 
 def changed(words, arguments=(), variables=None, on_host=None):
-    script = Script(f"#!/bin/sh\nexec {SERVER} {words}\n", on_host, "digest")
+    script = StartScript(f"#!/bin/sh\nexec {SERVER} {words}\n", on_host, "digest")
     start = ContainerStart(
         ("/start.sh", *arguments), variables or {}, {}, "/", Command((), {}), {"/start.sh": script}
     )

@@ -100,7 +100,7 @@ EVERY_OPTION = {
     "gpu": True, "backend": "cuda", "batch": True, "no_cors": True, "no_metrics": True,
     "trace": True, "trace_level": "layer", "profile": True, "otlp_endpoint": "collector",
     "no_fp8_cache": True, "engine_args": ["-x 1"], "env": ["A=b", "A_KEY=c"], "scope": "user",
-    "models_dir": "/m", "boot_timeout": "9m", "max_latency": "9s", "task": "embed",
+    "models_dir": "/m", "boot_timeout": "9m", "max_latency": "9s",
 }  # fmt: skip
 
 
@@ -108,7 +108,7 @@ def test_every_stored_option_makes_a_changed_command_and_no_secret_enters_the_di
     def digest(installs=None, **given):
         return ServeOptions(**{"model": "m", **given}).digest(installs or {})
 
-    changes = {**EVERY_OPTION, "no_gpu": True}
+    changes = {**EVERY_OPTION, "no_gpu": True, "task": "embed"}
     assert set(changes) == set(StoredServeOptions.declared)
     limits = {key: changes.pop(key) for key in ("boot_timeout", "max_latency")}
     digests = [digest(), digest({"vllm": Install(venv="/opt")}), digest(env=["A=b"])]

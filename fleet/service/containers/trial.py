@@ -14,7 +14,7 @@ from fleet.engines.interpreter import program_place, python_of
 from fleet.host.command import Command, parse_variables
 from fleet.host.scripts import ScriptRunner
 from fleet.rendering import Setting
-from fleet.service.container import ContainerStart, Script
+from fleet.service.container import ContainerStart, StartScript
 from fleet.service.containers import commands, placing
 from fleet.service.containers.facts import Facts
 from fleet.service.editing import wanted_files
@@ -105,7 +105,7 @@ class _Trial:
                     # Podman's arms are run from a command, which can bring no copy of a file.
                     editable = container and not self.state.container.is_podman
                     on_host = container.host_path(path) if container and editable else None
-                    scripts[path] = Script(text, on_host, digest, newer=bool(newer))
+                    scripts[path] = StartScript(text, on_host, digest, newer=bool(newer))
             start = replace(start, scripts=scripts)
         return start
 
