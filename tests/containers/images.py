@@ -85,7 +85,8 @@ def vllm(host):
     (root / "opt/py/bin/vllm").chmod(0o755)
     _add_libraries(root, python / "bin/python3", *python.glob("lib/*/lib-dynload/[zb][li]*.so"))
     (root / "gpus/procs").mkdir(parents=True)
-    (root / "gpus/cards").write_text("0|H100|9.0|81559|0|0|0\n")
+    # After a restart it has its old process id, and would count its last run's memory as used.
+    (root / "gpus/cards").write_text("0|H100|9.0|81559|0|-81559|0\n")
     variables = "PATH=/opt/py/bin:/bin LD_LIBRARY_PATH=/lib:/opt/py/lib PYTHONPATH=/opt/standins"
     variables += " STANDIN_GPUS=/gpus STANDIN_OWN_NETWORK=1"
     lines = [f"FROM {LLAMA}", "COPY root /", f"ENV {variables}"]

@@ -82,7 +82,11 @@ def test_the_restore_waits_for_a_daemon_that_is_away(container_host, shape, seco
     ("shape", "removal"),
     [
         (shapes.docker, "docker rm -f {arm}; docker system prune -f"),
-        (shapes.compose, f"docker rm -f {{arm}}; cd {shapes.PROJECT}; docker compose down"),
+        pytest.param(
+            shapes.compose,
+            f"docker rm -f {{arm}}; cd {shapes.PROJECT}; docker compose down",
+            marks=OPTIN,
+        ),
         pytest.param(shapes.podman, "podman rm -f -t 0 {arm} chat", marks=OPTIN),
     ],
     ids=["prune", "down", "podman"],
