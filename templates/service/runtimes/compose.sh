@@ -6,7 +6,7 @@ compose_find() {
 }
 
 compose_folder() {
-    local folder=${COMPOSE_FOLDER/#\~\//} home=${OPERATOR_HOME:-${AUDITOR_HOME:-$HOME}}
+    local folder=${COMPOSE_FOLDER/#\~\//} home=${OPERATOR_HOME:-${AUDITOR_HOME:-${HOME:-}}}
     [[ $folder == /* ]] || folder=$home/$folder
     realpath -m "$@" -- "$folder"
 }
