@@ -27,7 +27,7 @@ ln -s {BINARY} /opt/ollama/bin/ollama /usr/local/bin
 ln -s /opt/python/bin/python3 /opt/venv/bin/python3; ln -s python3 /opt/venv/bin/python
 echo /opt/python/lib >/etc/ld.so.conf.d/python.conf; ldconfig
 systemctl set-environment LLAMA_ARG_THREADS=1
-mkdir /home/llm/.ollama; mount -t tmpfs -o uid=llm store /home/llm/.ollama
+mkdir /opt/store; mount -t tmpfs -o uid=llm store /opt/store; ln -s /opt/store /home/llm/.ollama
 """
 CLEAR = f"""
 systemctl disable --now --quiet public; systemctl --user -M limited@ disable --now --quiet public
