@@ -42,7 +42,7 @@ def container_arm_settings(
     clone, start, copies = list(arm_runner(state).clone(launch)), launch.container.start, {}
     for place, (path, text) in enumerate(start.edited.items() if start else ()):
         copies[f"{own}/script.{place}"] = text
-        clone.append(f"bind={own}/script.{place}:{path}:ro")
+        clone.append(f"copy=:{path}:{own}/script.{place}")
     if clone:
         ports = [f"port={mapping.inside}" for mapping in launch.container.mappings]
         clone = [*ports, *clone, *(f"label={label}" for label in _LABELS)]

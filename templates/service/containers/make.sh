@@ -37,7 +37,7 @@ clone_request() { # CONFIG HOST_CONFIG RECORD...: the first two are more members
         # Only a port that is exposed can be published.
         [[ $record != port=* ]] || printf ',"ExposedPorts":{"%s/tcp":{}}' "${record#*=}"
         # An arm's own copy of a script, which the container's user must be able to run.
-        [[ $record =~ ^bind=([^:]*): ]] && chmod 755 -- "${BASH_REMATCH[1]}"
+        [[ $record =~ ^copy=.*:(.*) ]] && chmod 755 -- "${BASH_REMATCH[1]}"
     done
     # VolumesFrom brings the volumes that have no name.
     printf ',%s,"HostConfig":%s,"ContainerIDFile":"","VolumesFrom":["%s"]%s}}' "$1" "${host%\}}" "$id" "${2:+,$2}"
