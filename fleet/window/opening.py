@@ -99,6 +99,8 @@ def confirm_outage(
     if target.holding:
         max_wait = format_duration(target.service.max_wait_s)
         progress.note(f"Requests that arrive meanwhile are held for up to {max_wait}.")
+        if target.holding.tls:
+            progress.note("Over TLS, a client's timeout for connecting must cover that wait.")
         if (expected_s or 0) > target.service.max_wait_s:
             progress.warn("That is less than the downtime, so the first will get 503 (`max_wait`).")
     if other_build:
