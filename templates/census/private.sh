@@ -5,10 +5,10 @@
 #   - root mounts the overlays in the arm's folder, for systemd or Docker to bind into the arm.
 # EXPOSED says what could not be covered. LAUNCH_N_WRITES is a write that the launch is seen to make.
 
-PRIVATE_FOLDERS=() EXPOSED='' ENTER=() BINDS=()
+PRIVATE_FOLDERS=() PRIVATE_TREES=() EXPOSED='' ENTER=() BINDS=()
 declare -ga HOLDERS=()
 
-find_private_folders() { # sets PRIVATE_FOLDERS and EXPOSED, with the service's own view of the files
+find_private_folders() { # sets PRIVATE_FOLDERS, PRIVATE_TREES and EXPOSED, with the service's own view of the files
     local path folder found=()
     while IFS= read -r -d '' path; do
         until [[ -d $path || -z $path ]]; do path=${path%/*}; done
@@ -18,7 +18,10 @@ find_private_folders() { # sets PRIVATE_FOLDERS and EXPOSED, with the service's 
         [[ $folder != /@(|etc|usr|run/systemd*|run/credentials*) && $folder/ != "$DIR"/* ]] || continue
         [[ $folder/ != /@(proc|sys|dev|boot|nix|snap|?(usr/)@(bin|sbin|lib*)|usr/local/?(s)bin)/* ]] || continue
         may_write_in "$folder" || continue
-        has_mounts_below "$folder" && EXPOSED="$folder has other mounts in it" && continue
+        if has_mounts_below "$folder"; then
+            [[ $folder -ef $SERVICE_HOME || $folder -ef $FOLDER ]] && PRIVATE_TREES+=("$folder") || EXPOSED="$folder has other mounts in it"
+            continue
+        fi
         # A script may reach a folder's neighbours by a path that it builds.
         while path=${folder%/*} && [[ $path == /*/* && $path != /@(var|usr|run)/+([^/]) && $(stat -c %u -- "$path") == "$SERVICE_UID" ]]; do
             ! has_mounts_below "$path" && may_write_in "$path" && folder=$path || break
@@ -109,15 +112,43 @@ mount_for_arm() { # N FOLDER: as root; sets COVER to an overlay of it
         mount_overlay "$2" "$COVER" "$COVER/merged" && COVER+=/merged
 }
 
+# An overlay shows none of the mounts in its folder, such as a disk of models, so each gets its own.
+# Only local ones will do: a file server may hang, or keep root, as whom an overlay reads, from a file.
+mount_tree_for_arm() { # N FOLDER: as mount_for_arm
+    local point rest points=() number=0
+    [[ $DIR != "$2"/* ]] || return
+    while read -r _ _ _ _ point rest; do
+        printf -v point %b "${point//\\/\\0}"
+        [[ $point == "$2" || $point == "$2"/* ]] || continue
+        [[ ${rest#* - } == @(ext[234]|xfs|btrfs|zfs|f2fs|tmpfs)\ * && -d $point ]] || return
+        [[ $point == "$2" ]] || points+=("$point")
+    done </proc/self/mountinfo
+    mount_for_arm "$1" "$2" || return
+    while IFS= read -r -d '' point; do
+        mount_overlay "$point" "${COVER%/*}/$((number++))" "$COVER${point#"$2"}" || return
+    done < <(((${#points[@]} == 0)) || printf '%s\0' "${points[@]}" | sort -zu)
+}
+
+is_bound() { # FOLDER: it lies in one of BINDS
+    local i
+    for ((i = 1; i < ${#BINDS[@]}; i += 2)); do [[ $1/ != "${BINDS[i]}"/* ]] || return 0; done
+    return 1
+}
+
 make_writes_private() { # N: sets BINDS for a system unit's copy, and ENTER for any other arm
     local unit=LAUNCH_$1_UNIT write=LAUNCH_$1_WRITES folder COVER EXPOSED=$EXPOSED
     unit=${!unit:-} write=${!write:-}
     BINDS=()
+    for folder in "${PRIVATE_TREES[@]}"; do
+        is_bound "$folder" && continue
+        [[ -n $unit && $SCOPE == system ]] && mount_tree_for_arm "$1" "$folder" && BINDS+=("$COVER" "$folder") ||
+            EXPOSED="$folder has other mounts in it"
+    done
     if [[ -z $unit ]]; then
         hold_namespace "$1"
     elif [[ $SCOPE == system ]]; then
         for folder in "${PRIVATE_FOLDERS[@]}"; do
-            is_runtime_folder "$folder" && continue
+            is_runtime_folder "$folder" || is_bound "$folder" && continue
             mount_for_arm "$1" "$folder" && BINDS+=("$COVER" "$folder") || EXPOSED="no overlay can be mounted on $folder"
         done
         ! has_setting 'BindPaths|RootDirectory' || EXPOSED='its unit mounts folders of its own'
