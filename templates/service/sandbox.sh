@@ -91,10 +91,12 @@ is_other_work() { # PROGRAM ARGUMENT...
 }
 
 seal_mounts() {
-    local point options folder socket entry folders=(/tmp /var/tmp /var/log "$SERVICE_HOME" "$FOLDER" "${SCRIPT%/*}" "${PRODUCTION_LOG%/*}")
+    local point options folder socket entry mounts i folders=(/tmp /var/tmp /var/log "$SERVICE_HOME" "$FOLDER" "${SCRIPT%/*}" "${PRODUCTION_LOG%/*}")
     for entry in "${ENVIRONMENT[@]}"; do
         [[ $entry =~ ^(RUNTIME|STATE|CACHE|LOGS)_DIRECTORY=([^:]*) ]] && folders+=("${BASH_REMATCH[2]}")
     done
+    # Not through tac, which needs a temporary file: a hardened unit's /tmp may be read-only.
+    mapfile -t mounts </proc/self/mountinfo && ((${#mounts[@]})) || return
     while read -r _ _ _ _ point options _; do
         printf -v point %b "${point//\\/\\0}"
         [[ $options == rw* && $point != /proc && $point != /proc/* ]] || continue
@@ -102,7 +104,7 @@ seal_mounts() {
             echo "$point cannot be made read-only"
             return 1
         }
-    done < <(tac /proc/self/mountinfo)
+    done < <(for ((i = ${#mounts[@]} - 1; i >= 0; i--)); do printf '%s\n' "${mounts[i]}"; done)
     mount -n --rbind /proc/sys /proc/sys && mount -n -o remount,bind,ro /proc/sys &&
         mount -n -t tmpfs -o size=256m,mode=755 scratch "$SCRATCH" &&
         mkdir -m 777 "$SCRATCH/own" "$SCRATCH/real" && chmod a+rwx "$SCRATCH/own" || return
