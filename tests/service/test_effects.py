@@ -27,6 +27,9 @@ def effects(text, words=("/srv/run.sh",)):
         ("systemctl --user stop other", "ends or controls processes with systemctl"),
         ("tidy() { rm -f chat.sock; }; trap tidy EXIT", "changes files with rm"),
         ("trap 'rmdir /tmp/lock' EXIT", "changes files with rmdir"),
+        ("find slots -name '*.bin' -delete", "changes files with find"),
+        ("find slots -mtime +1 -exec /bin/rm {} +", "changes files with find"),
+        ("shred -u slots/saved", "changes files with shred"),
         ("curl -X PUT localhost:8500/register", "sends or fetches data with curl"),
     ],
 )
@@ -44,6 +47,7 @@ def test_a_lock_in_the_units_own_words_is_named():
     [
         f"mkdir -p logs; echo starting >&2; exec {SERVER} >/own/server.log 2>&1",
         f"{SERVER} & child=$!\ntrap 'kill -TERM \"$child\"' TERM\nwait",
+        f"find models -name '*.gguf' -exec ls {{}} +; exec {SERVER}",
         f"# rm -f chat.pid\ncurl -sf localhost:1/health >/dev/null; exec {SERVER}",
     ],
 )

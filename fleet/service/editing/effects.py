@@ -22,7 +22,8 @@ _EFFECTS = {
         r"|(nvidia-smi|amd-smi|rocm-smi) (.* )?(-r|\S*reset)( .*)?"
     ),
     "changes files with": (
-        r"(rm|rmdir|unlink|mv|cp|ln|truncate|install|dd|rsync|logrotate|savelog|wget)( .*)?"
+        r"(rm|rmdir|unlink|mv|cp|ln|truncate|install|dd|rsync|logrotate|savelog|shred|wget)( .*)?"
+        r"|(find) (.* )?-(delete|exec(dir)? (\S*/)?(rm|rmdir|unlink|mv|truncate|shred))( .*)?"
         r"|(sed) (.* )?(-[a-zA-Z]*i|--in-place).*"
     ),
     "sends or fetches data with": r"(curl) (.* )?(-\w*[XdTO]|--(request|data|json|remote-name)).*",
