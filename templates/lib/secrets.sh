@@ -187,6 +187,8 @@ scrub() {
         printf 's/((%s)[= ]+)[^ $"][^ ]*/\\1<secret>/g\n' "$SECRET_FLAG"
         printf 's/([A-Z_]%s=)[^ $][^ ]*/\\1<secret>/g\n' "$SECRET_WORD"
         printf 's/(^|[ +])(\\w*%s_?[0-9]*=|\\w*%s_\\w+=)[^ $/]{8,}/\\1\\2<secret>/gI\n' "$SECRET_WORD" "$SECRET_WORD"
+        # vLLM logs its arguments, with keys that its config file may no longer hold.
+        printf '%s\n' "s/('api_key': \\[)'[^']*'(, '[^']*')*/\\1'<secret>'/g; s/('(api_key|hf_token)': )'[^']*'/\\1'<secret>'/g"
         printf '%s\n' 's,(://[^/:@ ]*:)[^/@ ]+@,\1<secret>@,g; s/(Bearer )[^ "]{6,}/\1<secret>/g; s/<secret:[0-9a-f]{8}>/<secret>/g'
     )
 }

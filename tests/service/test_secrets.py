@@ -55,3 +55,10 @@ def test_only_keys_are_taken_from_what_follows_a_flag(words, hidden):
 )
 def test_a_key_among_the_flags_of_an_env_file_leaves_the_others_in_sight(line, hidden):
     assert shown('note_secrets_in "$1" lines; print_redacted "$1"', line) == [hidden]
+
+
+def test_a_key_that_only_vllms_log_still_has_is_taken_out():
+    line = "non-default args: {'api_key': ['old-key', 'b'], 'hf_token': 'hf_1', 'port': 8000}"
+    assert shown('printf "%s\\0" "$(echo "$1" | scrub)"', line) == [
+        "non-default args: {'api_key': ['<secret>'], 'hf_token': '<secret>', 'port': 8000}"
+    ]
