@@ -1,11 +1,16 @@
 """What promote makes of an arm's results."""
 
+import json
+import subprocess
+
 import pytest
 
+from fleet.engines import engine_named
 from fleet.errors import Refused
 from fleet.jobs.promote import rules
 from fleet.jobs.promote.options import PromoteOptions
 from fleet.jobs.promote.rollout import roll_out
+from fleet.jobs.promote.switch import expected_text
 from fleet.progress import SILENT
 from tests.support import censuses
 
@@ -52,3 +57,20 @@ def test_a_loss_of_context_or_speed_is_allowed_and_named_in_the_question():
     question = rules.question(census, arm)
     assert "1k of context, against 4k" in question and "decodes 5.8" in question
     assert rules.question(*measured()) == "Stop production, and promote a?"
+
+
+@pytest.mark.parametrize(
+    ("job", "text", "kept"),
+    [
+        *(("promote", text, True) for text in (" Paris.", '\n"Paris"', "巴黎", " ____.")),
+        *(("promote", text, False) for text in (",\n\n,,", "!!!!", "\n \t", "")),
+        ("rollback", ",\n\n,,", True),
+        ("rollback", "\n", False),
+    ],
+)
+def test_the_host_keeps_a_promotion_only_if_it_writes_a_word(job, text, kept):
+    pattern = expected_text(job, engine_named("llamacpp").api).pattern
+    for escaped in (True, False):
+        reply = json.dumps({"choices": [{"text": text, "index": 0}]}, ensure_ascii=escaped)
+        argv = ["bash", "-c", "LC_ALL=C; [[ $1 =~ $2 ]]", "-", reply, pattern]
+        assert subprocess.run(argv, check=False).returncode == (0 if kept else 1)

@@ -52,8 +52,7 @@ def change_of(
     # A vector or a ranking is whole in the proof, which every new server must give.
     if api.task == "generate" and (api.model or not state.many_models):
         requests.append(api.completion("completion", PROMPT, max_tokens=_TOKENS, exact=True))
-        text = rf'"{api.completion_key}": ?"(\\.|[^"\\])*[^"\\ ]'
-        expect.append(Expectation("completion", text, "it completed no text"))
+        expect.append(expected_text(job, api))
     return Change(
         job=job,
         files=files,
@@ -68,6 +67,14 @@ def change_of(
         expect=expect,
         wait_idle_s=options.wait_idle_s,
     )
+
+
+def expected_text(job: Job, api: Api) -> Expectation:
+    """A promotion must write a word in any script, or a quiz's blank. The way back stays open."""
+    start = rf'"{api.completion_key}": ?"(\\.|[^"\\])*'
+    if job == "rollback":
+        return Expectation("completion", rf'{start}[^"\\ ]', "it completed no text")
+    return Expectation("completion", f"{start}([[:alnum:]_]|[^ -~])", "its completion has no word")
 
 
 def switch(
