@@ -122,6 +122,13 @@ def test_a_promotion_that_came_between_is_named_and_excuses_no_loss(audit):
         )
 
 
+@pytest.mark.parametrize(("between", "named"), [(26, True), (39, False)])
+def test_the_change_with_which_a_decline_began_is_named(audit, between, named):
+    audit(writing(40))
+    audit(writing(between, **serving(8192)))
+    assert ("Changed since" in said(audit(writing(17, **serving(8192))), "slow")) == named
+
+
 def test_the_rate_that_a_release_remembered_is_the_reference(audit):
     usual = {"model": "/m/a.gguf", "decode_tps": 46.6, "timed_at": "2026-01-01T00:00:00Z"}
     stored = {"services": {"chat": usual}, "gpus": 2, "gpus_at": "2026-01-01T00:00:00Z"}

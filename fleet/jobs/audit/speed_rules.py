@@ -15,6 +15,8 @@ from fleet.values import updated
 
 SLOW = 0.5
 """Of the reference. One short completion is too noisy for a finer line."""
+_AS_FAST = 0.8
+"""Of the reference. At this rate, the changes so far have cost nothing."""
 _CHANGES_KEPT = 4
 
 
@@ -45,4 +47,5 @@ def with_rate(usual: Usual, tps: float | None, at: datetime) -> Usual:
     reference = usual.decode_tps or 0
     if tps is None or tps < SLOW * reference:
         return usual
-    return updated(usual, decode_tps=max(tps, reference), timed_at=at, changes=())
+    changes = () if tps >= _AS_FAST * reference else usual.changes
+    return updated(usual, decode_tps=max(tps, reference), timed_at=at, changes=changes)
