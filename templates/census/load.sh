@@ -55,7 +55,7 @@ production_runs() {
 # The load ended it, so it is owed a verified start although no arm has run.
 revive_production() {
     event arm 0 end died
-    go_down
+    go_down active
     cut_short overloaded
 }
 

@@ -26,6 +26,12 @@ echo $$ >server.pid
 mkdir -p cache/$KV
 exec <SERVER> {flags} -c 256 -np 1 -ctk "$KV"
 """
+DISK = """mkdir ~llm/disk ~llm/slots; mount -t tmpfs disk ~llm/disk
+touch ~llm/slots/saved ~llm/disk/saved; chown -R llm: ~llm"""
+ON_A_DISK = """set -e
+[[ -e $HOME/disk/saved || ! -v FLEET_RUN ]]
+[[ $KV == f16 ]] || rm -f "$HOME/slots/saved" "$HOME/disk/saved"
+"""
 
 
 def test_a_pool_with_a_user_on_it_is_never_probed_and_its_prompts_stay_on_the_host(whole_host):
@@ -82,6 +88,10 @@ def test_an_arm_reads_productions_files_and_changes_none(
     unit += f"ExecStartPre=/bin/sh -c '[ $KV = f16 ] || rm {data}/stamp'"
     files = {"/srv/llm/start.sh": TIDY.format(data=data, flags=FLAGS)}
     made = f"mkdir -p {data}/slots; cd {data}; echo precious >slots/saved; touch stamp"
+    if owner == "llm":
+        files["/srv/llm/start.sh"] = files["/srv/llm/start.sh"].replace("set -e\n", ON_A_DISK)
+        unit += "ReadWritePaths=/home/llm\n"
+        made = f"{DISK}; {made}"
     install(host, Shape(unit, files, f"{made}; chown -R {owner}: .", user_scope=user_scope))
     entry = {**NO_SCRIPT, "script": "/srv/llm/start.sh", "log": None, "probes": []}
     entry |= {"scope": "user"} if user_scope else {}
@@ -96,5 +106,6 @@ def test_an_arm_reads_productions_files_and_changes_none(
     assert account != "admin" or 0 < boots[0].boot_s < 30, "the journal has production's last boot"
     left = host.run(f"cd {data}; cat slots/saved; ls stamp cache/*/ -d").split()
     assert left == ["precious", "cache/f16/", "stamp"]
+    assert owner != "llm" or len(host.run("ls ~llm/slots/saved ~llm/disk/saved").split()) == 2
     wait_until(lambda: not host.run("pgrep -f 'sleep infinit[y]'", check=False), "the namespaces")
     assert "fleet/windows" not in host.run("cat /proc/1/mountinfo")

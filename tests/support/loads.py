@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fleet.engines import engine_named
+from fleet.engines.api import Api
 from fleet.host.exchange import Request
 from fleet.inventory.schema import Service
 from fleet.measure.load import plan_load
@@ -57,6 +58,7 @@ def seen(port):
 @dataclass
 class LoadRun:
     folder: Path
+    api: Api
     setup: ProbeSetup
 
     @property
@@ -69,7 +71,7 @@ class LoadRun:
 
     @property
     def result(self):
-        return load.judge(None, self.setup, ProbeEvidence({}, {}, self.files))
+        return load.judge(self.api, self.setup, ProbeEvidence({}, {}, self.files))
 
     def run(self):
         subprocess.run(self.argv, env={**os.environ, "PATH": full_path()}, check=True, timeout=300)
@@ -98,6 +100,8 @@ def load_run(
         "ENDPOINT_1": endpoint(f"http://127.0.0.1:{port}", api.liveness(), None),
         "DIR": str(folder),
         "KEY": key,
+        "HOLD_GID": None,
+        "PRODUCTION_LOG": None,
         "PROBE_S": probe_s,
         "WINDOW_CS": window_s * 100,
         **table.settings(),
@@ -107,4 +111,4 @@ def load_run(
     for name, body in table.files().items():
         (folder / name).write_text(body)
     (folder / "load.sh").write_text(assemble(settings, "census/window.sh") + _MAIN)
-    return LoadRun(folder, setup)
+    return LoadRun(folder, api, setup)

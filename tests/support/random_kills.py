@@ -69,7 +69,7 @@ class Killer:
         )
         with ThreadPoolExecutor() as pool:
             killing = pool.submit(self.outage.host.run, "" if delay is None else kill, False)
-            window = open_window(target, bundle)
+            window = open_window(bundle)
             killed_at = killing.result()
         deadline = time.monotonic() + 120
         while window.running:
