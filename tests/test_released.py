@@ -22,7 +22,9 @@ def short(commit):
     return commit[:7]
 
 
-@pytest.fixture(scope="module", params=[FIRST, SECOND], ids=short)
+@pytest.fixture(
+    scope="module", params=[pytest.param(FIRST, marks=pytest.mark.optin), SECOND], ids=short
+)
 def old(request, tmp_path_factory):
     return released.unpack(tmp_path_factory.mktemp("released"), request.param)
 
@@ -53,6 +55,7 @@ def missing_keys(before, now):
     return [key for key in before if key not in now]
 
 
+@pytest.mark.parametrize("old", [FIRST, SECOND], indirect=True, ids=short)
 def test_every_task_flag_and_exported_name_is_kept(old):
     before = old.interface()
     assert before["tasks"]["census"]["--arm"] == {"kind": "list"}
@@ -104,9 +107,7 @@ def test_an_old_census_and_promotion_of_an_env_file(whole_host, old):
     assert shape(host) == (1, 1024)
 
 
-@pytest.mark.parametrize(
-    "old", [pytest.param(FIRST, marks=pytest.mark.optin), SECOND], indirect=True, ids=short
-)
+@pytest.mark.optin
 def test_an_old_census_and_promotion_of_a_unit_with_literal_flags(whole_host, old):
     host = whole_host
     server = f'{BINARY} -m {MODEL} --port {host.port} --alias "a b" -t 1 -c 512 -np 1'

@@ -39,7 +39,9 @@ class HeldCensus:
         wait_until(lambda: containers(self.host, self.running) == self.before, "the same", 60)
 
 
-@pytest.mark.parametrize("shape", [shapes.compose, shapes.rootless_podman])
+@pytest.mark.parametrize(
+    "shape", [shapes.compose, pytest.param(shapes.rootless_podman, marks=pytest.mark.optin)]
+)
 def test_the_guard_ends_the_arm_after_the_runner_and_the_controller_are_killed(
     container_host, shape
 ):

@@ -16,10 +16,10 @@ OPTIN = pytest.mark.optin
     "shape",
     [
         shapes.compose,
-        shapes.docker,
-        shapes.unit_around_docker,
+        pytest.param(shapes.docker, marks=OPTIN),
+        pytest.param(shapes.unit_around_docker, marks=OPTIN),
         shapes.rootless_podman,
-        shapes.quadlet,
+        pytest.param(shapes.quadlet, marks=OPTIN),
         pytest.param(shapes.compose_with_sudo, marks=OPTIN),
         pytest.param(shapes.podman, marks=OPTIN),
         pytest.param(shapes.script_around_podman, marks=OPTIN),

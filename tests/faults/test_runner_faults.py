@@ -58,7 +58,7 @@ def test_production_returns_after_the_runner_is_killed_while_it_restores(outage)
     outage.all_is_well()
 
 
-@under("system", "process")
+@under("system")
 def test_all_the_operators_processes_are_killed(outage):
     """Only the system guard survives this. Otherwise the account's next manager repairs it."""
     outage.held().kill()

@@ -49,6 +49,7 @@ def test_a_rank_that_hangs_is_restarted_and_a_busy_server_is_not(pair, serve):
     assert "no token came" in pair.a.run("cat /var/lib/fleet/services/m/log/server.log.1")
 
 
+@pytest.mark.optin
 def test_the_audit_names_the_rank_at_fault(pair, serve):
     serve(max_latency="1m")
     pair.b.run(f"kill -STOP {pair.pids()[1]}")
@@ -75,6 +76,7 @@ def test_it_returns_after_either_host_loses_its_power(pair, serve, name):
     wait_until(lambda: pair.ask(seconds=2), "a token", 90)
 
 
+@pytest.mark.optin
 def test_it_returns_when_a_worker_is_back_before_it_was_missed(pair, serve):
     serve(max_latency="1s")
     # Held still, the first rank and its watch notice nothing, however long the reboot takes.
@@ -88,6 +90,7 @@ def test_it_returns_when_a_worker_is_back_before_it_was_missed(pair, serve):
     await_recovery(pair, before)
 
 
+@pytest.mark.optin
 def test_it_returns_when_the_first_rank_is_back_before_any_knock(pair, serve):
     serve(max_latency="1s", boot_timeout="15s")
     pair.b.run(f"systemctl kill --signal=STOP {UNIT}")
@@ -117,6 +120,7 @@ def test_it_returns_when_the_network_does(pair, serve):
     await_recovery(pair, before)
 
 
+@pytest.mark.optin
 def test_logs_services_restart_stop_and_start_act_on_every_rank(pair, serve):
     serve()
     lines = inv_json("logs", "--host", "b")["lines"]

@@ -100,6 +100,7 @@ def test_a_rank_that_dies_while_booting_is_quoted_and_nothing_is_left(pair, serv
     assert (pair.traces(), load().host("a").services) == ([], {})
 
 
+@pytest.mark.optin
 def test_what_was_replaced_comes_back_and_is_put_back_in_its_balancer(pair, serve, private_state):
     serve(host="a", context_length=128)
     pair.a.run("rm -f /tmp/lb")

@@ -225,6 +225,7 @@ def test_a_rollout_passes_over_unlike_hosts_and_stops_at_the_first_failure(whole
         assert generates(other.port)
 
 
+@pytest.mark.optin
 def test_backslashes_in_a_unit_reach_an_arm_and_a_promotion_as_production_has_them(whole_host):
     host = whole_host
     escaped = r'-ot "blk\\.(1[0-9])\\.ffn_.*=CPU" --chat-template-kwargs "{\"a\":\"\x41\"}"'

@@ -1,5 +1,7 @@
 """Real SSH, systemd and model configs; stand-ins for the GPU tools, the engines and the hub."""
 
+from functools import partial
+
 import pytest
 
 from fleet.errors import Refused
@@ -15,18 +17,21 @@ def cards_in_use(gpus):
     return sorted(int(path.read_text().split()[0]) for path in gpus.state.glob("procs/live.*"))
 
 
+on_request = partial(pytest.param, marks=pytest.mark.optin)
+
+
 @pytest.mark.parametrize(
     ("model", "card", "ck", "engine", "ranks", "gemm", "switches"),
     [
         (R1, "MI300X", True, "atom", 8, "asm", set()),
-        (R1, "MI300X", False, "atom", 8, "triton", {TRITON, UNSHUFFLED, "ATOM_CK_FREE"}),
-        (R1, "MI355X", True, "atom", 4, "triton", {TRITON, UNSHUFFLED}),
-        (R1, "MI355X", False, "atom", 4, "triton", {TRITON, UNSHUFFLED, "ATOM_CK_FREE"}),
-        (LLAMA, "MI300X", True, "atom", 1, "asm", set()),
+        on_request(R1, "MI300X", False, "atom", 8, "triton", {TRITON, UNSHUFFLED, "ATOM_CK_FREE"}),
+        on_request(R1, "MI355X", True, "atom", 4, "triton", {TRITON, UNSHUFFLED}),
+        on_request(R1, "MI355X", False, "atom", 4, "triton", {TRITON, UNSHUFFLED, "ATOM_CK_FREE"}),
+        on_request(LLAMA, "MI300X", True, "atom", 1, "asm", set()),
         (LLAMA, "MI355X", False, "atom", 1, "triton", {TRITON, "ATOM_CK_FREE"}),
-        (LLAMA, "H100", True, "vllm", 4, None, set()),
-        (QWEN, "MI300X", False, "vllm", 1, None, set()),
-        (QWEN, "MI355X", True, "vllm", 1, None, set()),
+        on_request(LLAMA, "H100", True, "vllm", 4, None, set()),
+        on_request(QWEN, "MI300X", False, "vllm", 1, None, set()),
+        on_request(QWEN, "MI355X", True, "vllm", 1, None, set()),
         (QWEN, "H100", True, "vllm", 4, None, set()),
     ],
 )

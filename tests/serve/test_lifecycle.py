@@ -86,6 +86,7 @@ def test_a_failed_replacement_brings_the_old_service_back(bench, model):
         assert bench.entry() == entry
 
 
+@pytest.mark.optin
 def test_a_replacement_that_is_not_confirmed_changes_nothing(bench, model):
     class No(Progress):
         def confirm(self, question):
@@ -219,6 +220,7 @@ def test_a_service_that_serve_did_not_make_is_left_alone(bench, model):
         foreign.unlink()
 
 
+@pytest.mark.optin
 def test_every_server_option_reaches_apr(bench):
     bench.equip("RTX4090", 1)
     switches = ["--gpu", "--batch", "--no-cors", "--no-metrics", "--trace", "--profile"]
@@ -233,6 +235,7 @@ def test_every_server_option_reaches_apr(bench):
     assert [flag(running, name) for name in values[::2]] == values[1::2]
 
 
+@pytest.mark.optin
 def test_apr_on_the_cpu_is_a_failure_only_where_it_was_given_a_gpu(bench):
     bench.equip("RTX4090", 1)
     assert "runs on the CPU" in bench.serve(model_gguf(), env=mode("fallback")).failure

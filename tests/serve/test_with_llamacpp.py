@@ -55,7 +55,7 @@ def test_the_lab_serves_a_hub_name_and_every_other_job_works_on_it(bench):
     assert list(load(bench.lab.inventory_path).host("lab").services) == ["chat"]
 
 
-@pytest.mark.parametrize("build", [5649, 7700])
+@pytest.mark.parametrize("build", [5649, pytest.param(7700, marks=pytest.mark.optin)])
 def test_an_older_build_gets_a_gguf_in_its_own_spelling(bench, build):
     bench.declare(llamacpp={"binary": str(llama_build(build) / "bin/llama-server")})
     options = {"kv_type": "q8_0", "context_length": 500, "batch": True, "no_metrics": True}

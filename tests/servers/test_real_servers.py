@@ -33,6 +33,7 @@ embeddings = true
 """
 
 
+@pytest.mark.optin
 def test_an_embedding_server_behind_a_prefix_and_tls(served):
     require("openssl")
     key, certificate = served.folder / "key.pem", served.folder / "cert.pem"

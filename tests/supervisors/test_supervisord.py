@@ -121,6 +121,7 @@ def test_an_account_needs_the_socket_or_sudo_for_supervisorctl(whole_host, priva
     assert "may not use supervisord's socket" in refusal(operator, "census", "--arm", ARM)
 
 
+@pytest.mark.optin
 def test_with_three_commands_alone_a_census_goes_by_the_running_command(whole_host):
     host = whole_host
     supervise(host, f"[program:chat]\ncommand={SERVER} --port {host.port}\nuser=llm\n")

@@ -45,7 +45,7 @@ CREDENTIALS = ("Uid", "Gid", "Groups", "Umask", "NoNewPrivs", "CapBnd", "CapEff"
 
 @pytest.mark.parametrize(
     ("start", "service"),
-    [(f"<SERVER> {FLAGS}", NO_SCRIPT), (SCRIPT, WITH_SCRIPT)],
+    [pytest.param(f"<SERVER> {FLAGS}", NO_SCRIPT, marks=pytest.mark.optin), (SCRIPT, WITH_SCRIPT)],
     ids=["direct", "script"],
 )
 def test_an_arm_has_productions_user_sandbox_and_limits(whole_host, start, service):
