@@ -20,7 +20,9 @@ def ask(client):
     """The seconds to the first token."""
     began, first, ending = time.monotonic(), None, None
     options = {"max_tokens": TOKENS, "temperature": 0, "extra_body": {"ignore_eos": True}}
-    for chunk in client.completions.create(model="m", prompt="Once", stream=True, **options):
+    messages = [{"role": "user", "content": "Hi"}]
+    chunks = client.chat.completions.create(model="m", messages=messages, stream=True, **options)
+    for chunk in chunks:
         first = first or time.monotonic() - began
         ending = chunk.choices[0].finish_reason if chunk.choices else ending
     if ending != "length":

@@ -90,7 +90,7 @@ def test_an_arm_reads_productions_files_and_changes_none(
     made = f"mkdir -p {data}/slots; cd {data}; echo precious >slots/saved; touch stamp"
     if owner == "llm":
         files["/srv/llm/start.sh"] = files["/srv/llm/start.sh"].replace("set -e\n", ON_A_DISK)
-        unit += "ReadWritePaths=/home/llm\n"
+        unit += "\nReadWritePaths=/home/llm"
         made = f"{DISK}; {made}"
     install(host, Shape(unit, files, f"{made}; chown -R {owner}: .", user_scope=user_scope))
     entry = {**NO_SCRIPT, "script": "/srv/llm/start.sh", "log": None, "probes": []}
