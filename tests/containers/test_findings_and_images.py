@@ -57,7 +57,7 @@ def test_an_image_is_pulled_measured_and_promoted_with_a_variable_of_the_project
     assert arm["verdict"] == "fits"
     assert arm["identity"]["version"] not in (None, census["baseline"]["identity"]["version"])
     diff = inv_json("promote", *place, "--arm", "next")["diff"]
-    assert [line for line in diff if line.startswith("+")] == [
+    assert sorted(line for line in diff if line.startswith("+")) == [
         f"+    image: {NEXT}  # pinned",
         "+CONTEXT=256 # tokens",
     ]

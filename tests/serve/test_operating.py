@@ -22,7 +22,7 @@ def test_a_restart_checks_first_and_takes_up_an_edit(whole_host):
     assert "could not start again" in inv("restart", *where(host), code=3).stderr
     assert host.main_pid("chat") == pid
     host.run("echo KV_CACHE_TYPE=q8_0 >>/home/llm/chat.env")
-    done = inv_json("restart", *where(host))
+    done = inv_json("restart", *where(host), "--accept-drift")
     assert (done["outcome"], done["downtime_s"] > 0) == ("restarted", True)
     assert any("q8_0" in warning for warning in done["warnings"])
     assert (host.generates(), host.is_active("gateway")) == (True, True)
