@@ -8,7 +8,7 @@ LLAMACPP_STAMP='^(\[ *[0-9]+\] )?([0-9]+\.[0-9]{2}\.[0-9]{3}\.[0-9]{3} )?([DIWE]
 LLAMACPP_LINE='(llama_(context|kv_cache|memory|new_context|init|model_load|params_fit|prepare|adapter|lora)|llm_load_(tensors|print_meta)|load_(tensors|hparams|backend)'
 LLAMACPP_LINE+='|print_info|ggml_|gguf_init|clip_|alloc_|sched_reserve|graph_reserve|reserve_compute|warmup|common_(init|fit|params_fit|speculative_is)|log_info|build)\w*: '
 LLAMACPP_LINE+='|(main|cmn +\w+|srv +(main|init|start|load|load_model|llama_server|operator\(\))): [^{]*(listening|n_slots|verbosity|loading|failed|exiting|bind|capping|spawning server|not supported)'
-LLAMACPP_LINE+='|slot +\w+: id +[0-9]+ \| task -1 \| new slot, n_ctx|(CUDA|ROCm|HIP) error: |\S+:[0-9]+: (GGML_A|fatal error)|GGML_A|what\(\): |terminate called'
+LLAMACPP_LINE+='|slot +\w+: id +[0-9]+ \| task -1 \| new slot,? n_ctx|(CUDA|ROCm|HIP) error: |\S+:[0-9]+: (GGML_A|fatal error)|GGML_A|what\(\): |terminate called'
 LLAMACPP_LINE+='|error: (invalid|unknown)|error while handling|warning: (failed to mlock|no usable GPU)|INFO \[ *\w+\] (HTTP server listening|initializing slots|new slot)'
 
 # The other engines quote a request within one line, which REQUEST_LINE knows.

@@ -38,6 +38,13 @@ def test_no_prompt_passes(function, log, kept):
     assert filtered(function, log).splitlines() == [log.splitlines()[n] for n in kept]
 
 
+def test_an_older_builds_padded_context_is_kept():
+    log = "llama_context: n_ctx_per_seq = 500\n"
+    log += "slot         init: id  0 | task -1 | new slot n_ctx_slot = 512\n"
+    said = engine_named("llamacpp").bootlog.read(filtered("lines_fleet_reads", log))
+    assert said.shape.context_per_slot == 512
+
+
 def test_a_boot_that_never_served_keeps_its_last_words():
     assert filtered("without_requests", "the licence expired\n") == "the licence expired\n"
 

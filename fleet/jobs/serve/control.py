@@ -59,6 +59,10 @@ class ServiceControl:
                 "Nothing was changed. Remove that file, or choose another --name.",
             )
 
+    def unit_is_foreign(self) -> bool:
+        """Whether systemd's unit of this name is one that fleet did not write."""
+        return self._run("foreign_unit").ok
+
     def save_unit(self) -> str:
         """Returns the path of the copy."""
         return self._do("save_unit", "keep a copy of the edited unit")

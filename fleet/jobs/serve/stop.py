@@ -49,6 +49,11 @@ class _Part:
         entry = self.listed.entry
         return (self.name, *entry.workers) if entry and entry.workers else ()
 
+    def runs(self) -> bool:
+        if not (self.control and (old := self.state.existing)):
+            return False
+        return old.running and not self.control.unit_is_foreign()
+
     @property
     def paths(self) -> tuple[str, ...]:
         if not (self.control and (old := self.state.existing)):
@@ -121,7 +126,7 @@ def _find(site: Site, name: str) -> _Part:
 def _stop(parts: Sequence[_Part], progress: Progress) -> list[Changed]:
     """The first rank goes first, since its requests need the others in order to end."""
     name, hosts = parts[0].listed.name, list(parts[0].hosts)
-    running = [part for part in parts if part.state.existing and part.state.existing.running]
+    running = [part for part in parts if part.runs()]
     running.sort(key=lambda part: hosts.index(part.name) if part.name in hosts else 0)
     names = ", ".join(part.name for part in running)
     if running and not progress.confirm(f"Stop {name} on {names} for good?"):
