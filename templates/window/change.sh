@@ -94,7 +94,8 @@ verify() { # sets WHY
     WHY=opened
     [[ -z $HAD_KEY ]] || requires_api_key || return
     WHY=died
-    [[ $(runtime state) == active ]] && ! old_server_answers && note_new_identity || return
+    # Its restart policy may have started it again while it was being asked.
+    [[ $(runtime state) == active && $(runtime run_id) == "$RUN" ]] && ! old_server_answers && note_new_identity || return
     ((ANSWER_S == 0)) || await_verdict
 }
 

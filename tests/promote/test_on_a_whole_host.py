@@ -122,6 +122,21 @@ def test_a_promotion_that_is_not_verified_is_reverted_and_exits_4(whole_host, fa
     assert (state_of(host), shape(host.port)) == (before, (1, 512))
 
 
+def test_a_server_that_was_restarted_while_it_was_verified_is_not_kept(whole_host):
+    host = whole_host
+    measure(host, "two PARALLEL=2")
+    controller = cli.start("promote", *where(host), "--arm", "two", "--format", "json")
+    host.run(
+        f"""until events=$(grep -l ' serving$' /var/lib/fleet/windows/*/events); do sleep 0.01; done
+        read -r runner _ <"${{events%/*}}/runner.pid"; kill -STOP "$runner"; systemctl restart chat
+        until curl -sfo /dev/null 127.0.0.1:{host.port}/health; do sleep 0.1; done
+        kill -CONT "$runner"
+        """
+    )
+    assert json.loads(cli.finish(controller, code=4).stdout)["state"] == "reverted"
+    assert shape(host.port) == (1, 512)
+
+
 @pytest.mark.optin
 def test_what_did_not_fit_or_has_changed_since_is_refused(whole_host):
     host = whole_host
