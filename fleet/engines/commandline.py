@@ -15,8 +15,8 @@ _LIBRARY_PREFIXES = (
     *("CUDA_", "CUBLAS_", "NVIDIA_", "NCCL_", "HIP_", "HIPBLASLT_", "ROCR_", "ROCM_", "ROCBLAS_"),
     *("RCCL_", "HSA_", "AMD_", "GPU_MAX_", "VK_", "RADV_", "OMP_", "GOMP_", "KMP_", "MKL_"),
     *("OPENBLAS_", "MALLOC_", "HF_", "OTEL_", "SYCL_", "ONEAPI_", "ZE_", "ZES_", "UR_", "MESA_"),
-    *("OCL_", "MUSA_", "ASCEND_", "LD_", "XDG_", "UCX_", "GLOO_", "TCMALLOC_", "HUGGINGFACE_"),
-    "SAFETENSORS_",
+    *("OCL_", "MUSA_", "ASCEND_", "LD_", "UCX_", "GLOO_", "TCMALLOC_", "HUGGINGFACE_"),
+    *("SAFETENSORS_", "XDG_CACHE_", "XDG_CONFIG_", "XDG_DATA_"),
 )
 
 
