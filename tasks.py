@@ -52,9 +52,10 @@ def lint(options: JobOptions) -> int:
 
     with tempfile.TemporaryDirectory() as folder:
         for template in TEMPLATES.rglob("*.sh"):
-            if "\nmain() {" in template.read_text():
+            if "\nmain() {" in (source := template.read_text()):
                 name = str(template.relative_to(TEMPLATES))
-                text = program(name) if "dispatch" in template.read_text() else script(name).text
+                takes_arguments = "dispatch" in source or "\nmain() { # " in source
+                text = program(name) if takes_arguments else script(name).text
                 Path(folder, name.replace("/", "-")).write_text(text)
         # A library holds functions that not every script calls, or calls only by name.
         # `a && b || bail` is meant: bail when either fails.

@@ -131,6 +131,7 @@ def test_an_old_census_and_promotion_of_a_unit_with_literal_flags(whole_host, ol
     assert [word for word in argv(host) if word not in ("-c", "--ctx-size", "1024")] == others
 
 
+@pytest.mark.optin
 def test_an_old_served_model_and_audit(whole_host, old):
     host, place, port = whole_host, where(whole_host), free_port()
     inventory = place[-1]

@@ -35,6 +35,7 @@ def test_an_audit_finds_what_would_keep_a_compose_service_from_starting_again(co
     ) == ["cannot-start", "cannot-start", "model-missing"]
 
 
+@pytest.mark.optin
 def test_an_image_is_pulled_measured_and_promoted_with_a_variable_of_the_project(container_host):
     host = container_host
     running = shapes.start(host, shapes.compose)

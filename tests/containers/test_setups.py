@@ -52,7 +52,7 @@ def _why(census):
 
 def _marks(setup):
     known = [pytest.mark.xfail(reason=setup["fails"], strict=True)] if "fails" in setup else []
-    return known if setup.get("always") else [*known, pytest.mark.optin]
+    return [*known, pytest.mark.optin]
 
 
 @pytest.mark.parametrize("name", [pytest.param(n, marks=_marks(s)) for n, s in SETUPS.items()])

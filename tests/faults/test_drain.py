@@ -39,6 +39,7 @@ def noted(host):
     return host.run("cat /tmp/noted", check=False).split()
 
 
+@pytest.mark.optin
 def test_a_census_a_killed_runner_and_a_rollout_both_ways_fail_no_request(whole_host, tmp_path):
     one, up = whole_host, {"one": "UP", "two": "UP"}
     with (

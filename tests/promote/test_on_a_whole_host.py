@@ -45,6 +45,7 @@ def only_in_production(host, command):
     host.run("touch /run/fault")
 
 
+@pytest.mark.optin
 def test_want_census_promote_audit_and_rollback(whole_host):
     host = whole_host
     host.run(f"chmod 640 {ENV}")

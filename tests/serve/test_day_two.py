@@ -20,6 +20,7 @@ def model(bench):
     return bench.checkpoint()
 
 
+@pytest.mark.optin
 def test_without_a_model_only_what_is_given_changes(bench, model):
     key = bench.lab.home / "key"
     key.write_text("sk-the-first\n")

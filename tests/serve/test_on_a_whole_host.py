@@ -23,6 +23,7 @@ def serve(whole_host, private_state):
     return lambda account, **options: serve_model(host=f"{account}@whole", **usual | options)
 
 
+@pytest.mark.optin
 def test_a_system_service_is_replaced_and_survives_a_reboot(whole_host, serve):
     port = free_port()
     whole_host.write("/home/admin/key", "sk-on-the-host\n", "admin")

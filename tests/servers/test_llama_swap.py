@@ -41,6 +41,7 @@ groups:
 """
 
 
+@pytest.mark.optin
 def test_llama_swap_takes_the_round_and_keeps_what_was_loaded(served, private_state):
     config, program, log = (served.folder / name for name in ("swap.yaml", "llama-swap", "log"))
     text = f"startPort: {free_port()}\n{CONFIG}"

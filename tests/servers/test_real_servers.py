@@ -92,6 +92,7 @@ def loaded(router):
     return {m["id"] for m in router.ask("/models")["data"] if m["status"]["value"] == "loaded"}
 
 
+@pytest.mark.optin
 def test_a_router_keeps_its_models_and_only_one_section_changes(served):
     presets = served.folder / "presets.ini"
     presets.write_text(PRESETS.format(chat=model_gguf(), embedder=encoder_gguf(EMBEDDER)))

@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+import pytest
+
 from tests.standins.engines import install_venv
 from tests.standins.gpus import StandinGpus
 from tests.support.cli import inv_json
@@ -11,6 +13,7 @@ from tests.support.weights import write_checkpoint
 KEY = "sk-in-the-config"
 
 
+@pytest.mark.optin
 def test_the_round(served):
     folder = served.folder
     venv = install_venv(folder / "venv", StandinGpus(folder / "tools", "H100", 1).state)

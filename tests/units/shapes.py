@@ -273,9 +273,9 @@ echo $! >/run/llm/pid
 
 USUAL = {
     "bash-c": BASH_C,
-    "dynamic-user": DYNAMIC_USER,
 }
 FURTHER = {
+    "dynamic-user": DYNAMIC_USER,
     "quoted-template": QUOTED_TEMPLATE,
     "literal-script": LITERAL_SCRIPT,
     "managed-folders": MANAGED_FOLDERS,

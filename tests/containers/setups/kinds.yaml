@@ -1,7 +1,6 @@
 # One project for each few things that Compose or an entry point can put between a file and the server.
 
 included-profile-script-no-port:
-  always: true
   up: --profile cpu
   writes: ["CONTEXT=1024 # tokens"]
   files:
