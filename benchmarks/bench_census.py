@@ -65,7 +65,7 @@ def promotion(lab):
     pairs = []
     for _ in range(ROUNDS):
         ours = inv_json("promote", "--host", "lab", "--arm", "two")["downtime_s"]
-        pairs.append((ours, on(lab).floor(0, "")))
+        pairs.append((ours, on(lab).floor(0, "none")))
         inv_json("rollback", "--host", "lab")
     return added("Promote: downtime to the first token", *map(median, zip(*pairs, strict=True)), 1)
 

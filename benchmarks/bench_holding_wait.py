@@ -1,6 +1,7 @@
 """The longest that a promotion makes a user wait, beside the drain and a bare restart."""
 
 import sys
+import time
 from statistics import median
 
 from benchmarks.figure import Figure
@@ -9,7 +10,7 @@ from tests.containers.shapes import KEY
 from tests.support import wholehost
 
 ROUNDS = 3
-BARE = """began=$EPOCHREALTIME; {restart} >/dev/null
+BARE = """set -e; began=$EPOCHREALTIME; {restart} >/dev/null
 until curl -sfo /dev/null -H 'Authorization: Bearer {key}' 127.0.0.1:{port}/completion \\
     -d '{{"prompt": "Hi", "n_predict": 1}}'; do sleep 0.03; done; echo "$began $EPOCHREALTIME"
 """
@@ -46,6 +47,7 @@ def run():
 
 
 def _bare_restart(server):
+    time.sleep(2)  # or systemd's limit on starts would refuse it
     script = BARE.format(restart=server.restart, key=KEY, port=server.host.port)
     began, ended = map(float, server.host.run(script).split())
     return ended - began

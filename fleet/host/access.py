@@ -92,4 +92,4 @@ def _find(loaded: Loaded, name: str) -> tuple[str, HostEntry]:
 def _lab_entry(own: HostEntry, declared: HostEntry) -> HostEntry:
     """The lab's own entry, with whatever the inventory adds to it."""
     added = {field: getattr(declared, field) for field in declared.model_fields_set}
-    return updated(own, engines={**own.engines, **declared.engines}, **added)
+    return updated(own, **{**added, "engines": {**own.engines, **declared.engines}})

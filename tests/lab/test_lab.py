@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from fleet.host.access import open_site
+from fleet.inventory import load
 from fleet.lab import Lab, keeper, machine, running
 from fleet.lab.assets import cache_dir
 from fleet.progress import SILENT
@@ -169,3 +171,10 @@ def test_a_folder_that_it_cannot_use_is_refused(tmp_path, name, cause):
 def test_a_dry_run_makes_nothing(folder):
     assert "Would start" in inv("--dry", "lab", "--up").stderr
     assert not folder.exists()
+
+
+def test_the_inventory_adds_its_engines_to_the_labs_own(lab, private_state):
+    entry = {"builtin": True, "engines": {"vllm": {"venv": "/opt/vllm"}}}
+    (private_state / "inventory.yaml").write_text(json.dumps({"hosts": {"lab": entry}}))
+    with open_site(load(private_state / "inventory.yaml"), "lab", SILENT) as site:
+        assert set(site.entry.engines) == {"llamacpp", "vllm"}
