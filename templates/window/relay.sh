@@ -76,12 +76,17 @@ await_gate() { # fails once the client has waited for MAX_WAIT_S
     ((status == 1))
 }
 
+# A crowd that connects at one moment overflows the server's backlog, and some of it is reset.
+await_turn() { # PLACE in the queue
+    (($1 < 5)) || sleep "$(($1 * 3))e-2"
+}
+
 hold() { # KIND: fails where the client is to be turned away
     local waiting=("$FOLDER"/waiting/*) outcome=away mark=$FOLDER/waiting/$1.$SINCE.$$
     if ((${#waiting[@]} < MOST_HELD)); then
         : >"$mark"
         # A client that has given up meanwhile has failed too, and gets no work done for it.
-        await_gate && find_socket && [[ $SOCKET_STATE == 01 ]] && connect && outcome=passed
+        await_gate && await_turn "${#waiting[@]}" && find_socket && [[ $SOCKET_STATE == 01 ]] && connect && outcome=passed
     fi
     clock
     echo "$outcome $((NOW - SINCE))" >>"$FOLDER/log"
