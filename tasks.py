@@ -105,7 +105,8 @@ for _task in (test, lint, reference, bench):
     namespace.add_task(_task)
 
 if __name__ == "__main__":
-    # `./inv --help` comes here, because Invoke prints its own help before it loads any task.
+    # `./inv` comes here, because Invoke's own program prints its help before it loads any task.
+    from fleet import __version__
     from fleet.cli.program import Fleet
 
-    Fleet(namespace=namespace, binary="./inv").run()
+    Fleet(__version__, namespace, name="fleet", binary="./inv", binary_names=["./inv"]).run()

@@ -4,13 +4,11 @@ A bash template is static and defines `main`. Its `#% include "lib/x.sh"` lines 
 reach it only through a quoted block of settings.
 """
 
+import re
 import shlex
-import threading
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
-
-import jinja2
 
 from fleet.errors import BadInput
 
@@ -19,7 +17,15 @@ Setting = str | int | bool | Sequence[str | int] | Mapping[str, str | int | None
 _PACKAGE = Path(__file__).parent
 # A wheel carries the templates inside the package; a checkout keeps them beside it.
 TEMPLATES = next(p for p in (_PACKAGE / "templates", _PACKAGE.parent / "templates") if p.is_dir())
-_RENDERING = threading.Lock()
+_INCLUDE = re.compile(r'^#% include "(.+)"\n', re.MULTILINE)
+_SETTINGS = """\
+#!/usr/bin/env bash
+# Settings are literal text, and a script need not use all of them.
+# shellcheck disable=SC2034,SC2016,SC1003,SC1111,SC1112,SC2088,SC2209,SC2054
+{{
+set -u
+{}}}
+"""
 
 
 def program(template: str, settings: Mapping[str, Setting] | None = None) -> str:
@@ -29,7 +35,15 @@ def program(template: str, settings: Mapping[str, Setting] | None = None) -> str
 
 def render(template: str, **values: object) -> str:
     """Any other template, such as a unit file. The caller escapes what it passes."""
-    return _environment().get_template(template).render(**values)
+    import jinja2
+
+    compiled: jinja2.Template = jinja2.Template(
+        (TEMPLATES / template).read_text(encoding="utf-8"),
+        line_statement_prefix="#%",
+        undefined=jinja2.StrictUndefined,
+        keep_trailing_newline=True,
+    )
+    return compiled.render(**values)
 
 
 def assignments(settings: Mapping[str, Setting]) -> str:
@@ -42,16 +56,13 @@ def assignments(settings: Mapping[str, Setting]) -> str:
 
 
 def assemble(settings: Mapping[str, Setting], *templates: str) -> str:
-    # Or every thread of a pool would compile the same templates at once.
-    with _RENDERING:
-        head, tail = _around_settings(templates)
-    return head + assignments(settings) + tail
+    return _SETTINGS.format(assignments(settings)) + "".join(map(_with_parts, templates))
 
 
 @cache
-def _around_settings(templates: tuple[str, ...]) -> list[str]:
-    """Rendered once, because an audit sends the same bash to every host."""
-    return render("lib/layout.j2", settings="\0", parts=templates).split("\0")
+def _with_parts(template: str) -> str:
+    text = (TEMPLATES / template).read_text(encoding="utf-8")
+    return _INCLUDE.sub(lambda line: _with_parts(line[1]), text)
 
 
 def _quoted(value: Setting) -> str:
@@ -66,25 +77,3 @@ def _quoted(value: Setting) -> str:
     if "\0" in value:
         raise BadInput(f"{value!r} holds a NUL character, which no command line can carry.")
     return shlex.quote(value)
-
-
-def _source(name: str) -> str:
-    """Bash is static, and its double braces are Docker's and Podman's."""
-    text = (TEMPLATES / name).read_text(encoding="utf-8")
-    return text.replace("{{", '{{ "{{" }}') if name.endswith(".sh") else text
-
-
-@cache
-def _environment() -> jinja2.Environment:
-    return jinja2.Environment(
-        loader=jinja2.FunctionLoader(_source),
-        line_statement_prefix="#%",
-        # Bash uses Jinja's usual comment opener in ${#array[@]}.
-        comment_start_string="<#jinja",
-        comment_end_string="jinja#>",
-        block_start_string="<%jinja",
-        block_end_string="jinja%>",
-        undefined=jinja2.StrictUndefined,
-        keep_trailing_newline=True,
-        auto_reload=False,
-    )

@@ -22,7 +22,8 @@ def differences(
     if now is None or then is None:
         return []
     seen = (lambda text: text) if secrets else masked
-    was, will, model = _by_flag(now), _by_flag(then), then.settings.model
+    model = then.settings.model
+    was, will = ({}, {}) if _words(now) == _words(then) else (_by_flag(now), _by_flag(then))
     found = [
         f"{was.get(flag, f'no {flag}')} -> {will.get(flag, f'no {flag}')}"
         for flag in {**was, **will}
@@ -35,10 +36,14 @@ def differences(
     return [*found, *_variables(now, then, seen, libraries=libraries)]
 
 
+def _words(launch: Launch) -> tuple[str, ...]:
+    """An interpreter's own flags come from a script's first line, which only a process shows."""
+    return launch.argv[launch.argv.index(launch.program) + 1 :]
+
+
 def _by_flag(launch: Launch) -> dict[str, str]:
     found: dict[str, list[str]] = {}
-    # An interpreter's own flags come from a script's first line, which only a process shows.
-    for flag, value in flags.uses(launch.argv[launch.argv.index(launch.program) + 1 :]):
+    for flag, value in flags.uses(_words(launch)):
         # A log's name may hold the date.
         if value is None or value != launch.settings.log:
             found.setdefault(flag, []).extend([flag] if value is None else [flag, value])

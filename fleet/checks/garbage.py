@@ -34,7 +34,7 @@ def find_garbage(text: str) -> str | None:
         return "it is mostly symbols"
     if len(_STRAY_COMMA.findall(text)) > max(3, len(text) / 40):
         return "it is strewn with commas"
-    if _changes_of_script(text) > max(3, len(text) / 40):
+    if not text.isascii() and _changes_of_script(text) > max(3, len(text) / 40):
         return "it jumps between writing systems"
     return None
 

@@ -2,9 +2,14 @@
 
 from collections.abc import Sequence
 from importlib import import_module
+from typing import TYPE_CHECKING
 
-from invoke.collection import Collection
-from invoke.tasks import Task
+from fleet.cli.quick_start import import_invoke
+
+if TYPE_CHECKING:
+    from invoke.collection import Collection
+
+import_invoke()
 
 COMMANDS = {
     "audit": ("audit",),
@@ -23,8 +28,11 @@ COMMANDS = {
 """By their module in fleet.cli.tasks."""
 
 
-def collection(words: Sequence[str] = ()) -> Collection:
+def collection(words: Sequence[str] = ()) -> "Collection":
     """The tasks that a command line needs, which is all of them unless it names one to run."""
+    from invoke.collection import Collection
+    from invoke.tasks import Task
+
     named = [module for module, names in COMMANDS.items() if set(names) & set(words)]
     found = Collection()
     for module in named if named and "--complete" not in words else COMMANDS:

@@ -4,6 +4,7 @@ import atexit
 import gc
 import inspect
 import os
+import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -70,6 +71,10 @@ class JobTask(Task[Body]):
         # At its usual pace, the collector is a large part of the CPU that a command costs.
         gc.set_threshold(50_000)
         atexit.register(gc.freeze)
+        # So is the interruption of one thread for another, where each host has two.
+        sys.setswitchinterval(0.05)
+        # pydantic would read the metadata of every installed package to look for plugins.
+        os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
         format, verbose = arguments.pop("format", "text"), arguments.pop("verbose", False)
         try:
             with warnings.catch_warnings():

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 FILL = "@FILL@"
@@ -106,7 +107,7 @@ class Reply:
     seconds: float | None = None
     timed_out: bool = False
 
-    @property
+    @cached_property
     def json(self) -> Any:
         """The parsed body, or None where it is not JSON."""
         try:

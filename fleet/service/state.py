@@ -210,7 +210,7 @@ class ServiceState:
         launch = launch or parse_launch(self.engine, self.definition.command)
         return launch.settings if launch else Settings()
 
-    @property
+    @cached_property
     def many_models(self) -> bool:
         known = self.model is not None or bool(self.by_model)
         return known or self.engine.api.has_many_models(self.known_settings, self.replies)

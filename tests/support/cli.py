@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-INV = [sys.executable, "-m", "invoke", "--search-root", str(ROOT)]
+INV = [sys.executable, str(ROOT / "tasks.py")]
 
 
 def start(*args, env=None, cwd=None):

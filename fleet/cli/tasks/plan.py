@@ -1,7 +1,5 @@
 """`plan`: what fits, and how fast it runs."""
 
-import os
-
 from fleet.cli.command import Topic, command
 from fleet.cli.terminal import Terminal
 from fleet.jobs.plan.options import PlanOptions
@@ -11,8 +9,6 @@ from fleet.progress import SILENT
 @command(topic=Topic.LAUNCH)
 def plan(options: PlanOptions, terminal: Terminal) -> int:
     """Say what fits and how fast it runs, from a model's headers alone."""
-    # pydantic would read the metadata of every installed package to look for plugins.
-    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     from fleet.cli.views.plan import plan_page
     from fleet.jobs.plan.job import plan_model
 

@@ -36,6 +36,10 @@ class _Connection(fabric.Connection):  # type: ignore[misc]
     # while other threads are reading it.
     __setattr__ = object.__setattr__
 
+    def resolve_connect_kwargs(self, connect_kwargs: dict[str, Any]) -> dict[str, Any]:
+        """The Config is blank, and each look into one of its sections is slow."""
+        return connect_kwargs
+
 
 class FabricLink:
     def __init__(self, target: SshTarget, deadline: Deadline) -> None:
@@ -96,7 +100,12 @@ def _connection(
         "auth_strategy": Login(target, deadline),
     }
     connection = _Connection(
-        target.hostname, target.user, target.port, config=_blank(), connect_kwargs=options
+        target.hostname,
+        target.user,
+        target.port,
+        config=_blank(),
+        connect_timeout=0,  # None of its own: the deadline closes the socket.
+        connect_kwargs=options,
     )
     connection.client.set_missing_host_key_policy(known)
     return connection

@@ -23,7 +23,7 @@ login_environment() { # sets ENVIRONMENT
 }
 
 commands_state() { # prints active, starting, stopping, inactive or unknown
-    # With `< <(…)` the writer would be timeout's child, whose exit hangs up a stopped runner.
+    # With `< <(...)` the writer would be timeout's child, whose exit hangs up a stopped runner.
     as_input "$IS_ACTIVE" | timeout -k 1 10 "${AS_OPERATOR[@]}" bash -s >/dev/null 2>&1
     case ${PIPESTATUS[1]} in
     0) echo active ;;
