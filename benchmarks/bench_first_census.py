@@ -5,14 +5,13 @@ import time
 
 from benchmarks.figure import Figure
 from fleet.lab.assets import llama_build, model_gguf
-from fleet.lab.home import OTHER_BUILD, PRODUCTION_BUILD
+from fleet.lab.home import PRODUCTION_BUILD
 from tests.support.cli import inv_json
 
 
 def run():
     model_gguf()
-    for build in (PRODUCTION_BUILD, OTHER_BUILD):
-        llama_build(build)
+    llama_build(PRODUCTION_BUILD)
     with tempfile.TemporaryDirectory() as folder:
         env = {"FLEET_STATE_DIR": f"{folder}/state", "FLEET_LAB_DIR": f"{folder}/lab"}
         began = time.monotonic()

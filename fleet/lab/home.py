@@ -16,7 +16,6 @@ from fleet.progress import Progress
 from fleet.rendering import assignments, render
 
 PRODUCTION_BUILD = 9222
-OTHER_BUILD = 7700
 
 _UNITS = "home/.config/systemd/user"
 
@@ -63,13 +62,9 @@ def erase(folder: Path) -> None:
 
 
 def _files(folder: Path, port: int, progress: Progress, *, managed: bool) -> dict[str, str]:
-    binary, other = (
-        llama_build(build, progress) / "bin/llama-server"
-        for build in (PRODUCTION_BUILD, OTHER_BUILD)
-    )
+    binary = llama_build(PRODUCTION_BUILD, progress) / "bin/llama-server"
     paths = {
         "binary": binary,
-        "other_binary": other,
         "script": folder / "home/serve-chat.sh",
         "env_file": folder / "home/chat.env",
     }

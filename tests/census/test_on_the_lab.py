@@ -9,13 +9,15 @@ from pathlib import Path
 import pytest
 
 import fleet
+from fleet.lab.assets import llama_build
 from fleet.window.opening import KEEP
 from tests.support.cli import INV, inv, inv_json
 from tests.support.lab import own_lab, post
 
 
 def test_one_window_measures_every_arm_and_production_comes_back(lab, declare):
-    declare(arms=lab.service.arms, probes=["chat"])
+    other_build = {"LLAMA_BIN": str(llama_build(7700) / "bin/llama-server")}
+    declare(arms={"b7700": other_build, **lab.service.arms}, probes=["chat"])
     own = [lab.home / name for name in ("serve-chat.sh", "chat.env")]
     before = [path.read_bytes() for path in own]
 
@@ -23,9 +25,9 @@ def test_one_window_measures_every_arm_and_production_comes_back(lab, declare):
 
     arms = {arm["name"]: arm for arm in census["arms"]}
     assert [(name, arm["verdict"]) for name, arm in arms.items()] == [
-        ("q8-2x512", "fits"),
-        ("q4-512", "fits"),
         ("b7700", "fits"),
+        ("f16-2x512", "fits"),
+        ("q8-2x512", "fits"),
         ("capped", "reshaped"),
         ("too-big", "no_fit"),
     ]

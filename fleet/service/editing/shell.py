@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
 from fleet.host.command import PLACEHOLDER
@@ -57,7 +58,13 @@ class Statement:
         return next((block.function for block in reversed(self.blocks) if block.function), None)
 
 
-def tokens(text: str) -> Iterator[tuple[str, Word]]:
+@lru_cache(maxsize=32)
+def tokens(text: str) -> tuple[tuple[str, Word], ...]:
+    """Kept, because one edit traces the same files many times."""
+    return tuple(_tokens(text))
+
+
+def _tokens(text: str) -> Iterator[tuple[str, Word]]:
     place, last = 0, ""
     documents: list[str] = []
     while place < len(text):
@@ -81,7 +88,7 @@ def tokens(text: str) -> Iterator[tuple[str, Word]]:
 
 def statements(text: str) -> list[Statement]:
     """Every simple command, without the keywords around it."""
-    found, stream, function = [Statement((), "")], tokens(text), None
+    found, stream, function = [Statement((), "")], iter(tokens(text)), None
     for kind, word in stream:
         now = found[-1]
         keyword = word.text if kind == "operator" or not now.words else ""
