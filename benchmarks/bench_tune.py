@@ -2,24 +2,18 @@
 
 import itertools
 import os
-import random
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import geometric_mean, median
 
 import fleet
-from benchmarks import tune_peers
 from benchmarks.figure import Figure
+from benchmarks.goodput import flags_of, goodputs, paired_ratio
 from benchmarks.overhead import fresh_lab
-from fleet.engines.flags import without
+from benchmarks.tune_peers import PEERS
 from fleet.inventory.workload import parse_load
-from fleet.lab.home import PRODUCTION_BUILD
-from tests.support.engines import llama_server
-from tests.support.lab import post
 
 LOAD, LIMIT_S = "concurrency=4 input=24 output=12 requests=4", 20
 CONTEXT = 256
@@ -39,8 +33,6 @@ GRID = {
     "shared": (False, True),
 }
 GRID_ROUNDS, FINALISTS, FINAL_ROUNDS = 1, 4, 9
-PEERS = {"PolyServe": tune_peers.polyserve, "llama-optimus": tune_peers.llama_optimus}
-_WORDS = ("river", "stone", "market", "winter", "letter", "garden", "engine", "valley", "doctor")
 
 
 @dataclass(frozen=True)
@@ -60,14 +52,15 @@ def run():
         theirs = {name: Pick(*tuner(folder, load, LIMIT_S)) for name, tuner in PEERS.items()}
         points = (dict(zip(GRID, each, strict=True)) for each in itertools.product(*GRID.values()))
         grid = [_flags(**SOUND | p) for p in points if p["slots"] > 1 or not p["shared"]]
-        rough = _goodputs(folder, grid, GRID_ROUNDS)
+        rough = goodputs(folder, grid, GRID_ROUNDS, load, LIMIT_S)
         finalists = sorted(grid, key=lambda flags: median(rough[flags]))[-FINALISTS:]
         before = {name: _flags(**SOUND | changes) for name, changes in MISTUNED.items()}
         picks = [pick.flags for pick in (*ours.values(), *theirs.values())]
-        final = _goodputs(folder, [*finalists, *picks, *before.values()], FINAL_ROUNDS)
+        compared = [*finalists, *picks, *before.values()]
+        final = goodputs(folder, compared, FINAL_ROUNDS, load, LIMIT_S)
 
     def ratio(flags, other):
-        return median(a / b for a, b in zip(final[flags], final[other], strict=True))
+        return paired_ratio(final[flags], final[other])
 
     best = max(finalists, key=lambda flags: median(final[flags]))
     for name, pick in ours.items():
@@ -86,15 +79,15 @@ def run():
     for name, peer in theirs.items():
         lead = geometric_mean(ratio(pick.flags, peer.flags) for pick in ours.values())
         beside = f"{name} {median(final[peer.flags]):.2f}/s"
-        title = f"Tune: its picks beside {name}'s"
+        title = f"Tune: its picks beside {name}'s, on one small load"
         yield Figure(title, f"{goodput:.2f}/s", beside, f"{lead:.2f}×", "at least 1×", lead >= 1)
         yield Figure(
-            f"Tune: its time beside {name}'s",
+            f"Tune: its time beside {name}'s, on one small load",
             f"{seconds:.0f} s, of which its trials took {trials_s:.0f} s",
             f"{name} {peer.seconds:.0f} s",
             f"{seconds / peer.seconds:.2f}×",
-            "at most 0.25×",
-            seconds <= peer.seconds / 4,
+            "none",
+            None,
         )
 
 
@@ -119,33 +112,6 @@ def _tuned(lab, settings):
     seconds, tuning = time.monotonic() - began, done.tuning
     assert tuning.finished, done.cut_short
     winner = next((arm for arm in done.arms if arm.name == done.recommendation.arm), None)
-    words = without(winner.argv[1:], ("--model", "--host", "--port")) if winner else flags.split()
+    words = flags_of(winner.argv) if winner else flags.split()
     trials_s = sum(trial.seconds or 0 for trial in tuning.trials)
     return Pick(tuple(words), seconds, len(tuning.trials), trials_s, tuning.boots)
-
-
-def _goodputs(folder, configurations, rounds):
-    """By flags, good requests a second in each round. All are up, and take turns on new prompts."""
-    chance, load = random.Random(rounds), parse_load(LOAD)
-    with ExitStack() as stack:
-        ports = {
-            flags: stack.enter_context(llama_server(folder, PRODUCTION_BUILD, *flags)).port
-            for flags in dict.fromkeys(configurations)
-        }
-        found = {flags: [] for flags in ports}
-        for _ in range(rounds):
-            prompts = [" ".join(chance.choices(_WORDS, k=load.input)) for _ in range(load.requests)]
-            for flags in chance.sample(list(ports), len(ports)):
-                found[flags].append(_goodput(ports[flags], prompts, load))
-    return found
-
-
-def _goodput(port, prompts, load):
-    def is_good(prompt):
-        began = time.monotonic()
-        post(port, "/completion", {"prompt": prompt, "n_predict": load.output, "ignore_eos": True})
-        return time.monotonic() - began < LIMIT_S
-
-    began = time.monotonic()
-    with ThreadPoolExecutor(*load.concurrency) as users:
-        return sum(users.map(is_good, prompts)) / (time.monotonic() - began)

@@ -1,11 +1,11 @@
 """PolyServe's own `bench` command on a local GGUF. It runs in PolyServe's environment.
 
-Arguments: the model, then the streams, requests, and tokens in and out of the load, and the
-longest time in milliseconds. The last line is JSON: the arguments of the server that it picked.
+Arguments: the model and the longest time in milliseconds, then optionally the streams, requests,
+and tokens in and out of a load. The last line is JSON: the arguments of the server that it picked.
 
-Its command line takes only its own loads, so this one replaces its default. It reads a local GGUF
-as if that were a config.json, so it is given the model's dimensions. It is told the cores that it
-may use, and its pick is printed in a form that no line wrapping breaks.
+Its command line takes only its own loads, so a given one replaces its default. It reads a local
+GGUF as if that were a config.json, so it is given the model's dimensions. It is told the cores that
+it may use, and its pick is printed in a form that no line wrapping breaks.
 """
 
 import json
@@ -16,7 +16,7 @@ import psutil
 from polyserve import cli, hfconfig
 from polyserve.calibrate import workload
 
-model, (streams, requests, read, written, limit_ms) = sys.argv[1], map(int, sys.argv[2:])
+model, limit_ms, *sizes = sys.argv[1:]
 SMOLLM2 = {
     "architectures": ["LlamaForCausalLM"],
     "hidden_size": 576,
@@ -28,17 +28,16 @@ SMOLLM2 = {
     "max_position_embeddings": 8192,
     "tie_word_embeddings": True,
 }
-workload._PRESETS["default"] = workload.Workload(
-    n_prompts=requests,
-    prefill_tokens=read,
-    decode_tokens=written,
-    concurrencies=(streams,),
-    ttft_ceiling_ms=limit_ms,
-    tpot_ceiling_ms=limit_ms,
-)
+if sizes:
+    streams, requests, read, written = map(int, sizes)
+    workload._PRESETS["default"] = workload.Workload(
+        n_prompts=requests, prefill_tokens=read, decode_tokens=written, concurrencies=(streams,)
+    )
 psutil.cpu_count = lambda logical=True: len(os.sched_getaffinity(0))
 hfconfig.fetch_config = lambda spec, token=None: SMOLLM2
 cli._print_profile = lambda profile: print(f"\n{json.dumps(profile.launch_args)}")
 # Fleet trades no quality unasked, so neither may its peer.
 options = ["--backend", "llamacpp-cpu", "--quant", "Q8_0", "--kv-quant", "off"]
+# No CPU meets its own limits, which are a GPU's.
+options += ["--ttft-ceiling", limit_ms, "--tpot-ceiling", limit_ms]
 cli.app(["bench", model, *options], standalone_mode=False)
