@@ -47,7 +47,7 @@ def run():
 def _tuned():
     with fresh_lab():
         began = time.monotonic()
-        done = inv_json("tune", "--host", "lab")
+        done = inv_json("tune", "--host", "lab", timeout=3600)
         seconds = time.monotonic() - began
     assert done["tuning"]["finished"], done["cut_short"]
     winners = (arm for arm in done["arms"] if arm["name"] == done["recommendation"]["arm"])

@@ -1,6 +1,7 @@
 """The choice of an engine, for `plan` and `serve` alike, if the operator names none."""
 
 from collections.abc import Collection, Iterator
+from itertools import chain
 
 from fleet.engines import LAUNCHABLE, Engine
 from fleet.engines.memory import Device, PlannedShape
@@ -16,18 +17,17 @@ def engines_for(model: Model) -> list[Engine]:
     return sorted(able, key=lambda engine: engine.launcher.rank)
 
 
-def has_preferred(model: Model, device: Device, installed: Collection[str]) -> bool:
-    """Whether the choice would be the same, whatever other engines the host has."""
-    usable = (one for one in engines_for(model) if not one.memory.load_problem(model, device))
-    return (preferred := next(usable, None)) is None or preferred.name in installed
-
-
 def choose_engine(
-    model: Model, device: Device, shape: PlannedShape, installed: Collection[str]
+    model: Model,
+    device: Device,
+    shape: PlannedShape,
+    installed: Collection[str],
+    served: Engine | None = None,
 ) -> Engine:
-    """Returns the first engine that takes the shape. Installed engines are tried first."""
+    """Returns the first engine that takes the shape: the one that `serve` takes, then any other
+    that is installed, then the rest."""
     problems = []
-    for engine in _candidates(model, device, installed):
+    for engine in chain(filter(None, [served]), _candidates(model, device, installed)):
         try:
             check_options(engine, shape)
             engine.memory.kv_type(model, shape.kv_type)

@@ -9,9 +9,9 @@ from fleet.engines.flags import uses
 from fleet.host.scripts import ScriptRunner
 from fleet.records.audit import Finding
 from fleet.service.capture import SANDBOX_FOLDER, follow
-from fleet.service.editing import CannotEdit, names_read
 from fleet.service.editing.effects import acts_beside_the_command
-from fleet.service.editing.survey import whole_code
+from fleet.service.editing.survey import names_read, whole_code
+from fleet.service.editing.text import CannotEdit
 from fleet.service.findings import caution, refusal
 from fleet.service.launch import Changes, Launch, portable
 from fleet.service.overrides import in_place

@@ -26,6 +26,12 @@ class Option:
 
     spellings: tuple[str, ...]
     variable: str | None = None
+    former_variable: str | None = None
+    """The one that older builds read."""
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return tuple(filter(None, (self.variable, self.former_variable)))
 
 
 @dataclass(frozen=True)

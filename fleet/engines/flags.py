@@ -76,9 +76,7 @@ class Arguments:
     def every(self, option: Option) -> list[str | None]:
         spellings = {dashed(flag) for flag in option.spellings}
         found = [value for flag, value in self._uses if flag in spellings]
-        if not found and option.variable and option.variable in self._env:
-            return [self._env[option.variable]]
-        return found
+        return found or [self._env[name] for name in option.variables if name in self._env][:1]
 
     def has(self, option: Option) -> bool:
         return bool(self.every(option))

@@ -4,10 +4,10 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 
+from fleet.engines import paged_flags
 from fleet.engines.commandline import Option
 from fleet.engines.flags import Arguments
 from fleet.engines.memory import Device, Footprint, MemoryModel, PlannedShape, Usage, unknown_choice
-from fleet.engines.paged_flags import SLOTS
 from fleet.engines.ranks import activation_bytes, rank_weight_bytes, split_problem
 from fleet.engines.stages import stages_of
 from fleet.errors import BadInput
@@ -21,18 +21,8 @@ BLOCK = 16
 UTILIZATION = 0.9
 GIB = 1024
 
-_RANKS = Option(("--tensor-parallel-size", "-tp"))
-_UTILIZATION = Option(("--gpu-memory-utilization",))
-_STAGES = Option(("--pipeline-parallel-size", "-pp"))
-_BATCHED_TOKENS = Option(("--max-num-batched-tokens",))
-_OTHER_PARALLELISM = (
-    Option(("--nnodes",)),
-    Option(("--data-parallel-size", "-dp")),
-)
-_MOVES_MEMORY = (
-    Option(("--cpu-offload-gb",)),
-    Option(("--kv-cache-memory-bytes", "--kv-cache-memory")),
-)
+_OTHER_PARALLELISM = (paged_flags.NODES, paged_flags.COPIES)
+_MOVES_MEMORY = (paged_flags.OFFLOAD, paged_flags.CACHE_BYTES)
 _CONFIG = Option(("--config",))
 _ALIASES = {"FP16": "F16", "FP32": "F32", "FP4": "MXFP4", "FLOAT16": "F16", "BFLOAT16": "BF16"}
 _FP8_ON_AMD = ("gfx942", "gfx950", "gfx12")
@@ -162,15 +152,15 @@ class PagedMemory(MemoryModel):
     def tuned(self, shape: PlannedShape, command: Command) -> PlannedShape:
         given = Arguments.of(command)
         try:
-            share = float(given.text(_UTILIZATION) or "")
+            share = float(given.text(paged_flags.MEMORY_SHARE) or "")
         except ValueError:
             share = 0
         return shape.having(
-            tensor_parallel=given.positive(_RANKS) or 1,
-            pipeline_parallel=given.positive(_STAGES) or 1,
+            tensor_parallel=given.positive(paged_flags.RANKS) or 1,
+            pipeline_parallel=given.positive(paged_flags.STAGES) or 1,
             gpu_memory_utilization=share if 0 < share <= 1 else self.own_share(shape),
-            max_sequences=given.positive(SLOTS),
-            batched_tokens=given.positive(_BATCHED_TOKENS),
+            max_sequences=given.positive(paged_flags.SLOTS),
+            batched_tokens=given.positive(paged_flags.BATCHED_TOKENS),
         )
 
     def own_share(self, shape: PlannedShape) -> float:

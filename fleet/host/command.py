@@ -9,6 +9,21 @@ REDACTED = "<secret>"
 PLACEHOLDER = re.compile(r"<secret:[0-9a-f]{8}>")
 """Stands for one secret, which the host takes out before anything leaves, and can put back."""
 
+SECRET_FLAG = re.compile(
+    r"--(admin-)?api[-_]key|--hf[-_]token|-hft|--ssl-keyfile-password|--watermark-key"
+)
+_SECRET_WORD = "(KEYS?|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?)"
+_WITHIN_TEXT = re.compile(rf"://[^/:@\s]*:[^/@\s]+@|(^|[\s'\"])({SECRET_FLAG.pattern})[=\s]+[^\s$]")
+
+
+def holds_secret(name: str, value: str) -> bool:
+    """Whether a host would hide this variable's value, or a part of it; see lib/secrets.sh."""
+    name = name.upper()
+    if re.search(rf"{_SECRET_WORD}_?\d*$", name) or _WITHIN_TEXT.search(value):
+        return True
+    is_plain = re.search("_(FILE|PATH|DIR|DIRECTORY)$", name) or re.fullmatch("[0-9.]+", value)
+    return bool(re.search(f"{_SECRET_WORD}_", name)) and len(value) >= 8 and not is_plain
+
 
 def masked(text: str) -> str:
     return PLACEHOLDER.sub(REDACTED, text)

@@ -24,7 +24,7 @@ Point = Mapping[str, str]
 
 MOST_TRIALS = 12
 """Besides one for each value that the operator gave."""
-_NOISE = 1.02
+_NOISE = 1.01
 """A smaller gain does not move the search."""
 _LOST = 1.25
 """A trial whose load takes this many times as long as the best one's has lost."""
@@ -190,7 +190,7 @@ class Search:
     def _proposals(self) -> Iterator[Point]:
         tried = [trial.point for trial in self._results]
         for point in self._wishes():
-            if point not in tried and not self._is_over_cliff(point) and self.allows(point):
+            if point not in tried and self._fits(point):
                 yield point
 
     def _wishes(self) -> Iterator[Point]:
@@ -208,7 +208,22 @@ class Search:
             for promise, knob, label in sorted(moves, key=lambda move: -move[0]):
                 if promise >= _LEAST_PROMISE:
                     point = _with(self.best, knob, label)
-                    yield point if knob is self._fill else self._filled(point)
+                    yield point if knob is self._fill else self._with_room(point, knob)
+
+    def _with_room(self, point: Point, turned: Knob) -> Point:
+        """Where it would not fit, with less of a knob that has shown itself to matter less."""
+        if self._fill or self._fits(point) or not turned.takes_memory:
+            return self._filled(point)
+        others = (k for k in self.knobs if k.takes_memory and k is not turned)
+        for knob in sorted(others, key=lambda knob: knob.weight):
+            for place in reversed(range(_place(knob, point))):
+                smaller = _with(point, knob, knob.labels[place])
+                if knob.weight <= turned.weight and self._fits(smaller):
+                    return smaller
+        return point
+
+    def _fits(self, point: Point) -> bool:
+        return not self._is_over_cliff(point) and self.allows(point)
 
     @cached_property
     def _advice(self) -> Point:
@@ -280,7 +295,9 @@ class Search:
     def _compared(self, knob: Knob) -> dict[int, float]:
         """By place, how its other settings did against the best point's, with all else equal."""
         here = _place(knob, self.best)
-        pairs = [pair for pair in permutations(self._results, 2) if self._turned(*pair) == [knob]]
+        # What did not fit may yet do so with less of something else.
+        fitted = [trial for trial in self._results if not trial.no_fit]
+        pairs = [pair for pair in permutations(fitted, 2) if self._turned(*pair) == [knob]]
         found = {here: 1.0}
         # A setting may have met the best point's only by way of others.
         for one, other in pairs * len(pairs):

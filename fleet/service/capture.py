@@ -14,8 +14,8 @@ from fleet.rendering import Setting
 from fleet.service.config_file import config_path, configured
 from fleet.service.container import is_client
 from fleet.service.definition import Definition
-from fleet.service.editing import wanted_files
 from fleet.service.editing.programs import is_wrapper
+from fleet.service.editing.survey import wanted_files
 from fleet.service.launch import Changes, Launch, parse_launch
 from fleet.service.report import read_command
 from fleet.service.runtimes import arm_runner, runtime_of

@@ -9,7 +9,8 @@ from fleet.engines.api import ListedModel
 from fleet.engines.model_commands import CommandPerModel, ModelsFile
 from fleet.errors import BadInput, Refused
 from fleet.records.audit import Finding
-from fleet.service.editing import CannotEdit, names_read
+from fleet.service.editing.survey import names_read
+from fleet.service.editing.text import CannotEdit
 from fleet.service.findings import caution, refusal
 from fleet.service.launch import Changes, Launch
 from fleet.service.state import NextLaunch, ServiceState

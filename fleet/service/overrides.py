@@ -10,7 +10,10 @@ from fleet.inventory.names import is_flag
 from fleet.inventory.schema import Keys
 from fleet.service.config_file import in_config
 from fleet.service.definition import Definition
-from fleet.service.editing import CannotEdit, names_read, private_copy, rewrite
+from fleet.service.editing.copies import private_copy
+from fleet.service.editing.rewriting import rewrite
+from fleet.service.editing.survey import names_read
+from fleet.service.editing.text import CannotEdit
 from fleet.service.http import is_loopback
 from fleet.service.launch import Changes
 from fleet.service.many_models import in_an_arms_presets, in_presets

@@ -43,7 +43,7 @@ is_old_systemd() {
 account() {
     local tool
     printf '%s\n' "user=$(id -un)" "uid=$EUID" "gid=$(id -g)" "home=$HOME" "path=$PATH" "umask=$(umask)" \
-        "systemctl=$(type -P systemctl)" "systemd_run=$(type -P systemd-run)" "page=$(getconf PAGESIZE)" \
+        "systemctl=$(type -P systemctl)" "page=$(getconf PAGESIZE)" \
         "bash=$((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1]))" "system_state=$SYSTEM_STATE" "user_state=$USER_STATE"
     printf missing=
     for tool in curl flock setsid timeout grep sed base64 sha256sum; do

@@ -14,6 +14,7 @@ from fleet.jobs.census.options import CensusOptions, PreflightOptions
 from fleet.jobs.options import HostOptions, duration, python_api, repeated, switch, value
 from fleet.records.audit import Threshold
 from fleet.records.window import Guard
+from tests.support.cli import inv
 
 
 class Soak(HostOptions):
@@ -71,3 +72,9 @@ def test_values_that_declarations_repeat_to_stay_light_match_their_sources():
         Threshold
     )
     assert AuditOptions().logins_at_once == PARALLEL
+
+
+@pytest.mark.parametrize("keep", [(), ("--keep",)])
+def test_two_names_for_the_service_to_stop_are_refused(keep):
+    done = inv("stop", "--host", "lab", "--name", "a", "--service", "b", *keep, code=2)
+    assert "--name and --service name two services" in done.stderr

@@ -38,6 +38,7 @@ from fleet.records.plan import Plan
 from fleet.records.promotion import Promotion, Rollout
 from fleet.records.serving import Serving, Stopped
 from fleet.records.store import save_run
+from fleet.records.window import Restore
 from fleet.values import updated
 from fleet.window.status import Status
 from tests.support.censuses import arm, census, drift, load, load_census, on_a_gpu, rate
@@ -140,6 +141,14 @@ def test_a_result_opens_with_its_answer_and_ends_with_the_next_command(answer):
     assert shown.startswith(answer) and shown.splitlines()[0] == made.title
     assert f"  fleet {command}" in shown.partition("\nNext\n")[2]
     assert shown.replace(" \\\n    ", " ").endswith(f"{made.next_commands[-1]}\n")
+
+
+@pytest.mark.parametrize("restore", [LOST, {**LOST, "state": "restored", "drained": True}])
+def test_a_served_model_that_was_kept_does_not_hide_what_is_still_down(restore):
+    kept = sample(Serving, "*/serving.json")
+    page = serving_page(updated(kept, outcome="replaced", restore=Restore(**restore)))
+    assert page.title.endswith("was kept on whole, but PRODUCTION IS NOT FULLY BACK.")
+    assert "it died" in text(page) and list(page.next_commands) == ["fleet restore --host gpu1"]
 
 
 @pytest.mark.parametrize("restore", [{"state": "restored", "proof": LONG}, LOST])

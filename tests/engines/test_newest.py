@@ -128,6 +128,26 @@ def test_the_one_program_is_a_server_only_with_its_verb(line, is_server):
     assert LLAMA.commandline.recognises(line.split()) == is_server
 
 
+@pytest.mark.parametrize(
+    ("variable", "draft"),
+    [
+        ("SPEC_DRAFT_MODEL", "org/d"),
+        ("MODEL_DRAFT", "org/d"),
+        ("SPEC_DRAFT_HF_REPO", "hf://org/d"),
+        ("HFD_REPO", "hf://org/d"),
+    ],
+)
+def test_a_draft_model_is_planned_and_fetched_under_each_builds_variable(variable, draft):
+    given = Command(("llama-server", "-hf", "org/m"), {f"LLAMA_ARG_{variable}": "org/d"})
+    assert LLAMA.memory.companions(given).draft == draft
+    assert given.env.items() <= LLAMA.commandline.downloads.fetching(given).env.items()
+
+
+@pytest.mark.parametrize("flag", ["--nnodes", "-n", "--data-parallel-size", "-dp"])
+def test_a_vllm_on_several_hosts_or_in_several_copies_gets_no_prediction(flag):
+    assert engine_named("vllm").memory.unmodelled(Command(("vllm", "serve", "m", flag, "2")))
+
+
 def test_new_flags_and_variables_name_files_and_move_memory():
     env = {"LLAMA_ARG_SPEC_DRAFT_MODEL": "/d", "LLAMA_ARG_KV_UNIFIED_PER_SLOT": "512"}
     asked = settings("llama serve -m /m --shard /a,/b --ple /c -ncffn 4 -c 4096", **env)

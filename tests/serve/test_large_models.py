@@ -4,6 +4,7 @@ from functools import partial
 
 import pytest
 
+from fleet import make_plan
 from fleet.errors import Refused
 from tests.serve.support import LLAMA, QWEN, R1, flag
 from tests.standins.engines import SHIPPED_ROWS, TABLE
@@ -47,6 +48,13 @@ def test_a_large_model_is_served(bench, model, card, ck, engine, ranks, gemm, sw
     assert result.served_name == model
     if model == QWEN and card != "H100":
         assert result.choices[0].reason == "ATOM cannot load Qwen2ForCausalLM"
+
+
+@pytest.mark.parametrize(("model", "engine"), [(LLAMA, "atom"), (QWEN, "vllm")])
+def test_a_plan_is_for_the_engine_that_serve_would_take(bench, model, engine):
+    bench.equip("MI300X")
+    planned = make_plan(model=f"hf://{bench.preload(model)}", host="box")
+    assert planned.engine == bench.serve(model, dry=True).engine == engine
 
 
 def test_occupied_and_unknown_cards_are_left_alone(bench):

@@ -2,12 +2,17 @@
 
 import random
 import shlex
+import subprocess
 
 import pytest
 
 from fleet.errors import BadInput
-from fleet.host.command import Command
+from fleet.host.command import Command, holds_secret
+from fleet.inventory.schema import Service
+from fleet.jobs.census.arms import written_arms
+from fleet.jobs.serve.options import ServeOptions
 from fleet.jobs.serve.unit import ServiceLayout, unit_text
+from fleet.rendering import assemble
 from fleet.window.survey import survey
 
 PIECES = (
@@ -97,3 +102,32 @@ def test_a_key_file_without_a_key_is_bad_input(bench, tmp_path, text):
     with pytest.raises(BadInput, match="--api-key-file: on box") as error:
         bench.serve("any.gguf", api_key_file=str(tmp_path / "key"))
     assert "two words" not in str(error.value)
+
+
+def test_the_controller_takes_the_same_variables_for_secrets_as_a_host_does():
+    stems = ("API_KEY", "hf_token", "APIKEY", "DB_PASSWORD", "CREDENTIALS", "PROXY", "THREADS")
+    names = [stem + end for stem in stems for end in ("", "_2", "2", "_READ", "_FILE", "_LIMIT")]
+    values = ("abc", "abcdefgh", "123456789", "http://me:word@proxy", "-v --api-key word")
+    pairs = [(name, value) for name in names for value in values]
+    loop = 'for one in "${GIVEN[@]}"; do SECRETS=(); note_secrets "$one"; echo ${#SECRETS[@]}; done'
+    text = assemble({"GIVEN": list(map("=".join, pairs))}, "lib/secrets.sh") + loop
+    said = subprocess.run(["bash"], input=text, capture_output=True, text=True, check=True).stdout
+    hidden = [pair for pair, count in zip(pairs, said.split(), strict=True) if count != "0"]
+    assert hidden == [pair for pair in pairs if holds_secret(*pair)]
+    assert 0 < len(hidden) < len(pairs)
+
+
+@pytest.mark.parametrize(
+    "variable", ["API_KEY_2=word", "hf_token=word", "HTTPS_PROXY=http://me:word@proxy"]
+)
+def test_no_secret_is_stored_with_a_served_model_or_an_arm(variable):
+    options = ServeOptions(model="m", env=[variable, "THREADS=4"])
+    assert options.stored["env"] == ["THREADS=4"] and len(options.secrets) == 1
+    with pytest.raises(BadInput, match="secret"):
+        written_arms(Service(engine="llamacpp", port=1, unit="u"), [f"a {variable}"], default=False)
+
+
+@pytest.mark.parametrize("flag", ["--api_key", "--ssl-keyfile-password", "--watermark-key"])
+def test_a_secret_among_the_engines_arguments_is_refused(flag):
+    with pytest.raises(BadInput, match="would show a secret"):
+        ServeOptions(model="m", engine_args=[f"{flag} word"])

@@ -13,7 +13,7 @@ from fleet.host.exchange import Reply
 from fleet.inventory.schema import Service
 from fleet.records.shape import Settings
 from fleet.service.definition import Definition
-from fleet.service.editing import CannotEdit
+from fleet.service.editing.text import CannotEdit
 from fleet.service.endpoints import as_changed
 from fleet.service.launch import parse_launch
 from fleet.service.many_models import chosen_model, of_the_model, reach_findings

@@ -12,7 +12,9 @@ from hypothesis import strategies as st
 from fleet.engines import engine_named, flags
 from fleet.host.command import Command
 from fleet.service.definition import Definition
-from fleet.service.editing import private_copy, rewrite, wanted_files
+from fleet.service.editing.copies import private_copy
+from fleet.service.editing.rewriting import rewrite
+from fleet.service.editing.survey import wanted_files
 from fleet.service.launch import Changes, parse_launch
 
 LLAMA = engine_named("llamacpp")

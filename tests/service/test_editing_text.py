@@ -10,15 +10,11 @@ from hypothesis import strategies as st
 from fleet.engines import engine_named
 from fleet.host.command import Command
 from fleet.service.definition import Definition
-from fleet.service.editing import (
-    CannotEdit,
-    names_read,
-    private_copy,
-    programs_called,
-    rewrite,
-    wanted_files,
-)
+from fleet.service.editing.copies import private_copy
 from fleet.service.editing.envfile import set_keys
+from fleet.service.editing.rewriting import rewrite
+from fleet.service.editing.survey import names_read, programs_called, wanted_files
+from fleet.service.editing.text import CannotEdit
 from fleet.service.launch import Changes, parse_launch
 
 LLAMA = engine_named("llamacpp")

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from fleet.inventory.schema import SupervisorProgram
 from fleet.jobs.adopt.servers import Process, find_servers
 from fleet.service.definition import Definition
-from fleet.service.editing import CannotEdit
+from fleet.service.editing.text import CannotEdit
 from fleet.service.runtimes.supervisor_config import edited
 
 CONFIG = """\

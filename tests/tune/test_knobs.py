@@ -147,6 +147,11 @@ def test_vllm_keeps_its_cards_its_tokens_and_its_quality():
     assert traded(vllm("--kv-cache-dtype fp8")["cache type"]) == {}
 
 
+@pytest.mark.parametrize("flag", ["--kv-cache-memory-bytes", "--kv-cache-memory"])
+def test_a_cache_of_a_fixed_size_has_no_memory_share_to_tune(flag):
+    assert "memory share" not in vllm(f"{flag} 1000000")
+
+
 def test_vllms_own_speculation_keeps_its_other_keys():
     knob = vllm('-sc {"model":"o/draft","num_speculative_tokens":3}')["drafted tokens"]
     [config] = knob.setting("5").changes.values()

@@ -88,6 +88,24 @@ def test_the_same_command_goes_on_after_ctrl_c_and_after_a_lost_controller(lab, 
     assert planned["diff"] == tuning["diff"]
 
 
+def test_an_abort_between_two_windows_ends_the_tune_before_the_second(lab, scripted):
+    where, (_, load, _, vary) = scripted
+
+    class AbortsAtTheSecondLook(fleet.Progress):
+        looks = 0
+
+        def step(self, text):
+            self.looks += text.startswith("Looking at")
+            if self.looks == 2 and text.startswith("Looking at"):
+                assert "opens no further window" in inv("abort", *where).stderr
+
+    given = {"host": "lab", "inventory": where[-1], "load": load, "vary": [vary]}
+    record = fleet.run_tune(**given, progress=AbortsAtTheSecondLook())
+    assert record.cut_short == "an operator aborted it"
+    assert len(record.tuning.windows) == 1 and record.tuning.trials and not record.tuning.turns
+    assert lab.generates()
+
+
 def test_a_dry_run_and_each_refusal_stop_nothing(lab):
     lab.restart()
     pid = lab.main_pid()

@@ -264,6 +264,14 @@ def test_the_search_leaves_time_for_the_confirmation_unless_there_is_far_too_lit
     assert [tuned.course(s).has_time(tuning) for s in (12, 30)] == [False, True]
 
 
+def test_a_slow_pre_flight_is_not_begun_with_too_little_of_the_budget_left(tuned):
+    tuning, course = tuned.search(server("production", 2), server("2", 1)).tuning, tuned.course(60)
+    assert course.has_time(tuning, checked=False)
+    course.checking_s = 36
+    assert course.has_time(tuning) and not course.has_time(tuning, checked=False)
+    assert course.left_s == pytest.approx(48, abs=1)
+
+
 def test_vary_reads_keys_flags_and_quoted_commas_and_the_command_repeats_them():
     vary = ["BIN=/a b/x, /c", '--tensor-split="1,1","3,1"', "--mlock"]
     options = TuneOptions(host="h", vary=vary, fresh=True, promote=True)

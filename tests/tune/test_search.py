@@ -78,6 +78,16 @@ def test_nothing_is_tried_that_needs_the_memory_of_a_trial_that_did_not_fit():
     ]
 
 
+def test_a_knob_that_matters_less_makes_room_for_one_that_did_not_fit():
+    batch = knob("batch", "128 512 2048", "2048", weight=2, takes_memory=True)
+
+    def score(point):
+        slots, tokens = int(point.get("slots", 1)), int(point.get("batch", 2048))
+        return slots**0.5 * tokens**0.01 if slots + tokens / 1024 < 9 else None
+
+    assert run((SLOTS, batch), score).best == {"slots": "8", "batch": "512"}
+
+
 def test_layers_make_room_for_slots_and_stop_at_a_cliff_that_the_planner_missed():
     def memory(point):
         return int(point.get("layers", 4)) + int(point.get("slots", 1))

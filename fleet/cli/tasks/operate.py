@@ -69,7 +69,7 @@ def stop(options: StopOptions, terminal: Terminal) -> int:
         return _operate("stop", options, terminal)
     result = stop_model(
         host=options.host,
-        name=required("--name", options.name or options.service),
+        name=required("--name", options.service_name),
         dry=options.dry,
         inventory=options.inventory,
         progress=terminal.progress,
@@ -117,6 +117,6 @@ def _visiting_service(
     from fleet.service.served import head_of
 
     loaded = load(options.inventory)
-    host, service = head_of(loaded, options.host, options.service or options.name)
+    host, service = head_of(loaded, options.host, options.service_name)
     with open_site(loaded, host, terminal.progress, any_destination=True) as site:
         yield site, service

@@ -32,16 +32,21 @@ _HEADLINES: Mapping[str, tuple[str, Tone]] = {
     "reverted": ("The new {name} does not work on {host}. The old one is as it was.", "bad"),
 }
 _NOT_RESTORED = "The new {name} does not work on {host}, and THE OLD ONE IS NOT BACK."
+_UNFINISHED = "The new {name} was kept on {host}, but PRODUCTION IS NOT FULLY BACK."
 
 
 def serving_page(result: Serving) -> Page:
     headline, tone = _HEADLINES[result.outcome]
-    if result.restore and result.restore.state != "restored":
+    unfinished = result.restore is not None and not result.restore.complete
+    if unfinished and not result.failure:
+        headline, tone = _UNFINISHED, "bad"
+    elif result.restore and result.restore.state != "restored":
         headline, tone = _NOT_RESTORED, "bad"
     elif result.outcome == "planned" and result.replaces:
         headline = headline.replace("serve", "stop and replace")
     hosts = ", ".join(rank.host for rank in result.ranks) or result.host
-    blocks = [*_failure(result), labelled(_facts(result)), labelled(_choices(result))]
+    blocks = [*_failure(result), *_restore(result)]
+    blocks += [labelled(_facts(result)), labelled(_choices(result))]
     name, host = result.name, result.host
     then = repair_commands(result.restore) or ["# Mend the cause, and run the same command again"]
     if result.outcome in ("replaced", "reverted"):
@@ -49,7 +54,7 @@ def serving_page(result: Serving) -> Page:
     if result.outcome == "planned":
         blocks += _planned(result)
         then = [WITHOUT_DRY]
-    elif not result.failure:
+    elif not (result.failure or unfinished):
         blocks.append(Notes("", list(bake_notes(result.bake))))
         blocks.append(_to_copy(f"Try it, on {host}", result.curl or ""))
         audit = fleet_command("audit", host=host, service=name)
@@ -139,10 +144,13 @@ def _failure(result: Serving) -> Iterator[Block]:
     wrong = (each for each in result.smoke.samples if each.problem and each.text is not None)
     yield Verbatim("Wrong answers", [f"{each.prompt!r} -> {each.text!r}" for each in wrong])
     yield Verbatim("The end of its log", result.log_tail)
+
+
+def _restore(result: Serving) -> Iterator[Block]:
     if (restore := result.restore) and not restore.complete:
         rows = [Note(restore_state(restore), restore.proof or "")]
-        if restore.state != "restored":
+        if result.failure and restore.state != "restored":
             advice = "If it cannot return, serve it again, or remove it with `fleet stop`."
             rows.append(Note(Cell("fix", "dim"), advice, has_code=True))
-        yield Notes("The old one", rows)
+        yield Notes("The old one" if result.failure else "Production", rows)
         yield from restore_blocks(restore)

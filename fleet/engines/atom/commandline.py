@@ -7,7 +7,7 @@ from fleet.engines import flags
 from fleet.engines.commandline import CommandLine, FlagEdit, Gate, Option
 from fleet.engines.flags import Arguments
 from fleet.engines.interpreter import after_module
-from fleet.engines.paged_flags import BIND, CONTEXT, MODEL, ROLES, SERVED_NAME, SLOTS
+from fleet.engines.paged_flags import BIND, CONTEXT, MODEL, RANKS, ROLES, SERVED_NAME, SLOTS
 from fleet.host.command import Command, Outcome
 from fleet.records.shape import Settings, Shape
 
@@ -15,7 +15,6 @@ PORT = Option(("--server-port",))
 """`--port` is the one on which its ranks meet."""
 KV_TYPE = Option(("--kv_cache_dtype",))
 """The only spelling that every version accepts."""
-TENSOR_PARALLEL = Option(("--tensor-parallel-size", "-tp"))
 
 _MODULE = r"atom\.entrypoints\.(openai_server|openai\.api_server)"
 _DEFAULT_MODEL = "Qwen/Qwen3-0.6B"
@@ -34,7 +33,7 @@ class AtomCommandLine(CommandLine):
             return Settings()
         given = Arguments(_args(command), command.env)
         model = given.text(MODEL) or _DEFAULT_MODEL
-        ranks = given.integer(TENSOR_PARALLEL)
+        ranks = given.integer(RANKS)
         bad_ranks = ranks is not None and not 1 <= ranks <= MOST_RANKS
         return Settings(
             model=model,
@@ -52,7 +51,7 @@ class AtomCommandLine(CommandLine):
         )
 
     def set_flag(self, flag: str, value: str) -> FlagEdit:
-        return flags.replacement(flag, value, [TENSOR_PARALLEL.spellings])
+        return flags.replacement(flag, value, [RANKS.spellings])
 
     def checks(self, command: Command) -> Mapping[str, Command]:
         if not self.recognises(command.argv):

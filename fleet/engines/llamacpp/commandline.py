@@ -151,8 +151,7 @@ def _shape(given: Arguments, kv_type: str) -> Shape:
 
 
 def _files(given: Arguments, *, downloads: bool) -> Iterator[str]:
-    draft = options.DRAFT if given.has(options.DRAFT) else options.OLD_DRAFT
-    models = (draft,) if downloads else (options.MODEL, draft)
+    models = (options.DRAFT,) if downloads else (options.MODEL, options.DRAFT)
     for path in filter(None, map(given.text, models)):
         yield from shard_names(path)
     others = (options.PROJECTOR, options.TEMPLATE_FILE, options.API_KEY_FILE)

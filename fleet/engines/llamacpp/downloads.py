@@ -18,16 +18,14 @@ from fleet.host.command import Command
 from fleet.host.gpus.masks import MASKS
 
 _REMOTE = (
-    *(options.HUB_MODEL, options.MODEL_URL, options.PROJECTOR_URL),
+    *(options.HUB_MODEL, options.MODEL_URL, options.PROJECTOR_URL, options.HUB_DRAFT),
     options.option("--docker-repo -dr", "DOCKER_REPO"),
-    options.option("-hfd -hfrd --hf-repo-draft --spec-draft-hf", "HFD_REPO"),
 )
 _DETAILS = (
-    *(options.MODEL, options.PROJECTOR, options.DRAFT),
+    *(options.MODEL, options.PROJECTOR, options.DRAFT, options.SPECULATION),
     options.option("--hf-file -hff", "HF_FILE"),
     Option(("--hf-token", "-hft"), "HF_TOKEN"),
     options.option("--no-mmproj --no-mmproj-auto", "NO_MMPROJ"),
-    options.option("--spec-type", "SPEC_TYPE"),
     options.option("--offline", "OFFLINE"),
 )
 _MARK = "fleet-fetch-only"
@@ -57,7 +55,7 @@ class LlamaDownloads:
         uses = (use for use in flags.uses(command.argv) if use[0] in spellings)
         start = next((n for n, word in enumerate(command.argv) if flags.is_flag(word)), None)
         argv = (*command.argv[:start], *(word for use in uses for word in use if word is not None))
-        variables = {option.variable for option in wanted}
+        variables = {name for option in wanted for name in option.variables}
         env = {
             name: value
             for name, value in command.env.items()

@@ -3,8 +3,8 @@
 from fleet.engines.commandline import Option
 
 
-def option(spellings: str, variable: str | None = None) -> Option:
-    return Option(tuple(spellings.split()), variable and f"LLAMA_ARG_{variable}")
+def option(spellings: str, *variables: str) -> Option:
+    return Option(tuple(spellings.split()), *(f"LLAMA_ARG_{name}" for name in variables))
 
 
 MODEL = option("--model -m", "MODEL")
@@ -13,8 +13,7 @@ MODEL_URL = option("--model-url -mu", "MODEL_URL")
 ALIAS = option("--alias -a", "ALIAS")
 PROJECTOR = option("--mmproj -mm", "MMPROJ")
 PROJECTOR_URL = option("--mmproj-url -mmu", "MMPROJ_URL")
-DRAFT = option("--model-draft -md --spec-draft-model", "SPEC_DRAFT_MODEL")
-OLD_DRAFT = option("", "MODEL_DRAFT")
+DRAFT = option("--model-draft -md --spec-draft-model", "SPEC_DRAFT_MODEL", "MODEL_DRAFT")
 SHARDS = option("--shard --ple", "SHARD")
 LORA = option("--lora")
 CONTROL_VECTOR = option("--control-vector")
@@ -43,7 +42,7 @@ MICRO_BATCH = option("--ubatch-size -ub", "UBATCH")
 THREADS = option("--threads -t", "THREADS")
 BATCH_THREADS = option("--threads-batch -tb")
 SPECULATION = option("--spec-type", "SPEC_TYPE")
-HUB_DRAFT = option("--spec-draft-hf --hf-repo-draft -hfd -hfrd", "SPEC_DRAFT_HF_REPO")
+HUB_DRAFT = option("--spec-draft-hf --hf-repo-draft -hfd -hfrd", "SPEC_DRAFT_HF_REPO", "HFD_REPO")
 DRAFT_TOKENS = option("--spec-draft-n-max --draft-max --draft --draft-n", "SPEC_DRAFT_N_MAX")
 NO_PROMPT_CACHE = option("--no-cache-prompt")
 CACHE_REUSE = option("--cache-reuse", "CACHE_REUSE")

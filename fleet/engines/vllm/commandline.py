@@ -8,7 +8,21 @@ from fleet.engines import flags
 from fleet.engines.commandline import CommandLine, FlagEdit, Gate, Option, Role
 from fleet.engines.flags import Arguments
 from fleet.engines.interpreter import after_module, after_program
-from fleet.engines.paged_flags import BIND, CONTEXT, MODEL, ROLES, SERVED_NAME, SLOTS
+from fleet.engines.paged_flags import (
+    BATCHED_TOKENS,
+    BIND,
+    CONTEXT,
+    COPIES,
+    MEMORY_SHARE,
+    MODEL,
+    NODES,
+    OFFLOAD,
+    RANKS,
+    ROLES,
+    SERVED_NAME,
+    SLOTS,
+    STAGES,
+)
 from fleet.engines.python_parser import PythonParser, ServerWords, parsed_gate
 from fleet.engines.replies import excerpt
 from fleet.engines.yaml_config import YamlConfigFile, config_problems
@@ -18,23 +32,13 @@ from fleet.values import Task
 
 PORT = Option(("--port",))
 KV_TYPE = Option(("--kv-cache-dtype",))
-OFFLOAD = Option(("--cpu-offload-gb",))
 API_KEY = Option(("--api-key",), "VLLM_API_KEY")
 TLS_CERTIFICATE = Option(("--ssl-certfile",))
-NODES = Option(("--nnodes", "-n"))
 RANK = Option(("--node-rank", "-r"))
 TASK = Option(("--task", "--convert", "--runner"))
 
-_NUMBERS = (
-    *(CONTEXT, SLOTS, PORT, OFFLOAD, Option(("--gpu-memory-utilization",))),
-    *(Option(("--max-num-batched-tokens",)), Option(("--tensor-parallel-size", "-tp"))),
-)
-_SYNONYMS = (
-    ("--tensor-parallel-size", "-tp"),
-    ("--pipeline-parallel-size", "-pp"),
-    ("--data-parallel-size", "-dp"),
-    ("--quantization", "-q"),
-)
+_NUMBERS = (CONTEXT, SLOTS, PORT, OFFLOAD, MEMORY_SHARE, BATCHED_TOKENS, RANKS)
+_SYNONYMS = (RANKS.spellings, STAGES.spellings, COPIES.spellings, ("--quantization", "-q"))
 _LISTS = (
     *("--served-model-name", "--api-key", "--lora-modules", "--logits-processors"),
     *("--cudagraph-capture-sizes", "--cuda-graph-sizes", "--ignore-patterns"),

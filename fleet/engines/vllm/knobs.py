@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterator
 
-from fleet.engines.commandline import Option
 from fleet.engines.knobs import (
     Knob,
     Server,
@@ -17,14 +16,13 @@ from fleet.engines.knobs import (
     sequences_knob,
 )
 from fleet.engines.memory import PlannedShape
+from fleet.engines.paged_flags import CACHE_BYTES, COPIES
 from fleet.engines.vllm.memory import MEMORY, SPECULATION, speculation
 
 _SEQUENCES = 256
 _BATCHED_TOKENS, _MOST_BATCHED_TOKENS = 2048, 16384
 _USUAL_BATCHES = ("1024", "2048", "default", "4096", "8192")
 _SHARES = (0.9, 0.95)
-_DATA_PARALLEL = Option(("--data-parallel-size", "-dp"))
-_CACHE_BYTES = Option(("--kv-cache-memory-bytes",))
 _NGRAM = {"method": "ngram", "num_speculative_tokens": 4, "prompt_lookup_max": 4}
 
 
@@ -37,7 +35,7 @@ def knobs(server: Server) -> Iterator[Knob]:
         settings = off_and_on({"--no-enforce-eager": ""})
         advised, weight = ("on", 8) if server.gpus else (None, 1)
         yield Knob("graphs", settings, "off", advised, weight, takes_memory=True)
-    yield from parallelism_knob(server, shape, server.given.positive(_DATA_PARALLEL) or 1)
+    yield from parallelism_knob(server, shape, server.given.positive(COPIES) or 1)
     if server.settings.task != "generate":
         return
     if server.gpus:
@@ -71,7 +69,7 @@ def _batched_tokens(server: Server, shape: PlannedShape) -> Knob:
 
 def _memory_share(server: Server, shape: PlannedShape) -> Iterator[Knob]:
     """Only larger shares, since a smaller one holds fewer tokens."""
-    if not server.gpus or server.given.has(_CACHE_BYTES):
+    if not server.gpus or server.given.has(CACHE_BYTES):
         return
     current = shape.gpu_memory_utilization or MEMORY.own_share(shape)
     larger = [f"{share:g}" for share in _SHARES if share > current + 0.015]

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from posixpath import commonprefix
 
 from fleet.errors import BadInput
+from fleet.host.command import SECRET_FLAG, holds_secret
 from fleet.inventory.names import MAX_ARMS, MAX_NAME, check_arm, is_flag
 from fleet.inventory.schema import Service
 
@@ -18,11 +19,6 @@ _WORD = re.compile(
     r"""(?P<key>[^\s='"]+=)?(?:(['"])(?P<quoted>.*?)\2(?=\s|\Z)|(?P<bare>\S*))""", re.S
 )
 _SECRET = re.compile(r"(^|[-_])(api[-_]?keys?|token|secret|password|passwd)$|^-hft$", re.I)
-# These two are as in templates/lib/secrets.sh.
-_SECRET_VARIABLE = re.compile(r"(^|_)(KEYS?|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?)_?\d*$")
-_SECRET_IN_A_VALUE = re.compile(
-    r"://[^/:@\s]*:[^/@\s]+@|(^|[\s'\"])(--(admin-)?api[-_]key|--hf[-_]token|-hft)[=\s]+[^\s$]"
-)
 _EXAMPLE = "Write --arm 'NAME KEY=VALUE ...', with quotes around a value that holds a space."
 
 
@@ -62,8 +58,8 @@ def _secret_keys(keys: Iterable[str]) -> Iterator[str]:
     """Given a mapping, its values are read too. The path of a file is no secret."""
     for key in keys:
         value = str(keys[key]) if isinstance(keys, Mapping) else ""
-        is_named_one = _SECRET_VARIABLE.search(key) and not value.startswith("/")
-        if _SECRET.search(key) or is_named_one or _SECRET_IN_A_VALUE.search(value):
+        name = "" if is_flag(key) or value.startswith("/") else key
+        if _SECRET.search(key) or SECRET_FLAG.fullmatch(key) or holds_secret(name, value):
             yield key
 
 

@@ -15,8 +15,8 @@ from fleet.jobs.census.sizing import Sizer
 from fleet.records.audit import Finding
 from fleet.service.capture import SANDBOX_FOLDER
 from fleet.service.definition import Definition
-from fleet.service.editing import programs_called
 from fleet.service.editing.effects import side_effects
+from fleet.service.editing.survey import programs_called
 from fleet.service.findings import refusal
 from fleet.service.launch import Changes
 from fleet.service.runtimes import arm_runner

@@ -7,8 +7,8 @@ from fleet.errors import Refused
 from fleet.measure.sharing import is_contention
 from fleet.records.audit import Finding
 from fleet.service.capture import SANDBOX_FOLDER
-from fleet.service.editing import programs_called
 from fleet.service.editing.effects import side_effects
+from fleet.service.editing.survey import programs_called
 from fleet.service.findings import caution, refusal
 from fleet.service.runtimes import arm_runner
 from fleet.service.state import ServiceState

@@ -45,7 +45,7 @@ from fleet.records.load import LoadPlan
 from fleet.service.capture import SANDBOX_FOLDER, follow
 from fleet.service.containers.arms import set_apart
 from fleet.service.containers.images import with_images
-from fleet.service.editing import CannotEdit
+from fleet.service.editing.text import CannotEdit
 from fleet.service.findings import caution, refusal
 from fleet.service.launch import Changes
 from fleet.service.many_models import of_the_model, reach_findings, unbounded_findings

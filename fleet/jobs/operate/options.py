@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from fleet.errors import BadInput
 from fleet.jobs import options as shared
 from fleet.jobs.options import JobOptions, count, switch, text, value
 
@@ -11,6 +12,12 @@ class NamedServiceOptions(JobOptions):
     service = shared.SERVICE
     name = text("The same as --service.")
     inventory = shared.INVENTORY
+
+    @property
+    def service_name(self) -> str:
+        if self.name and self.service and self.name != self.service:
+            raise BadInput("--name and --service name two services.", "Give one of them.")
+        return self.name or self.service
 
 
 class OperationOptions(NamedServiceOptions):

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fleet.capacity.choice import check_options, choose_engine, has_preferred
+from fleet.capacity.choice import check_options, choose_engine
 from fleet.capacity.fit import MOST_CONTEXT, MOST_SLOTS
 from fleet.capacity.hardware import (
     MOST_DEVICES,
@@ -22,7 +22,7 @@ from fleet.engines import Engine, engine_named
 from fleet.engines.memory import PlannedShape
 from fleet.errors import BadInput
 from fleet.jobs.options import python_api
-from fleet.jobs.plan.machine import Machine, installed_engines, on_site, own_gpus
+from fleet.jobs.plan.machine import Machine, on_site, own_gpus
 from fleet.jobs.plan.options import PlanOptions
 from fleet.models.description import Model
 from fleet.models.fields import MOST_LAYERS
@@ -62,10 +62,13 @@ def plan_model(options: PlanOptions, progress: Progress) -> Plan:
         if quant and found.format == "gguf" and is_tagged(Path(found.source).name, quant):
             # It picked the file, and may be a publisher's own name, such as UD-Q4_K_XL.
             shape = shape.having(quantization=None)
-        device, engines = machine.devices[0], machine.engines
-        if site and not (named or options.service or has_preferred(found, device, engines)):
+        engines, served = machine.engines, None
+        if site and not (named or options.service):
+            from fleet.jobs.plan.as_served import installed_engines, served_engine
+
             engines += installed_engines(site)
-        chosen = named or choose_engine(found, device, shape, engines)
+            served = served_engine(site, found, engines, options)
+        chosen = named or choose_engine(found, machine.devices[0], shape, engines, served)
         _check_companions(found, chosen, shape)
         if nodes > 1 and not machine.devices[0].is_gpu:
             raise BadInput("--nodes needs GPUs.", "Give one host's cards, as --hardware 8xH100.")

@@ -77,14 +77,6 @@ def on_site(site: Site, service_name: str | None) -> Machine:
     )
 
 
-def installed_engines(site: Site) -> tuple[str, ...]:
-    """The engines that `serve` would find on the host."""
-    from fleet.jobs.serve.host_state import look
-
-    found = look(site, "plan").engines
-    return tuple(name for name, engine in found.items() if not isinstance(engine, str))
-
-
 def machine_of(
     survey: GpuSurvey,
     where: str,

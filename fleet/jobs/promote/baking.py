@@ -75,6 +75,8 @@ def follow_bake(site: Site, bake: Bake, progress: Progress) -> Bake:
 
 def restore_inventory(site: Site, ended: Ended, progress: Progress) -> None:
     """After a bake's revert, the entry describes the old configuration again."""
+    if ended.lost:
+        return
     window = ended.window
     name, later = window.summary.service, survey(site.host)[1].changed_after(window)
     if window.collected or later or not window.first("kept") or name not in site.entry.services:

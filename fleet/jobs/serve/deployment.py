@@ -52,11 +52,14 @@ class DeploymentPlanner:
 
     def plan(self, state: HostState, before_download: Deployment | None = None) -> Deployment:
         """A command that the engine checked `before_download` is not put to it again."""
-        resources, ports = self.vacancies(state)
-        checker = self.checker(state, downloaded=before_download is not None)
+        selection = self.choose(state, downloaded=before_download is not None)
+        ports = self.vacancies(state)[1].choose(self.options.port)
+        return self.deploy(state, selection, ports, None, before_download)
+
+    def choose(self, state: HostState, *, downloaded: bool = False) -> Selection:
+        resources, checker = self.vacancies(state)[0], self.checker(state, downloaded=downloaded)
         self.progress.step("Choosing")
-        selection = select(self.options, self.source.model, resources, checker.read_build)
-        return self.deploy(state, selection, ports.choose(self.options.port), None, before_download)
+        return select(self.options, self.source.model, resources, checker.read_build)
 
     def vacancies(self, state: HostState) -> tuple[Resources, Ports]:
         cards, ports = state.vacancies(self.site, self.options.gpus)

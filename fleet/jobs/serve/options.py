@@ -31,11 +31,8 @@ if TYPE_CHECKING:
     from fleet.values import EngineName
 
 _NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
-# As in templates/lib/secrets.sh, which keeps the same values out of every other job's records.
-_SECRET_NAME = r"(KEY|KEYS|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?)$"
-_SECRET_FLAGS = {
+_IN_PLACE_OF = {
     "--api-key": "Put the key in a file on the host, and give --api-key-file.",
-    "--admin-api-key": "Put it in a file on the host that --config names.",
     "--hf-token": "Use --env HF_TOKEN.",
     "-hft": "Use --env HF_TOKEN.",
 }
@@ -124,6 +121,7 @@ def _gpu_indexes(raw: str | Sequence[int], flag: str) -> tuple[int, ...]:
 def _engine_words(raw: object, flag: str) -> tuple[str, ...]:
     """Each value is split as a shell would split it, and nothing in it is expanded."""
     from fleet.engines import flags
+    from fleet.host.command import SECRET_FLAG
 
     try:
         words = tuple(word for part in strings(raw) for word in shlex.split(_text(part, flag)))
@@ -132,7 +130,8 @@ def _engine_words(raw: object, flag: str) -> tuple[str, ...]:
     if len(words) > MOST_WORDS:
         raise BadInput(f"{flag}: The limit is {MOST_WORDS} words.")
     for used, _ in flags.uses(words):
-        if fix := _SECRET_FLAGS.get(flags.dashed(used)):
+        if SECRET_FLAG.fullmatch(name := flags.dashed(used)):
+            fix = _IN_PLACE_OF.get(name, "Put it in a file on the host that --config names.")
             raise BadInput(f"{flag}: {used} would show a secret to the whole host.", fix)
     return words
 
@@ -270,6 +269,7 @@ class ServeOptions(StoredServeOptions, ServeRunOptions):
 
     def __init__(self, **given: Any) -> None:
         from fleet.engines.launcher import EngineOptions
+        from fleet.host.command import holds_secret
         from fleet.records.shape import Shape
 
         super().__init__(**given)
@@ -285,7 +285,7 @@ class ServeOptions(StoredServeOptions, ServeRunOptions):
         )
         # A secret whose value is None keeps the value that the host has.
         self.secrets: Mapping[str, str | None] = {
-            name: text for name, text in self.variables.items() if re.search(_SECRET_NAME, name)
+            name: text for name, text in self.variables.items() if holds_secret(name, text)
         }
         self.env = {name: text for name, text in self.variables.items() if name not in self.secrets}
         # An empty --api-key-file says that the service is meant to lose its key.

@@ -12,8 +12,8 @@ from fleet.records.tuning import KnobEffect, TrialResult, Tuning
 
 _SLOW_BOOT_S = 10
 """Where production takes longer to return, checking more candidates costs less than a window."""
-_BETWEEN_WINDOWS_S = 3
-"""Pre-flight, opening and collecting."""
+_OPEN_AND_COLLECT = 1 / 3
+"""The time that a window takes outside its downtime, as a share of its pre-flight's."""
 _BETWEEN_ARMS_S = 1
 
 
@@ -31,7 +31,7 @@ class TuneForecast:
 
     def confirmation_s(self, pair_s: float, turns: int) -> float:
         """`pair_s` is for a turn of production's and one of the winner's."""
-        return self.outage_s + _BETWEEN_WINDOWS_S + self.probes_s + turns * pair_s
+        return self.outage_s + self.probes_s + turns * pair_s
 
 
 @dataclass
@@ -46,14 +46,20 @@ class Course:
     """This command has run a window."""
     down_s: float = field(default=0, init=False)
     """The downtime that this command has used."""
+    checking_s: float = field(default=0, init=False)
+    """What the last pre-flight took. A busy host or a slow engine makes that minutes."""
 
     @property
     def spent_s(self) -> float:
         return time.monotonic() - self.began
 
     @property
+    def budget_left_s(self) -> float:
+        return self.budget_s - self.spent_s - _OPEN_AND_COLLECT * self.checking_s
+
+    @property
     def left_s(self) -> float:
-        return min(self.budget_s - self.spent_s, self.max_downtime_s - self.down_s)
+        return min(self.budget_left_s, self.max_downtime_s - self.down_s)
 
     def search(self, tuning: Tuning) -> Search:
         trials = [_for_search(trial) for trial in tuning.trials if trial.point is not None]
@@ -92,15 +98,17 @@ class Course:
         unsure = misses_slo(leader) or (leader.goodput_rps and len(tuning.search_load.counts) > 1)
         return losing_time_s(leader.load_s) * (2 if unsure else 1)
 
-    def has_time(self, tuning: Tuning) -> bool:
-        """For the next trial or turn, and production's return."""
+    def has_time(self, tuning: Tuning, *, checked: bool = True) -> bool:
+        """For the next trial or turn, production's return, and any pre-flight before them."""
         if tuning.winner is None:
             needed = self._trial_s(self.leader(tuning)) * (1 if tuning.trials else 2)
         elif tuning.turns:
             needed = self._pair_s(tuning) / 2
         else:
             needed = self._pair_s(tuning)
-        return self.left_s >= needed + self.forecast.outage_s
+        needed += self.forecast.outage_s
+        checking_s = 0 if checked else self.checking_s
+        return self.left_s >= needed and self.budget_left_s >= needed + checking_s
 
     def is_over(self, tuning: Tuning) -> bool:
         if tuning.winner:
@@ -128,7 +136,8 @@ class Course:
         if not self.challenger(tuning):
             return False
         least, ample = (
-            self.forecast.confirmation_s(self._pair_s(tuning), turns) for turns in sorted(LOOKS)[:2]
+            self.checking_s + self.forecast.confirmation_s(self._pair_s(tuning), turns)
+            for turns in sorted(LOOKS)[:2]
         )
         reserve = max(least, min(ample, self.budget_s / 2))
         return 0.7 * least <= self.left_s < reserve + self._trial_s(self.leader(tuning))

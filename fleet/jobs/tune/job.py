@@ -116,12 +116,16 @@ class _TuneRun:
         while not course.is_over(self._tuning):
             if not course.opened:
                 study.require_time(self._tuning)
-            elif not course.has_time(self._tuning):
+            elif not course.has_time(self._tuning, checked=False):
                 return _OUT_OF_TIME
+            # The first pre-flight began with the study.
+            began = time.monotonic() if course.opened else course.began
             self._tuning, batch = _next_batch(study, self._tuning, self._record)
             if batch is None:
                 break
+            course.checking_s = time.monotonic() - began
             if not course.opened:
+                study.require_time(self._tuning)
                 asked = time.monotonic()
                 confirm(study.plan(self._tuning, batch), self._options, self._progress)
                 course.began += time.monotonic() - asked

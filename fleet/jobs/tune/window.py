@@ -76,7 +76,7 @@ def _load_only(subject: Subject) -> Subject:
 
 def _budget(ready: Ready, course: Course) -> Budget:
     """No request is cut: the window waits for production to be idle, and else stops nothing."""
-    usual, left_s = budget_for(ready), course.budget_s - course.spent_s
+    usual, left_s = budget_for(ready), course.budget_left_s
     if ready.request.no_outage:
         return replace(usual, max_downtime_s=left_s, beside_s=left_s)
     return replace(

@@ -16,7 +16,7 @@ from fleet.service.container import Container, parse_container
 from fleet.service.containers.facts import Facts
 from fleet.service.containers.server import ServerCommand, find_server
 from fleet.service.definition import Definition
-from fleet.service.editing import CannotEdit
+from fleet.service.editing.text import CannotEdit
 from fleet.service.launch import Launch
 
 _RESOLVED = ("-v", "--volume", "-e", "--env", "--env-file", "--env-host", "--entrypoint")

@@ -14,7 +14,8 @@ from fleet.engines.commandline import FlagEdit
 from fleet.host.command import Command
 from fleet.service.container import ContainerStart
 from fleet.service.definition import Definition
-from fleet.service.editing import CannotEdit, rewrite
+from fleet.service.editing.rewriting import rewrite
+from fleet.service.editing.text import CannotEdit
 from fleet.service.launch import Changes, Launch
 
 _MOST_PLACES = 8

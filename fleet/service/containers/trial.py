@@ -18,8 +18,7 @@ from fleet.rendering import Setting
 from fleet.service.container import ContainerStart, StartScript
 from fleet.service.containers import commands, placing
 from fleet.service.containers.facts import Facts
-from fleet.service.editing import wanted_files
-from fleet.service.editing.survey import starts
+from fleet.service.editing.survey import starts, wanted_files
 from fleet.service.editing.tracing import Trace
 from fleet.service.launch import Launch
 from fleet.service.state import NextLaunch, ServiceState

@@ -13,7 +13,7 @@ from fleet.records.audit import Finding
 from fleet.records.window import Guard
 from fleet.rendering import TEMPLATES, Setting
 from fleet.service.definition import Definition
-from fleet.service.editing import CannotEdit
+from fleet.service.editing.text import CannotEdit
 from fleet.service.findings import found, refusal
 from fleet.service.runtimes import supervisor_config
 from fleet.service.runtimes.base import HostAccess, Runtime

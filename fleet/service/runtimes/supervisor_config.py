@@ -9,8 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from difflib import SequenceMatcher
 
 from fleet.service.definition import Definition
-from fleet.service.editing import CannotEdit
-from fleet.service.editing.text import Splice, is_plain, spliced
+from fleet.service.editing.text import CannotEdit, Splice, is_plain, spliced
 
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 _COMMENT = re.compile(r"(?:^|(?<=\s))[;#].*")

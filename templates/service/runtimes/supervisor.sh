@@ -98,7 +98,7 @@ supervisor_details() {
     local name STATUS PROGRAM_PID SAID
     for name in "${!PROPERTY[@]}"; do printf '%s=%s\n' "$name" "${PROPERTY[$name]}"; done | scrub
     program_status
-    printf '%s\n' "status=$STATUS" "pid=$PROGRAM_PID" "said=${SAID//$'\n'/ }" "together=$(others_in_group)"
+    printf '%s\n' "status=$STATUS" "pid=$PROGRAM_PID" "said=${SAID//$'\n'/ }"
     supervisor_permits || echo forbidden=1
     echo plain_view=1
 }

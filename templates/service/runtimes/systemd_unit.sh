@@ -94,7 +94,7 @@ last_setting() { # NAME: prints its value, as the unit's text has it
 
 systemd_details() {
     local name
-    for name in Id LoadState SubState UnitFileState Transient NRestarts Result MainPID KillMode DynamicUser \
+    for name in Id LoadState SubState UnitFileState Transient NRestarts Result MainPID KillMode \
         NeedDaemonReload TriggeredBy WantedBy RequiredBy RefuseManualStart RefuseManualStop TimeoutStopUSec \
         Memory{Max,High,SwapMax,Limit} CPUQuotaPerSecUSec Allowed{CPUs,MemoryNodes} \
         SourcePath FragmentPath DropInPaths RootDirectory Bind{,ReadOnly}Paths argv0 flags copied declared; do
