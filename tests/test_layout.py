@@ -11,7 +11,8 @@ import grimp
 import pytest
 
 from fleet.inventory.codes import CODES
-from fleet.rendering import TEMPLATES
+from fleet.rendering import TEMPLATES, assemble
+from fleet.service.editing.programs import is_shell
 from fleet.service.runtimes import RUNTIMES
 
 SOURCE = Path(__file__).parent.parent / "fleet"
@@ -54,3 +55,10 @@ def test_every_runtime_has_every_function_that_the_scripts_call(runtime):
     idle = set(re.findall(r"(?m)^commands_(\w+)\(\) +\{ (?::|false); \}", bash)) | {"run_arm"}
     inherited = defined("container") if runtime.name == "compose" else set()
     assert called <= defined(runtime.name) | inherited | idle
+
+
+@pytest.mark.parametrize("name", ["sh", "bash", "dash", "ash", "ksh", "zsh", "python3", "fish"])
+def test_a_host_and_the_controller_know_the_same_shells(name, tmp_path):
+    (path := tmp_path / "llama-server").write_text(f"#!/bin/{name}\n")
+    text = assemble({"EXEC_START": [str(path)]}, "service/state.sh") + "starts_a_script"
+    assert (subprocess.run(["bash"], input=text, text=True).returncode == 0) == is_shell(name)

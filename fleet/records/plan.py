@@ -131,6 +131,8 @@ class Plan(Document):
     model: ModelSummary
     engine: str
     hardware: PlanHardware
+    served_by: str | None = None
+    """The host's service, where it runs a model of this name on this engine already."""
     seq_len: int
     batch_size: int
     kv_type: str

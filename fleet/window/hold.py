@@ -17,6 +17,7 @@ MOST_HELD = 1024
 """Connections that wait at one time. Any more are turned away at once."""
 
 _OR_DRAIN = "Put it behind a balancer, and give it `drain` and `undrain`."
+WILL_FAIL = "Requests that arrive while it is down will fail"
 _OBSTACLES = {
     "no-root": (
         "holding them needs the system guard",
@@ -66,7 +67,7 @@ def hold_findings(state: ServiceState) -> Iterator[Finding]:
         return
     if obstacle := _obstacle(state) if _is_wanted(state) else "turned-off":
         why, fix = _OBSTACLES[obstacle]
-        yield caution("no-hold", f"Requests that arrive while it is down will fail: {why}. {fix}")
+        yield caution("no-hold", f"{WILL_FAIL}: {why}. {fix}")
     elif "hold_forwarding_filtered" in state.details:
         yield caution(
             "no-hold",

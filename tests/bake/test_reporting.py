@@ -1,18 +1,21 @@
 """What status and the audit make of a bake's folder."""
 
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import pytest
 
 from fleet.cli.views.windows import status_page
 from fleet.errors import BadInput
 from fleet.jobs.audit.host_rules import window_findings
+from fleet.jobs.promote.baking import restore_inventory
 from fleet.jobs.promote.rollback import bake_to_answer
 from fleet.jobs.promote.rollout import HostPromotion, undone_by_bakes
 from fleet.jobs.serve.options import ServeOptions
-from fleet.records.window import WindowSummary
+from fleet.records.window import Restore, WindowSummary
 from fleet.window.handle import BakeFolder, Event, Window, Windows
 from fleet.window.status import status_of
+from fleet.window.watch import Ended
 
 HARM = "baking 600, harm the server died, reverting 2"
 
@@ -68,3 +71,9 @@ def test_a_rollback_stops_at_an_unseen_revert_only_if_that_is_the_newest_change(
 def test_a_model_on_several_hosts_cannot_be_baked():
     with pytest.raises(BadInput, match="--bake needs one --host"):
         ServeOptions(model="a/b", bake="10m").on_hosts(["one", "two"])
+
+
+def test_a_host_that_is_lost_during_a_revert_is_not_asked_about_the_inventory():
+    lost = Ended(None, Restore(state="unknown"), lost="the connection was lost")
+    unreachable = SimpleNamespace(host=SimpleNamespace(run=pytest.fail))
+    restore_inventory(unreachable, lost, SimpleNamespace(note=pytest.fail, warn=pytest.fail))

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import fleet
-from fleet.lab.assets import llama_build
+from fleet.lab.assets import llama_build, model_gguf
 from fleet.window.opening import KEEP
 from tests.support.cli import INV, inv, inv_json
 from tests.support.lab import own_lab, post
@@ -60,6 +60,12 @@ def test_fill_slots_has_the_host_fill_every_slot_at_once(lab, declare):
     fill = arm["probes"]["fill"]
     assert (fill["status"], fill["detail"]) == ("pass", "2 slots at once")
     assert 384 < fill["depth_tokens"] < 512
+
+
+def test_a_plan_for_the_model_that_a_service_runs_leads_to_a_census_of_it(lab):
+    lab.restart()
+    shown = inv("plan", "--host", "lab", "--model", model_gguf(), "--seq-len", "1k").stdout
+    assert shown.endswith("fleet census --host lab --service chat --want 1x1024\n")
 
 
 def test_skip_failing_goes_on_and_the_operators_command_meets_each_arm(lab, declare):

@@ -26,6 +26,7 @@ from fleet.cli.views.serve import serving_page, stopped_page
 from fleet.cli.views.windows import status_page
 from fleet.inventory import load as load_inventory
 from fleet.inventory import overview
+from fleet.jobs.census.arm_rules import SAME_AS_PRODUCTION
 from fleet.jobs.census.compare import compare
 from fleet.jobs.census.report import Preflight
 from fleet.jobs.census.stored import ChosenRun, list_runs
@@ -40,6 +41,7 @@ from fleet.records.serving import Serving, Stopped
 from fleet.records.store import save_run
 from fleet.records.window import Restore
 from fleet.values import updated
+from fleet.window.hold import WILL_FAIL
 from fleet.window.status import Status
 from tests.support.censuses import arm, census, drift, load, load_census, on_a_gpu, rate
 
@@ -113,6 +115,13 @@ PAGES = {
         lambda: plan_page(updated(sample(Plan, "*/plan.json"), nodes=2), PlanOptions(model="m")),
         "--dry serve --host HOST --host HOST2",
     ),
+    "READ": (
+        lambda: plan_page(
+            updated(sample(Plan, "*/plan.json"), served_by="chat", batch_size=2, seq_len=512),
+            PlanOptions(model="m", host="gpu1"),
+        ),
+        "census --host gpu1 --service chat --want 2x512",
+    ),
     "gpu1/chat is ready": (lambda: preflight_page(Preflight(**PLACE, ok=True)), "census"),
     "chat is stopped on gpu1": (
         lambda: operation_page(Operation(**PLACE, action="stop", outcome="stopped", guard="user")),
@@ -179,6 +188,14 @@ def test_each_arm_that_lost_has_one_line_that_says_why():
         "full an allocation failed: a …",
         "f16-1x512k not run: needs 37.1 GiB of 23.6",
     ]
+
+
+def test_a_summary_says_that_an_arm_changed_nothing_and_repeats_no_forecast_of_failures():
+    arms = [arm("two"), arm("q4_0", slots=1, warnings=[f"{SAME_AS_PRODUCTION}. Did you mean"])]
+    record = judged(arms, warnings=[f"{WILL_FAIL}: why", "another"])
+    shown = " ".join(text(summary_page(record)).split())
+    assert f"q4_0 {SAME_AS_PRODUCTION}" in shown and "warning another" in shown
+    assert WILL_FAIL not in shown and WILL_FAIL in text(census_page(record))
 
 
 def test_an_arm_that_was_only_probed_is_said_to_work_and_shows_its_drift():

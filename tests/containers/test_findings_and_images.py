@@ -2,6 +2,9 @@
 
 import pytest
 
+from fleet.inventory.schema import Service
+from fleet.rendering import assemble
+from fleet.service.runtimes import runtime_of
 from tests.containers import shapes
 from tests.containers.shapes import PROJECT, containers, served
 from tests.support.cli import inv, inv_json
@@ -78,6 +81,25 @@ def test_a_new_container_that_dies_gives_way_to_the_old_one(container_host):
     )
     assert inv_json("promote", *place, "--arm", "two", code=None)["state"] == "reverted"
     assert (containers(host, running), served(host)) == (before, (1, 512))
+
+
+@pytest.mark.parametrize("client", ["docker", pytest.param("podman", marks=pytest.mark.optin)])
+def test_how_a_run_ended_is_known_after_the_containers_policy_has_started_another(
+    container_host, client
+):
+    shapes.start(container_host, getattr(shapes, client))
+    settings = runtime_of(Service(engine="llamacpp", port=8081, container="chat")).settings()
+    crash = """
+    load_service
+    RUN=$(runtime run_id)
+    echo "running: $(runtime ending)"
+    kill -KILL "$(ask_container '{{.State.Pid}}')"
+    until [[ $(runtime state) == active && $(runtime run_id) != "$RUN" ]]; do sleep 0.1; done
+    runtime ending
+    """
+    container_host.write("/root/crash.sh", assemble(settings, "service/all.sh") + crash)
+    said = container_host.run("timeout 60 bash /root/crash.sh")
+    assert said.split("\n") == ["running: ", "exit status 137"]
 
 
 @pytest.mark.optin

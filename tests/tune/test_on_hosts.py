@@ -103,6 +103,8 @@ def test_an_abort_between_two_windows_ends_the_tune_before_the_second(lab, scrip
     record = fleet.run_tune(**given, progress=AbortsAtTheSecondLook())
     assert record.cut_short == "an operator aborted it"
     assert len(record.tuning.windows) == 1 and record.tuning.trials and not record.tuning.turns
+    jobs = [each for each in fleet.read_history(host="lab").events if each.action != "abort"]
+    assert (jobs[0].action, jobs[0].run_id, jobs[0].diff) == ("tune", record.tuning.windows[0], ())
     assert lab.generates()
 
 

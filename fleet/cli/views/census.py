@@ -35,6 +35,7 @@ from fleet.cli.views.tune import tune_page
 from fleet.jobs.census.stored import every_arm
 from fleet.quantities import format_mib
 from fleet.records.census import Census, Hardware
+from fleet.window.hold import WILL_FAIL
 
 SCREEN_LINES, SCREEN_COLUMNS = 40, 80
 _SIZES = ((12, 240), (9, 200), (7, 200), (6, 140), (5, 140), (4, 130), (3, 65), (1, 32))
@@ -140,7 +141,8 @@ def _warnings(census: Census) -> Notes:
     """The chosen arm's, then the run's. The window's own are the last of those."""
     chosen = census.recommendation.arm if census.recommendation else None
     own = (text for arm in census.arms if arm.name == chosen for text in arm.warnings)
-    texts = [*own, *census.warnings]
+    # That one came before the outage. Now the line on requests says what happened to them.
+    texts = [*own, *(text for text in census.warnings if not text.startswith(WILL_FAIL))]
     if more := len(texts[_WARNINGS + 1 :]):
         texts = [*texts[-_WARNINGS:], f"{more + 1} more are in the report."]
     rows = [Note(Cell("warning", "warn"), text) for text in texts]

@@ -15,6 +15,7 @@ from fleet.cli.views.page import (
     shortened,
 )
 from fleet.cli.views.restore import restore_state
+from fleet.jobs.census.arm_rules import SAME_AS_PRODUCTION
 from fleet.measure.qualify import Requirements
 from fleet.measure.ranking import doubt
 from fleet.measure.recommend import NOT_COMPARED
@@ -104,6 +105,10 @@ def next_commands(census: Census, *, whole: bool) -> list[str]:
 
 def _objections(arm: Arm, why_out: str | None) -> Iterator[str]:
     """An arm that did not serve has its verdict's own reason, which says more."""
+    same = [text for text in arm.warnings if text.startswith(SAME_AS_PRODUCTION)]
+    if why_out and same and arm.verdict in ("fits", "tight"):
+        yield same[0]
+        return
     if why_out and (arm.verdict in ("fits", "tight") or not arm.reason):
         yield why_out
     probes = arm.probes.items()

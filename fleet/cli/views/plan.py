@@ -63,6 +63,9 @@ def plan_page(plan: Plan, options: PlanOptions) -> Page:
 
 
 def _next_command(plan: Plan, options: PlanOptions) -> str:
+    if plan.verdict != "blocked" and plan.served_by:
+        want = f"{plan.batch_size}x{plan.seq_len}"
+        return fleet_command("census", host=options.host, service=plan.served_by, want=want)
     if plan.verdict != "blocked":
         model, host = options.model, options.host or "HOST"
         shape = {"context_length": str(plan.seq_len), "slots": str(plan.batch_size)}

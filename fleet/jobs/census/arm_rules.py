@@ -19,6 +19,8 @@ from fleet.service.runtimes import arm_runner
 from fleet.service.state import ServiceState
 from fleet.service.target import Target
 
+SAME_AS_PRODUCTION = "it changes nothing, so it is the same as production"
+
 
 def arm_findings(
     target: Target,
@@ -74,8 +76,7 @@ def unchanged(
     types = (state.engine.commandline.full_kv_type, *state.engine.memory.smaller_kv_types)
     meant = written.name in types and written.name != production.settings.kv_type
     hint = f". Did you mean '{written.name} {state.service.keys.kv_type}={written.name}'?"
-    message = "it changes nothing, so it is the same as production"
-    yield caution("arm-same", message + hint if meant else message)
+    yield caution("arm-same", SAME_AS_PRODUCTION + hint if meant else SAME_AS_PRODUCTION)
 
 
 def gpus_of(state: ServiceState, production: CheckedLaunch, arm: CheckedLaunch) -> tuple[Gpu, ...]:

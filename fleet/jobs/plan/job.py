@@ -30,6 +30,7 @@ from fleet.models.gguf import is_tagged
 from fleet.models.reader import read_model
 from fleet.progress import SILENT, Progress
 from fleet.records.plan import Plan
+from fleet.values import updated
 
 if TYPE_CHECKING:
     from fleet.host.access import Site
@@ -79,7 +80,7 @@ def plan_model(options: PlanOptions, progress: Progress) -> Plan:
             shape, corrections = _as_on_site(site, machine, chosen, found, shape)
             if not (found.on_host or found.repository):
                 notes += (f"The model was read on this machine: that path is not on {site.name}.",)
-    return plan(
+    made = plan(
         found,
         chosen,
         machine.devices,
@@ -89,6 +90,7 @@ def plan_model(options: PlanOptions, progress: Progress) -> Plan:
         corrections=corrections,
         notes=notes,
     )
+    return updated(made, served_by=machine.serving.get((chosen.name, Path(found.source).name)))
 
 
 def _as_on_site(

@@ -97,8 +97,13 @@ container_run_id() {
     ask_container '{{json .State.StartedAt}}' | tr -d '"'
 }
 
+# Once its restart policy has started it again, only the events know how the run RUN ended.
 container_ending() {
-    ask_container '{{if not .State.Running}}exit status {{.State.ExitCode}}{{end}}'
+    local asked=(--until "$(date +%s.%N)" --filter event=die --format 'exit status {{.Actor.Attributes.exitCode}}')
+    ask_container '{{if not .State.Running}}exit status {{.State.ExitCode}}{{end}}' | grep . && return
+    [[ -n ${RUN:-} ]] && runtime find || return 0
+    ! is_podman || asked=(--stream=false --filter event=died --format 'exit status {{.ContainerExitCode}}')
+    client 10 events --since "$RUN" --filter "container=$CONTAINER_REF" "${asked[@]}" 2>/dev/null | head -n 1
 }
 
 container_restarts() {
