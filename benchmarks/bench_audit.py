@@ -28,7 +28,7 @@ from tests.support.lab import own_lab
 from tests.support.sshd import Sshd, free_port
 
 ANSIBLE, PYINFRA = "ansible-core==2.19.15", "pyinfra==3.10.0"
-RUNS = 3
+RUNS = 5
 PARALLEL = AuditOptions().hosts_at_once
 """fleet's default, which the peers are given too."""
 # One algorithm. Paramiko knows it only by the second name.
@@ -72,6 +72,11 @@ class Hosts:
         env = {"ANSIBLE_SSH_ARGS": f"-F {self.config}", "ANSIBLE_SSH_USETTY": "false"}
         return self._all_of(count, f"{self.script.mark} done", argv, env | {"LC_ALL": "C.UTF-8"})
 
+    def ssh(self, count):
+        each = f'for name; do ssh -nF {self.config} "$name" {self.command} & done; wait'
+        argv = ["/bin/sh", "-c", each, "-", *_names(count)]
+        return self._all_of(count, f"{self.script.mark} done", argv)
+
     def pyinfra(self, count):
         (self.folder / "hosts.py").write_text(f"hosts = {_names(count)}\n")
         argv = [peer(PYINFRA) / "pyinfra", "hosts.py", "--parallel", str(PARALLEL)]
@@ -94,8 +99,7 @@ def run():
         config.write_text(f"{everyone}  KexAlgorithms {KEX}\n")
         hosts = Hosts(folder, config, service, quick=True)
         hosts.ansible(2)
-        ours, theirs = hosts.fleet(100).seconds, hosts.ansible(100).seconds
-        yield _ratio("100 hosts that share its cores", ours, "ansible-core raw", theirs, 0.5)
+        yield from _sharing_cores(hosts)
 
         hosts = Hosts(folder, config, service, quick=False)
         began = time.perf_counter()
@@ -114,6 +118,13 @@ def _serve(lab, folder):
     inv("serve", "--host", "lab", "--model", model_gguf(), *options, env=env)
     (entry,) = read_inventory(lab.inventory_path.read_text(), folder).hosts.values()
     return entry.services["m"]
+
+
+def _sharing_cores(hosts):
+    """Here the hosts' own work is most of any tool's time, so plain ssh is the floor."""
+    ours, theirs, floor = (tool(100).seconds for tool in (hosts.fleet, hosts.ansible, hosts.ssh))
+    yield _ratio("100 hosts that share its cores", ours, "ansible-core raw", theirs)
+    yield _ratio("plain ssh in fleet's place on those hosts", floor, "ansible-core raw", theirs)
 
 
 def _replayed(hosts, floor):

@@ -1,4 +1,4 @@
-"""The README's tune beside two other tuners, each with the load that it comes with."""
+"""A tune of the lab beside two other tuners, each with the load that it comes with."""
 
 import tempfile
 import time
@@ -47,7 +47,8 @@ def run():
 def _tuned():
     with fresh_lab():
         began = time.monotonic()
-        done = inv_json("tune", "--host", "lab", timeout=3600)
+        # With an SLO its goal is goodput, as the peers' is.
+        done = inv_json("tune", "--host", "lab", "--slo", f"latency.p95<{LIMIT_S}s", timeout=3600)
         seconds = time.monotonic() - began
     assert done["tuning"]["finished"], done["cut_short"]
     winners = (arm for arm in done["arms"] if arm["name"] == done["recommendation"]["arm"])

@@ -83,7 +83,7 @@ class Host(ABC):
         capture = Capture(self.name, script, limit)
         status = self._execute(script, capture, timeout, root=root)
         if capture.finished:
-            return script.sections(bytes(capture.output))
+            return script.sections(capture.output)
         if status == _TIMED_OUT:
             raise self._too_slow(timeout)
         ending = "was killed" if status is None or status < 0 else f"ended with status {status}"

@@ -9,6 +9,8 @@ from typing import Protocol
 from fleet.host.command import parse_variables
 from fleet.rendering import Setting, assemble
 
+_STATUS = re.compile(rb"(\d+)\n")
+
 
 @dataclass(frozen=True)
 class Section:
@@ -53,13 +55,18 @@ class Script:
     def finished(self, output: bytes) -> bool:
         return f"\n{self.mark} done\n".encode() in output
 
-    def sections(self, output: bytes) -> dict[str, Section]:
-        found = {}
-        for part in output.split(f"\n{self.mark} begin ".encode())[1:]:
-            name, _, rest = part.partition(b"\n")
-            data, _, end = rest.partition(f"\n{self.mark} end ".encode())
-            if status := re.match(rb"(\d+)\n", end):
-                found[name.decode(errors="replace")] = Section(int(status[1]), data)
+    def sections(self, output: bytes | bytearray) -> dict[str, Section]:
+        """Each is copied once, since one may be megabytes of a model's header."""
+        begin, end = (f"\n{self.mark} {word} ".encode() for word in ("begin", "end"))
+        found, view, following = {}, memoryview(output), output.find(begin)
+        while (start := following) >= 0:
+            following = output.find(begin, start + len(begin))
+            stop = len(output) if following < 0 else following
+            head = output.find(b"\n", start + len(begin), stop)
+            tail = output.find(end, head + 1, stop)
+            if min(head, tail) >= 0 and (status := _STATUS.match(view[tail + len(end) : stop])):
+                name = output[start + len(begin) : head].decode(errors="replace")
+                found[name] = Section(int(bytes(status[1])), bytes(view[head + 1 : tail]))
         return found
 
 

@@ -1,6 +1,5 @@
 """What the lab downloads. Each thing is fetched once, into a cache that every lab shares."""
 
-import asyncio
 import fcntl
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -28,7 +27,13 @@ def llama_build(number: int, progress: Progress = SILENT) -> Path:
 
 def conda_packages(name: str, specs: Sequence[str], progress: Progress = SILENT) -> Path:
     """A folder that holds these conda-forge packages and all that they need."""
-    return cached(name, lambda prefix: asyncio.run(_install(specs, prefix)), progress)
+
+    def install(prefix: Path) -> None:
+        import asyncio
+
+        asyncio.run(_install(specs, prefix))
+
+    return cached(name, install, progress)
 
 
 def model_gguf(progress: Progress = SILENT) -> Path:

@@ -4,7 +4,7 @@ YAML_SECRET_NAME='([a-z0-9_-]*[-_])?(api[-_]?keys?|token|secret|password|access[
 
 config_among() { # WORD...: sets CONFIG_NAME to the file that the command names, or fails
     local word previous=''
-    [[ $* == *@(vllm|sglang)* ]] || return
+    [[ $* =~ vllm|sglang ]] || return
     for word; do
         [[ $previous == --config && $word == *.y?(a)ml ]] && CONFIG_NAME=$word && return
         previous=$word
@@ -13,7 +13,7 @@ config_among() { # WORD...: sets CONFIG_NAME to the file that the command names,
 }
 
 is_engine_config() { # FILE TEXT: a service's other YAML is Compose's or llama-swap's
-    [[ $1 == *.y?(a)ml && $'\n'$2 != *$'\n'@(services|include|models):* ]]
+    [[ $1 == *.y?(a)ml && ! $'\n'$2 =~ $'\n'(services|include|models): ]]
 }
 
 read_config() { # ROOT FOLDER WORD...: sets CONFIG_NAME, and what `hide_yaml_secrets` sets

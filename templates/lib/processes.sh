@@ -25,7 +25,7 @@ await_exit() { # HUNDREDTHS PID...
     local deadline=$((NOW + $1))
     while any_alive "${@:2}"; do
         before "$deadline" || return 1
-        nap 0.02
+        nap 0.01
     done
 }
 

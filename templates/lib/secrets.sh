@@ -51,7 +51,7 @@ note_secrets() { # WORD...: from one command's arguments, or from NAME=VALUE wor
             note_secret "${BASH_REMATCH[2]}"
         elif [[ $word =~ ^[A-Za-z0-9_]+=. ]] && is_secret "${word%%=*}" "${word#*=}"; then
             note_secret "${word#*=}"
-        elif [[ $word == *@( |://)* ]]; then
+        elif [[ $word == *' '* || $word == *://* ]]; then
             note_secrets_in "$word"
         fi
     done
@@ -66,7 +66,7 @@ note_secrets_in() { # TEXT [TO_THE_LINES_END]: secrets as a script spells them, 
     # In systemd's files a variable's value runs to the end of its line, but a flag's is one word of it.
     [[ -z ${2:-} ]] || named=$'(([^\r])*([^[:space:]]))' word=${word/';&|<>()'/}
     [[ ${1^^} =~ $SECRET_WORD|-HFT|--A[PD]|:// ]] || return 0
-    [[ $1 != *@(apiKeys|models):* ]] || note_yaml_secrets "$1"
+    [[ ! $1 =~ (apiKeys|models): ]] || note_yaml_secrets "$1"
     while IFS= read -r line; do
         [[ $line =~ $URL_PASSWORD && ${BASH_REMATCH[1]} != \$* ]] && note_secret "${BASH_REMATCH[1]}"
         [[ ${line^^} =~ $SECRET_WORD|-HFT|--A[PD] ]] || continue

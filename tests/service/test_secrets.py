@@ -62,3 +62,9 @@ def test_a_key_that_only_vllms_log_still_has_is_taken_out():
     assert shown('printf "%s\\0" "$(echo "$1" | scrub)"', line) == [
         "non-default args: {'api_key': ['<secret>'], 'hf_token': '<secret>', 'port': 8000}"
     ]
+
+
+def test_a_secret_is_found_in_a_script_of_the_largest_size(tmp_path):
+    """Bash took minutes over an extended glob such as `*@(a|b)*` on this much text."""
+    (path := tmp_path / "serve.sh").write_text(f"{'# a comment' * 20}\n" * 1100 + f"KEY={KEY}\n")
+    assert shown(f'note_secrets_in "$(<"$1")"; print_redacted {KEY}', path) == ["#"]

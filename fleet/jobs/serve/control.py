@@ -33,11 +33,15 @@ class ServiceControl:
     host: Host
     layout: ServiceLayout
 
-    def target(self, port: int = 1, *, as_operator: bool = False, name: str = "") -> Target:
-        """With `as_operator`, its commands run as the login does, before any unit exists."""
-        scope = "user" if as_operator else self.layout.scope
+    def target(self, port: int = 1, *, name: str = "") -> Target:
+        scope = self.layout.scope
         service = Service(port=port, unit=self.layout.unit, scope=scope, log=self.layout.log)
         return Target(self.host, name or self.layout.name, service, self.layout.account, scope)
+
+    def operator(self) -> Target:
+        """Its commands run as the login does, with nothing of any unit's."""
+        service = Service(port=1, start="false", stop="false", is_active="false")
+        return Target(self.host, self.layout.name, service, self.layout.account, "user")
 
     def secrets_file(self, options: ServeOptions, old: ExistingService | None) -> str | None:
         """The old file if it holds the same; else another, so that the old service can return."""

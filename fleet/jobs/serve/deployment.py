@@ -68,7 +68,7 @@ class DeploymentPlanner:
 
     def checker(self, state: HostState, *, downloaded: bool = False) -> EngineChecker:
         folder = self.source.folder if self.source.on_host or downloaded else None
-        operator, free = self.control.target(as_operator=True), self.vacancies(state)[0].cards.free
+        operator, free = self.control.operator(), self.vacancies(state)[0].cards.free
         return EngineChecker(operator, self.options, state.gpus, free, folder)
 
     def deploy(

@@ -192,7 +192,7 @@ print_facts() { # RECORD...: each as its name and its value, so that a key that 
 # Ollama's store, if it has models that are neither in a volume nor in the image.
 store_in_container() {
     local record home=/root store=''
-    [[ ${KEY_WORDS[*]} == *@(ollama|OLLAMA_)* ]] || return 1
+    [[ ${KEY_WORDS[*]} =~ ollama|OLLAMA_ ]] || return 1
     for record in "${FACTS[@]}"; do
         [[ $record != env=HOME=* ]] || home=${record#*=*=}
         [[ $record != env=OLLAMA_MODELS=* ]] || store=${record#*=*=}

@@ -135,7 +135,7 @@ def find_engine(node: Node) -> tuple[InstalledEngine, Build]:
             f"{engine.title} is missing: {installed}.",
             "Install it, and say under `engines` in the inventory where it lives.",
         )
-    operator = node.control.target(as_operator=True)
+    operator = node.control.operator()
     free = state.vacancies(node.site, node.options.gpus)[0].free
     checker = EngineChecker(operator, node.options, state.gpus, free, None)
     return installed, checker.read_build(installed)
