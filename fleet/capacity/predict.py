@@ -46,6 +46,8 @@ class Predictor:
             ranks = shape.tensor_parallel and shape.tensor_parallel * shape.pipeline_parallel
             devices = _emptied(() if shape.gpu_layers == 0 else gpus, ranks)
             model = self._model(settings, command.cwd, self._memory.companions(command))
+            if settings.context_limit:
+                model = replace(model, context_limit=settings.context_limit)
             fit = fit_on(self._memory, model, devices, shape)
             # A bad override is found only as the tensors are placed.
             if fit.footprint and fit.pool_mib is None and settings.shape.context_per_slot is None:

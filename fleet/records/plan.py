@@ -132,7 +132,7 @@ class Plan(Document):
     engine: str
     hardware: PlanHardware
     served_by: str | None = None
-    """The host's service, where it runs a model of this name on this engine already."""
+    """The host's service, where it runs this model on this engine already."""
     seq_len: int
     batch_size: int
     kv_type: str

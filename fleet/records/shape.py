@@ -68,6 +68,8 @@ class Settings:
     nodes: int = 1
     """The hosts that it spans."""
     rank: int = 0
+    context_limit: int | None = None
+    """The longest context of its model, where the command overrides the model's own."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property

@@ -62,10 +62,12 @@ def test_fill_slots_has_the_host_fill_every_slot_at_once(lab, declare):
     assert 384 < fill["depth_tokens"] < 512
 
 
-def test_a_plan_for_the_model_that_a_service_runs_leads_to_a_census_of_it(lab):
+def test_a_plan_for_the_model_that_a_service_runs_leads_to_a_census_of_it(lab, tmp_path):
     lab.restart()
     shown = inv("plan", "--host", "lab", "--model", model_gguf(), "--seq-len", "1k").stdout
     assert shown.endswith("fleet census --host lab --service chat --want 1x1024\n")
+    (namesake := tmp_path / model_gguf().name).write_bytes(model_gguf().read_bytes())
+    assert fleet.make_plan(host="lab", model=str(namesake)).served_by is None
 
 
 def test_skip_failing_goes_on_and_the_operators_command_meets_each_arm(lab, declare):

@@ -194,7 +194,7 @@ def test_a_summary_says_that_an_arm_changed_nothing_and_repeats_no_forecast_of_f
     arms = [arm("two"), arm("q4_0", slots=1, warnings=[f"{SAME_AS_PRODUCTION}. Did you mean"])]
     record = judged(arms, warnings=[f"{WILL_FAIL}: why", "another"])
     shown = " ".join(text(summary_page(record)).split())
-    assert f"q4_0 {SAME_AS_PRODUCTION}" in shown and "warning another" in shown
+    assert "q4_0 changes nothing: has only 1 of 2 slots" in shown and "warning another" in shown
     assert WILL_FAIL not in shown and WILL_FAIL in text(census_page(record))
 
 

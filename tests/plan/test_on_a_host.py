@@ -196,6 +196,15 @@ def predictor_for(engine, *argv):
     return Predictor(LocalHost(), engine), (asked, command)
 
 
+@pytest.mark.parametrize("limit", [512, 1_000_000])
+def test_a_command_may_lower_or_raise_its_models_longest_context(tmp_path, limit):
+    path = sparse_model(tmp_path / "m.gguf", "llama")
+    override = f"a.b=int:1,llama.context_length=int:{limit}"
+    words = ("llama-server", "-m", path, "-c", 2048, "--override-kv", override)
+    predictor, args = predictor_for("llamacpp", *words)
+    assert predictor.fit(*args, [H100]).model.context_limit == limit
+
+
 def test_the_largest_context_for_a_ceiling_is_predicted_to_stay_under_it(tmp_path):
     path = sparse_model(tmp_path / "m.gguf", "llama", Size(layers=64))
     predictor, args = predictor_for("llamacpp", "llama-server", "-m", path, "-c", 512)

@@ -52,6 +52,13 @@ def test_an_option_can_be_taken_back():
     assert (new.model, new.name, new.engine) == ("a/b", "m", "vllm")
 
 
+def test_a_plain_value_replaces_a_secret_one_of_the_same_name():
+    plan, names = Serving.model_construct(name="m", engine="vllm"), ("HF_TOKEN", "PROXY")
+    old = ServedModel.model_construct(plan=plan, options={"model": "a/b"}, secret_names=names)
+    new = amended(old, ServeOptions(env=["PROXY=http://new:3128"]), ["box"])
+    assert (new.env, new.secrets) == ({"PROXY": "http://new:3128"}, {"HF_TOKEN": None})
+
+
 @pytest.mark.optin
 def test_a_model_from_the_first_release_needs_its_command_once(bench, model):
     with pytest.raises(BadInput, match="--model is required"):

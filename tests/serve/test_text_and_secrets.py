@@ -127,6 +127,10 @@ def test_no_secret_is_stored_with_a_served_model_or_an_arm(variable):
         written_arms(Service(engine="llamacpp", port=1, unit="u"), [f"a {variable}"], default=False)
 
 
+def test_an_arm_may_set_a_variable_with_key_inside_its_name():
+    assert written_arms(Service(port=1, unit="u"), ["a KEY_CACHE_TYPE=bfloat16"], default=False)
+
+
 @pytest.mark.parametrize("flag", ["--api_key", "--ssl-keyfile-password", "--watermark-key"])
 def test_a_secret_among_the_engines_arguments_is_refused(flag):
     with pytest.raises(BadInput, match="would show a secret"):

@@ -15,7 +15,7 @@ VARIABLES = {"CUDA_VISIBLE_DEVICES": "1", "LLAMA_ARG_CTX_SIZE": "512", "EMPTY": 
 def shown(code, *words):
     library = TEMPLATES / "lib" / "secrets.sh"
     argv = ["bash", "-c", f'. "$0"; {code}', library, *words]
-    said = subprocess.run(argv, capture_output=True, text=True, check=True).stdout
+    said = subprocess.run(argv, capture_output=True, text=True, check=True, timeout=30).stdout
     return re.sub(PLACEHOLDER, "#", said).split("\0")[:-1]
 
 

@@ -271,6 +271,10 @@ def test_a_slow_pre_flight_is_not_begun_with_too_little_of_the_budget_left(tuned
     assert course.has_time(tuning) and not course.has_time(tuning, checked=False)
     assert course.left_s == pytest.approx(48, abs=1)
 
+    course = tuned.course(3600)
+    course.max_downtime_s, course.checking_s = 95, 240
+    assert course.has_time(tuning, checked=False) and course.next_point(tuning) is None
+
 
 def test_vary_reads_keys_flags_and_quoted_commas_and_the_command_repeats_them():
     vary = ["BIN=/a b/x, /c", '--tensor-split="1,1","3,1"', "--mlock"]

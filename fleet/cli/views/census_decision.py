@@ -105,10 +105,8 @@ def next_commands(census: Census, *, whole: bool) -> list[str]:
 
 def _objections(arm: Arm, why_out: str | None) -> Iterator[str]:
     """An arm that did not serve has its verdict's own reason, which says more."""
-    same = [text for text in arm.warnings if text.startswith(SAME_AS_PRODUCTION)]
-    if why_out and same and arm.verdict in ("fits", "tight"):
-        yield same[0]
-        return
+    if why_out and any(text.startswith(SAME_AS_PRODUCTION) for text in arm.warnings):
+        yield "changes nothing"
     if why_out and (arm.verdict in ("fits", "tight") or not arm.reason):
         yield why_out
     probes = arm.probes.items()

@@ -63,7 +63,8 @@ def plan_page(plan: Plan, options: PlanOptions) -> Page:
 
 
 def _next_command(plan: Plan, options: PlanOptions) -> str:
-    if plan.verdict != "blocked" and plan.served_by:
+    only_the_shape = not (options.quant or options.kv_type or plan.nodes > 1)
+    if plan.verdict != "blocked" and plan.served_by and only_the_shape:
         want = f"{plan.batch_size}x{plan.seq_len}"
         return fleet_command("census", host=options.host, service=plan.served_by, want=want)
     if plan.verdict != "blocked":

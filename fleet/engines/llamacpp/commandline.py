@@ -70,6 +70,7 @@ class LlamaCommandLine(CommandLine):
             has_api_key=bool(given.text(options.API_KEY) or given.text(options.API_KEY_FILE)),
             problems=(*_misread_numbers(given), *_bad_combinations(given, v_type)),
             task=_task(given),
+            context_limit=_context_limit(given),
             presets=given.text(options.PRESETS),
             api_prefix=given.text(options.API_PREFIX) or "",
             tls=bool(given.text(options.TLS_KEY) and given.text(options.TLS_CERTIFICATE)),
@@ -148,6 +149,12 @@ def _shape(given: Arguments, kv_type: str) -> Shape:
         # Without -np, one slot on older builds and four in one pool on newer: each may use it all.
         context = min(filter(None, (context, given.positive(options.SLOT_LIMIT))), default=None)
     return Shape(slots=slots, context_per_slot=context, shared_pool=shared, kv_type=kv_type)
+
+
+def _context_limit(given: Arguments) -> int | None:
+    overrides = ",".join(filter(None, given.every(options.METADATA)))
+    found = re.search(r"(?:^|,)[\w-]+\.context_length=int:([1-9]\d{0,8})(?:,|$)", overrides)
+    return int(found[1]) if found else None
 
 
 def _files(given: Arguments, *, downloads: bool) -> Iterator[str]:

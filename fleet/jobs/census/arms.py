@@ -58,8 +58,9 @@ def _secret_keys(keys: Iterable[str]) -> Iterator[str]:
     """Given a mapping, its values are read too. The path of a file is no secret."""
     for key in keys:
         value = str(keys[key]) if isinstance(keys, Mapping) else ""
-        name = "" if is_flag(key) or value.startswith("/") else key
-        if _SECRET.search(key) or SECRET_FLAG.fullmatch(key) or holds_secret(name, value):
+        # A name is judged without its value, so that KEY_CACHE_TYPE=bfloat16 passes.
+        named = holds_secret(key, "") and not (is_flag(key) or value.startswith("/"))
+        if named or holds_secret("", value) or _SECRET.search(key) or SECRET_FLAG.fullmatch(key):
             yield key
 
 

@@ -90,7 +90,8 @@ def plan_model(options: PlanOptions, progress: Progress) -> Plan:
         corrections=corrections,
         notes=notes,
     )
-    return updated(made, served_by=machine.serving.get((chosen.name, Path(found.source).name)))
+    model = found.repository or found.source
+    return updated(made, served_by=machine.serving.get((chosen.name, model)))
 
 
 def _as_on_site(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
-from posixpath import basename
+from posixpath import normpath
 from typing import TYPE_CHECKING
 
 from fleet.capacity.hardware import beside, devices_of, held_mib, limited, main_memory, unusable
@@ -32,7 +32,7 @@ class Machine:
     commands: Mapping[str, Command] = field(default_factory=dict)
     """By engine, the command that the host's service runs outside any container."""
     serving: Mapping[tuple[str, str], str] = field(default_factory=dict)
-    """That service's name, by its engine and the last part of its model's path."""
+    """That service's name, by its engine and its model's path or repository."""
 
 
 def own_gpus() -> Machine:
@@ -70,6 +70,7 @@ def on_site(site: Site, service_name: str | None) -> Machine:
     notes = (*found.notes, unseen) if pids and not found.freed_mib else found.notes
     launch = state.running or state.next.launch
     model = launch and (launch.settings.model_file or launch.settings.model)
+    models = (model, normpath(state.located(model))) if model else ()
     native = launch and not launch.container
     return replace(
         found,
@@ -78,7 +79,7 @@ def on_site(site: Site, service_name: str | None) -> Machine:
         notes=notes,
         survey=state.host.gpus,
         commands={service.engine: launch.command} if launch and native else {},
-        serving={(service.engine, basename(model.rstrip("/"))): name} if model else {},
+        serving={(service.engine, each): name for each in models},
     )
 
 

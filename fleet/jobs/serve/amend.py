@@ -70,7 +70,7 @@ def amended(old: ServedModel, asked: ServeOptions, hosts: Sequence[str]) -> Serv
     merged = {**kept, **given, "env": [*kept.get("env", ()), *given.get("env", ())]}
     known = {key: value for key, value in merged.items() if value and key in asked.declared}
     options = ServeOptions(dry=asked.dry, **known).on_hosts(hosts)
-    names = set(old.secret_names) - set(asked.secrets)
+    names = set(old.secret_names) - set(asked.variables)
     return options.having(
         name=old.plan.name,
         engine=options.engine or (None if "engine" in given else old.plan.engine),

@@ -61,6 +61,11 @@ class Course:
     def left_s(self) -> float:
         return min(self.budget_left_s, self.max_downtime_s - self.down_s)
 
+    @property
+    def _left_after_checks_s(self) -> float:
+        """Another pre-flight uses the budget, but none of the downtime."""
+        return min(self.budget_left_s - self.checking_s, self.left_s)
+
     def search(self, tuning: Tuning) -> Search:
         trials = [_for_search(trial) for trial in tuning.trials if trial.point is not None]
         return Search(self.space.knobs, trials, self.space.allows)
@@ -106,9 +111,8 @@ class Course:
             needed = self._pair_s(tuning) / 2
         else:
             needed = self._pair_s(tuning)
-        needed += self.forecast.outage_s
-        checking_s = 0 if checked else self.checking_s
-        return self.left_s >= needed and self.budget_left_s >= needed + checking_s
+        left_s = self.left_s if checked else self._left_after_checks_s
+        return left_s >= needed + self.forecast.outage_s
 
     def is_over(self, tuning: Tuning) -> bool:
         if tuning.winner:
@@ -136,11 +140,12 @@ class Course:
         if not self.challenger(tuning):
             return False
         least, ample = (
-            self.checking_s + self.forecast.confirmation_s(self._pair_s(tuning), turns)
-            for turns in sorted(LOOKS)[:2]
+            self.forecast.confirmation_s(self._pair_s(tuning), turns) for turns in sorted(LOOKS)[:2]
         )
         reserve = max(least, min(ample, self.budget_s / 2))
-        return 0.7 * least <= self.left_s < reserve + self._trial_s(self.leader(tuning))
+        return (
+            0.7 * least <= self._left_after_checks_s < reserve + self._trial_s(self.leader(tuning))
+        )
 
     def _pair_s(self, tuning: Tuning) -> float:
         return self._trial_s(production_trial(tuning)) + self._trial_s(self.leader(tuning))
