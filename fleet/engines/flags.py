@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
+from itertools import islice
 from typing import Self
 
 from fleet.engines.commandline import FlagEdit, Gate, Option
@@ -76,7 +77,8 @@ class Arguments:
     def every(self, option: Option) -> list[str | None]:
         spellings = {dashed(flag) for flag in option.spellings}
         found = [value for flag, value in self._uses if flag in spellings]
-        return found or [self._env[name] for name in option.variables if name in self._env][:1]
+        given = (self._env[name] for name in option.variables if name in self._env)
+        return found or [*islice(given, 1)]
 
     def has(self, option: Option) -> bool:
         return bool(self.every(option))

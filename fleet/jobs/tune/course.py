@@ -142,10 +142,8 @@ class Course:
         least, ample = (
             self.forecast.confirmation_s(self._pair_s(tuning), turns) for turns in sorted(LOOKS)[:2]
         )
-        reserve = max(least, min(ample, self.budget_s / 2))
-        return (
-            0.7 * least <= self._left_after_checks_s < reserve + self._trial_s(self.leader(tuning))
-        )
+        reserve = max(least, min(ample, self.budget_s / 2)) + self._trial_s(self.leader(tuning))
+        return 0.7 * least <= self._left_after_checks_s < reserve
 
     def _pair_s(self, tuning: Tuning) -> float:
         return self._trial_s(production_trial(tuning)) + self._trial_s(self.leader(tuning))
