@@ -54,7 +54,8 @@ def test_an_option_can_be_taken_back():
 
 def test_a_plain_value_replaces_a_secret_one_of_the_same_name():
     plan, names = Serving.model_construct(name="m", engine="vllm"), ("HF_TOKEN", "PROXY")
-    old = ServedModel.model_construct(plan=plan, options={"model": "a/b"}, secret_names=names)
+    stored = {"options": {"model": "a/b"}, "secrets": "secrets.a.env", "secret_names": names}
+    old = ServedModel.model_construct(plan=plan, **stored)
     new = amended(old, ServeOptions(env=["PROXY=http://new:3128"]), ["box"])
     assert (new.env, new.secrets) == ({"PROXY": "http://new:3128"}, {"HF_TOKEN": None})
 
