@@ -269,7 +269,7 @@ def test_a_slow_pre_flight_is_not_begun_with_too_little_of_the_budget_left(tuned
     assert course.has_time(tuning, checked=False)
     course.checking_s = 36
     assert course.has_time(tuning) and not course.has_time(tuning, checked=False)
-    assert course.left_s == pytest.approx(48, abs=1)
+    assert course.left_s == pytest.approx(42, abs=1)
 
     course = tuned.course(3600)
     course.max_downtime_s, course.checking_s = 95, 240

@@ -12,7 +12,7 @@ from fleet.records.tuning import KnobEffect, TrialResult, Tuning
 
 _SLOW_BOOT_S = 10
 """Where production takes longer to return, checking more candidates costs less than a window."""
-_OPEN_AND_COLLECT = 1 / 3
+_OPEN_AND_COLLECT = 0.5
 """The time that a window takes outside its downtime, as a share of its pre-flight's."""
 _BETWEEN_ARMS_S = 1
 
