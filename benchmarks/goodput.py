@@ -1,9 +1,11 @@
 """The goodput of llama-server's configurations, on prompts that no tuner saw."""
 
 import random
+import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from pydoc_data.topics import topics
 from statistics import median
 
 from fleet.engines.flags import without
@@ -11,7 +13,9 @@ from fleet.lab.home import PRODUCTION_BUILD
 from tests.support.engines import llama_server
 from tests.support.lab import post
 
-_WORDS = ("river", "stone", "market", "winter", "letter", "garden", "engine", "valley", "doctor")
+_WORDS = [word for text in topics.values() for word in re.findall(r"[A-Za-z]+[.,]?(?= )", text)]
+"""Python's own help. After a few random words a model loops, which would favour speculation."""
+_TOKENS_IN_A_WORD = 1.2
 
 
 def flags_of(argv):
@@ -28,7 +32,7 @@ def goodputs(folder, configurations, rounds, load, limit_s):
         }
         found = {flags: [] for flags in ports}
         for _ in range(rounds):
-            prompts = [" ".join(chance.choices(_WORDS, k=load.input)) for _ in range(load.requests)]
+            prompts = [_prompt(chance, load.input) for _ in range(load.requests)]
             for flags in chance.sample(list(ports), len(ports)):
                 found[flags].append(_goodput(ports[flags], prompts, load, limit_s))
     return found
@@ -36,6 +40,12 @@ def goodputs(folder, configurations, rounds, load, limit_s):
 
 def paired_ratio(ours, theirs):
     return median(a / b for a, b in zip(ours, theirs, strict=True))
+
+
+def _prompt(chance, tokens):
+    count = round(tokens / _TOKENS_IN_A_WORD)
+    start = chance.randrange(len(_WORDS) - count)
+    return " ".join(_WORDS[start : start + count])
 
 
 def _goodput(port, prompts, load, limit_s):
