@@ -68,8 +68,9 @@ def _variables(
     """Of most, only the name is shown: a value may be a secret that nothing marks as one."""
     was, will, line = now.command.env, then.command.env, now.engine.commandline
     for name in {**was, **will} if was else ():
+        if name in was and name in will and seen(was[name]) == seen(will[name]):
+            continue
         read = line.reads_variable(name) if libraries else name.startswith(line.variable_prefixes)
-        same = name in was and name in will and seen(was[name]) == seen(will[name])
-        if read and name not in _NOT_THE_SERVERS and not same:
+        if read and name not in _NOT_THE_SERVERS:
             shown = f" ({was.get(name)} -> {will.get(name)})" if name in _NO_SECRETS else ""
             yield f"another value of {name}{shown}"

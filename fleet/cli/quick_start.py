@@ -1,33 +1,40 @@
-"""Imports Invoke without the modules that it loads for features which fleet seldom uses.
+"""Imports libraries without the modules that they load for features which fleet seldom uses.
 
-They take a seventh of the time of a short command, such as `plan`.
+Those take a fifth of the time of a short command, such as `plan`.
 """
 
 import sys
+from collections.abc import Callable
 from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-_DEFERRED = {"unittest.mock": "Mock", "invoke.vendor.yaml": "safe_load"}
-"""The one thing that Invoke calls in each: for its MockContext, and to read an invoke.yaml."""
-
 
 def import_invoke() -> None:
-    waiting = {name: _placeholder(name) for name in _DEFERRED if name not in sys.modules}
-    sys.modules.update(waiting)
+    """It needs these for its MockContext, and to read an invoke.yaml."""
+    _import_without("invoke", "unittest.mock", "invoke.vendor.yaml")
+
+
+def import_pydantic() -> None:
+    """It needs this to look for plugins."""
+    _import_without("pydantic.plugin._loader", "importlib.metadata")
+
+
+def _import_without(library: str, *deferred: str) -> None:
+    """The library must use nothing of those modules but their functions."""
+    waiting = [name for name in deferred if name not in sys.modules]
+    sys.modules.update({name: _Placeholder(name) for name in waiting})
     try:
-        import_module("invoke")
+        import_module(library)
     finally:
         for name in waiting:
             del sys.modules[name]
 
 
-def _placeholder(name: str) -> ModuleType:
-    """A module whose one function imports the real one when it is called."""
+class _Placeholder(ModuleType):
+    """Its functions import the real module when they are called."""
 
-    def call(*arguments: Any, **keywords: Any) -> Any:
-        return getattr(import_module(name), _DEFERRED[name])(*arguments, **keywords)
-
-    module = ModuleType(name)
-    setattr(module, _DEFERRED[name], call)
-    return module
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return lambda *given, **named: getattr(import_module(self.__name__), name)(*given, **named)

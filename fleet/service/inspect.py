@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 from fleet.engines import engine_named
 from fleet.errors import Refused
@@ -86,23 +87,22 @@ def inspect_script(
 
 
 def _block(service: Service, depth: Depth, known_boot: str) -> str:
-    api = engine_named(service.engine).api
+    own = {**runtime_of(service).settings(), "LOG_KEY": service.keys.log, "KNOWN_BOOT": known_boot}
+    return assignments(own) + _questions(service.engine, service.task, depth)
+
+
+@cache
+def _questions(engine: str, task: str | None, depth: Depth) -> str:
+    """Kept, because an audit asks the same of most hosts."""
+    api = engine_named(engine).api
     works = depth.ask in ("token", "completion")
     keyless = keyless_requests(api, generate=works) if depth.without_key else ()
     questions = question_settings(api, depth.ask, keyless=keyless)
-    if api.many_models or service.task not in (None, "generate"):
+    if api.many_models or task not in (None, "generate"):
         questions["GENERATE"] = ()
     # Whether to spare a user's cached prompt is decided on the controller, from the first replies.
     unusual = (api.unusual_pattern, api.prompt_cache_pattern if depth.ask == "completion" else None)
-    return assignments(
-        {
-            **runtime_of(service).settings(),
-            "LOG_KEY": service.keys.log,
-            "KNOWN_BOOT": known_boot,
-            "UNUSUAL_PATTERN": "|".join(filter(None, unusual)),
-            **questions,
-        }
-    )
+    return assignments({"UNUSUAL_PATTERN": "|".join(filter(None, unusual)), **questions})
 
 
 def _only(

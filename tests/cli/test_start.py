@@ -1,4 +1,4 @@
-"""What a command does not import, and that Invoke loses nothing by it."""
+"""What a command does not import, and that its libraries lose nothing by it."""
 
 import subprocess
 import sys
@@ -13,10 +13,14 @@ assert invoke.MockContext(run="said").run("true").stdout == "said"
 config = invoke.Config(runtime_path=sys.argv[1])
 config.load_runtime()
 assert config.run.dry
+fleet.cli.quick_start.import_pydantic()
+assert "importlib.metadata" not in sys.modules
+import pydantic
+assert pydantic.TypeAdapter(int).validate_python("1") == 1 and "importlib.metadata" in sys.modules
 """
 
 
-def test_invoke_imports_its_mocks_and_its_yaml_only_when_they_are_used(tmp_path):
+def test_what_libraries_seldom_use_is_imported_only_when_they_do(tmp_path):
     (tmp_path / "invoke.yaml").write_text("run: {dry: true}")
     subprocess.run([sys.executable, "-c", DEFERRED, tmp_path / "invoke.yaml"], cwd=ROOT, check=True)
 

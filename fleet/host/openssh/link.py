@@ -41,6 +41,11 @@ class _Connection(fabric.Connection):  # type: ignore[misc]
         return connect_kwargs
 
 
+class _Transport(Transport):
+    def _parse_debug(self, message: object) -> None:
+        """sshd sends some at each login, and Paramiko escapes them byte by byte for no log."""
+
+
 class FabricLink:
     def __init__(self, target: SshTarget, deadline: Deadline) -> None:
         """Raises one of NETWORK_ERRORS where another try may help, and else NeedsOpenssh."""
@@ -80,7 +85,7 @@ def _connection(
     target: SshTarget, route: socket.socket, known: KnownHosts, deadline: Deadline
 ) -> fabric.Connection:
     def transport(connection: socket.socket, **options: Any) -> Transport:
-        made = Transport(connection, **options)
+        made = _Transport(connection, **options)
         security = made.get_security_options()
         for kind, keyword in _ALGORITHMS.items():
             allowed = (target.option(keyword) or "").split(",")
