@@ -28,7 +28,7 @@ from tests.support.lab import own_lab
 from tests.support.sshd import Sshd, free_port
 
 ANSIBLE, PYINFRA = "ansible-core==2.19.15", "pyinfra==3.10.0"
-RUNS = 5
+RUNS = 9
 PARALLEL = AuditOptions().hosts_at_once
 """fleet's default, which the peers are given too."""
 # One algorithm. Paramiko knows it only by the second name.

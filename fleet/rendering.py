@@ -56,13 +56,14 @@ def assignments(settings: Mapping[str, Setting]) -> str:
 
 
 def assemble(settings: Mapping[str, Setting], *templates: str) -> str:
-    return _SETTINGS.format(assignments(settings)) + "".join(map(_with_parts, templates))
+    return _SETTINGS.format(assignments(settings)) + bash_of(*templates)
 
 
 @cache
-def _with_parts(template: str) -> str:
-    text = (TEMPLATES / template).read_text(encoding="utf-8")
-    return _INCLUDE.sub(lambda line: _with_parts(line[1]), text)
+def bash_of(*templates: str) -> str:
+    """With the parts that they include, and no settings."""
+    texts = ((TEMPLATES / template).read_text(encoding="utf-8") for template in templates)
+    return _INCLUDE.sub(lambda line: bash_of(line[1]), "".join(texts))
 
 
 def _quoted(value: Setting) -> str:

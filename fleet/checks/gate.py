@@ -10,7 +10,7 @@ from fleet.host.command import Command, Outcome, masked
 from fleet.host.gpus.masks import no_room
 from fleet.host.scripts import ScriptRunner
 from fleet.records.audit import Finding
-from fleet.records.census import Identity
+from fleet.records.identity import Identity
 from fleet.records.shape import Settings
 from fleet.service.containers.images import image_of
 from fleet.service.findings import found, refusal

@@ -16,7 +16,7 @@ from invoke.exceptions import Exit
 from invoke.parser.argument import Argument
 from invoke.tasks import Task
 
-from fleet.cli.terminal import Terminal
+from fleet.cli.terminal import Terminal, new_progress
 from fleet.errors import BadInput, FleetError, Refused
 from fleet.jobs.options import JobOption, JobOptions
 
@@ -147,11 +147,9 @@ def _warning_printer() -> Callable[..., None]:
     shown: set[str] = set()
 
     def show(message: Warning | str, *_: object) -> None:
-        from fleet.cli.progress import ConsoleProgress
-
         if (text := str(message)) not in shown:
             shown.add(text)
-            ConsoleProgress(ask=False).warn(text)
+            new_progress(ask=False).warn(text)
 
     return show
 

@@ -1,22 +1,10 @@
 """Standard output holds the result; standard error holds everything else."""
 
-import io
-import json
-import re
-from typing import Any
-
 from rich.console import Console
 from rich.text import Text
 
-from fleet.cli.streams import write_document
+from fleet.cli.streams import printable, show_data
 from fleet.errors import FleetError
-
-# Escape sequences and direction overrides from a host or a model must not reach a terminal.
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def printable(text: str) -> str:
-    return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def plain(text: str, style: str = "") -> Text:
@@ -26,19 +14,6 @@ def plain(text: str, style: str = "") -> Text:
 
 def console(*, stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
-
-
-def show_data(data: Any, format: str) -> None:
-    if format == "json":
-        write_document(json.dumps(data, indent=2) + "\n")
-        return
-    from ruamel.yaml import YAML
-
-    yaml = YAML()
-    # Written as YAML 1.1, words such as `on` are quoted, and stay text for every reader.
-    yaml.version = (1, 1)
-    yaml.dump(data, text := io.StringIO())
-    write_document(text.getvalue())
 
 
 def show_error(error: FleetError, format: str) -> None:

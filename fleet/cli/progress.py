@@ -1,41 +1,29 @@
-"""Progress on standard error: a live line on a terminal, plain lines in a pipe."""
+"""Progress on standard error, as plain lines. A terminal gets fleet.cli.live_progress."""
 
 import sys
 import time
 
-from rich.live import Live
-from rich.prompt import Confirm
-from rich.spinner import Spinner
-from rich.text import Text
-
-from fleet.cli.output import console, plain
+from fleet.cli.streams import printable
 from fleet.progress import Progress
 from fleet.quantities import format_duration
 
 
-class ConsoleProgress(Progress):
+class LineProgress(Progress):
     def __init__(self, *, ask: bool) -> None:
-        self._console = console(stderr=True)
         self._ask = ask and sys.stdin is not None and sys.stdin.isatty()
         self._step = ""
         self._down_since: float | None = None
-        self._spinner = Spinner("dots")
-        self._live = Live(
-            console=self._console, get_renderable=self._line, transient=True, redirect_stdout=False
-        )
 
     def step(self, text: str) -> None:
         changed, self._step = text != self._step, text
-        if self._console.is_interactive:
-            self._live.start()
-        elif changed:
-            self._console.print(self._clock() + plain(text), soft_wrap=True)
+        if changed:
+            self.note(self._clock() + text)
 
     def note(self, text: str) -> None:
-        self._console.print(plain(text), soft_wrap=True)
+        sys.stderr.write(f"{printable(text)}\n")
 
     def warn(self, text: str) -> None:
-        self._console.print(Text.assemble(("warning: ", "yellow"), plain(text)), soft_wrap=True)
+        self.note(f"warning: {text}")
 
     def outage(self, seconds: float | None) -> None:
         self._down_since = None if seconds is None else time.monotonic() - seconds
@@ -46,21 +34,20 @@ class ConsoleProgress(Progress):
     def confirm(self, question: str) -> bool:
         if not self._ask:
             return True
+        from rich.prompt import Confirm
+
+        from fleet.cli.output import console, plain
+
         self.close()
         try:
-            return Confirm.ask(plain(question), console=self._console, default=False)
+            return Confirm.ask(plain(question), console=console(stderr=True), default=False)
         except EOFError:
             return False
 
     def close(self) -> None:
-        self._live.stop()
+        """Clears the way for other output."""
 
-    def _clock(self) -> Text:
+    def _clock(self) -> str:
         if self._down_since is None:
-            return Text()
-        down = format_duration(time.monotonic() - self._down_since)
-        return Text.assemble((f"[down {down}] ", "bold red"))
-
-    def _line(self) -> Spinner:
-        self._spinner.text = self._clock() + plain(self._step)
-        return self._spinner
+            return ""
+        return f"[down {format_duration(time.monotonic() - self._down_since)}] "

@@ -5,14 +5,18 @@ A reader that leaves early must neither stop the work nor hide its exit code.
 
 import codecs
 import io
+import json
+import re
 import sys
-from typing import TYPE_CHECKING, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
 
 _LOOKALIKES = "fleet.lookalikes"
 _ASCII = dict(zip("×–—…·≈±µ→─█", "x--..~~u>-#", strict=True))
+# Escape sequences and direction overrides from a host or a model must not reach a terminal.
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class _TolerantFile(io.FileIO):
@@ -46,6 +50,23 @@ def write_document(text: str) -> None:
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     sys.stdout.write(text)
     sys.stdout.flush()
+
+
+def printable(text: str) -> str:
+    return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def show_data(data: Any, format: str) -> None:
+    if format == "json":
+        write_document(json.dumps(data, indent=2) + "\n")
+        return
+    from ruamel.yaml import YAML
+
+    yaml = YAML()
+    # Written as YAML 1.1, words such as `on` are quoted, and stay text for every reader.
+    yaml.version = (1, 1)
+    yaml.dump(data, text := io.StringIO())
+    write_document(text.getvalue())
 
 
 def _protected(stream: TextIO | None) -> TextIO:

@@ -3,27 +3,36 @@
 `fleet --help` imports this module, so each method imports what it needs.
 """
 
+import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from fleet.cli.progress import ConsoleProgress
+    from fleet.cli.progress import LineProgress
     from fleet.cli.views.page import Page
     from fleet.cli.views.pages import D
     from fleet.host.access import Site
 
 
+def new_progress(*, ask: bool) -> "LineProgress":
+    if sys.stderr.isatty():
+        from fleet.cli.live_progress import LiveProgress
+
+        return LiveProgress(ask=ask)
+    from fleet.cli.progress import LineProgress
+
+    return LineProgress(ask=ask)
+
+
 class Terminal:
     def __init__(self, format: str, *, ask: bool, verbose: bool = False) -> None:
         self.format, self._ask, self.verbose = format, ask, verbose
-        self._progress: ConsoleProgress | None = None
+        self._progress: LineProgress | None = None
 
     @property
-    def progress(self) -> "ConsoleProgress":
-        from fleet.cli.progress import ConsoleProgress
-
-        self._progress = self._progress or ConsoleProgress(ask=self._ask)
+    def progress(self) -> "LineProgress":
+        self._progress = self._progress or new_progress(ask=self._ask)
         return self._progress
 
     @property

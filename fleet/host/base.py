@@ -5,6 +5,7 @@ import shlex
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import cache
 from typing import Self
 
 from fleet.errors import Refused, Unreachable
@@ -18,6 +19,8 @@ POLL_S = 0.25
 _TIMED_OUT = 124
 _LINGER_S = 1
 _TAIL = 2000
+_PACKET = 32_000
+"""Just under the most that sshd takes in one."""
 
 
 class Capture:
@@ -120,11 +123,22 @@ class Host(ABC):
 
 
 def as_input(script: Script) -> bytes:
+    return b"".join(input_packets(script))
+
+
+def input_packets(script: Script) -> tuple[bytes, ...]:
     """Bash reads a script from a pipe one byte at a time, which costs more than running most.
 
     The script has its own text in SOURCE, to run a part of itself as root.
     """
-    return b'SOURCE=$(cat); eval "$SOURCE"; exit\n' + script.text.encode(errors="surrogateescape")
+    head = f'SOURCE=$(cat); eval "$SOURCE"; exit\n{script.head}'
+    return head.encode(errors="surrogateescape"), *_packets(script.body)
+
+
+@cache
+def _packets(body: str) -> tuple[bytes, ...]:
+    data = body.encode()
+    return tuple(data[start : start + _PACKET] for start in range(0, len(data), _PACKET))
 
 
 def interpreter(timeout: float, *, sudo: bool) -> list[str]:

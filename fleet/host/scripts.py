@@ -4,10 +4,11 @@ import re
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Protocol
 
 from fleet.host.command import parse_variables
-from fleet.rendering import Setting, assemble
+from fleet.rendering import Setting, assemble, bash_of
 
 _STATUS = re.compile(rb"(\d+)\n")
 
@@ -49,8 +50,14 @@ Sections = Mapping[str, Section]
 class Script:
     """A whole script. Its mark frames its output, which a login greeting cannot imitate."""
 
-    text: str
+    head: str
     mark: str
+    body: str = ""
+    """What follows `head`, and is the same for every host, so that none needs a copy of it."""
+
+    @property
+    def text(self) -> str:
+        return self.head + self.body
 
     def finished(self, output: bytes) -> bool:
         return f"\n{self.mark} done\n".encode() in output
@@ -81,5 +88,9 @@ class ScriptRunner(Protocol):
 def script(template: str, settings: Mapping[str, Setting] | None = None) -> Script:
     """A script to send over SSH. `main` is called last, so a cut upload runs nothing."""
     mark = f"@fleet-{secrets.token_hex(8)}"
-    body = assemble({"MARK": mark, **(settings or {})}, "lib/sections.sh", template)
-    return Script(f"{body}{{ main </dev/null && finish; }}\n", mark)
+    return Script(assemble({"MARK": mark, **(settings or {})}), mark, _body(template))
+
+
+@cache
+def _body(template: str) -> str:
+    return bash_of("lib/sections.sh", template) + "{ main </dev/null && finish; }\n"

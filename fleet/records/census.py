@@ -5,7 +5,7 @@ from typing import Literal
 
 from fleet.errors import ExitCode
 from fleet.inventory.workload import Load, Objective
-from fleet.records.files import FileIdentity
+from fleet.records.identity import Hardware, Identity
 from fleet.records.ledger import Ledger
 from fleet.records.load import ReplaySummary
 from fleet.records.plan import Predicted
@@ -46,16 +46,6 @@ class MemoryUse(Value):
     peak_mib: float | None = None
     free_at_peak_mib: float | None = None
     devices: tuple[DeviceMemory, ...] = ()
-
-
-class Identity(Value):
-    """What was measured."""
-
-    binary: FileIdentity | None = None
-    version: str | None = None
-    model: FileIdentity | None = None
-    other_files: tuple[FileIdentity, ...] = ()
-    """Further shards, the projector, a draft model."""
 
 
 class Arm(Value):
@@ -126,14 +116,6 @@ class Recommendation(Value):
     """The run cannot tell. It names no arm, and does not say to keep production."""
     next_step: str | None = None
     """What to run in order to settle an inconclusive result."""
-
-
-class Hardware(Value):
-    gpus: tuple[str, ...] = ()
-    """The name of each GPU that production uses."""
-    driver: str | None = None
-    ram_mib: float | None = None
-    cpus: int | None = None
 
 
 class Census(Document):

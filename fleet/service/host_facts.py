@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from fleet.host.gpus import GpuSurvey, read_gpus
 from fleet.host.scripts import Section, Sections
-from fleet.records.census import Hardware
+from fleet.records.identity import Hardware
 
 _SAMPLE_S = 0.5
 _ABSENT = Section(1, b"")

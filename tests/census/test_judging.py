@@ -7,7 +7,8 @@ import pytest
 
 from fleet.measure.judge import judge
 from fleet.measure.probes import ProbeSetup
-from fleet.records.census import Arm, Census, Hardware
+from fleet.records.census import Arm, Census
+from fleet.records.identity import Hardware
 from fleet.records.manifest import CensusManifest, Subject
 from fleet.records.shape import Settings, Shape
 from fleet.records.window import Restore, WindowSummary

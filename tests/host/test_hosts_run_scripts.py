@@ -68,7 +68,7 @@ HOSTILE = [
 )
 def test_words_keep_their_bounds_and_never_run(host, tmp_path, words):
     script = bash("section v printf '%s\\0' \"${WORDS[@]}\"", WORDS=words)
-    in_folder = replace(script, text=f"cd {tmp_path}\n{script.text}")
+    in_folder = replace(script, head=f"cd {tmp_path}\n{script.head}")
     assert host.run(in_folder, timeout=60)["v"].words == words
     assert not list(tmp_path.iterdir())
 

@@ -15,7 +15,7 @@ class InventoryOptions(JobOptions):
 @command(DATA_FORMATS, topic=Topic.SET_UP)
 def inventory(options: InventoryOptions, terminal: Terminal) -> None:
     """Check the inventory and list its hosts. No host is contacted."""
-    from fleet.cli.output import show_data
+    from fleet.cli.streams import show_data
     from fleet.cli.views.inventory import inventory_page
     from fleet.inventory import load, overview
     from fleet.inventory.json_schema import json_schema

@@ -24,8 +24,7 @@ if TYPE_CHECKING:
 @command(DATA_FORMATS, topic=Topic.OPERATE)
 def logs(options: LogOptions, terminal: Terminal) -> None:
     """Show a service's log, from its file, journal or container."""
-    from fleet.cli.output import printable, show_data
-    from fleet.cli.streams import stdout_is_closed, write_document
+    from fleet.cli.streams import printable, show_data, stdout_is_closed, write_document
     from fleet.jobs.operate.logs import read_logs
 
     follow = options.follow

@@ -34,7 +34,8 @@ from fleet.cli.views.page_text import height
 from fleet.cli.views.tune import tune_page
 from fleet.jobs.census.stored import every_arm
 from fleet.quantities import format_mib
-from fleet.records.census import Census, Hardware
+from fleet.records.census import Census
+from fleet.records.identity import Hardware
 from fleet.window.hold import WILL_FAIL
 
 SCREEN_LINES, SCREEN_COLUMNS = 40, 80

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
-from fleet.cli.output import printable
+from fleet.cli.streams import printable
 from fleet.cli.views.page_plot import Plot
 from fleet.cli.views.page_timeline import Timeline
 

@@ -3,10 +3,8 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from fleet.cli.output import show_data
-from fleet.cli.streams import write_document
+from fleet.cli.streams import show_data, write_document
 from fleet.cli.views.page import Page
-from fleet.cli.views.page_text import print_page
 from fleet.values import Document
 
 D = TypeVar("D", bound=Document)
@@ -14,6 +12,8 @@ D = TypeVar("D", bound=Document)
 
 def show_page(document: D, format: str, page: Callable[[D], Page], verbose: bool = False) -> None:
     if format == "text":
+        from fleet.cli.views.page_text import print_page
+
         print_page(page(document) if verbose else page(document).brief())
     elif format == "markdown":
         from fleet.cli.views.page_markdown import markdown_page

@@ -9,7 +9,7 @@ from typing import Any
 import fabric
 from paramiko import Channel, SSHConfig, SSHException, Transport
 
-from fleet.host.base import POLL_S, Capture, Session, as_input
+from fleet.host.base import POLL_S, Capture, Session, input_packets
 from fleet.host.openssh.deadline import Deadline
 from fleet.host.openssh.hostkeys import KnownHosts
 from fleet.host.openssh.login import Login
@@ -63,7 +63,7 @@ class FabricLink:
                 raise NeedsOpenssh(f"Paramiko failed: {error}") from error
             raise
         self._transport: Transport = self._connection.transport
-        self._transport.set_keepalive(int(target.option("serveraliveinterval") or 0))
+        self._transport.set_keepalive(_keepalive_s(target))
 
     @property
     def is_up(self) -> bool:
@@ -96,7 +96,7 @@ def _connection(
         # Only the deadline decides how long a slow host may take.
         made.banner_timeout = made.handshake_timeout = made.auth_timeout = deadline.left + 1
         # Closing shuts the socket, so the reader need wake only for keepalives.
-        connection.settimeout(1)
+        connection.settimeout(1 if _keepalive_s(target) else None)
         return made
 
     options = {
@@ -116,6 +116,10 @@ def _connection(
     return connection
 
 
+def _keepalive_s(target: SshTarget) -> int:
+    return int(target.option("serveraliveinterval") or 0)
+
+
 @cache
 def _blank() -> fabric.Config:
     return fabric.Config(ssh_config=SSHConfig(), lazy=True)
@@ -126,7 +130,8 @@ def _converse(channel: Channel, command: str, script: Script, capture: Capture) 
     channel.exec_command(command)
     # A shell that has ended takes no input, and its output says why it ended.
     with suppress(OSError):
-        channel.sendall(as_input(script))
+        for packet in input_packets(script):
+            channel.sendall(packet)
         channel.shutdown_write()
     channel.settimeout(POLL_S)
     while _receive(channel, capture) and not capture.lingering:

@@ -12,11 +12,22 @@ from fleet.host.openssh.target import SshTarget
 _FAMILIES = {"inet": socket.AF_INET, "inet6": socket.AF_INET6}
 
 
+class _ReadAhead(socket.socket):
+    """Paramiko reads each packet in pieces, and every system call lets another thread in."""
+
+    _ahead = b""
+
+    def recv(self, size: int, flags: int = 0, /) -> bytes:
+        data = self._ahead or super().recv(max(size, 4096), flags)
+        self._ahead = data[size:]
+        return data[:size]
+
+
 def dial(target: SshTarget, deadline: Deadline) -> socket.socket:
     addresses = _addresses(target, deadline)
     patience = float(target.option("connecttimeout") or 0) or deadline.left
     for tried, (family, kind, protocol, _, address) in enumerate(addresses):
-        connection = socket.socket(family, kind, protocol)
+        connection = _ReadAhead(family, kind, protocol)
         try:
             # An address that drops packets must leave time for the others.
             connection.settimeout(min(patience, deadline.left / (len(addresses) - tried)))

@@ -7,6 +7,7 @@ import shlex
 import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from fleet.errors import BadInput, Refused, Unreachable
@@ -129,6 +130,7 @@ def _print_settings(
     )
 
 
+@cache
 def _at_home(path: str) -> Path:
     # ssh takes the home folder from the password database, whatever $HOME says.
     if path.startswith("~/"):

@@ -2,7 +2,8 @@
 
 from fleet.errors import ExitCode, Refused
 from fleet.records.audit import Finding
-from fleet.records.census import Dropped, Identity
+from fleet.records.census import Dropped
+from fleet.records.identity import Identity
 from fleet.records.plan import Predicted
 from fleet.records.shape import Shape
 from fleet.records.window import Guard

@@ -8,8 +8,9 @@ from fleet.engines.flags import is_flag, uses
 from fleet.errors import Refused
 from fleet.measure.qualify import Requirements, context_for, objection
 from fleet.measure.tradeoffs import tradeoffs
-from fleet.records.census import Arm, Census, Goal, Hardware
+from fleet.records.census import Arm, Census, Goal
 from fleet.records.files import FileIdentity
+from fleet.records.identity import Hardware
 from fleet.records.shape import Shape
 from fleet.service.launch import portable
 from fleet.values import updated
