@@ -73,8 +73,6 @@ class JobTask(Task[Body]):
         atexit.register(gc.freeze)
         # So is the interruption of one thread for another, where each host has two.
         sys.setswitchinterval(0.05)
-        # pydantic would read the metadata of every installed package to look for plugins.
-        os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
         format, verbose = arguments.pop("format", "text"), arguments.pop("verbose", False)
         try:
             with warnings.catch_warnings():

@@ -3,6 +3,7 @@
 Those take a fifth of the time of a short command, such as `plan`.
 """
 
+import os
 import sys
 from collections.abc import Callable
 from importlib import import_module
@@ -16,7 +17,11 @@ def import_invoke() -> None:
 
 
 def import_pydantic() -> None:
-    """It needs this to look for plugins."""
+    """It would read the metadata of every installed package to look for plugins.
+
+    Children inherit the variable, so this is for a command that runs none of the operator's.
+    """
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     _import_without("pydantic.plugin._loader", "importlib.metadata")
 
 

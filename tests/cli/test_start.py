@@ -15,7 +15,8 @@ config.load_runtime()
 assert config.run.dry
 fleet.cli.quick_start.import_pydantic()
 assert "importlib.metadata" not in sys.modules
-import pydantic
+import os, pydantic
+del os.environ["PYDANTIC_DISABLE_PLUGINS"]
 assert pydantic.TypeAdapter(int).validate_python("1") == 1 and "importlib.metadata" in sys.modules
 """
 
