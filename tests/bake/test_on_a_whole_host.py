@@ -40,6 +40,8 @@ def test_a_crash_is_undone_with_no_controller_and_nothing_else_is_taken_for_one(
     controller.kill()
     controller.communicate()
     wait_until(lambda: host.run(f"cat {STATE}/bakes/*/events", check=False), "the bake", 60)
+    # The bake begins a moment before its window lets go of the host.
+    wait_until(lambda: not inv_json("status", *place)["open"], "the window to end", 60)
 
     census = fleet.run_census(host="whole", arms=["a CTX_SIZE=256"], inventory=inventory)
     assert census.restore.complete
