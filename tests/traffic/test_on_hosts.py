@@ -41,7 +41,8 @@ def test_the_journal_across_a_promotion_with_prompts_in_it(whole_host, private_s
     inventory = host.inventory(unit="llm", probes=[], **plain)
     place = ("--host", "whole", "--inventory", inventory)
 
-    sizes = [ask(host.port), ask(host.port, f"{PROMPT}, and more")]
+    # The first answer is cached too, so this goes on as no answer would.
+    sizes = [ask(host.port), ask(host.port, f"{PROMPT} Qatar and more")]
     with pytest.raises(urllib.error.HTTPError, match="400"):
         ask(host.port, "cat " * 299)
     inv("audit", *place, code=None)
