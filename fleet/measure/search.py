@@ -211,7 +211,7 @@ class Search:
                     yield point if knob is self._fill else self._with_room(point, knob)
 
     def _with_room(self, point: Point, turned: Knob) -> Point:
-        """Where it would not fit, with less of a knob that has shown itself to matter less."""
+        """Where it would not fit, with less of a knob whose weight is no greater than its own."""
         if self._fill or self._fits(point) or not turned.takes_memory:
             return self._filled(point)
         others = (k for k in self.knobs if k.takes_memory and k is not turned)
