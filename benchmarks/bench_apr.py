@@ -16,8 +16,9 @@ from benchmarks.measure import measure
 from fleet.engines import engine_named
 from tests.support import real_engines
 from tests.support.cli import INV
+from tests.support.ports import free_port
 from tests.support.real_engines.recorded import send
-from tests.support.sshd import free_port, wait_until
+from tests.support.sshd import wait_until
 
 FILES = {"GGUF": "model.gguf", "safetensors": "checkpoint/model.safetensors", ".apr": "model.apr"}
 RUNS = 5

@@ -25,7 +25,8 @@ from fleet.lab.assets import model_gguf
 from fleet.records.audit_history import HostHistory
 from tests.support.cli import INV, inv
 from tests.support.lab import own_lab
-from tests.support.sshd import Sshd, free_port
+from tests.support.ports import free_port
+from tests.support.sshd import Sshd
 
 ANSIBLE, PYINFRA = "ansible-core==2.19.15", "pyinfra==3.10.0"
 RUNS = 9

@@ -25,6 +25,12 @@ class FleetError(Exception):
     def __str__(self) -> str:
         return f"{self.message}\n{self.fix}" if self.fix else self.message
 
+    @property
+    def document(self) -> dict[str, object]:
+        """What `--format json` prints, and a notify command gets."""
+        error = {"exit_code": int(self.exit_code), "message": self.message, "fix": self.fix}
+        return {"schema": 1, "error": error}
+
 
 class BadInput(FleetError):
     """An option, the inventory or a model file is wrong. Nothing was changed."""

@@ -104,7 +104,7 @@ def findings():
     yield "# Findings and metrics"
     rows = (
         (f"`{name}`", severity, meaning, fix.format(**_HINTS))
-        for name, (severity, meaning, fix) in CODES.items()
+        for name, (severity, meaning, fix, _) in CODES.items()
     )
     yield table(("Code", "Severity", "When", "Fix"), rows)
     yield from ("## Metrics", "All are gauges. What is unknown has no sample.")

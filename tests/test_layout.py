@@ -25,6 +25,12 @@ def test_no_modules_import_each_other_in_a_circle():
     TopologicalSorter({**imports, "fleet": set()}).prepare()  # Its error names the circle.
 
 
+def test_views_are_pages_and_only_the_terminals_modules_use_rich():
+    graph = grimp.build_graph("fleet", include_external_packages=True, cache_dir=None)
+    terminal = ("output", "progress", "live_progress", "views.page_text")
+    assert graph.find_modules_that_directly_import("rich") == {f"fleet.cli.{n}" for n in terminal}
+
+
 def test_every_finding_that_the_source_raises_has_a_row_in_the_table_of_codes():
     source = "".join(path.read_text() for path in SOURCE.rglob("*.py"))
     raised = set(re.findall(r'(?<![\w.])found\(\s*"([\w-]+)"', source))
@@ -60,5 +66,10 @@ def test_every_runtime_has_every_function_that_the_scripts_call(runtime):
 @pytest.mark.parametrize("name", ["sh", "bash", "dash", "ash", "ksh", "zsh", "python3", "fish"])
 def test_a_host_and_the_controller_know_the_same_shells(name, tmp_path):
     (path := tmp_path / "llama-server").write_text(f"#!/bin/{name}\n")
-    text = assemble({"EXEC_START": [str(path)]}, "service/state.sh") + "starts_a_script"
-    assert (subprocess.run(["bash"], input=text, text=True).returncode == 0) == is_shell(name)
+    settings = {"EXEC_START": [str(path)], "RUNTIME": "container", "ARGV": [f"/bin/{name}"]}
+    text = assemble(
+        settings, "lib/processes.sh", "service/state.sh", "service/containers/client.sh"
+    )
+    for question in ("starts_a_script", "! may_differ_from_container"):
+        done = subprocess.run(["bash"], input=text + question, text=True)
+        assert (done.returncode == 0) == is_shell(name)

@@ -135,3 +135,11 @@ def test_pruning_keeps_the_newest():
         save(run_id)
     store.prune_runs("note", 2)
     assert store.run_ids("note") == ["d", "c"]
+
+
+def test_a_lock_refuses_a_second_holder_and_a_folder_that_cannot_be_made(tmp_path):
+    path, busy = tmp_path / "state/lock", Refused("Busy.")
+    with store.alone(path, busy), pytest.raises(Refused, match="Busy"), store.alone(path, busy):
+        pass
+    with store.alone(path, busy), pytest.raises(Refused, match="Set FLEET_STATE_DIR"):
+        store.alone(path / "lock", busy).__enter__()

@@ -9,8 +9,9 @@ from fleet.records import store
 from tests.support import released
 from tests.support.cli import ROOT
 from tests.support.lab import generates, post
+from tests.support.ports import free_port
 from tests.support.released import FIRST, SECOND, Checkout, lost
-from tests.support.sshd import free_port, wait_until
+from tests.support.sshd import wait_until
 from tests.support.wholehost import BINARY, MODEL
 
 NEW = Checkout(ROOT)

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from tests.fixtures.tiers import forbid
+from tests.support import ports
 from tests.support.cli import ROOT
 
 SAMPLE = """
@@ -25,6 +26,12 @@ def test_marked(): pass
 def test_that_fetches(): cached("thing", lambda folder: None)
 def test_that_starts_a_host(tmp_path): subprocess.run([tmp_path / "sshd"])
 """
+
+
+def test_a_port_that_is_not_in_use_yet_is_given_only_once(monkeypatch):
+    first, second = ports.free_port(), 1
+    monkeypatch.setattr(ports.home, "free_port", iter([first, second]).__next__)
+    assert ports.free_port() == second
 
 
 def test_slow_tests_are_left_out_and_an_unmarked_one_fails(tmp_path):

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from fleet.checks.parser_answers import ask_parser
-from fleet.engines.commandline import Gate
+from fleet.engines.flags import Gate
 from fleet.host.command import Command, Outcome, masked
 from fleet.host.gpus.masks import no_room
 from fleet.host.scripts import ScriptRunner

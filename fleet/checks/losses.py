@@ -1,13 +1,10 @@
 """What a changed launch loses of production's flags, API key, TLS and loopback address."""
 
-import re
 from collections.abc import Iterator
 
 from fleet.engines.flags import dashed, uses
 from fleet.service.http import is_loopback
 from fleet.service.launch import Changes, Launch, portable
-
-_TLS = re.compile(r"(--|LLAMA_ARG_)ssl[-_]?(key|cert)[-_]?file", re.IGNORECASE)
 
 
 def lost_flags(old: Launch, new: Launch, asked: Changes) -> list[str]:
@@ -22,15 +19,10 @@ def lost_flags(old: Launch, new: Launch, asked: Changes) -> list[str]:
 def lost_protections(old: Launch, new: Launch) -> Iterator[str]:
     if old.settings.has_api_key and not new.settings.has_api_key:
         yield "its API key"
-    if _has_tls(old) and not _has_tls(new):
+    if old.settings.tls and not new.settings.tls:
         yield "TLS"
     if _is_private(old) and not _is_private(new):
         yield "its loopback address"
-
-
-def _has_tls(launch: Launch) -> bool:
-    given = (*uses(launch.command.argv), *launch.command.env.items())
-    return any(value and _TLS.fullmatch(name) for name, value in given)
 
 
 def _is_private(launch: Launch) -> bool:

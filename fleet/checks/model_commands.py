@@ -32,7 +32,7 @@ def with_model_checks(
         message = f"It would not start from {state.presets_path}: {error.message}."
         # A variable may be set by a script that could not be tried.
         code = "config-unreadable" if state.next.exact else "unchecked"
-        return replace(state, model_problems=(found(code, message),))
+        return replace(state, model_problems=(found(code, message, state.presets_path),))
     known = [model for model in models if model.name in names and model.arguments]
     problems = (*_drift(state, names), *_commands(runner, state, line, launch, known, seconds))
     return replace(state, model_problems=problems)

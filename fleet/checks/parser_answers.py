@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from fleet.engines.commandline import Parser
 from fleet.host.command import Command, Outcome
 from fleet.host.scripts import ScriptRunner
 from fleet.paths import write_atomically
@@ -19,12 +19,15 @@ from fleet.records.store import state_dir
 from fleet.service.launch import Launch
 from fleet.service.run_checks import run_checks
 
+if TYPE_CHECKING:
+    from fleet.engines.python_parser import PythonParser
+
 _MOST_KEPT = 1000
 _STAMP_S = 20
 
 
 def ask_parser(
-    runner: ScriptRunner, parser: Parser, launches: Sequence[Launch], seconds: int
+    runner: ScriptRunner, parser: "PythonParser", launches: Sequence[Launch], seconds: int
 ) -> list[Outcome]:
     """One for each launch. Where the parser gave no answer, it is the outcome of its start."""
     stamping = [one.as_check(parser.stamping(one.command, [one.command])) for one in launches]
@@ -51,7 +54,7 @@ def ask_parser(
     return [found[number] for number in range(len(launches))]
 
 
-def _identity(parser: Parser, launch: Launch, commands: Sequence[Command]) -> str:
+def _identity(parser: "PythonParser", launch: Launch, commands: Sequence[Command]) -> str:
     """A script's own variables differ between arms, and mean nothing to the parser."""
     reads = launch.engine.commandline.reads_variable
     check = launch.as_check(parser.asking(launch.command, commands))

@@ -14,6 +14,10 @@ from fleet.service.findings import BLOCKERS, found
 from fleet.service.runtimes import runtime_of
 from fleet.service.state import ServiceState
 
+UNSEEN = "account"
+"""The subject of `unchecked` where the account could not look at the next start at all."""
+UNTRIED = "script"
+"""The same where the script could not be run, and the running server does not stand in for it."""
 _SHOWN = 4
 
 
@@ -60,8 +64,8 @@ def restart_findings(state: ServiceState, checked: CheckedLaunch | None) -> list
         message = "Its next start differs from its last, and was not checked in time."
         findings.append(found("incomplete", message))
         findings += mistakes(state.next)
-    if not state.next.exact and not any(each.code in BLOCKERS for each in findings):
-        findings.append(_not_captured(state))
+    if not state.next.exact:
+        findings += _not_captured(state, explained=any(each.code in BLOCKERS for each in findings))
     if changes := differences(state.running, state.next.launch):
         more = f"; and {len(changes) - _SHOWN} more" if len(changes) > _SHOWN else ""
         shown = "; ".join(excerpt(change, 300) for change in changes[:_SHOWN])
@@ -79,6 +83,7 @@ def unseen_findings(state: ServiceState) -> list[Finding]:
     unchecked = found(
         "unchecked",
         f"Whether it could start again is unknown: this account cannot see {what}.",
+        UNSEEN,
         fix="Audit as the service's user, or allow `sudo systemd-run` without a password.",
     )
     return [*_replaced(state), unchecked]
@@ -117,12 +122,19 @@ def _replaced(state: ServiceState) -> Iterator[Finding]:
         yield found("library-replaced", f"Its next start would load other libraries: {names}.")
 
 
-def _not_captured(state: ServiceState) -> Finding:
-    if not state.definition.words:
-        why, fix = runtime_of(state.service).no_command(state)
-        return found("unchecked", f"{why} So its next start was not checked.", fix=fix)
+def _not_captured(state: ServiceState, *, explained: bool) -> Iterator[Finding]:
+    """`explained` is whether another finding says why it would not start."""
     why = excerpt(state.next.why_not, 300) or "it says nothing"
     # A script that is unchanged since it last worked may only miss the network or its old process.
-    if state.next.isolated and (state.activity == "inactive" or state.configuration_touched):
-        return found("script-fails", f"Run in isolation, its script starts no server: {why}")
-    return found("unchecked", f"Its script could not be tried in isolation: {why}")
+    in_doubt = state.activity == "inactive" or state.configuration_touched
+    if explained:
+        if state.next.launch is None:
+            yield found("unchecked", "The rest of its next start was not checked.", UNTRIED)
+    elif not state.definition.words:
+        why, fix = runtime_of(state.service).no_command(state)
+        yield found("unchecked", f"{why} So its next start was not checked.", UNTRIED, fix=fix)
+    elif state.next.isolated and in_doubt:
+        yield found("script-fails", f"Run in isolation, its script starts no server: {why}")
+    else:
+        subject = UNTRIED if in_doubt or state.next.launch is None else None
+        yield found("unchecked", f"Its script could not be tried in isolation: {why}", subject)

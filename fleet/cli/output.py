@@ -22,5 +22,4 @@ def show_error(error: FleetError, format: str) -> None:
     if error.fix:
         messages.print(plain(error.fix), soft_wrap=True)
     if format in ("json", "yaml"):
-        details = {"exit_code": int(error.exit_code), "message": error.message, "fix": error.fix}
-        show_data({"schema": 1, "error": details}, format)
+        show_data(error.document, format)

@@ -6,13 +6,15 @@
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
     from fleet.cli.progress import LineProgress
     from fleet.cli.views.page import Page
-    from fleet.cli.views.pages import D
     from fleet.host.access import Site
+    from fleet.values import Document
+
+D = TypeVar("D", bound="Document")
 
 
 def new_progress(*, ask: bool) -> "LineProgress":
@@ -45,11 +47,25 @@ class Terminal:
         if self._progress:
             self._progress.close()
 
-    def show(self, document: "D", page: "Callable[[D], Page]") -> None:
-        from fleet.cli.views.pages import show_page
+    def show(self, document: D, page: "Callable[[D], Page]") -> None:
+        """Prints a result as data, or as its page in text, Markdown or HTML."""
+        from fleet.cli.streams import show_data, write_document
 
         self.end_progress()
-        show_page(document, self.format, page, verbose=self.verbose)
+        if self.format == "text":
+            from fleet.cli.views.page_text import print_page
+
+            print_page(page(document) if self.verbose else page(document).brief())
+        elif self.format == "markdown":
+            from fleet.cli.views.page_markdown import markdown_page
+
+            write_document(markdown_page(page(document)))
+        elif self.format == "html":
+            from fleet.cli.views.page_html import html_page
+
+            write_document(html_page(page(document)))
+        else:
+            show_data(document.model_dump(mode="json"), self.format)
 
     def visiting(self, host: str, inventory: str) -> "AbstractContextManager[Site]":
         from fleet.host.access import open_site

@@ -335,6 +335,15 @@ class Api(ABC):
     def read_scores(self, reply: Reply | None) -> Encoded | None:
         return encoding.read_scores(payload(reply))
 
+    def encode(self, name: str, texts: Sequence[str], model: str | None = None) -> Request:
+        """Embeds the texts or reranks them, whichever the server is for."""
+        if self.task == "embed":
+            return self.embed(name, texts, model)
+        return self.rerank(name, encoding.QUERY, texts, model)
+
+    def read_encoded(self, reply: Reply | None) -> Encoded | None:
+        return self.read_vectors(reply) if self.task == "embed" else self.read_scores(reply)
+
     def tokenize(self, name: str, text: str, model: str | None) -> Request:
         """A request whose reply counts the text's tokens, and lists them if the engine can."""
         return self.completion(name, text, max_tokens=1, model=model)

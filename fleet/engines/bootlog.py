@@ -39,7 +39,7 @@ class BootLog:
         tokens = self.capacity_tokens or served.capacity_tokens
         return replace(self, ledger=ledger, capacity_tokens=tokens)
 
-    def held_against(self, file_mib: float) -> "BootLog":
+    def checked_against(self, file_mib: float) -> "BootLog":
         """Without its ledger, if that lists less of the weights than any conversion would leave."""
         weights = total(device.model_mib for device in self.ledger.devices)
         if not self.ready or weights is None or weights >= file_mib / 10:

@@ -2,11 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol
 
-from fleet.host.command import Command, Config, Outcome
+from fleet.engines.flags import FlagEdit, Gate, Option
+from fleet.host.command import Command, Outcome
 from fleet.records.shape import Settings
+
+if TYPE_CHECKING:
+    from fleet.engines.python_parser import PythonParser
+    from fleet.engines.yaml_config import YamlConfigFile
 
 Role = Literal["model", "port", "bind", "log", "context", "slots", "kv_type", "presets"]
 
@@ -20,74 +24,6 @@ _LIBRARY_PREFIXES = (
 )
 
 
-@dataclass(frozen=True)
-class Option:
-    """One setting under all its names."""
-
-    spellings: tuple[str, ...]
-    variable: str | None = None
-    former_variable: str | None = None
-    """The one that older builds read."""
-
-    @property
-    def variables(self) -> tuple[str, ...]:
-        return tuple(filter(None, (self.variable, self.former_variable)))
-
-
-@dataclass(frozen=True)
-class FlagEdit:
-    """Drop every use of `spellings`, each with up to `values` arguments, then append `add`.
-
-    `--flag=value` is a use too. A word that begins like a flag is never a value, because one
-    flag can be bare on one build and take a value on the next.
-    """
-
-    spellings: tuple[str, ...]
-    values: int
-    add: tuple[str, ...]
-    after: str | None = None
-    """For a positional argument: `add` instead replaces the value that follows this word."""
-    aliases: tuple[str, ...] = ()
-    """Those of `spellings` that mean just what the flag in `add` means, itself among them."""
-    variable: str | None = None
-    """The variable from which the engine takes this setting where no flag gives it."""
-
-
-@dataclass(frozen=True)
-class ListedDevice:
-    name: str
-    """As the engine names it: CUDA0."""
-    description: str
-    total_mib: int | None = None
-
-
-@dataclass(frozen=True)
-class Gate:
-    """What the engine said about a command, with no model loaded."""
-
-    method: Literal["parsed", "help", "none"]
-    """`parsed`: the engine parsed the exact argv. `help`: flag names were found in its help."""
-    problems: tuple[str, ...] = ()
-    """Those of `Settings.problems` too."""
-    version: str | None = None
-    devices: tuple[ListedDevice, ...] | None = None
-    """The GPUs that this binary can use; None where it cannot say."""
-    ledger_env: Mapping[str, str] = field(default_factory=dict)
-    """Variables that make this build print its memory ledger, and change nothing else."""
-    borrowed: str | None = None
-    """Why it would not run on the libraries in its own folder."""
-    unchecked: str | None = None
-    """Why the engine was not asked at all."""
-    defaults: Mapping[str, str] = field(default_factory=dict)
-    """What the engine's own configuration files set, as variables."""
-    empties: str | None = None
-    """A log that those files name, which every start empties whatever its flags say."""
-    variables: frozenset[str] = frozenset()
-    """Those that its help names."""
-    usage: str = field(default="", repr=False, compare=False)
-    """Its help, where that was read."""
-
-
 class Presets(Protocol):
     """A file in which a router keeps each model's own settings."""
 
@@ -99,32 +35,6 @@ class Presets(Protocol):
 
     def combined(self, router: Command, own: Sequence[str]) -> Command:
         """One command with all that holds for a model whose server is given `own`."""
-
-
-class ConfigFile(Protocol):
-    """A file of further flags, which a command names."""
-
-    def named(self, argv: Sequence[str]) -> str | None: ...
-
-    def read(self, text: str) -> Config: ...
-
-    def edited(self, text: str, edit: FlagEdit) -> str | None:
-        """With every other byte as it was. None where the file cannot hold the change."""
-
-
-class Parser(Protocol):
-    """An engine's own parser that is slow to start, and can judge many commands in one start."""
-
-    def asking(self, like: Command, commands: Sequence[Command]) -> Command:
-        """Puts the commands to the engine that `like` runs, with its variables and folder."""
-
-    def answers(self, outcome: Outcome) -> list[Outcome]:
-        """One for each command that it got to, in their order."""
-
-    def stamping(self, like: Command, commands: Sequence[Command]) -> Command:
-        """A quick command, whose `stamp` changes whenever the answers might."""
-
-    def stamp(self, outcome: Outcome) -> str | None: ...
 
 
 class Downloads(Protocol):
@@ -147,8 +57,8 @@ class Downloads(Protocol):
 
 class CommandLine(ABC):
     presets: Presets | None = None
-    config_file: ConfigFile | None = None
-    parser: Parser | None = None
+    config_file: "YamlConfigFile | None" = None
+    parser: "PythonParser | None" = None
     """If it answers, `gate` gets that outcome as `parse`, and `checks` need not be run."""
     downloads: Downloads | None = None
     roles: Mapping[Role, Option]

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from itertools import islice
-from typing import Self
+from typing import Literal, Self
 
-from fleet.engines.commandline import FlagEdit, Gate, Option
 from fleet.engines.logtext import last_match, lines_of
 from fleet.engines.replies import excerpt
 from fleet.host.command import Command, Outcome
@@ -25,6 +25,72 @@ TORCH_VARIABLES = (
 _ALL_VALUES = 1000
 _FLAG = re.compile(r"--?[A-Za-z]")
 _FLAG_IN_HELP = re.compile(r"(?<![\w-])--?[A-Za-z][\w-]*")
+
+
+@dataclass(frozen=True)
+class Option:
+    """One setting under all its names."""
+
+    spellings: tuple[str, ...]
+    variable: str | None = None
+    former_variable: str | None = None
+    """The one that older builds read."""
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return tuple(filter(None, (self.variable, self.former_variable)))
+
+
+@dataclass(frozen=True)
+class FlagEdit:
+    """Drop every use of `spellings`, each with up to `values` arguments, then append `add`.
+
+    `--flag=value` is a use too. A word that begins like a flag is never a value, because one
+    flag can be bare on one build and take a value on the next.
+    """
+
+    spellings: tuple[str, ...]
+    values: int
+    add: tuple[str, ...]
+    after: str | None = None
+    """For a positional argument: `add` instead replaces the value that follows this word."""
+    aliases: tuple[str, ...] = ()
+    """Those of `spellings` that mean just what the flag in `add` means, itself among them."""
+    variable: str | None = None
+    """The variable from which the engine takes this setting where no flag gives it."""
+
+
+@dataclass(frozen=True)
+class ListedDevice:
+    description: str
+    total_mib: int | None = None
+
+
+@dataclass(frozen=True)
+class Gate:
+    """What the engine said about a command, with no model loaded."""
+
+    method: Literal["parsed", "help", "none"]
+    """`parsed`: the engine parsed the exact argv. `help`: flag names were found in its help."""
+    problems: tuple[str, ...] = ()
+    """Those of `Settings.problems` too."""
+    version: str | None = None
+    devices: tuple[ListedDevice, ...] | None = None
+    """The GPUs that this binary can use; None where it cannot say."""
+    ledger_env: Mapping[str, str] = field(default_factory=dict)
+    """Variables that make this build print its memory ledger, and change nothing else."""
+    borrowed: str | None = None
+    """Why it would not run on the libraries in its own folder."""
+    unchecked: str | None = None
+    """Why the engine was not asked at all."""
+    defaults: Mapping[str, str] = field(default_factory=dict)
+    """What the engine's own configuration files set, as variables."""
+    empties: str | None = None
+    """A log that those files name, which every start empties whatever its flags say."""
+    variables: frozenset[str] = frozenset()
+    """Those that its help names."""
+    usage: str = field(default="", repr=False, compare=False)
+    """Its help, where that was read."""
 
 
 def is_flag(word: str) -> bool:

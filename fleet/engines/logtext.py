@@ -52,6 +52,11 @@ def first_line(lines: Sequence[str], patterns: Iterable[str]) -> str | None:
     return None
 
 
+def first_of_each(lines: Sequence[str], patterns: Iterable[str]) -> tuple[str, ...]:
+    """For each pattern that matches, the first line that it does."""
+    return tuple(filter(None, (first_line(lines, [pattern]) for pattern in patterns)))
+
+
 def last_match(lines: Sequence[str], pattern: str) -> re.Match[str] | None:
     return next(filter(None, map(re.compile(pattern).search, reversed(lines))), None)
 

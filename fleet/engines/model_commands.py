@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from fleet.engines.api import ListedModel
-from fleet.engines.commandline import CommandLine, FlagEdit
+from fleet.engines.commandline import CommandLine
+from fleet.engines.flags import FlagEdit
 from fleet.host.command import Command
 
 

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from fleet.engines import paged_flags
-from fleet.engines.commandline import Option
-from fleet.engines.flags import Arguments
+from fleet.engines.flags import Arguments, Option
 from fleet.engines.memory import Device, Footprint, MemoryModel, PlannedShape, Usage, unknown_choice
 from fleet.engines.ranks import activation_bytes, rank_weight_bytes, split_problem
 from fleet.engines.stages import stages_of
@@ -37,6 +36,8 @@ class PagedMemory(MemoryModel):
     options: tuple[str, ...] = ("gpu_memory_utilization", "max_sequences")
     smaller_kv_types = ("fp8",)
     smaller_quantizations = ("FP8", "MXFP4")
+    loads_f32_as = "F32"
+    """The type that 32-bit weights get, unless it is told another."""
 
     @abstractmethod
     def cache_bytes(self, model: Model, shape: PlannedShape, tokens: int) -> int:
@@ -55,7 +56,8 @@ class PagedMemory(MemoryModel):
                 f"{self.title} is planned from safetensors or a config, not from {model.format}.",
                 "Leave --engine out, or give the model's Transformers checkpoint.",
             )
-        name = (quantization or model.quantization.name).upper()
+        own = self.loads_f32_as if model.quantization.name == "F32" else model.quantization.name
+        name = (quantization or own).upper()
         if (name := _ALIASES.get(name, name)) == model.quantization.name:
             return model
         if name not in BITS:

@@ -1,6 +1,7 @@
 """The flags that vLLM and ATOM spell alike."""
 
-from fleet.engines.commandline import Option, Role
+from fleet.engines.commandline import Role
+from fleet.engines.flags import Option
 
 MODEL = Option(("--model",))
 SERVED_NAME = Option(("--served-model-name",))

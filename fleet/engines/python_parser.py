@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from fleet.engines import flags
-from fleet.engines.commandline import Gate, Option
+from fleet.engines.flags import Gate, Option
 from fleet.engines.interpreter import python_beside, python_of
 from fleet.engines.logtext import lines_of
 from fleet.engines.pythonlog import root_cause
@@ -48,10 +48,12 @@ class PythonParser:
     words_to_parse: Callable[[ServerWords], tuple[str, ...]]
 
     def asking(self, like: Command, commands: Sequence[Command]) -> Command:
+        """Puts the commands to the engine that `like` runs, with its variables and folder."""
         code = _code("python_parse.py") + _code(f"{self.package}_parse.py") + "main(load_parser)\n"
         return self._python(like, code, json.dumps(list(map(self._arguments, commands))))
 
     def answers(self, outcome: Outcome) -> list[Outcome]:
+        """One for each command that it got to, in their order."""
         version = _VERSION.search(outcome.output)
         return [
             Outcome(int(status), f"{version[0]}\n{_complaint(Outcome(int(status), said))}")
@@ -60,6 +62,7 @@ class PythonParser:
         ]
 
     def stamping(self, like: Command, commands: Sequence[Command]) -> Command:
+        """A quick command, whose `stamp` changes whenever the answers might."""
         words = (w for one in commands for w in (*self._arguments(one), *one.configured))
         values = (word.partition("=")[2] if flags.is_flag(word) else word for word in words)
         files = dict.fromkeys(filter(_MAY_BE_A_FILE.search, values))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import yaml
 
 from fleet.engines import flags
-from fleet.engines.commandline import FlagEdit
+from fleet.engines.flags import FlagEdit
 from fleet.host.command import Command, Config
 
 FLAG = "--config"
@@ -45,6 +45,7 @@ class YamlConfigFile:
             return Config(problem="holds a value that no flag can take")
 
     def edited(self, text: str, edit: FlagEdit) -> str | None:
+        """With every other byte as it was. None where the file cannot hold the change."""
         names = (*edit.add[:1], *edit.aliases) if edit.add else ()
         flag = next((name for name in names if name.startswith("--")), None)
         before = self.read(text)

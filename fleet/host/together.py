@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from queue import Empty, SimpleQueue
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from fleet.errors import BadInput, FleetError, Refused
 
@@ -17,6 +17,7 @@ class Named(Protocol):
 H = TypeVar("H", bound=Named)
 Item = TypeVar("Item")
 T = TypeVar("T")
+U = TypeVar("U")
 
 
 def on_all(hosts: Sequence[H], work: Callable[[H], T]) -> list[T]:
@@ -42,6 +43,13 @@ def results_of(items: Sequence[Item], work: Callable[[Item], T]) -> list[T]:
             raise outcome
         results.append(outcome)
     return results
+
+
+def both(first: Callable[[], T], second: Callable[[], U]) -> tuple[T, U]:
+    """As `results_of`, for two different pieces of work."""
+    steps: list[Callable[[], Any]] = [first, second]
+    one, other = results_of(steps, lambda step: step())
+    return one, other
 
 
 def on_each(items: Sequence[Item], work: Callable[[Item], T]) -> list[T | FleetError]:

@@ -9,6 +9,8 @@ class Code(NamedTuple):
     meaning: str
     """When it is raised, for the reference."""
     fix: str
+    blocks: bool = False
+    """With it, a service that is stopped would stay down."""
 
 
 _PREFLIGHT = "Fix it before the next restart; `fleet preflight {service}` checks again."
@@ -51,6 +53,7 @@ CODES: Mapping[str, Code] = {
         "critical",
         "systemd has no such unit, or cannot load it.",
         "Correct `unit` and `scope` in the inventory, or {status}.",
+        blocks=True,
     ),
     "unit-down": Code("critical", "The service is not running.", "Read {log}, then {start}."),
     "unit-not-enabled": Code(
@@ -140,22 +143,31 @@ CODES: Mapping[str, Code] = {
         "Something that its start needs is gone: an env file, folder, user, program, mount, "
         "network or image. Or a stop would remove it.",
         _PREFLIGHT,
+        blocks=True,
     ),
     "flags-rejected": Code(
-        "critical", "The binary on disk rejects the flags of the next start.", _PREFLIGHT
+        "critical",
+        "The binary on disk rejects the flags of the next start.",
+        _PREFLIGHT,
+        blocks=True,
     ),
     "script-fails": Code(
-        "critical", "The serve script ends without starting a server.", _PREFLIGHT
+        "critical",
+        "The serve script ends without starting a server.",
+        _PREFLIGHT,
+        blocks=True,
     ),
     "config-unreadable": Code(
         "critical",
         "The script, env file or Compose file is missing, or would be misread.",
         _PREFLIGHT,
+        blocks=True,
     ),
     "binary-missing": Code(
         "critical",
         "The next start's binary is gone.",
         "Put it back, or name one that exists, before any restart.",
+        blocks=True,
     ),
     "binary-replaced": Code(
         "warning",
@@ -181,6 +193,7 @@ CODES: Mapping[str, Code] = {
         "critical",
         "The next start's model, a shard or another of its files is gone.",
         "Put it back, or name one that exists, before any restart.",
+        blocks=True,
     ),
     "model-replaced": Code(
         "warning",
@@ -191,11 +204,13 @@ CODES: Mapping[str, Code] = {
         "critical",
         "It is down, and something else holds its port.",
         "Find the listener with `sudo ss -ltnp`, and move one of the two.",
+        blocks=True,
     ),
     "driver-mismatch": Code(
         "critical",
         "The GPU driver and its library differ.",
         "Reboot when you can. Until then no GPU process can start.",
+        blocks=True,
     ),
     "argv-drift": Code(
         "warning",
@@ -295,7 +310,8 @@ CODES: Mapping[str, Code] = {
     "bake-unwatched": Code(
         "warning",
         "A change should still be baking, and the host's watcher is gone.",
-        "`fleet restore --host {host}` starts it again, and `fleet abort` ends the bake.",
+        "`fleet restore --host {host}` starts it again, and `fleet abort --host {host}` ends the "
+        "bake.",
     ),
     "window-overdue": Code(
         "critical",

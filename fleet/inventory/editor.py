@@ -28,37 +28,12 @@ def put_service(
     path: Path, host: str, name: str, service: Service, *, ssh: str | None = None
 ) -> None:
     """Add or replace a service. `ssh` is used only where the host is new."""
-    with _locked(path):
-        text = read_text(path) if path.exists() else ""
-        before = read_inventory(text, path)
-        new_host = HostEntry(ssh=ssh if ssh != host else None)
-        entry = before.hosts.get(host, new_host)
-        old = entry.services.get(name)
-
-        def change(document: CommentedMap) -> None:
-            section = _own(_own(document, "hosts"), host)
-            if entry is new_host and entry.ssh:
-                section["ssh"] = entry.ssh
-            _update(_own(_own(section, "services"), name), old, service)
-
-        services = {**entry.services, name: service}
-        _rewrite(path, text, change, _with_services(before, host, entry, services))
+    _edit(path, host, name, service, ssh)
 
 
 def remove_service(path: Path, host: str, name: str) -> None:
     """The host stays, and a service that is not there is no fault."""
-    with _locked(path):
-        text = read_text(path) if path.exists() else ""
-        before = read_inventory(text, path)
-        entry = before.hosts.get(host)
-        if not entry or name not in entry.services:
-            return
-
-        def change(document: CommentedMap) -> None:
-            del _own(_own(_own(document, "hosts"), host), "services")[name]
-
-        services = {key: value for key, value in entry.services.items() if key != name}
-        _rewrite(path, text, change, _with_services(before, host, entry, services))
+    _edit(path, host, name, None, None)
 
 
 def service_yaml(host: str, name: str, service: Service, *, ssh: str | None = None) -> str:
@@ -67,11 +42,28 @@ def service_yaml(host: str, name: str, service: Service, *, ssh: str | None = No
     return _dump(_yaml(""), _styled({"hosts": {host: entry}}))
 
 
-def _with_services(
-    inventory: Inventory, host: str, entry: HostEntry, services: dict[str, Service]
-) -> Inventory:
-    changed = updated(entry, services=services)
-    return updated(inventory, hosts={**inventory.hosts, host: changed})
+def _edit(path: Path, host: str, name: str, service: Service | None, ssh: str | None) -> None:
+    with _locked(path):
+        text = read_text(path) if path.exists() else ""
+        before = read_inventory(text, path)
+        new_host = HostEntry(ssh=ssh if ssh != host else None)
+        entry = before.hosts.get(host, new_host)
+        old = entry.services.get(name)
+        if not (old or service):
+            return
+
+        def change(document: CommentedMap) -> None:
+            section = _own(_own(document, "hosts"), host)
+            if entry is new_host and entry.ssh:
+                section["ssh"] = entry.ssh
+            if service:
+                _update(_own(_own(section, "services"), name), old, service)
+            else:
+                del _own(section, "services")[name]
+
+        services = {key: each for key, each in {**entry.services, name: service}.items() if each}
+        hosts = {**before.hosts, host: updated(entry, services=services)}
+        _rewrite(path, text, change, updated(before, hosts=hosts))
 
 
 def _rewrite(

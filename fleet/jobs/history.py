@@ -20,10 +20,6 @@ def read_history(options: HistoryOptions, *, progress: Progress = SILENT) -> His
 
     The arguments are the options of `fleet history`.
     """
-    return history(options, progress)
-
-
-def history(options: HistoryOptions, progress: Progress) -> History:
     with open_site(load(options.inventory), options.host, progress, any_destination=True) as site:
         progress.step(f"Reading the history of {site.name}")
         whole = updated(history_of(site.host, survey(site.host)[0]), host=site.name)

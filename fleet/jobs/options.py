@@ -10,14 +10,17 @@ import functools
 import shlex
 from collections.abc import Callable, Sequence
 from inspect import Parameter, signature
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, Self, TypeVar, cast, overload
 
 from fleet.errors import BadInput
 
 if TYPE_CHECKING:
+    from fleet.progress import Progress
     from fleet.records.window import Guard
 
 T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+Options_contra = TypeVar("Options_contra", bound="JobOptions", contravariant=True)
 Parser = Callable[[Any, str], T]
 """Takes the given value, and the flag to name in an error."""
 
@@ -94,24 +97,34 @@ class JobOptions:
 
     def as_command(self, name: str, *without: str) -> str:
         """The options that were given, but for some keywords, after the command of that name."""
-        words = ["fleet", name]
+        return shlex.join(["fleet", name, *self.as_words(*without)])
+
+    def as_words(self, *without: str) -> list[str]:
+        words = []
         for keyword, raw in self.given.items():
             flag = self.declared[keyword][1].flag
             if keyword not in without and raw not in (None, False):
                 pairs = ((flag, word) for word in strings(raw))
                 words += [flag] if raw is True else [word for pair in pairs for word in pair]
-        return shlex.join(words)
+        return words
 
     def _is_unset(self, option: JobOption[Any], raw: object) -> bool:
         return raw is None or (raw == "" and not option.default)
 
 
+class ApiFunction(Protocol[Options_contra, T_co]):
+    def __call__(self, **given: Any) -> T_co: ...
+
+    def with_options(self, options: Options_contra, *, progress: "Progress") -> T_co:
+        """The job as it is written, for a caller that has parsed the options."""
+
+
 def python_api(
-    model: type[JobOptions], *, required: str = "", dry: bool = False
-) -> Callable[[Callable[..., T]], Callable[..., T]]:
+    model: type[Options_contra], *, required: str = "", dry: bool = False
+) -> Callable[[Callable[..., T]], ApiFunction[Options_contra, T]]:
     """Replace a function's first parameter, its options, with one keyword for each option."""
 
-    def decorate(job: Callable[..., T]) -> Callable[..., T]:
+    def decorate(job: Callable[..., T]) -> ApiFunction[Options_contra, T]:
         defaults = {k: o.default for k, (_, o) in model.declared.items() if not o.cli_only}
         defaults |= {required: Parameter.empty} if required else {}
         defaults |= {"dry": False} if dry else {}
@@ -125,8 +138,8 @@ def python_api(
             others = {name: given.pop(name) for name in list(given) if name not in defaults}
             return job(model(**given), **others)
 
-        vars(call)["__signature__"] = public
-        return call
+        vars(call).update(__signature__=public, with_options=job)
+        return cast("ApiFunction[Options_contra, T]", call)
 
     return decorate
 

@@ -156,8 +156,8 @@ def _newest(windows: Windows) -> Window | None:
 def _named(site: Site, windows: Windows, run: str) -> Window:
     known = {window.summary.run_id: window for window in windows.all}
     matches = [window for run_id, window in known.items() if run_id.startswith(run)]
-    if len(matches) != 1:
-        raise Refused(
-            f"{site.name} has no window whose id matches {run!r} alone.", suggestion(run, known)
-        )
+    if not matches:
+        raise Refused(f"No window on {site.name} matches the id {run!r}.", suggestion(run, known))
+    if len(matches) > 1:
+        raise Refused(f"Several windows on {site.name} match the id {run!r}.", "Give more of it.")
     return matches[0]

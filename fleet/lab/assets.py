@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 from platformdirs import user_cache_path
 
 from fleet.errors import Refused
+from fleet.paths import expanded
 from fleet.progress import SILENT, Progress
 
 MODEL_REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -17,7 +18,7 @@ _MODEL_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", "model
 
 
 def cache_dir() -> Path:
-    return Path(os.environ.get("FLEET_CACHE_DIR") or user_cache_path("fleet")).absolute()
+    return expanded(os.environ.get("FLEET_CACHE_DIR") or user_cache_path("fleet")).absolute()
 
 
 def llama_build(number: int, progress: Progress = SILENT) -> Path:

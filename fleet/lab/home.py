@@ -18,6 +18,11 @@ from fleet.rendering import assignments, render
 PRODUCTION_BUILD = 9222
 
 _UNITS = "home/.config/systemd/user"
+_BY_UNIT = "unit: lab-chat\n        scope: user"
+_BY_COMMANDS = "\n        ".join(
+    ("start: ~/chatctl start", "stop: ~/chatctl stop", "is_active: ~/chatctl is-active")
+)
+_RUNTIME = f"{_BY_UNIT}|{_BY_COMMANDS}"
 
 
 def free_port() -> int:
@@ -43,14 +48,16 @@ def furnish(folder: Path, progress: Progress, *, managed: bool) -> int:
     try:
         port, written = json.loads(stamp.read_text())
     except (OSError, ValueError):
-        port, written = free_port(), None
-    files = _files(folder, port, progress, managed=managed)
-    if files != written or not all((folder / name).exists() for name in files):
+        port, written = free_port(), {}
+    files = _files(folder, port, progress)
+    if _lasting(files) != _lasting(written) or not all((folder / name).exists() for name in files):
         _write(folder, files)
+    inventory, runtime = folder / "inventory.yaml", _BY_UNIT if managed else _BY_COMMANDS
+    inventory.write_text(re.sub(_RUNTIME, runtime, inventory.read_text()))
     if not is_free(port):
         old, port = port, free_port()
         _move_port(folder, old, port)
-    stamp.write_text(json.dumps([port, _files(folder, port, progress, managed=managed)]))
+    stamp.write_text(json.dumps([port, _files(folder, port, progress)]))
     _forget_unfinished_windows(folder)
     return int(port)
 
@@ -61,7 +68,7 @@ def erase(folder: Path) -> None:
         shutil.rmtree(folder / name, ignore_errors=True)
 
 
-def _files(folder: Path, port: int, progress: Progress, *, managed: bool) -> dict[str, str]:
+def _files(folder: Path, port: int, progress: Progress) -> dict[str, str]:
     binary = llama_build(PRODUCTION_BUILD, progress) / "bin/llama-server"
     paths = {
         "binary": binary,
@@ -73,7 +80,7 @@ def _files(folder: Path, port: int, progress: Progress, *, managed: bool) -> dic
     # With a thread on every core, any other load slows llama.cpp twentyfold.
     threads = min(4, max(1, len(os.sched_getaffinity(0)) // 2))
     return {
-        "inventory.yaml": render("lab/inventory.yaml.j2", port=port, managed=managed, **quoted),
+        "inventory.yaml": render("lab/inventory.yaml.j2", port=port, runtime=_BY_UNIT, **quoted),
         "home/chat.env": render("lab/chat.env.j2", port=port, paths=variables, threads=threads),
         "home/serve-chat.sh": render("lab/serve-chat.sh.j2"),
         "home/chatctl": render("lab/chatctl.sh.j2"),
@@ -84,6 +91,11 @@ def _files(folder: Path, port: int, progress: Progress, *, managed: bool) -> dic
             for name in ("default", "basic", "shutdown", "timers")
         },
     }
+
+
+def _lasting(files: dict[str, str]) -> dict[str, str]:
+    """Without what differs from one start to the next, which is no reason to erase the lab."""
+    return {name: re.sub(rf"THREADS=\d+|{_RUNTIME}", "", text) for name, text in files.items()}
 
 
 def _write(folder: Path, files: dict[str, str]) -> None:

@@ -52,7 +52,7 @@ class ArmEvidence:
         return {name.removeprefix("probe-"): round(end - at, 2) for (at, name), (end, _) in spans}
 
     @property
-    def spared(self) -> list[str]:
+    def skipped_probes(self) -> list[str]:
         """The probes that it was not given, because it could no longer win."""
         return [phase.removeprefix("spared-") for phase in self.events if "spared-" in phase]
 

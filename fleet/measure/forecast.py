@@ -34,7 +34,7 @@ class ArmTime:
     """Its first token, the operator's command, and its end."""
     timed: bool = False
     """The boot was measured, rather than guessed."""
-    spared: tuple[str, ...] = ()
+    skipped: tuple[str, ...] = ()
     """The probes that it skipped in its last run, because it could no longer win."""
 
     @property
@@ -56,9 +56,9 @@ class Forecast:
     knows_speed: bool = False
     """The probes' times rest on a speed that was measured."""
 
-    def sparing(self, optional: Collection[str]) -> "Forecast":
+    def without_skipped(self, optional: Collection[str]) -> "Forecast":
         """The forecast without the optional probes that each arm skipped in its last run."""
-        saved = (arm.probes_s.get(n, 0) for arm in self.arms for n in arm.spared if n in optional)
+        saved = (arm.probes_s.get(n, 0) for arm in self.arms for n in arm.skipped if n in optional)
         return replace(self, downtime_s=round(self.downtime_s - sum(saved), 1))
 
 
@@ -90,8 +90,14 @@ def forecast(
 
     `sample` and `last_boot_s` ask the host about production, if no earlier run has the answer.
     """
-    stopped = [run for run in history if run.restore.seconds is not None]
     running = production.arm if production else None
+    # Production may have had another model then, which boots at another pace.
+    stopped = [
+        run
+        for run in history
+        if run.restore.seconds is not None
+        if not (running and run.baseline) or _model(run.baseline) == _model(running)
+    ]
     past = _History(history, running, sample, last_boot_s, probe_limit_s)
     restarts = [run.restore.seconds or 0 for run in stopped]
     restart = 0.0 if production is None else median(restarts or [past.boot(production.arm)[0]])
@@ -154,9 +160,8 @@ class _History:
         return ArmTime(boot_s, self.probes(production, probes), rest_s, timed)
 
     def time_of(self, planned: PlannedArm, probes: Sequence[str]) -> ArmTime:
-        same_arm = next(
-            (old for old in self._timed if old.overrides == planned.arm.overrides), None
-        )
+        same_model = (old for old in self._timed if _model(old) == _model(planned.arm))
+        same_arm = next((old for old in same_model if old.overrides == planned.arm.overrides), None)
         if same_arm and not same_arm.boot_s:
             return ArmTime(_span(same_arm), rest_s=self._gap_s, timed=True)
         boot_s, timed = (same_arm.boot_s or 0, True) if same_arm else self.boot(planned.arm)
@@ -165,23 +170,12 @@ class _History:
         if same_arm and same_arm.verdict == "reshaped" and same_arm.served.context_per_slot:
             work = replace(planned.work, context=same_arm.served.context_per_slot)
             planned = replace(planned, work=work)
-        if (
-            same_arm
-            and same_arm.probes
-            and not same_arm.probes_s
-            and set(probes) == _named(same_arm)
-        ):
-            # A record of an earlier release has only the whole.
-            return ArmTime(boot_s, rest_s=_span(same_arm) - boot_s + self._gap_s, timed=True)
         served = [old for old in self._timed if old.boot_s and (old.probes_s or not old.probes)]
         rests = [_rest(old) for old in ([same_arm] if same_arm in served and same_arm else served)]
         rest_s = median(rests or [0.3]) + self._gap_s
-        spared = (
-            [name for name, was in same_arm.probes.items() if was.code == "spared"]
-            if same_arm
-            else []
-        )
-        return ArmTime(boot_s, self.probes(planned, probes), rest_s, timed, tuple(spared))
+        results = same_arm.probes if same_arm else {}
+        skipped = tuple(name for name, result in results.items() if result.code == "spared")
+        return ArmTime(boot_s, self.probes(planned, probes), rest_s, timed, skipped)
 
     def boot(self, arm: Arm) -> tuple[float, bool]:
         """Seconds, and whether this model's boot was ever timed."""
@@ -197,8 +191,11 @@ class _History:
         return median(bare or [_GUESSED_BOOT_S]) + reading, False
 
     def probes(self, planned: PlannedArm, names: Sequence[str]) -> dict[str, float]:
-        limits = {name: self.probe_limit_s if PROBES[name].one_step else inf for name in names}
-        return {name: min(self._probe(planned, name), limits[name]) for name in names}
+        times = {}
+        for name in names:
+            seconds = max(self._probe(planned, name), PROBES[name].least_seconds(planned.work))
+            times[name] = min(seconds, self.probe_limit_s) if PROBES[name].one_step else seconds
+        return times
 
     def _probe(self, planned: PlannedArm, name: str) -> float:
         """An earlier run's time, scaled to today's work. Without one, an estimate from speed."""
@@ -279,10 +276,6 @@ def _span(arm: Arm) -> float:
 
 def _rest(arm: Arm) -> float:
     return max(0, _span(arm) - (arm.boot_s or 0) - sum(arm.probes_s.values()))
-
-
-def _named(arm: Arm) -> set[str]:
-    return set(arm.probes) - {"command"}
 
 
 def _model(arm: Arm) -> str | None:

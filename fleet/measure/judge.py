@@ -18,7 +18,7 @@ from fleet.measure.probes.command import judge_command
 from fleet.measure.probes.load import client_ticks
 from fleet.measure.qualify import DECIDED
 from fleet.measure.recommend import recommend
-from fleet.measure.verdict import ArmOutcome, Limits, verdict_of
+from fleet.measure.verdict import ArmOutcome, verdict_of
 from fleet.quantities import MIB
 from fleet.records.census import Arm, Census
 from fleet.records.manifest import CensusManifest, Subject
@@ -30,7 +30,7 @@ from fleet.window.timeline import between, cut_reason, downtime, requests_of, wi
 from fleet.window.watch import Ended
 
 _NOTHING = ArmEvidence({}, {})
-_SPARED = ProbeResult(
+_SKIPPED = ProbeResult(
     status="skipped",
     code="spared",
     detail="it could no longer be recommended; --probes runs a probe on every arm",
@@ -44,13 +44,13 @@ def judge(manifest: CensusManifest, ended: Ended) -> Census:
     if ended.lost:
         cut, found = f"its results are still on the host: {ended.lost}", {}
     live, control = (found.get(str(n), _NOTHING) for n in (0, len(census.arms) + 1))
-    first = control if control.events else found.get("1", _NOTHING)
+    boots = (each.events["boot"] for each in found.values() if "boot" in each.events)
     judging = _Judge(
         engine_named(census.engine),
         manifest,
         live.replies,
         (control if control.events else live).replies,
-        window.first("stopping") or first.events.get("boot"),
+        window.first("stopping") or min(boots, key=lambda event: event.at, default=None),
         cut,
         window.first("decided"),
     )
@@ -115,6 +115,7 @@ class _Judge:
             return updated(found, probes=unknown, rate_flags=(), warnings=warnings, **times)
         return updated(
             found,
+            control_verdict=copy.verdict,
             served=_shape(found.served, copy.served),
             ledger=found.ledger if found.ledger.devices else copy.ledger,
             capacity_tokens=found.capacity_tokens or copy.capacity_tokens,
@@ -151,11 +152,7 @@ class _Judge:
             died_under_load="load.died" in evidence.files,
             may_spill=subject.setup.settings.host_offload or not subject.on_gpu,
         )
-        manifest = self.manifest
-        limits = Limits(
-            manifest.census.margin_mib, manifest.boot_timeout_s, manifest.probe_timeout_s
-        )
-        verdict, reason = verdict_of(arm, outcome, limits)
+        verdict, reason = verdict_of(arm, outcome, self.manifest)
         arm = updated(
             arm,
             verdict=verdict,
@@ -171,7 +168,7 @@ class _Judge:
     ) -> Arm:
         boot = boot or evidence.boot(self.engine.bootlog, self.api(subject))
         if file := arm.identity.model:
-            boot = boot.held_against(file.size_bytes / MIB)
+            boot = boot.checked_against(file.size_bytes / MIB)
         replies, setup = evidence.replies, subject.setup
         served = Shape()
         if "ready" in evidence.events:
@@ -180,7 +177,7 @@ class _Judge:
             boot = boot.completed_by(said)
             served = _pooled(api, _shape(said.shape, boot.shape), arm.requested)
         results = probes.judge(self.engine, setup, replies, self.reference, evidence.files)
-        results |= dict.fromkeys(evidence.spared, _SPARED)
+        results |= dict.fromkeys(evidence.skipped_probes, _SKIPPED)
         ran = [name for name, result in results.items() if result.status != "skipped"]
         timed = any(probe.timed for name, probe in probes.PROBES.items() if name in results)
         return updated(

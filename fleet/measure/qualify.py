@@ -36,6 +36,14 @@ class Requirements:
     slo: tuple[Objective, ...] = ()
     margin_mib: int = 0
 
+    @property
+    def longest_context(self) -> bool:
+        return self.goal is not None and self.goal.context_per_slot is None
+
+    @property
+    def open_ended(self) -> bool:
+        return self.goal is None and not self.slo
+
 
 def cache_bits(arm: Arm) -> float:
     """Every engine's name for a cache type has its width first: q8_0, fp8_e4m3, bf16."""

@@ -3,50 +3,38 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import permutations
 
 from fleet.measure.probes.drift import alike
-from fleet.measure.qualify import Requirements, cache_bits, context_for, goodput, throughput
-from fleet.measure.tradeoffs import MEASURABLE
+from fleet.measure.qualify import Requirements, cache_bits, goodput
+from fleet.measure.tradeoffs import BETTER_IN, Comparison, comparisons
 from fleet.quantities import format_list
 from fleet.records.census import Arm
-from fleet.records.probes import Spread
 
-Shortlist = tuple[list[Arm], str]
-"""The arms that stay in, and a sentence about the others, whose names go at `{}`."""
+Behind = dict[str, str]
+"""By name, why each arm is out, as words after its name."""
 
 
 @dataclass(frozen=True)
 class Ranking:
     best: list[Arm]
     """Tied, in the order given."""
-    reasons: list[str]
-    """Each names the arms that it is about, so it is true whatever else the report shows."""
-    behind: dict[str, str]
-    """The same for each arm that is out, as words after its name."""
+    behind: Behind
     undecided: list[str]
-    """Those of the reasons that are about the best."""
+    """Sentences about the best."""
 
 
 def rank(arms: Sequence[Arm], needs: Requirements, baseline: Arm | None) -> Ranking:
-    left, reasons, undecided = list(arms), [], []
-    behind: dict[str, str] = {}
+    left, undecided = list(arms), []
+    behind: Behind = {}
     for step in _steps(needs, baseline):
-        kept, why = step(left)
-        if 0 < len(kept) < len(left):
-            out = [arm.name for arm in left if arm not in kept]
-            reasons.append(why.replace("{}", format_list(out)))
-            behind |= dict.fromkeys(out, _after_a_name(why))
-            left = kept
+        if len(out := step(left)) < len(left):
+            behind |= out
+            left = [arm for arm in left if arm.name not in out]
     if len(left) > 1 and all(arm.rate_flags for arm in left):
         names = format_list([arm.name for arm in left])
         undecided.append(f"The run cannot decide on speed between {names}: {doubt(left)}.")
-    best = sorted(left, key=lambda arm: -(goodput(arm) or 0))
-    return Ranking(best, [*reasons, *undecided], behind, undecided)
-
-
-def _after_a_name(sentence: str) -> str:
-    words = sentence.replace("The run cannot rank {}, whose", "cannot be ranked, as its")
-    return words.removeprefix("{} ").removesuffix(".")
+    return Ranking(sorted(left, key=lambda arm: -(goodput(arm) or 0)), behind, undecided)
 
 
 def doubt(arms: Sequence[Arm]) -> str:
@@ -54,86 +42,65 @@ def doubt(arms: Sequence[Arm]) -> str:
     return f"rates were taken under {format_list(list(causes))}"
 
 
-def _steps(needs: Requirements, baseline: Arm | None) -> Iterator[Callable[[list[Arm]], Shortlist]]:
-    yield _within_margin
-    if needs.goal and needs.goal.context_per_slot is None:
-        yield partial(_longest, needs.goal.slots or 1)
-    if needs.slo:
-        yield _undisturbed
-        yield partial(_most, "goodput", goodput)
-    yield partial(_best_quality, baseline)
-    yield _undisturbed
-    if not needs.slo:
-        yield partial(_most, "throughput under load", throughput)
-    yield partial(_fastest, "decode")
-    yield partial(_fastest, "prefill")
-    yield _conclusive
-    yield _most_precise
+def _steps(needs: Requirements, baseline: Arm | None) -> Iterator[Callable[[list[Arm]], Behind]]:
+    for aspect, compare in comparisons(needs, baseline).items():
+        if aspect in ("goodput", "throughput"):
+            yield _disturbed
+        if aspect == "quality":
+            yield partial(_worse_quality, baseline)
+        elif aspect in BETTER_IN:
+            yield partial(_beaten, compare, BETTER_IN[aspect])
+    yield _inconclusive
+    yield _coarser
 
 
-def _within_margin(arms: list[Arm]) -> Shortlist:
-    return [arm for arm in arms if arm.verdict == "fits"], "{} did not keep the memory margin."
+def _beaten(compare: Comparison, better: str, arms: list[Arm]) -> Behind:
+    """Two arms that each gain over the other, as in different probes, are not told apart."""
+    gains = {
+        (arm.name, other.name)
+        for arm, other in permutations(arms, 2)
+        if any(one.gain and one.decides and not one.doubtful for one in compare(arm, other))
+    }
+    wins = [(winner, loser) for winner, loser in sorted(gains) if (loser, winner) not in gains]
+    losers = {loser for _, loser in wins}
+    # The last winner is the one that is named, so those that lost themselves go first.
+    wins.sort(key=lambda win: win[0] not in losers)
+    return {loser: f"lost to {winner}, which {better}" for winner, loser in wins}
 
 
-def _longest(slots: int, arms: list[Arm]) -> Shortlist:
-    longest = max(context_for(arm, slots) for arm in arms)
-    return [arm for arm in arms if context_for(arm, slots) == longest], "{} served less context."
-
-
-def _best_quality(baseline: Arm | None, arms: list[Arm]) -> Shortlist:
+def _worse_quality(baseline: Arm | None, arms: list[Arm]) -> Behind:
     """Drift is distance from production, which is a loss only if production is no coarser."""
     if baseline and cache_bits(baseline) < max(map(cache_bits, arms)):
-        return _most_precise(arms)
+        return _coarser(arms)
     drifts = {
         arm.name: drift.kl_divergence
         for arm in arms
         if (drift := arm.probes.get("drift")) and drift.kl_divergence is not None
     }
     if len(drifts) < len(arms):
-        return _most_precise(arms)
+        return _coarser(arms)
     closest = min(drifts, key=drifts.__getitem__)
-    kept = [arm for arm in arms if alike(drifts[arm.name], drifts[closest])]
-    return kept, f"{{}} drifted further from production than {closest}."
+    why = f"drifted further from production than {closest}"
+    return {name: why for name, nats in drifts.items() if not alike(nats, drifts[closest])}
 
 
-def _most_precise(arms: list[Arm]) -> Shortlist:
+def _coarser(arms: list[Arm]) -> Behind:
     widest = max(map(cache_bits, arms))
-    return [arm for arm in arms if cache_bits(arm) == widest], "{} had a coarser cache."
+    return {arm.name: "had a coarser cache" for arm in arms if cache_bits(arm) < widest}
 
 
-def _undisturbed(arms: list[Arm]) -> Shortlist:
-    why = f"The run cannot rank {{}}, whose {doubt(arms)}, so a sound figure is preferred."
-    return [arm for arm in arms if not arm.rate_flags], why
-
-
-def _most(what: str, figure: Callable[[Arm], float | None], arms: list[Arm]) -> Shortlist:
-    figures = {arm.name: found for arm in arms if not arm.rate_flags and (found := figure(arm))}
-    if not figures:
-        return arms, ""
-    leader = max(figures, key=figures.__getitem__)
-    kept = [arm for arm in arms if figures.get(arm.name, 0) * MEASURABLE >= figures[leader]]
-    return kept, f"{{}} showed less {what} than {leader}."
-
-
-def _fastest(phase: str, arms: list[Arm]) -> Shortlist:
-    """An arm is out when all its repeats were slower than all of another's."""
-    rates: dict[str, Spread] = {
-        arm.name: rate
+def _disturbed(arms: list[Arm]) -> Behind:
+    return {
+        arm.name: f"cannot be ranked, as its {doubt([arm])}, so a sound figure is preferred"
         for arm in arms
-        if not arm.rate_flags and (rate := getattr(arm.probes.get("rate"), f"{phase}_tps", None))
+        if arm.rate_flags
     }
-    if not rates:
-        return arms, ""
-    leader = max(rates, key=lambda name: rates[name].low)
-    kept = [arm for arm in arms if arm.name in rates and rates[arm.name].high >= rates[leader].low]
-    untimed = ", or gave no rate" if len(rates) < len(arms) else ""
-    return kept, f"{{}} had a slower {phase} than {leader}{untimed}."
 
 
-def _conclusive(arms: list[Arm]) -> Shortlist:
+def _inconclusive(arms: list[Arm]) -> Behind:
     def unsure(arm: Arm) -> int:
         return sum(result.status == "inconclusive" for result in arm.probes.values())
 
     fewest = min(map(unsure, arms))
-    why = "{} left more probes inconclusive." if fewest else "{} left a probe inconclusive."
-    return [arm for arm in arms if unsure(arm) == fewest], why
+    why = "left more probes inconclusive" if fewest else "left a probe inconclusive"
+    return {arm.name: why for arm in arms if unsure(arm) > fewest}

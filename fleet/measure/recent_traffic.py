@@ -51,11 +51,6 @@ class RecentTraffic:
         )
 
     @property
-    def peak_concurrency(self) -> int | None:
-        traffic = self._traffic(self._since_s or REPLAYED_S)
-        return None if isinstance(traffic, Refused) else traffic.peak_concurrency
-
-    @property
     def requests(self) -> int:
         traffic = self._traffic(self._since_s or REPLAYED_S)
         return 0 if isinstance(traffic, Refused) else traffic.requests or 0
@@ -68,17 +63,13 @@ class RecentTraffic:
             return False
         return (traffic.may_have_waited or 0) > (traffic.requests or 0) / 20
 
-    @property
-    def context_needed(self) -> int | None:
-        """None where no request is known."""
-        traffic = self._traffic(self._since_s or CONTEXT_S)
-        return None if isinstance(traffic, Refused) else context_to_keep(traffic)
-
     def context_needed_of(self, arms: Sequence[Arm]) -> int | None:
         """An arm with production's context holds all that production does, so nothing is read."""
         slot = self._slot
-        smaller = (not slot or (arm.requested.context_per_slot or 0) < slot for arm in arms)
-        return self.context_needed if any(smaller) else None
+        if all(slot and (arm.requested.context_per_slot or 0) >= slot for arm in arms):
+            return None
+        traffic = self._traffic(self._since_s or CONTEXT_S)
+        return None if isinstance(traffic, Refused) else context_to_keep(traffic)
 
     @property
     def _slot(self) -> int | None:

@@ -24,7 +24,7 @@ from fleet.measure.qualify import (
     shortfall,
 )
 from fleet.measure.ranking import doubt, rank
-from fleet.measure.tradeoffs import deciding, gains_and_costs, tradeoffs
+from fleet.measure.tradeoffs import BETTER_IN, deciding, gains_and_costs, tradeoffs
 from fleet.quantities import format_list, format_ms, format_tokens
 from fleet.records.census import Arm, Goal, Recommendation
 from fleet.records.load import LoadLevel
@@ -33,15 +33,6 @@ _ARMS_NAMED = 6
 _UNRANKED = "cannot be ranked against production"
 _UNTIMED = f"{_UNRANKED}, as the speed of one or both was not measured"
 NOT_COMPARED = "serves, but its speed was not compared with production's"
-_BETTER_IN = {
-    "probes": "does better in the probes",
-    "free memory": "keeps more memory free",
-    "shape": "has more context or slots",
-    "goodput": "serves more requests within the SLO",
-    "throughput": "serves more requests",
-    "quality": "has a more precise cache",
-    "speed": "is faster",
-}
 
 
 def recommend(
@@ -75,11 +66,11 @@ def recommend(
     cautions = list(caveats(best, arms, baseline))
     if best.verdict == "tight":
         cautions.append("It is tight: it does not keep the memory margin.")
-    sentences = [*opening, *ranking.reasons, *([f"{_each(served)}."] if served else []), *cautions]
+    losers = [f"{_each(group)}." for group in (ranking.behind, served) if group]
     gains, costs = gains_and_costs(best, baseline, needs) if baseline else ((), ())
     return Recommendation(
         arm=best.name,
-        reason=" ".join(sentences),
+        reason=" ".join((*opening, *losers, *ranking.undecided, *cautions)),
         summary=" ".join((*opening, *cautions, *ranking.undecided)),
         others=_briefly(out) | ranking.behind,
         tied_with=tuple(arm.name for arm in tied),
@@ -197,8 +188,7 @@ def _against_production(best: Arm, production: Arm | None, needs: Requirements) 
     if why := shortfall(production, needs, production):
         yield f"Production {why}."
     elif decided := deciding(best, production, needs):
-        better = _BETTER_IN.get(decided.aspect, f"is better in {decided.aspect}")
-        yield f"Production meets the goal too, but this arm {better}."
+        yield f"Production meets the goal too, but this arm {BETTER_IN[decided.aspect]}."
 
 
 def _serves(arm: Arm, needs: Requirements) -> str:

@@ -8,16 +8,14 @@ knobs that usually matter come first, and a knob that has just gained is turned 
 import math
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import permutations
-from statistics import geometric_mean
 
 from fleet.engines.knobs import Knob
-from fleet.inventory.workload import Objective
 from fleet.measure.tradeoffs import MEASURABLE
-from fleet.records.load import LoadLevel
+from fleet.records.tuning import KnobEffect
 
 Point = Mapping[str, str]
 """The label of each knob that differs from production. Production itself is empty."""
@@ -26,7 +24,7 @@ MOST_TRIALS = 12
 """Besides one for each value that the operator gave."""
 _NOISE = 1.01
 """A smaller gain does not move the search."""
-_LOST = 1.25
+LOSING_RATIO = 1.25
 """A trial whose load takes this many times as long as the best one's has lost."""
 _LEAST_PROMISE = 0.5
 """The gain, in percent, that a trial must promise to be worth a boot."""
@@ -47,47 +45,6 @@ class Trial:
     """It ran out of memory, spilled, or did not keep the margin."""
 
 
-@dataclass(frozen=True)
-class Effect:
-    """What a change did. Knobs that were only ever turned together share one."""
-
-    changes: Point
-    """The labels that the knobs were turned to."""
-    gain: float | None
-    """As 0.25 for a quarter more. None where one side failed, or only one met the SLO."""
-    better: bool
-    kept: bool
-    """The best point has these settings."""
-
-    @property
-    def knobs(self) -> tuple[str, ...]:
-        return tuple(self.changes)
-
-    @property
-    def mattered(self) -> bool:
-        return self.gain is None or not 1 / MEASURABLE < 1 + self.gain < MEASURABLE
-
-
-def scored(point: Point, levels: Sequence[LoadLevel], slo: Sequence[Objective]) -> Trial:
-    """The most goodput within the SLO, or else nearness to it. With none, the shortest requests."""
-    sound = [level for level in levels if not level.failed and level.latency_ms.mean]
-    if met := [level.goodput_rps for level in sound if level.meets_slo and level.goodput_rps]:
-        return Trial(point, max(met))
-    if not sound or (not slo and len(sound) < len(levels)):
-        return Trial(point, None)
-    if slo:
-        nearness = max(
-            min(one.limit_ms / (level.measured(one) or math.inf) for one in slo) for level in sound
-        )
-        return Trial(point, nearness or None, meets=False)
-    return Trial(point, 1000 / geometric_mean(level.latency_ms.mean or 0 for level in sound))
-
-
-def losing_time_s(best_s: float) -> float:
-    """A load that the best trial finished in `best_s` has lost once it has taken this long."""
-    return best_s * _LOST
-
-
 def _ratio(trial: Trial, other: Trial) -> float:
     """How many times better than the other it is. Infinite or 0 where the two do not compare."""
     if trial.score is None or other.score is None:
@@ -105,15 +62,11 @@ class Search:
     """In the order that they ran, with production's."""
     allows: Callable[[Point], bool]
     """False for what the planner or the flag gate rules out."""
-    most_trials: int = MOST_TRIALS
 
-    def next(self, among: Collection[Point] | None = None) -> Point | None:
-        """The next trial. A window gives as `among` the points that were checked for it.
-
-        None then means that the window should close, as the next trial is not one of them.
-        """
-        point = next(self._proposals(), None)
-        return point if among is None or point in among else None
+    def next(self) -> Point | None:
+        """The next trial. None when the search is over."""
+        tried = [trial.point for trial in self._results]
+        return next((one for one in self._wishes() if one not in tried and self._fits(one)), None)
 
     def candidates(self, most: int = 24) -> list[Point]:
         """What to check for a window: the next trial, and those likeliest to follow it.
@@ -138,7 +91,7 @@ class Search:
     def best(self) -> Point:
         return self._leader.point
 
-    def effects(self) -> list[Effect]:
+    def effects(self) -> tuple[KnobEffect, ...]:
         """Each trial against the one most like it, the largest effects first."""
         found = []
         for number, trial in enumerate(self._results[1:], 1):
@@ -146,10 +99,15 @@ class Search:
             ratio = _ratio(trial, base)
             changes = {k.name: _label(k, trial.point) for k in self._turned(base, trial)}
             turned = (knob for knob in self.knobs if knob.name in changes)
-            kept = all(_label(knob, self.best) == changes[knob.name] for knob in turned)
-            gain = ratio - 1 if 0 < ratio < math.inf else None
-            found.append(Effect(changes, gain, better=ratio > _NOISE, kept=kept))
-        return sorted(found, key=lambda one: (not one.better, -abs(_or_all(one.gain))))
+            effect = KnobEffect(
+                changes=changes,
+                gain=round(ratio - 1, 4) if 0 < ratio < math.inf else None,
+                better=ratio > _NOISE,
+                mattered=not 1 / MEASURABLE < ratio < MEASURABLE,
+                kept=all(_label(knob, self.best) == changes[knob.name] for knob in turned),
+            )
+            found.append(effect)
+        return tuple(sorted(found, key=lambda one: (not one.better, -abs(_or_all(one.gain)))))
 
     def _most_like(self, number: int) -> Trial:
         """The best of the nearest trials. A return to production's setting gets no credit.
@@ -170,11 +128,11 @@ class Search:
     def _results(self) -> list[Trial]:
         """One for each point, production's first. A setting that is gone takes its trials along."""
         labels = {knob.name: knob.labels for knob in self.knobs}
-        repeats: dict[frozenset[tuple[str, str]], list[Trial]] = {frozenset(): []}
+        found: dict[frozenset[tuple[str, str]], Trial] = {frozenset(): Trial({}, None)}
         for trial in self.trials:
             if all(label in labels.get(name, ()) for name, label in trial.point.items()):
-                repeats.setdefault(frozenset(trial.point.items()), []).append(trial)
-        return [_averaged(same) for same in repeats.values()]
+                found[frozenset(trial.point.items())] = trial
+        return list(found.values())
 
     @cached_property
     def _leader(self) -> Trial:
@@ -187,12 +145,6 @@ class Search:
         outcome = Trial(point, (self._leader.score or 1) * ratio, self._leader.meets or ratio > 1)
         return replace(self, trials=(*self.trials, outcome))
 
-    def _proposals(self) -> Iterator[Point]:
-        tried = [trial.point for trial in self._results]
-        for point in self._wishes():
-            if point not in tried and self._fits(point):
-                yield point
-
     def _wishes(self) -> Iterator[Point]:
         asked = [knob for knob in self.knobs if knob.kind == "asked"]
         spent = len(self._results) - 1 - sum(len(self._seen(knob)) - 1 for knob in asked)
@@ -203,7 +155,7 @@ class Search:
             for label in knob.labels:
                 if label not in self._seen(knob):
                     yield self._filled(_with(self.best, knob, label))
-        if spent < self.most_trials:
+        if spent < MOST_TRIALS:
             moves = [move for knob in self.knobs for move in self._moves(knob)]
             for promise, knob, label in sorted(moves, key=lambda move: -move[0]):
                 if promise >= _LEAST_PROMISE:
@@ -362,17 +314,6 @@ class Search:
             return max(self._below_top(self._leader), self._missed_by)
         stride = max(1, len(self._fill.labels) // 16)
         return self._missed_by and 2 * (self._missed_by - 1) + stride
-
-
-def _averaged(same: Sequence[Trial]) -> Trial:
-    """A point is as sound as its worst repeat."""
-    if not same:
-        return Trial({}, None)
-    if failed := [trial for trial in same if not trial.score]:
-        return replace(failed[0], score=None)
-    meets = all(trial.meets for trial in same)
-    scores = [trial.score for trial in same if trial.score and trial.meets == meets]
-    return Trial(same[0].point, geometric_mean(scores), meets)
 
 
 def _label(knob: Knob, point: Point) -> str:

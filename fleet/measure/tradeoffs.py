@@ -1,9 +1,11 @@
-"""What an arm gains and costs against production, the weightiest first."""
+"""The comparison of two servers: what one gains and costs against the other."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
 
-from fleet.measure.memory import tightest
+from fleet.measure.memory import tightest, unexercised_mib
 from fleet.measure.probes.drift import alike
 from fleet.measure.qualify import (
     Requirements,
@@ -15,7 +17,7 @@ from fleet.measure.qualify import (
     throughput,
 )
 from fleet.quantities import format_mib, format_ms, format_rate, format_tokens
-from fleet.records.census import Arm
+from fleet.records.census import Arm, Verdict
 from fleet.records.probes import ProbeResult
 
 MEASURABLE = 1.05
@@ -24,7 +26,6 @@ MEASURABLE = 1.05
 
 @dataclass(frozen=True)
 class Tradeoff:
-    aspect: str
     gain: bool
     text: str
     """Words that follow the arm's name."""
@@ -32,22 +33,53 @@ class Tradeoff:
     """False for what the goal does not ask for."""
     doubtful: bool = False
     """It rests on a rate taken under contention or beside live traffic."""
+    aspect: str = ""
+
+
+Comparison = Callable[[Arm, Arm], Iterator[Tradeoff]]
+BETTER_IN = {
+    "probes": "passes a probe that production fails",
+    "prompt cache": "has a prompt cache",
+    "free memory": "keeps the memory margin",
+    "context": "has more context",
+    "slots": "has more slots",
+    "goodput": "serves more requests within the SLO",
+    "quality": "has a more precise cache",
+    "throughput": "serves more requests",
+    "decode": "decodes faster",
+    "prefill": "prefills faster",
+}
+"""For each aspect that can decide, words that follow the better server's name."""
+
+
+def comparisons(needs: Requirements, production: Arm | None) -> dict[str, Comparison]:
+    """By aspect, the weightiest first."""
+    shape = {"context": partial(_context, needs), "slots": partial(_slots, needs)}
+    # An SLO is judged level by level, and requests may fail at a level that misses it.
+    results = dict(production.probes) if production else {}
+    if needs.slo:
+        results.pop("load", None)
+    return {
+        "probes": partial(_probes, results),
+        "prompt cache": _prompt_cache,
+        "free memory": partial(_room, needs.margin_mib),
+        **(shape if needs.longest_context else {}),
+        **({"goodput": _goodput} if needs.slo else {}),
+        "quality": _quality,
+        **({} if needs.slo else {"throughput": _throughput}),
+        "decode": partial(_speed, "decode"),
+        "prefill": partial(_speed, "prefill"),
+        **({} if needs.longest_context else shape),
+        "latency": _latency,
+        "memory": _memory,
+    }
 
 
 def tradeoffs(arm: Arm, production: Arm, needs: Requirements) -> list[Tradeoff]:
-    shape = list(_shape(arm, production, needs))
-    longest = needs.goal is not None and needs.goal.context_per_slot is None
     return [
-        *_probes(arm, production),
-        *_room(arm, production, needs.margin_mib),
-        *(shape if longest else ()),
-        *_goodput(arm, production),
-        *_quality(arm, production),
-        *(() if needs.slo else _throughput(arm, production)),
-        *_speed(arm, production),
-        *(() if longest else shape),
-        *_latency(arm, production),
-        *_memory(arm, production),
+        replace(one, aspect=aspect)
+        for aspect, compare in comparisons(needs, production).items()
+        for one in compare(arm, production)
     ]
 
 
@@ -66,62 +98,70 @@ def gains_and_costs(
     return tuple(t for gain, t in texts if gain), tuple(t for gain, t in texts if not gain)
 
 
-def _probes(arm: Arm, production: Arm) -> Iterator[Tradeoff]:
-    for name, theirs in production.probes.items():
-        ours = arm.probes.get(name)
-        if theirs.status == "fail" and ours and ours.status == "pass":
-            doubtful = name == "load" and bool(production.rate_flags)
+def _probes(productions: Mapping[str, ProbeResult], arm: Arm, other: Arm) -> Iterator[Tradeoff]:
+    for name in (name for name, result in productions.items() if result.status == "fail"):
+        ours, theirs = arm.probes.get(name), other.probes.get(name)
+        if ours and theirs and ours.status == "pass" and theirs.status != "pass":
             text = f"passes the {name} probe, which production fails"
-            yield Tradeoff("probes", True, text, doubtful=doubtful)
-        if ours and ours.status == "pass" and _caches_more(ours, theirs):
-            yield Tradeoff("probes", True, "caches a conversation, which production reads again")
+            yield Tradeoff(True, text, doubtful=name == "load" and _flagged(other))
 
 
-def _caches_more(ours: ProbeResult, theirs: ProbeResult) -> bool:
-    if ours.cached_share is None or theirs.cached_share is None:
-        return False
-    return ours.cached_share - theirs.cached_share > 0.5
+def _prompt_cache(arm: Arm, other: Arm) -> Iterator[Tradeoff]:
+    ours, theirs = arm.probes.get("cache"), other.probes.get("cache")
+    if not (ours and theirs) or ours.cached_share is None or theirs.cached_share is None:
+        return
+    if ours.status == "pass" and ours.cached_share - theirs.cached_share > 0.5:
+        yield Tradeoff(True, "caches a conversation, which production reads again")
 
 
-def _room(arm: Arm, production: Arm, margin_mib: int) -> Iterator[Tradeoff]:
+def _room(margin_mib: int, arm: Arm, other: Arm) -> Iterator[Tradeoff]:
+    theirs = other.verdict or _productions_verdict(other, margin_mib)
+    if (arm.verdict, theirs) == ("tight", "fits"):
+        yield Tradeoff(False, "does not keep the memory margin")
+    elif (arm.verdict, theirs) == ("fits", "tight"):
+        yield Tradeoff(True, "keeps the memory margin, which production does not")
+
+
+def _productions_verdict(production: Arm, margin_mib: int) -> Verdict | None:
+    """None where it depends on how far its cache has grown, which only a fresh boot shows."""
     device = tightest(production.memory)
-    was_tight = device is not None and (device.free_at_peak_mib or 0) < margin_mib
-    if arm.verdict == "tight" and not was_tight:
-        yield Tradeoff("free memory", False, "does not keep the memory margin")
-    elif arm.verdict == "fits" and was_tight:
-        yield Tradeoff("free memory", True, "keeps the memory margin, which production does not")
+    spare_mib = (device.free_at_peak_mib or 0) - margin_mib if device else math.inf
+    if spare_mib < 0:
+        return "tight"
+    certain = spare_mib >= unexercised_mib(production)
+    return production.control_verdict or ("fits" if certain else None)
 
 
-def _shape(arm: Arm, production: Arm, needs: Requirements) -> Iterator[Tradeoff]:
-    goal = needs.goal
-    longest = goal is not None and goal.context_per_slot is None
-    open_ended = goal is None and not needs.slo
-    slots = (goal.slots if goal else None) or 1
-    ours, theirs = context_for(arm, slots), context_for(production, slots)
+def _context(needs: Requirements, arm: Arm, other: Arm) -> Iterator[Tradeoff]:
+    slots = (needs.goal.slots if needs.goal else None) or 1
+    ours, theirs = context_for(arm, slots), context_for(other, slots)
     if ours and theirs and ours != theirs:
-        sizes = f"{format_tokens(ours)} of context, against {format_tokens(theirs)}"
-        yield Tradeoff("shape", ours > theirs, f"gives a request {sizes}", longest or open_ended)
-    now, before = arm.served.slots, production.served.slots
-    if now and before and now != before:
-        text = f"has {now} slot{'s' if now > 1 else ''}, against {before}"
-        yield Tradeoff("shape", now > before, text, open_ended)
+        text = f"gives a request {format_tokens(ours)} of context, against {format_tokens(theirs)}"
+        yield Tradeoff(ours > theirs, text, needs.longest_context or needs.open_ended)
 
 
-def _goodput(arm: Arm, production: Arm) -> Iterator[Tradeoff]:
-    ours, theirs = goodput(arm), goodput(production)
+def _slots(needs: Requirements, arm: Arm, other: Arm) -> Iterator[Tradeoff]:
+    ours, theirs = arm.served.slots, other.served.slots
+    if ours and theirs and ours != theirs:
+        text = f"has {ours} slot{'s' if ours > 1 else ''}, against {theirs}"
+        yield Tradeoff(ours > theirs, text, needs.open_ended)
+
+
+def _goodput(arm: Arm, other: Arm) -> Iterator[Tradeoff]:
+    ours, theirs = goodput(arm), goodput(other)
     if ours and not theirs:
         text = f"has a goodput of {format_rate(ours)} requests/s"
-        yield Tradeoff("goodput", True, text, doubtful=_flagged(arm))
+        yield Tradeoff(True, text, doubtful=_flagged(arm))
     if ours and theirs and _apart(ours, theirs):
         text = f"has a goodput of {_against(ours, theirs, 'requests/s')}"
-        yield Tradeoff("goodput", ours > theirs, text, doubtful=_flagged(arm, production))
+        yield Tradeoff(ours > theirs, text, doubtful=_flagged(arm, other))
 
 
-def _throughput(arm: Arm, production: Arm) -> Iterator[Tradeoff]:
-    ours, theirs = throughput(arm), throughput(production)
+def _throughput(arm: Arm, other: Arm) -> Iterator[Tradeoff]:
+    ours, theirs = throughput(arm), throughput(other)
     if ours and theirs and _apart(ours, theirs):
         text = f"answers up to {_against(ours, theirs, 'requests/s under load')}"
-        yield Tradeoff("throughput", ours > theirs, text, doubtful=_flagged(arm, production))
+        yield Tradeoff(ours > theirs, text, doubtful=_flagged(arm, other))
 
 
 def _quality(arm: Arm, production: Arm) -> Iterator[Tradeoff]:
@@ -133,39 +173,32 @@ def _quality(arm: Arm, production: Arm) -> Iterator[Tradeoff]:
     nats = probe.kl_divergence if probe else None
     drift = f"drifts {nats:.4f} nats" if nats is not None and not alike(nats, 0) else None
     if finer > 0:
-        yield Tradeoff("quality", True, cache)
+        yield Tradeoff(True, cache)
     elif finer < 0:
         text = f"{cache} that {drift}" if drift else cache
-        yield Tradeoff("quality", False, text, decides=nats is None or bool(drift))
+        yield Tradeoff(False, text, decides=nats is None or bool(drift))
     elif drift:
         models = {each.identity.model and each.identity.model.path for each in (arm, production)}
-        yield Tradeoff("quality", False, f"{drift} from production", decides=len(models) > 1)
+        yield Tradeoff(False, f"{drift} from production", decides=len(models) > 1)
 
 
-def _speed(arm: Arm, production: Arm) -> Iterator[Tradeoff]:
-    ours, theirs = arm.probes.get("rate"), production.probes.get("rate")
+def _speed(phase: str, arm: Arm, other: Arm) -> Iterator[Tradeoff]:
+    ours, theirs = arm.probes.get("rate"), other.probes.get("rate")
     if not (ours and theirs):
         return
-    depth = f" at depth {ours.depth_tokens:,}" if ours.depth_tokens else ""
-    for verb, now, before in (
-        ("decodes", ours.decode_tps, theirs.decode_tps),
-        ("prefills", ours.prefill_tps, theirs.prefill_tps),
-    ):
-        if now and before and not now.overlaps(before) and _apart(now.median, before.median):
-            text = f"{verb} {_against(now.median, before.median, f'tokens/s{depth}')}"
-            # A small slot gets a shorter prompt, which is read at another rate.
-            comparable = verb == "decodes" or not _apart(
-                ours.depth_tokens or 1, theirs.depth_tokens or 1
-            )
-            if comparable:
-                yield Tradeoff(
-                    "speed", now.median > before.median, text, doubtful=_flagged(arm, production)
-                )
+    # A small slot gets a shorter prompt, which is read at another rate.
+    if phase == "prefill" and _apart(ours.depth_tokens or 1, theirs.depth_tokens or 1):
+        return
+    now, before = (getattr(each, f"{phase}_tps") for each in (ours, theirs))
+    if now and before and not now.overlaps(before) and _apart(now.median, before.median):
+        depth = f" at depth {ours.depth_tokens:,}" if ours.depth_tokens else ""
+        text = f"{phase}s {_against(now.median, before.median, f'tokens/s{depth}')}"
+        yield Tradeoff(now.median > before.median, text, doubtful=_flagged(arm, other))
 
 
-def _latency(arm: Arm, production: Arm) -> Iterator[Tradeoff]:
+def _latency(arm: Arm, other: Arm) -> Iterator[Tradeoff]:
     """At the arm's best level, or else at the heaviest that both answered in full."""
-    pairs = zip(load_levels(arm), load_levels(production), strict=False)
+    pairs = zip(load_levels(arm), load_levels(other), strict=False)
     whole = [pair for pair in pairs if not any(level.failed or level.cut_short for level in pair)]
     if not whole:
         return
@@ -176,18 +209,18 @@ def _latency(arm: Arm, production: Arm) -> Iterator[Tradeoff]:
         if now and before and _apart(now, before):
             took = f"takes a median {format_ms(now)} {what} with {ours.label}"
             text = f"{took}, against {format_ms(before)}"
-            yield Tradeoff("latency", now < before, text, False, _flagged(arm, production))
+            yield Tradeoff(now < before, text, False, _flagged(arm, other))
 
 
-def _memory(arm: Arm, production: Arm) -> Iterator[Tradeoff]:
-    ours, theirs = arm.memory.used_mib, production.memory.used_mib
-    peak, their_peak = arm.memory.peak_mib, production.memory.peak_mib
+def _memory(arm: Arm, other: Arm) -> Iterator[Tradeoff]:
+    ours, theirs = arm.memory.used_mib, other.memory.used_mib
+    peak, their_peak = arm.memory.peak_mib, other.memory.peak_mib
     # RAM becomes resident as it is used, so a server that has just booted may only seem smaller.
     if ours and theirs and ours < theirs and peak and their_peak and peak >= their_peak:
         return
-    if ours and theirs and arm.memory.kind == production.memory.kind and _apart(ours, theirs):
+    if ours and theirs and arm.memory.kind == other.memory.kind and _apart(ours, theirs):
         text = f"uses {format_mib(abs(ours - theirs))} {'less' if ours < theirs else 'more'} memory"
-        yield Tradeoff("memory", ours < theirs, text, decides=False)
+        yield Tradeoff(ours < theirs, text, decides=False)
 
 
 def _apart(one: float, other: float) -> bool:

@@ -8,6 +8,7 @@ from fleet.measure.evidence import Ending
 from fleet.measure.memory import tightest, unexercised_mib
 from fleet.quantities import format_duration, format_mib
 from fleet.records.census import Arm, Verdict
+from fleet.records.manifest import CensusManifest
 
 
 @dataclass(frozen=True)
@@ -23,31 +24,24 @@ class ArmOutcome:
     died_under_load: bool = False
 
 
-@dataclass(frozen=True)
-class Limits:
-    margin_mib: int
-    boot_s: float
-    probe_s: float
-
-
-def verdict_of(arm: Arm, outcome: ArmOutcome, limits: Limits) -> tuple[Verdict, str]:
+def verdict_of(arm: Arm, outcome: ArmOutcome, manifest: CensusManifest) -> tuple[Verdict, str]:
     """`arm` holds what was requested, served and measured."""
     if reason := _out_of_memory(outcome):
         return "no_fit", reason
-    if reason := _failure(outcome, limits):
+    if reason := _failure(outcome, manifest):
         return "no_fit" if outcome.died_under_load else "failed", reason
     if reason := _spill(outcome):
         return "no_fit", reason
     if reason := _shortfall(arm):
         return "reshaped", reason
-    device = tightest(arm.memory)
+    device, margin_mib = tightest(arm.memory), manifest.census.margin_mib
     if device is None:
         return "fits", "it served, but its memory could not be read"
     room = f"{format_mib(device.free_at_peak_mib)} of {device.device} free at its peak"
     if growth := unexercised_mib(arm):
         room += f", less about {format_mib(growth)} that its cache will take as it fills"
-    if (device.free_at_peak_mib or 0) - growth < limits.margin_mib:
-        return "tight", f"{room}, under the margin of {format_mib(limits.margin_mib)}"
+    if (device.free_at_peak_mib or 0) - growth < margin_mib:
+        return "tight", f"{room}, under the margin of {format_mib(margin_mib)}"
     return "fits", room
 
 
@@ -62,16 +56,17 @@ def _out_of_memory(outcome: ArmOutcome) -> str | None:
     return None
 
 
-def _failure(outcome: ArmOutcome, limits: Limits) -> str | None:
+def _failure(outcome: ArmOutcome, manifest: CensusManifest) -> str | None:
     said = outcome.boot.error or outcome.last_line
     quote = f": {said}" if said else ""
     match outcome.ending.kind:
         case "died":
             return f"it died {_when(outcome)}{_status(outcome.ending.status)}{quote}"
         case "boot-timeout":
-            return f"it was not healthy within {format_duration(limits.boot_s)}{quote}"
+            return f"it was not healthy within {format_duration(manifest.boot_timeout_s)}{quote}"
         case "hung":
-            return f"it was healthy, but did not answer within {format_duration(limits.probe_s)}"
+            limit = format_duration(manifest.probe_timeout_s)
+            return f"it was healthy, but did not answer within {limit}"
         case "flood":
             return f"it wrote a log without end{quote}"
     return outcome.no_token and f"it was healthy, but generated no token: {outcome.no_token}"

@@ -92,16 +92,15 @@ def _task(architecture: str, fields: Fields, entries: Sequence[GgufTensor]) -> T
 
 def choose_gguf(folder: Folder, quant: str | None) -> str:
     """The one model in a folder or repository that `quant` names."""
-    names = sorted(
-        {
-            shard_names(name)[0]
-            for name in folder.sizes
-            if name.endswith(".gguf") and not re.search("mmproj|imatrix", name, re.IGNORECASE)
-        }
-    )
+    names = sorted({shard_names(name)[0] for name in folder.sizes if _names_a_model(name)})
     if not names:
-        raise BadInput(f"{folder.root} holds only a projector, not a model.")
+        raise BadInput(f"{folder.root} holds no model, only a projector or an importance matrix.")
     matching = [name for name in names if not quant or is_tagged(name, quant)]
+    # A matrix may be named after the model that it was made from, type and all.
+    plain = {_name_without_matrix(name) for name in matching if "imatrix" not in name.lower()}
+    matching = [
+        n for n in matching if "imatrix" not in n.lower() or _name_without_matrix(n) not in plain
+    ]
     if len(matching) == 1:
         return matching[0]
     problem = f"has no GGUF for --quant {quant}" if not matching else "holds several GGUF models"
@@ -111,6 +110,17 @@ def choose_gguf(folder: Folder, quant: str | None) -> str:
         "Choose one with --quant, or add its file name to --model:\n  "
         + "\n  ".join([*choices[:40], *(["…"] if len(choices) > 40 else [])]),
     )
+
+
+def _names_a_model(path: str) -> bool:
+    """A model that was quantized with an importance matrix may say so, beside its type."""
+    is_quantized = re.search(r"(?<![a-z0-9])[it]?q\d", posixpath.basename(path), re.IGNORECASE)
+    other_kinds = "mmproj" if is_quantized else "mmproj|imatrix"
+    return path.endswith(".gguf") and not re.search(other_kinds, path, re.IGNORECASE)
+
+
+def _name_without_matrix(path: str) -> str:
+    return re.sub(r"imatrix|[-_.]", "", posixpath.basename(path).lower())
 
 
 def is_tagged(name: str, quant: str) -> bool:

@@ -51,7 +51,17 @@ def read_model(
 def _find_file(
     option: str, name: str, model: Model, host: Host | None, cwd: str | None
 ) -> tuple[Folder, str]:
-    place = _find_beside(name, model, host, cwd)
+    """A bare name that is no path is a file of the model's own repository."""
+    prefix = _HUB_PREFIX.match(name)
+    if not prefix and (found := _find(name, host, cwd)):
+        place = found[0]
+    elif prefix or model.repository:
+        from fleet.models.hub import Reference, find_on_hub, parse_reference
+
+        beside = Reference(model.repository or "", model.revision, name)
+        place = find_on_hub(parse_reference(name[prefix.end() :]) if prefix else beside)
+    else:
+        raise _no_such(name, host)
     if place.name is None:
         raise BadInput(f"{option}: {place.folder.root} is a folder, not a file.")
     return place.folder, place.name
@@ -78,18 +88,6 @@ def _read_hub(name: str, host: Host | None, quant: str | None) -> Model:
     reference = parse_reference(name[prefix.end() :] if prefix else name)
     model = _read(find_on_hub(reference), reference.quant or quant, headers=False)
     return replace(model, repository=reference.repository, revision=reference.revision)
-
-
-def _find_beside(name: str, model: Model, host: Host | None, cwd: str | None) -> ModelLocation:
-    prefix = _HUB_PREFIX.match(name)
-    if not prefix and (found := _find(name, host, cwd)):
-        return found[0]
-    if not prefix and not model.repository:
-        raise _no_such(name, host)
-    from fleet.models.hub import Reference, find_on_hub, parse_reference
-
-    beside = Reference(model.repository or "", model.revision, name)
-    return find_on_hub(parse_reference(name[prefix.end() :]) if prefix else beside)
 
 
 def _no_such(name: str, host: Host | None) -> BadInput:

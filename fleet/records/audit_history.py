@@ -1,6 +1,9 @@
 """What earlier audits knew of each host."""
 
 from datetime import datetime
+from typing import Annotated
+
+from pydantic import Field
 
 from fleet.records.audit import FindingChange, Mark, Severity
 from fleet.values import Document, Value
@@ -28,7 +31,7 @@ class Usual(Value):
     """When it was found loading, if no audit has seen it answer since."""
     change: str | None = None
     """The run id of the last window in which fleet changed it."""
-    unheard_since: datetime | None = None
+    unanswered_since: Annotated[datetime | None, Field(alias="unheard_since")] = None
     """Since when every audit of that boot has found it at work, and had no answer."""
     counters: str | None = None
     """A digest of the server's own counters of work."""

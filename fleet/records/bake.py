@@ -18,11 +18,13 @@ class Bake(Value):
     cut it short, and it undid nothing. `unwatched`: its process is gone, as after a logout."""
     reason: str | None = None
     """The harm that it saw, or why it ended."""
+    log: tuple[str, ...] = ()
+    """The server's last log lines when the bake saw harm, without prompts or secrets."""
     duration_s: float | None = None
     watched_s: float | None = None
     """The time for which a window was open, or the server was away, does not count."""
     compared: int | None = None
-    """Samples of users' work whose speed was held against like work from before the change."""
+    """Samples of users' work whose speed was compared with similar work from before the change."""
     own_compared: int | None = None
     """The same for its own requests. If both are 0, it knows nothing about speed."""
     reverted_in: str | None = None

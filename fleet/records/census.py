@@ -52,6 +52,8 @@ class Arm(Value):
     name: str
     verdict: Verdict | None = None
     """None for the baseline, which is production as it ran."""
+    control_verdict: Verdict | None = None
+    """Of the baseline: `fits` or `tight`, if its control arm served."""
     reason: str | None = None
     overrides: dict[str, str] = {}
     """The keys and flags that differ from production's."""

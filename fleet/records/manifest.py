@@ -37,6 +37,8 @@ class CensusManifest(Document):
     """Production, then each arm."""
     control: Subject | None = None
     """Production's own launch, which has the number after the last arm's."""
+    control_waits: bool = False
+    """The control arm does not run first, and the controller may end the window without it."""
     boot_timeout_s: float
     probe_timeout_s: float
     earlier: Census | None = None

@@ -1,6 +1,8 @@
 """What serve and stop report, and what a host keeps about a served model."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
 
 from fleet.errors import ExitCode
 from fleet.records.bake import Bake
@@ -146,8 +148,8 @@ class Serving(Document):
 class ServedModel(Document):
     """service.json, in the service's folder on the host."""
 
-    order: str
-    """The digest of the command that made it."""
+    options_digest: Annotated[str, Field(alias="order")]
+    """Of the command that made it."""
     plan: Serving
     ports: tuple[int, ...]
     secrets: str | None

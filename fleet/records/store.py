@@ -1,5 +1,6 @@
 """Stored results: one folder for each run, holding its document and its raw evidence."""
 
+import fcntl
 import hashlib
 import json
 import os
@@ -8,6 +9,7 @@ import secrets
 import shutil
 import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import islice
@@ -48,6 +50,25 @@ class Damaged:
 def state_dir() -> Path:
     given = os.environ.get("FLEET_STATE_DIR")
     return expanded(given).absolute() if given else platformdirs.user_state_path("fleet")
+
+
+@contextmanager
+def alone(path: Path, busy: Refused) -> Iterator[None]:
+    """Holds a lock on a file in the state folder. Raises `busy` if another command has it."""
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        lock = path.open("a")
+    except OSError as error:
+        raise Refused(
+            f"Cannot keep records in {path.parent}: {error.strerror}.",
+            "Set FLEET_STATE_DIR to a folder that you can write.",
+        ) from error
+    with lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise busy from None
+        yield
 
 
 def new_run_id() -> str:
@@ -103,26 +124,33 @@ def readable_runs(
     *,
     hosts: Collection[str] | None = None,
     service: str | None = None,
+    newest_only: bool = False,
     on_damaged: Callable[[Damaged], None] = Damaged.warn,
 ) -> Iterator[D]:
     """Newest first, each read only when it is asked for. `most` counts those that are read.
 
-    With `hosts` or `service`, only the beginning of any other record is read. By default, each
-    damaged record is skipped with a warning.
+    `newest_only` gives one run for each host and service. Of a record that is not wanted, only the
+    beginning is read. By default, each damaged record is skipped with a warning.
     """
+    done: set[tuple[object, object]] = set()
 
     def is_wanted(host: object, name: object) -> bool:
-        return (hosts is None or host in hosts) and service in (None, name)
+        is_asked = (hosts is None or host in hosts) and service in (None, name)
+        return is_asked and (host, name) not in done
 
     def may_be_wanted(run_id: str) -> bool:
         subject = _subject_of(run_dir(kind, run_id) / RECORD)
         return subject is None or is_wanted(*subject)
 
-    narrowed = hosts is not None or service is not None
+    narrowed = hosts is not None or service is not None or newest_only
     for run_id in islice(filter(may_be_wanted if narrowed else None, run_ids(kind)), most):
         if isinstance(found := read_run(kind, run_id, model), Damaged):
             on_damaged(found)
-        elif is_wanted(getattr(found, "host", None), getattr(found, "service", None)):
+            continue
+        subject = getattr(found, "host", None), getattr(found, "service", None)
+        if is_wanted(*subject):
+            if newest_only:
+                done.add(subject)
             yield found
 
 
@@ -147,6 +175,17 @@ def read_document(path: Path, model: type[D]) -> D | Damaged:
         return parse_document(path.read_bytes(), path, model)
     except OSError as error:
         return Damaged(path, str(error.strerror))
+
+
+def read_or_empty(
+    path: Path, model: type[D], on_damaged: Callable[[Damaged], None] = Damaged.warn
+) -> D:
+    """A document that is missing or damaged has the model's defaults."""
+    found = read_document(path, model) if path.exists() else model()
+    if isinstance(found, Damaged):
+        on_damaged(found)
+        return model()
+    return found
 
 
 def parse_document(text: bytes, path: Path, model: type[D]) -> D | Damaged:

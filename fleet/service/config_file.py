@@ -8,7 +8,7 @@ import posixpath
 from dataclasses import replace
 
 from fleet.engines import flags
-from fleet.engines.commandline import FlagEdit
+from fleet.engines.flags import FlagEdit
 from fleet.service.editing.survey import names_read
 from fleet.service.launch import Changes, Launch
 from fleet.service.state import NextLaunch, ServiceState

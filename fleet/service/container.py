@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from fleet.engines.commandline import FlagEdit
+from fleet.engines.flags import FlagEdit
 from fleet.host.command import Command
 
 _BARE_OPTIONS = re.compile(

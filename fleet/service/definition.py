@@ -1,16 +1,11 @@
 """The words, variables and files from which a service's command is built."""
 
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from fleet.host.command import Command
-
-_ALONE = re.compile(r"\$([A-Za-z_]\w*)", re.ASCII)
-_WITHIN = re.compile(r"\$(?:\$|\{(\w+)\})", re.ASCII)
-_PART = re.compile(
-    r"""\\(.)|"((?:[^"\\]|\\.)*)"?|'((?:[^'\\]|\\.)*)'?|([ \t\r\n]+)|(.)""", re.DOTALL
-)
+from fleet.service.editing.expansion import unit_arguments
+from fleet.service.editing.text import Text
 
 
 @dataclass(frozen=True)
@@ -42,23 +37,9 @@ class Definition:
 
     @property
     def command(self) -> Command:
-        return Command(tuple(self._expanded()), self.environment, self.folder)
-
-    def _expanded(self) -> Iterator[str]:
-        for word in self.words:
-            if alone := _ALONE.fullmatch(word):
-                yield from split_value(self.environment.get(alone[1], ""))
-            else:
-                yield _WITHIN.sub(lambda m: self.environment.get(m[1], "") if m[1] else "$", word)
-
-
-def split_value(value: str) -> list[str]:
-    """As systemd splits a variable that stands alone in a command."""
-    words: list[str] = []
-    begun = False
-    for escaped, double, single, space, plain in _PART.findall(value):
-        if not space:
-            text = escaped or plain or re.sub(r"\\(.)", r"\1", double or single, flags=re.DOTALL)
-            words.append((words.pop() if begun else "") + text)
-        begun = not space
-    return words
+        # Expanding traces every character, which an audit of many hosts would feel.
+        if "$" not in (line := "\0".join(self.words)):
+            return Command(self.words, self.environment, self.folder)
+        variables = {name: Text(text) for name, text in self.environment.items() if name in line}
+        expanded = unit_arguments(Text(line), variables)
+        return Command(tuple(word.value for word in expanded), self.environment, self.folder)

@@ -8,10 +8,7 @@ from fleet.inventory.codes import CODES
 from fleet.records.audit import Finding
 from fleet.values import updated
 
-BLOCKERS = frozenset(
-    ("unit-missing", "port-taken", "config-unreadable", "script-fails", "flags-rejected")
-) | {"cannot-start", "binary-missing", "model-missing", "driver-mismatch"}
-"""With any of these, a service that is stopped would stay down."""
+BLOCKERS = frozenset(name for name, code in CODES.items() if code.blocks)
 
 
 def found(code: str, message: str, subject: str | None = None, fix: str | None = None) -> Finding:

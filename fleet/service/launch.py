@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 
 from fleet.engines import Engine, flags
-from fleet.engines.commandline import FlagEdit, Gate, Role
+from fleet.engines.commandline import Role
+from fleet.engines.flags import FlagEdit, Gate
 from fleet.engines.interpreter import program_place
 from fleet.host.command import Command, Config, Outcome
 from fleet.records.shape import Settings

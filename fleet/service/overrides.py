@@ -1,16 +1,16 @@
 """How an arm's keys and flags change the service, in its place or beside it."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from fleet.engines.commandline import FlagEdit, Role
-from fleet.engines.flags import uses
+from fleet.engines.commandline import Role
+from fleet.engines.flags import FlagEdit, uses
 from fleet.inventory.names import is_flag
 from fleet.inventory.schema import Keys
 from fleet.service.config_file import in_config
 from fleet.service.definition import Definition
 from fleet.service.editing.copies import private_copy
+from fleet.service.editing.killers import without_killers
 from fleet.service.editing.rewriting import rewrite
 from fleet.service.editing.survey import names_read
 from fleet.service.editing.text import CannotEdit
@@ -25,7 +25,6 @@ IMAGE = "IMAGE"
 """The key with which an arm names another image."""
 
 _SETTINGS: tuple[Role, ...] = ("model", "context", "slots", "kv_type")
-_KILLER = re.compile(r"(?<![\w./-])(?:/[\w/]*/)?(?:pkill|killall)(?= )")
 
 
 def changes_for(state: ServiceState, overrides: Mapping[str, str]) -> Changes:
@@ -112,11 +111,8 @@ def beside(
     # In a network of its own, the server keeps a port that has the same number as the host's.
     apart = not state.service.unit and state.container["network"] not in ("", "host")
     moves = {} if apart else {str(state.service.port): str(port)}
-    copy = private_copy(state.definition, definition, own, moves=moves, logs=logs)
-    # A script that ends the old server by name would end its neighbours too.
-    files = {path: _KILLER.sub("true", text) for path, text in copy.files.items()}
-    words = tuple(_KILLER.sub("true", word) for word in copy.words)
-    return replace(copy, files=files | presets, words=words), moved
+    copy = private_copy(state.definition, without_killers(definition), own, moves=moves, logs=logs)
+    return replace(copy, files={**copy.files, **presets}), moved
 
 
 def _with_own_presets(

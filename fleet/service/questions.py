@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from fleet.engines.api import Api, ListedModel, Surroundings
-from fleet.engines.encoding import DOCUMENTS, QUERY
+from fleet.engines.encoding import DOCUMENTS
 from fleet.host.exchange import Reply, Request
 from fleet.host.scripts import ScriptRunner
 from fleet.rendering import Setting
@@ -46,10 +46,8 @@ def _wakes(api: Api, ask: Ask) -> bool:
 
 
 def sample_request(api: Api) -> Request:
-    if api.task == "embed":
-        return api.embed("completion", DOCUMENTS)
-    if api.task == "rerank":
-        return api.rerank("completion", QUERY, DOCUMENTS)
+    if api.task != "generate":
+        return api.encode("completion", DOCUMENTS)
     return api.timed("completion", PROMPT, max_tokens=TOKENS, model=None)
 
 
@@ -76,7 +74,7 @@ class Questioner:
     deadline: float
     """By `time.monotonic`. What there is no time left for is not asked."""
     without_key: bool = False
-    spare: Callable[[ServiceState], bool] | None = None
+    skip_completion: Callable[[ServiceState], bool] | None = None
     """Whether a server that has described itself is to be given no work."""
 
     def follow_up(self, state: ServiceState) -> ServiceState:
@@ -142,7 +140,7 @@ class Questioner:
         left_asleep = state.served.asleep and not _wakes(state.api, self.ask)
         if not work_for(state.api, self.ask) or left_asleep or not health or health.status != 200:
             return state
-        if self.spare and self.spare(state):
+        if self.skip_completion and self.skip_completion(state):
             return state
         return self._send(state, question_settings(state.api, self.ask, describe=False))
 

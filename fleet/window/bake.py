@@ -47,7 +47,7 @@ class BakePlan:
     undo: Change
     """The way back. The host gives each of its files the text that it has before the change."""
     manifest: RevertManifest = field(default_factory=RevertManifest)
-    spares_cache: bool = False
+    keeps_prompt_cache: bool = False
     """A request of fleet's could cost a user a cached prompt."""
 
 
@@ -84,11 +84,12 @@ def with_bake(target: Target, change: Change, plan: BakePlan) -> Change:
         "ENDPOINT_1": _endpoint(change.new_endpoint, plan.new),
         "PATHS": [file.path for file in plan.undo.files or change.files if file.when != "trial"],
         "ABOUT": [_as_in_json(key, getattr(revert.summary, key)) for key in ("service", "port")],
+        "BOOT_LOG": change.new_log,
         "BAKE_S": math.ceil(plan.seconds),
         "ALLOWED": str(plan.allow_slower),
         "BOOT_S": math.ceil(max(change.boot_timeout_s, target.service.boot_timeout_s)),
         "PATIENCE_S": max(120, math.ceil(target.service.probe_timeout_s)),
-        "QUIET_S": _CACHE_QUIET_S if plan.spares_cache else 0,
+        "QUIET_S": _CACHE_QUIET_S if plan.keeps_prompt_cache else 0,
     }
     files = {f"bake/revert/{name}": text for name, text in revert.files.items()}
     files["bake/bake.sh"] = program("bake/watch.sh", settings)

@@ -34,6 +34,7 @@ def bake_of(folder: BakeFolder, windows: Windows) -> Bake:
         service=own.summary.service,
         state=state,
         reason=reason,
+        log=folder.log,
         duration_s=float(began.detail) if began and began.detail.isdigit() else None,
         watched_s=round(watched_cs / 100),
         compared=compared,

@@ -5,7 +5,7 @@ drained, and are kept only once it has been.
 """
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -13,7 +13,7 @@ from fleet.engines.logtext import lines_of
 from fleet.engines.replies import excerpt
 from fleet.errors import FleetError, Refused
 from fleet.host.access import Site
-from fleet.host.together import on_all, on_each
+from fleet.host.together import on_all, on_each, results_of
 from fleet.progress import SILENT, Progress
 from fleet.quantities import format_duration
 from fleet.service.target import Target
@@ -23,7 +23,6 @@ from fleet.window.change import Change, Changed, NewBoot, change_bundle, read_bo
 from fleet.window.handle import Window
 from fleet.window.interrupts import held_back
 from fleet.window.opening import Bundle, open_window
-from fleet.window.timeline import window_warnings
 from fleet.window.watch import (
     Controller,
     Ended,
@@ -68,14 +67,21 @@ def apply_changes(
             raise
         leader.on_news(endings[0].window)
         endings += _end(followers)
-        for member, ended in zip(members, endings, strict=True):
-            mark_collected(member.site, ended)
-    for warning in window_warnings(endings[0].window):
-        progress.warn(warning)
-    return [
+        results_of(range(len(members)), lambda n: mark_collected(members[n].site, endings[n]))
+    results = [
         read_change(member.change, ended, leader.verdict)
         for member, ended in zip(members, endings, strict=True)
     ]
+    for warning in group_warnings([member.site for member in members], results):
+        progress.warn(warning)
+    return results
+
+
+def group_warnings(sites: Sequence[Site], results: Sequence[Changed]) -> Iterator[str]:
+    """Those of every host but the first begin with its name."""
+    yield from results[0].warnings
+    for site, changed in zip(sites[1:], results[1:], strict=True):
+        yield from (f"{site.name}: {warning}" for warning in changed.warnings)
 
 
 def _bundles(members: Sequence[Member], *, asks: bool) -> list[Bundle]:
@@ -125,12 +131,25 @@ class _Follower:
         self.told = True
 
 
-class _Leader(Controller):
+class _ChangeController(Controller):
+    def __init__(self, evidence: dict[str, str] | None = None) -> None:
+        self.evidence = evidence
+        """All that is needed of the window if its change is kept and it ends well."""
+
+    def final_evidence(self, site: Site, window: Window) -> dict[str, str]:
+        ended_well = window.first("kept") and window.state == "restored" and not window.drained
+        if ended_well and self.evidence is not None:
+            return self.evidence
+        return super().final_evidence(site, window)
+
+
+class _Leader(_ChangeController):
     """Follows the first host's window, and keeps the others in step with it."""
 
     def __init__(
         self, site: Site, followers: list[_Follower], progress: Progress, decide: Decide | None
     ) -> None:
+        super().__init__()
         self._site, self._followers = site, followers
         self._progress, self._decide = progress, decide
         self._renewed_at, self._said_s = time.monotonic(), 0.0
@@ -150,7 +169,8 @@ class _Leader(Controller):
     def answer(self, window: Window, question: str) -> str | None:
         trouble = self._follower_trouble(lambda follower: follower.await_question(question))
         if question == "verdict":
-            boot = read_boot(collect(self._site.host, window))
+            self.evidence = collect(self._site.host, window)
+            boot = read_boot(self.evidence)
             self.verdict = trouble or (self._decide(boot) if self._decide else None)
             return "undo" if self.verdict else "keep"
         if trouble:
@@ -213,7 +233,8 @@ def _end(followers: Sequence[_Follower]) -> list[Ended]:
         with suppress(FleetError):
             if not follower.told and not follower.window.first("applied"):
                 follower.tell(keep=False)
-        return follow_window(follower.site, follower.window, SILENT, patience_s=_LOST_FOLLOWER_S)
+        site, controller = follower.site, _ChangeController(evidence={})
+        return follow_window(site, follower.window, SILENT, controller, patience_s=_LOST_FOLLOWER_S)
 
     def check(follower: _Follower) -> None:
         raise_if_refused(follower.site, endings[follower.name])

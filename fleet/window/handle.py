@@ -66,6 +66,7 @@ class BakeFolder:
     over: bool
     progress: tuple[int, ...]
     """The hundredths of a second that it has watched, and the samples that it has compared."""
+    log: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -146,7 +147,8 @@ def _read_bake(section: Section) -> BakeFolder | None:
     """From `describe_bake`."""
     window, fields = read_window(section), section.fields
     progress = tuple(int(word) for word in fields.get("progress", "").split() if word.isdigit())
-    return BakeFolder(window, "over" in fields, progress) if window else None
+    log = tuple(re.findall(r"(?m)^log=(.*)", section.text))
+    return BakeFolder(window, "over" in fields, progress, log) if window else None
 
 
 def read_window(section: Section) -> Window | None:

@@ -81,6 +81,12 @@ _ARM_STEPS = {
 }
 
 
+def arms_in(window: Window, phase: str) -> list[int]:
+    """The numbers of the arms that reached this phase, in the order in which they did."""
+    said = (event.detail.split() for event in window.events if event.kind == "arm")
+    return [int(number) for number, what, *_ in said if what == phase and number != "0"]
+
+
 def cut_reason(window: Window) -> str | None:
     """Why it ended before its job did."""
     cut = window.first("cut")
@@ -167,7 +173,7 @@ def requests_of(window: Window) -> Requests:
 
 def window_warnings(window: Window) -> tuple[str, ...]:
     said = [_WARNINGS[e.kind].format(e.detail) for e in window.events if e.kind in _WARNINGS]
-    raise_it = "Raise `drain_timeout`, or give --wait-idle."
+    raise_it = "Raise `drain_timeout` to wait longer."
     if (away := requests_of(window).turned_away) and not window.first("left-stopped"):
         said.append(
             f"Of the requests that arrived, {away} could not be passed on: the wait passed "

@@ -14,7 +14,7 @@ from fleet.window.handle import Window
 from fleet.window.interrupts import Interrupts, held_back
 from fleet.window.opening import Bundle, open_window
 from fleet.window.survey import survey
-from fleet.window.timeline import cut_reason, narrate, outage, restore_of, was_refused
+from fleet.window.timeline import arms_in, cut_reason, narrate, outage, restore_of, was_refused
 
 _RETRY_S = 1
 _PATIENCE_S = 60
@@ -30,6 +30,11 @@ class Ended:
     lost: str | None = None
     """Why the evidence could not be collected."""
 
+    @property
+    def cut_kind(self) -> str | None:
+        cut = self.window.first("cut")
+        return cut.detail if cut else None
+
 
 class Controller:
     """A job's part while its window is open. This one leaves the window to itself."""
@@ -43,14 +48,48 @@ class Controller:
         """One word, or None for silence."""
         return None
 
+    def final_evidence(self, site: Site, window: Window) -> dict[str, str]:
+        """What the window has gathered, once it is over."""
+        return collect(site.host, window)
+
+
+class ArmWatcher(Controller):
+    """A controller whose answers rest on what the arms have shown."""
+
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._evidence: dict[str, str] = {}
+        self._collected: set[int] = set()
+
+    def so_far(self, window: Window, *running: int) -> Ended | None:
+        """The arms that have ended, each fetched once, and those that are `running`."""
+        ended = {0, *arms_in(window, "end")}
+        if new := {*ended, *running} - self._collected:
+            try:
+                self._evidence |= collect(self._site.host, window, arms=new)
+            except FleetError:
+                # Another account may follow a window without being able to read or answer it.
+                return None
+        self._collected = ended
+        return Ended(window, Restore(state="unknown"), self._evidence)
+
 
 def run_window(
-    site: Site, contents: Bundle, progress: Progress, controller: Controller | None = None
+    site: Site,
+    contents: Bundle,
+    progress: Progress,
+    controller: Controller | None = None,
+    *,
+    may_be_busy: bool = False,
 ) -> Ended:
-    """Opens a window and follows it to its end. Refused where it could not begin."""
+    """Opens a window and follows it to its end. Refused where it could not begin.
+
+    With `may_be_busy`, a window that found production busy is returned, for the job to try again.
+    """
     with held_back():
         ended = follow_window(site, open_window(contents), progress, controller)
-        raise_if_refused(site, ended)
+        if not (may_be_busy and ended.cut_kind == "busy"):
+            raise_if_refused(site, ended)
         return ended
 
 
@@ -134,7 +173,7 @@ class _Watch:
         else:
             self._progress.step("Collecting the results")
             self._give_up = min(self._give_up, time.monotonic() + _PATIENCE_S)
-            self._evidence = collect(host, window)
+            self._evidence = self._controller.final_evidence(self._site, window)
 
     def _answer_question(self) -> None:
         asked = self._window.last("question")

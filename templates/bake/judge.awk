@@ -11,7 +11,7 @@
 # It prints its memory, which the next run reads after the `before` lines and ahead of the news. So it
 # can be run on a whole stream, or piece by piece. Lines that begin with `says` are for the caller.
 #
-# Each request is held against those from before the change that were the most like it, and votes. The
+# Each request is compared with those from before the change that were the most like it, and votes. The
 # score is the sum of the votes, kept above zero (a CUSUM). ALLOWED is a slowdown that is expected.
 
 BEGIN {

@@ -5,7 +5,7 @@ ASKING='' ASKER='' OWN_FAILURES=0 LONG_PROMPT='' PROGRESS='' STALL_S=30
 
 start_own_requests() {
     drop_own_request
-    # The new server has given the proof. It is held to more only where the old one was seen to do that.
+    # The new server has answered the proof. It must answer the longer request only if the old one did.
     [[ $PHASE == before || -e $DIR/took-own ]] || OWN_PATH=$PROOF_PATH OWN_BODY=$PROOF_BODY
     clock
     MOVED_AT=$NOW DUE_AT=$NOW OWN_FAILURES=0 USUAL_CS=0

@@ -1,5 +1,6 @@
 # Undoing the change in a window, which the controller rendered with the change into the folder `revert`.
-# The file `harm` says why. `rollback` is the summary of an operator who asks for it.
+# The file `harm` says why, and `log` has the server's last lines.
+# `rollback` is the summary of an operator who asks for it.
 
 MOST_ATTEMPTS=5
 
@@ -18,6 +19,14 @@ revert_change() { # it never returns
         end_if_edited
         open_revert || sleep 2
     done
+}
+
+keep_last_lines() { # with nothing of its users', and no secret. Only the bake's operator may read them.
+    [[ -v BASE_ENVIRONMENT ]] || load_service
+    load_production
+    note_secret "$API_KEY"
+    whole_service_log | tail -n 2000 | lines_fleet_reads | tail -n 10 | scrub >"$DIR/log"
+    ((EUID != 0)) || chown -- "$OPERATOR_UID" "$DIR/log"
 }
 
 await_runtime() { # after a reboot

@@ -12,7 +12,7 @@
 #% include "bake/undo.sh"
 
 BOOT_UNIT_NAME=resume BOOT_PROGRAM=bake.sh BOOT_DESCRIPTION='Resumption of a fleet bake'
-WATCHED=0 SAT_OUT='' LONGEST_DOUBT_S=120 LONGEST_ABSENCE_S=86400
+WATCHED=0 SAT_OUT='' LOG_KEEPER='' LONGEST_DOUBT_S=120 LONGEST_ABSENCE_S=86400
 
 # In the change's window, before anything is written or stopped.
 prepare() {
@@ -31,8 +31,7 @@ prepare() {
 
 # In that window again, once the change is kept.
 begin() {
-    local PID STARTED
-    ! { recorded_pid "$DIR/runner.pid" && is_alive "$PID" "$STARTED"; } || return 0
+    ! still_runs "$DIR/runner.pid" || return 0
     [[ -s $DIR/events ]] || note_new_configuration || { rm -rf -- "$DIR" && return 1; }
     start_watching || end_bake ended 'the host could not start watching'
 }
@@ -58,26 +57,24 @@ forget_earlier_bakes() {
 }
 
 start_watching() {
-    local polls PID STARTED options=(--property={Restart=on-failure,RestartSec=2,IgnoreSIGPIPE=no})
+    local polls options=(--property={Restart=on-failure,RestartSec=2,IgnoreSIGPIPE=no})
     if [[ $GUARD == process ]]; then
         setsid --fork "$BASH" -- "$DIR/bake.sh" watch
     else
         [[ $GUARD == system ]] || options+=("--setenv=PATH=$PATH")
-        # shellcheck disable=SC2016 # For systemd to expand.
-        timeout -k 1 30 systemd-run "--$GUARD" --quiet --collect "--unit=fleet-bake-${DIR##*/}" --description='fleet bake' \
-            ${FLEET_HOST_DIR:+"--setenv=FLEET_HOST_DIR=$FLEET_HOST_DIR"} "--setenv=FLEET_BAKE=$DIR/bake.sh" "${options[@]}" \
-            "$BASH" '${FLEET_BAKE}' watch
+        transient_unit "$DIR/bake.sh" "--$GUARD" "--unit=fleet-bake-${DIR##*/}" --description='fleet bake' \
+            ${FLEET_HOST_DIR:+"--setenv=FLEET_HOST_DIR=$FLEET_HOST_DIR"} "${options[@]}" -- watch
     fi
     for ((polls = 0; polls < 500; polls++)); do
-        [[ -e $DIR/state.over ]] || { recorded_pid "$DIR/runner.pid" && is_alive "$PID" "$STARTED"; } && return 0
+        [[ -e $DIR/state.over ]] || still_runs "$DIR/runner.pid" && return 0
         sleep 0.03
     done
     return 1
 }
 
 watch() {
-    local boot checked=0 PID STARTED
-    ! { recorded_pid "$DIR/runner.pid" && is_alive "$PID" "$STARTED"; } || exit 0
+    local boot checked=0
+    ! still_runs "$DIR/runner.pid" || exit 0
     exec {SILENT}<> <(:)
     trap drop_own_request EXIT
     trap 'exit 0' HUP INT TERM
@@ -148,6 +145,9 @@ found_harm() { # WORDS; what was seen while a window was open does not count
     end_if_edited
     event harm "$1"
     printf '%s\n' "$1" >"$DIR/harm" && sync -- "$DIR/harm" || end_bake failed "the host's disk is full"
+    # The revert does not wait for a slow journal.
+    keep_last_lines &
+    LOG_KEEPER=$!
     revert_change
 }
 
@@ -166,6 +166,7 @@ end_unless_in_window() { # WORDS: a later change may yet be undone
 }
 
 end_bake() { # passed|reverted|failed|ended WORDS
+    [[ -z $LOG_KEEPER ]] || wait "$LOG_KEEPER"
     if change_state baking over; then
         event "$@"
         forget_reboot
@@ -182,13 +183,10 @@ is_about_it() { # SUMMARY
 }
 
 find_last_window() { # sets LAST to the summary of the last that took the lock
-    local LOCK file newest=''
+    local LOCK HOLDER_FILE
     find_lock
-    for file in "$LOCK"/holder.*; do
-        [[ -f $file && (-z $newest || $file -nt $newest) ]] && newest=$file
-    done
     LAST=''
-    [[ -z $newest ]] || read -r -n 262144 LAST <"$newest"
+    ! find_last_holder || read -r -n 262144 LAST <"$HOLDER_FILE"
     return 0
 }
 
@@ -199,7 +197,7 @@ window_has_come() { # since the last that was sat out
 }
 
 await_lock() {
-    local LOCK
+    local LOCK LAST
     find_lock
     until [[ ! -d $LOCK ]] || in_background flock --shared --wait 5 "$LOCK" true; do in_state baking || exit 0; done
     find_last_window

@@ -82,10 +82,11 @@ disarm_killers() {
     for name in pkill killall systemd-notify; do
         install -m 755 <(printf '#!/bin/sh\n') "$DIR/arms/bin/$name" || return
     done
+    install -m 755 <(printf '#!/bin/sh\nexit 1\n') "$DIR/arms/bin/fuser" || return
     # sudo has a PATH of its own.
     name=$(type -P sudo) || return 0
     # shellcheck disable=SC2016 # For that script.
-    install -m 755 <(printf '#!/bin/sh\ncase " $* " in *[\\ /]pkill\\ * | *[\\ /]killall\\ *) exit ;; esac\nexec %q "$@"\n' "$name") "$DIR/arms/bin/sudo"
+    install -m 755 <(printf '#!/bin/sh\ncase " $* " in *[\\ /]pkill\\ * | *[\\ /]killall\\ *) exit ;; *[\\ /]fuser\\ -* | *[\\ /]fuser\\ [0-9/]*) exit 1 ;; esac\nexec %q "$@"\n' "$name") "$DIR/arms/bin/sudo"
 }
 
 has_space() {
@@ -217,26 +218,27 @@ log_floods() {
     return 1
 }
 
-# By descent, never by name: the arm's session, the marks in its environment and its limits, and
-# whatever else is in the window's own cgroup. The process guard has no cgroup, but a daemon that
+# By descent, never by name: the arm's session, its unit, the marks in its environment and its limits,
+# and whatever else is in the window's own cgroup. The process guard has no cgroup, but a daemon that
 # wipes its environment still inherits the limit on file locks, which the kernel does not enforce.
 arm_pids() {
-    local PID STARTED pid cgroup=''
-    # One search of two files a process. Each pattern begins as only its own file does.
-    local marks=(-e "^Limit  .*Max file locks +$LIMIT_MARK ")
+    local PID STARTED pid cgroup='' unit_names="arm-${DIR##*/}-" found=()
+    read -r -d '' cgroup </proc/self/cgroup
+    [[ $cgroup != */"fleet-window-${DIR##*/}.service"* ]] || unit_names+="|window-${DIR##*/}\.service"
+    # One search of three files a process. Each pattern begins as only its own file does.
+    local marks=(-e "^Limit  .*Max file locks +$LIMIT_MARK " -e "^[0-9]+:.*/fleet-($unit_names)")
     recorded_pid "$DIR/arm.pid" && { [[ $PID == "$ARM" ]] || is_alive "$PID" "$STARTED"; } &&
         marks+=(-e "^[0-9]+ \(.*\) . [0-9]+ [0-9]+ $PID [^)]*\$")
-    read -r -d '' cgroup </proc/self/cgroup
-    {
-        pids_where stat -zE "${marks[@]}" /proc/[0-9]*/limits &
-        each_arm_container container_processes '' &
-        pids_where environ -zxF "FLEET_RUN=${DIR##*/}"
-        runtime arm_pids
-        [[ $cgroup =~ :(/[^:]*/fleet-window-${DIR##*/}\.service)([[:space:]]|$) ]] && cgroup_pids "${BASH_REMATCH[1]}"
-    } 2>/dev/null | sort -un | while read -r pid; do
+    # Reading the environment of a process that is stuck in a driver may hang, so that search is apart.
+    for pid in $(
+        pids_where environ -zxF "FLEET_RUN=${DIR##*/}" &
+        pids_where stat -zE "${marks[@]}" /proc/[0-9]*/{limits,cgroup}
+        each_arm_container container_processes ''
+    ); do found[pid]=1; done
+    for pid in "${!found[@]}"; do
         is_alive "$pid" && [[ ${STAT[3]} != "$$" && ${STAT[3]} != "$WATCHDOG" ]] && echo "$pid"
     done
-}
+} 2>/dev/null
 
 end_arm() { # HUNDREDTHS to wait between SIGTERM and SIGKILL
     local pids signal=TERM wait=$1 round stuck=0

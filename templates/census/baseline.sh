@@ -1,6 +1,7 @@
 # The baseline, taken where no user is. A production that users can reach is only described. It is
 # probed once a balancer keeps them off it; otherwise the control arm, its own launch, is probed in
-# its place. CONTROL is that arm's number, or nothing where no probe needs a baseline.
+# its place. CONTROL is that arm's number, or nothing where no probe needs a baseline. It runs first,
+# unless it is LAST_ARM: then it waits until the controller asks for it, or is silent.
 
 measure_production() {
     local began
@@ -50,7 +51,7 @@ try_routes() {
 }
 
 run_control() {
-    [[ -n $CONTROL && ! -e $DIR/measured.$CONTROL ]] || return 0
+    [[ -n $CONTROL && $CONTROL != "$LAST_ARM" && ! -e $DIR/measured.$CONTROL ]] || return 0
     [[ -z $BESIDE ]] || require_room "$CONTROL"
     run_arm "$CONTROL"
     [[ $ENDING != served ]] || note_baseline "$PROBED_FROM"

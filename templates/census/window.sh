@@ -10,7 +10,7 @@
 #% include "census/replay.sh"
 #% include "census/memory.sh"
 #% include "census/beside.sh"
-#% include "census/sparing.sh"
+#% include "census/choosing.sh"
 
 job_before() { # STATE
     local arms
@@ -30,7 +30,7 @@ unmeasured_arms() { # LAST: a window that has given way has measured some in its
 }
 
 job_has_more() {
-    [[ -n $(unmeasured_arms "$ARMS") ]]
+    [[ -n $(unmeasured_arms "$LAST_ARM") ]]
 }
 
 keep_production_log() { # only the lines that fleet reads: the rest may be its users' prompts
@@ -55,7 +55,7 @@ job_during() {
 
 run_arms() {
     local arm late='' waiting=()
-    for arm in $(unmeasured_arms "$ARMS"); do waiting[arm]=$arm; done
+    for arm in $(unmeasured_arms "$LAST_ARM"); do waiting[arm]=$arm; done
     keep_to_the_end
     run_control
     arm=${waiting[*]} arm=${arm%% *}

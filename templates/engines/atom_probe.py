@@ -113,7 +113,7 @@ def main(folder, *given):
     listed = re.search(r"support_model_arch_dict[^=\n]*= *\{([^}]*)\}", runner)
     report = {
         "architectures": re.findall(r"""["'](\w+)["']\s*:""", listed[1]) if listed else [],
-        "features": [name for name in FEATURES if name in text] + ["ck"] * has_ck(aiter),
+        "features": [name for name in FEATURES if name in text] + (["ck"] if has_ck(aiter) else []),
         "tables": tables(aiter / "configs", folder, [Path(path) for path in given]),
     }
     sys.stdout.write(f"fleet: {json.dumps(report)}\n")

@@ -1,5 +1,7 @@
 # Processes, read from /proc. Needs base.sh.
 
+SHELL_NAME='(ba|da|a|k|z)?sh'
+
 read_stat() { # PID: sets STAT to the fields after the name; STAT[0] is the state
     local line=''
     { read -r -d '' line <"/proc/$1/stat"; } 2>/dev/null

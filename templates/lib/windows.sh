@@ -17,16 +17,22 @@ hold_lock() { # SECONDS: sets LOCK, and holds it on descriptor 9
 }
 
 lock_holder() { # the summary of the window that holds the lock; fails when none does
-    local LOCK file newest=''
+    local LOCK HOLDER_FILE
     find_lock
     [[ -d $LOCK ]] || return 1
     flock --nonblock --shared --conflict-exit-code 75 "$LOCK" true
     (($? == 75)) || return 1
-    for file in "$LOCK"/holder.*; do
-        [[ -f $file && (-z $newest || $file -nt $newest) ]] && newest=$file
-    done
-    [[ -z $newest ]] || head -c 262144 -- "$newest"
+    ! find_last_holder || head -c 262144 -- "$HOLDER_FILE"
     return 0
+}
+
+find_last_holder() { # sets HOLDER_FILE to the summary of the last window that took LOCK, or fails
+    local file
+    HOLDER_FILE=''
+    for file in "$LOCK"/holder.*; do
+        [[ -f $file && (-z $HOLDER_FILE || $file -nt $HOLDER_FILE) ]] && HOLDER_FILE=$file
+    done
+    [[ -n $HOLDER_FILE ]]
 }
 
 # A state is the name of an empty file, because a rename succeeds on a full disk:
@@ -45,16 +51,19 @@ recorded_pid() { # FILE: sets PID and STARTED; fails when it was written before 
         [[ $boot == "$current" ]]
 }
 
+still_runs() { # PID_FILE
+    local PID STARTED
+    recorded_pid "$1" && is_alive "$PID" "$STARTED"
+}
+
 record_pid() { # PID: a line that names this process for ever
     local boot
     read_stat "$1" && read -r boot </proc/sys/kernel/random/boot_id && echo "$1 ${STAT[19]} $boot"
 }
 
 window_runs() { # FOLDER: its runner, its watchdog or its unit is still at work
-    local file PID STARTED manager=--system
-    for file in "$1"/{runner,watchdog}.pid; do
-        recorded_pid "$file" && is_alive "$PID" "$STARTED" && return
-    done
+    local manager=--system
+    still_runs "$1/runner.pid" || still_runs "$1/watchdog.pid" && return 0
     [[ -e $1/guard.process ]] && return 1
     # Nothing launches a window again that was collected with all its work done.
     [[ -e $1/collected && (-e $1/state.restored || -e $1/state.untouched) && ! -e $1/drained && ! -e $1/unswept ]] && return 1
@@ -84,11 +93,12 @@ window_facts() { # FOLDER RUNNING
 }
 
 describe_bake() { # FOLDER: as fleet.window.handle reads it
-    local PID STARTED running='' progress
+    local running='' progress
     [[ -r $1/summary ]] && read -r progress <"$1/progress" || return 1
-    recorded_pid "$1/runner.pid" && is_alive "$PID" "$STARTED" && running=1
+    still_runs "$1/runner.pid" && running=1
     echo "progress=$progress"
     [[ -e $1/state.baking ]] || echo over=1
+    [[ ! -r $1/log ]] || head -c 32K -- "$1/log" | sed 's/^/log=/; $a\'
     window_facts "$1" "$running"
 }
 

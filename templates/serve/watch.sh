@@ -20,6 +20,13 @@ give_up() { # REASON
     exit 0
 }
 
+# A container's client outlives its server by a moment, in which a link that this rank dropped
+# would be blamed on another.
+await_own_end() {
+    [[ -z $IN_CONTAINER ]] || sleep 2
+    ! rank_has_died || exit 0
+}
+
 watch_links() { # RANK...
     local rank met=()
     while sleep 0.5; do
@@ -28,6 +35,7 @@ watch_links() { # RANK...
                 [[ -n ${met[rank]:-} ]] || say "rank $rank on ${HOSTS[rank]} has joined"
                 met[rank]=1
             elif [[ -n ${met[rank]:-} ]]; then
+                await_own_end
                 give_up "rank $rank on ${HOSTS[rank]} is gone"
             fi
         done

@@ -61,7 +61,7 @@ print_about() {
 starts_a_script() { # a shell script may bear the server's own name
     local line=''
     [[ -f ${EXEC_START[0]:-} ]] && read -r -n 200 line <"${EXEC_START[0]}"
-    [[ $line =~ ^#!.*[/\ ](ba|da|a|k|z)?sh(\ |$) ]]
+    [[ $line =~ ^#!.*[/\ ]$SHELL_NAME(\ |$) ]]
 } 2>/dev/null
 
 print_process() { # PID

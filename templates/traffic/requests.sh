@@ -37,9 +37,9 @@ read_requests() { # PROGRAM FORMAT...: filters a log through an awk program that
 # Prints a line for each request that has ended, with `-` for what the log does not say:
 #   ARRIVAL OUTCOME PROMPT CACHED OUTPUT PREFILL_MS DECODE_MS TOTAL_MS SLOT AT_ONCE OWN MODEL
 # OUTCOME is ok, truncated, too_long, invalid (another 4xx), error, cancelled or unauthorized.
-# PROMPT includes CACHED. DECODE_MS
-# covers OUTPUT - 1 tokens. AT_ONCE counts the busy slots as it began, its own included. OWN is 1 for
-# the shape of fleet's own proof or audit. MODEL is a line's number in MODEL_NAMES, or 0.
-request_lines() { # [FORMAT...]: filters a log, or any part of one. Default: llamacpp
-    read_requests "$PRINT_REQUESTS" "${@:-llamacpp}"
+# PROMPT includes CACHED. DECODE_MS covers OUTPUT - 1 tokens. AT_ONCE counts the busy slots as it began,
+# its own included. OWN is 1 for the shape of fleet's own proof or audit. MODEL is a line's number in
+# MODEL_NAMES, or 0.
+request_lines() { # FORMAT...: filters a log, or any part of one
+    read_requests "$PRINT_REQUESTS" "$@"
 }

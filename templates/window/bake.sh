@@ -27,6 +27,5 @@ settle_bakes() {
 }
 
 is_as_applied() { # N
-    local -n change=FILE_$1
-    [[ ${change[when]} == trial || $(digest "${change[path]}") == "$(<"$DIR/after.$1")" ]]
+    [[ ${FILE_CHANGE[when]} == trial || $(digest "${FILE_CHANGE[path]}") == "$(<"$DIR/after.$1")" ]]
 }

@@ -129,7 +129,8 @@ has_arguments() { # sets WHY
 
 await_verdict() { # sets WHY; one of a group waits for as long as it has its lease
     local ANSWER
-    keep_boot_log
+    # A worker rank's log is read only once it has been rejected.
+    [[ -z $URL ]] || keep_boot_log
     clock
     if ask_controller verdict $((${#LEASE_S} ? DEADLINE : NOW + ANSWER_S * 100)) service_has_died; then
         WHY=refused
@@ -199,8 +200,6 @@ undo_change() {
 }
 
 is_back() { # N
-    local TARGET DRAFT BACKUP
-    locate "$1"
     [[ ! -e $BACKUP || $BACKUP -ef $TARGET ]]
 }
 

@@ -2,35 +2,38 @@
 # so that a change and its undoing are renames, which a full disk allows.
 # FILE_N has the fields of a FileChange.
 
-locate() { # N: sets TARGET, DRAFT and BACKUP
-    local -n file=FILE_$1
-    TARGET=$(realpath -m -- "${file[path]}")
-    DRAFT=${TARGET%/*}/.fleet-${DIR##*/}-$1.new BACKUP=${TARGET%/*}/.fleet-${DIR##*/}-$1.old
+each_file() { # FUNCTION: calls it with each N, and with FILE_CHANGE, TARGET, DRAFT and BACKUP set; fails if any did
+    local i status=0 TARGET DRAFT BACKUP
+    for ((i = 0; i < FILES; i++)); do
+        local -n FILE_CHANGE=FILE_$i
+        TARGET=$(realpath -m -- "${FILE_CHANGE[path]}")
+        DRAFT=${TARGET%/*}/.fleet-${DIR##*/}-$i.new BACKUP=${TARGET%/*}/.fleet-${DIR##*/}-$i.old
+        "$1" "$i" || status=1
+    done
+    return "$status"
 }
 
-print_content() { # of `entry`
+print_content() {
     local TEXT
-    if [[ -n ${entry[copy_of]} ]]; then
-        cat -- "${entry[copy_of]}"
+    if [[ -n ${FILE_CHANGE[copy_of]} ]]; then
+        cat -- "${FILE_CHANGE[copy_of]}"
     else
-        "fill${entry[is_unit]:+_unit}" "${entry[text]}" && printf %s "$TEXT"
+        "fill${FILE_CHANGE[is_unit]:+_unit}" "${FILE_CHANGE[text]}" && printf %s "$TEXT"
     fi
 }
 
 prepare_file() { # N
-    local -n entry=FILE_$1
-    local TARGET DRAFT BACKUP own=$DIR/content.$1
-    locate "$1"
+    local own=$DIR/content.$1
     digest "$TARGET" >"$DIR/before.$1" || return
-    [[ -z ${entry[before]} || $(<"$DIR/before.$1") == "${entry[before]}" ]] || cut_short changed "$TARGET"
+    [[ -z ${FILE_CHANGE[before]} || $(<"$DIR/before.$1") == "${FILE_CHANGE[before]}" ]] || cut_short changed "$TARGET"
     if [[ -e $TARGET ]]; then
         ln -- "$TARGET" "$BACKUP" 2>/dev/null || cp --preserve=all -- "$TARGET" "$BACKUP" || return
     else
         make_folder "${TARGET%/*}" && : >"$DIR/created.$1" || return
     fi
     echo absent >"$DIR/after.$1" || return
-    [[ -z ${entry[remove]} ]] || return 0
-    print_content >"$own" && digest "$own" >"$DIR/after.$1" && take_attributes "$own" "${entry[mode]}" || return
+    [[ -z ${FILE_CHANGE[remove]} ]] || return 0
+    print_content >"$own" && digest "$own" >"$DIR/after.$1" && take_attributes "$own" "${FILE_CHANGE[mode]}" || return
     # Made in a private folder first: root must not follow a link that somebody plants here.
     cp --preserve=all --remove-destination -- "$own" "$DRAFT" && rm -- "$own" && sync -- "$DRAFT" "${TARGET%/*}" "$DIR"/{before,after}."$1"
 }
@@ -50,8 +53,6 @@ take_attributes() { # FILE MODE_IF_NEW
 }
 
 is_as_prepared() { # N
-    local TARGET DRAFT BACKUP
-    locate "$1"
     [[ $(digest "$TARGET") == "$(<"$DIR/before.$1")" ]] || cut_short changed "$TARGET"
 }
 
@@ -63,29 +64,22 @@ keep_edit() { # N
 }
 
 apply_file() { # N
-    local -n entry=FILE_$1
-    local TARGET DRAFT BACKUP
-    locate "$1"
     keep_edit "$1" || return
-    if [[ -n ${entry[remove]} ]]; then rm -f -- "$TARGET"; else mv -fT -- "$DRAFT" "$TARGET"; fi
+    if [[ -n ${FILE_CHANGE[remove]} ]]; then rm -f -- "$TARGET"; else mv -fT -- "$DRAFT" "$TARGET"; fi
 }
 
 apply_for_trial() { # N
-    local -n change=FILE_$1
-    [[ ${change[when]} == passed ]] || apply_file "$1"
+    [[ ${FILE_CHANGE[when]} == passed ]] || apply_file "$1"
 }
 
 apply_for_good() { # N
-    local -n change=FILE_$1
-    case ${change[when]} in
+    case ${FILE_CHANGE[when]} in
     passed) apply_file "$1" ;;
     trial) put_back "$1" ;;
     esac
 }
 
 put_back() { # N
-    local TARGET DRAFT BACKUP
-    locate "$1"
     [[ $BACKUP -ef $TARGET || ! -e $BACKUP && ! -e $DIR/created.$1 ]] || keep_edit "$1"
     if [[ -e $DIR/created.$1 ]]; then
         rm -f -- "$TARGET"
@@ -95,28 +89,16 @@ put_back() { # N
 }
 
 sync_folder() { # N: so that a power cut does not take back a rename
-    local TARGET DRAFT BACKUP
-    locate "$1"
     [[ ! -d ${TARGET%/*} ]] || timeout -k 1 20 sync -- "${TARGET%/*}"
 }
 
 clear_away() { # N
-    local TARGET DRAFT BACKUP
-    locate "$1"
     rm -f -- "$DRAFT" "$BACKUP" "$DIR/content.$1"
     [[ ${TARGET%/*} != *.service.d ]] || rmdir -- "${TARGET%/*}" 2>/dev/null
     return 0
 }
 
-each_file() { # FUNCTION: fails if any did
-    local i status=0
-    for ((i = 0; i < FILES; i++)); do "$1" "$i" || status=1; done
-    return "$status"
-}
-
 keep_original() { # N: for a rollback, with the digest that the file will have
-    local TARGET DRAFT BACKUP
-    locate "$1"
     [[ ! -e $TARGET ]] || cat -- "$TARGET" >"$DIR/receipt/original.$1" || return
     printf %s "$TARGET" >"$DIR/receipt/path.$1" && digest "$DRAFT" >"$DIR/receipt/after.$1"
 }

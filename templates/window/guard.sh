@@ -1,4 +1,5 @@
 # Launching DIR/window.sh under a guard. Needs windows.sh.
+#% include "lib/transient.sh"
 
 launch() { # run or repair: returns once the program has begun, or has ended
     local seen i
@@ -29,11 +30,9 @@ launch_unit() {
     # Root keeps its own PATH: the operator's may lead to files that others can write.
     [[ $GUARD == system ]] || options+=("--setenv=PATH=$PATH")
     [[ -z ${FLEET_HOST_DIR:-} ]] || options+=("--setenv=FLEET_HOST_DIR=$FLEET_HOST_DIR")
-    # systemd expands $ and % on a command line, so the path travels in the environment.
     # KillMode=mixed: once the runner is gone, what is left gets SIGKILL with no wait.
-    # shellcheck disable=SC2016 # For systemd to expand.
-    timeout -k 1 30 systemd-run "--$GUARD" --quiet --collect "--unit=fleet-window-${DIR##*/}" \
+    transient_unit "$DIR/window.sh" "--$GUARD" "--unit=fleet-window-${DIR##*/}" \
         --description='fleet window' "--setenv=FLEET_WINDOW=$DIR/window.sh" "${options[@]}" \
         --property={KillMode=mixed,IgnoreSIGPIPE=no} \
-        --property="ExecStopPost=$BASH \${FLEET_WINDOW} take-over" "$BASH" '${FLEET_WINDOW}' "$1"
+        --property="ExecStopPost=$BASH -c '$READ_PROGRAM' bash take-over" -- "$1"
 }

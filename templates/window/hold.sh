@@ -31,13 +31,12 @@ start_holder() { # PORT
     for name in IPAddress{Allow,Deny}; do [[ -z ${PROPERTY[$name]:-} ]] || listen+=("$name=${PROPERTY[$name]}"); done
     [[ ${SCOPE:-} != system || -z ${PROPERTY[Slice]:-} ]] || both=("Slice=${PROPERTY[Slice]}")
     listen+=("${both[@]}" Transparent=yes ReusePort=yes NoDelay=yes Backlog=4096)
-    # shellcheck disable=SC2016 # For systemd to expand.
-    timeout -k 1 30 systemd-run --quiet --collect "--unit=$unit" --description="fleet's holder of port $PORT" \
-        "--setenv=FLEET_HOLDER=$DIR/window.sh" "${listen[@]/#/--socket-property=}" "${both[@]/#/--property=}" \
+    transient_unit "$DIR/window.sh" "--unit=$unit" --description="fleet's holder of port $PORT" \
+        "${listen[@]/#/--socket-property=}" "${both[@]/#/--property=}" \
         --property={"RuntimeDirectory=$unit",IgnoreSIGPIPE=no,TasksMax=8192,TimeoutStopSec=5,StandardOutput=null} \
         "--property=ExecStopPost=-$(PATH=$PATH:/usr/sbin:/sbin type -P nft) delete table inet fleet_hold_$1" \
         "--property=ExecStopPost=-$(type -P systemctl) stop --no-block $unit.socket" \
-        "$BASH" '${FLEET_HOLDER}' holder "$1" "${uid:-0}" "${PROPERTY[ControlGroup]:-}" &&
+        -- holder "$1" "${uid:-0}" "${PROPERTY[ControlGroup]:-}" &&
         timeout -k 1 30 systemctl start -- "$unit.service"
 } 9>&-
 

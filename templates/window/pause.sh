@@ -1,15 +1,15 @@
 # Holding the processes named under `pause` still. Each is written down before it is stopped.
 
 pause_processes() {
-    local name pid more=1 roots spared=" 1 $$ $WATCHDOG ${PRODUCTION_PIDS[*]} " round
+    local name pid more=1 roots exempt=" 1 $$ $WATCHDOG ${PRODUCTION_PIDS[*]} " round
     ((${#PAUSE[@]})) || return 0
     # A running parent may fork while its children are being stopped, so look again.
     for ((round = 0; more && round < 20; round++)); do
         more=0
         mapfile -t roots < <(for name in "${PAUSE[@]}"; do named_pids "$name"; done)
         for pid in $(tree_pids "${roots[@]}"); do
-            [[ $spared != *" $pid "* ]] && read_stat "$pid" || continue
-            spared+="$pid "
+            [[ $exempt != *" $pid "* ]] && read_stat "$pid" || continue
+            exempt+="$pid "
             # One that somebody else has stopped stays theirs to resume.
             [[ ${STAT[0]} != [TtZ] ]] || continue
             [[ ${STAT[3]} != "$$" && ${STAT[3]} != "$WATCHDOG" ]] || continue

@@ -14,6 +14,8 @@ find_boot_unit() { # sets BOOT_UNIT and BOOT_LINK; fails where the host has no p
 repair_after_reboot() {
     local BOOT_UNIT BOOT_LINK path=$DIR/$BOOT_PROGRAM
     find_boot_unit || return 0
+    # A server that the unit started would end at logout, with a manager that does not linger.
+    [[ $RUNTIME != commands || $EUID == 0 || -e /var/lib/systemd/linger/$OPERATOR ]] || return 0
     path=${path//\\/\\\\} path=${path//\"/\\\"} path=${path//%/%%}
     # KillMode=process: a service that is run by commands may be left in this unit's cgroup.
     # shellcheck disable=SC2016 # For systemd to expand.
@@ -25,10 +27,8 @@ repair_after_reboot() {
 }
 
 after_reboot() {
-    local PID STARTED
     # A manager may also start this unit with no reboot, as a user's does at a login.
-    ! { recorded_pid "$DIR/runner.pid" && is_alive "$PID" "$STARTED"; } || return 0
-    ! { recorded_pid "$DIR/watchdog.pid" && is_alive "$PID" "$STARTED"; } || return 0
+    ! still_runs "$DIR/runner.pid" && ! still_runs "$DIR/watchdog.pid" || return 0
     { in_state new || in_state down; } && [[ ! -e $DIR/dismissed ]] || { forget_reboot && return 0; }
     repair
 }

@@ -4,6 +4,7 @@
 #% include "service/ready.sh"
 #% include "lib/windows.sh"
 #% include "lib/history.sh"
+#% include "lib/transient.sh"
 #% include "window/events.sh"
 #% include "window/pause.sh"
 #% include "window/hold.sh"
@@ -158,10 +159,9 @@ take_over() {
 
 repair() {
     trap '' HUP INT TERM PIPE
-    local PID STARTED
     REPAIRING=1
     # What a dead runner left behind may still hold the lock.
-    recorded_pid "$DIR/runner.pid" && is_alive "$PID" "$STARTED" || end_runner_session
+    still_runs "$DIR/runner.pid" || end_runner_session
     take_lock 1 || { event repair-refused && exit 0; }
     announce runner $$
     if in_state restored || in_state untouched; then

@@ -5,7 +5,8 @@ import pytest
 from fleet.inventory import load
 from tests.support.cli import inv, inv_json
 from tests.support.lab import generates
-from tests.support.sshd import free_port, wait_until
+from tests.support.ports import free_port
+from tests.support.sshd import wait_until
 from tests.support.wholehost import BINARY, MODEL
 
 SECRET = "sk-never-leaves-the-host"

@@ -65,6 +65,57 @@ def test_a_key_is_the_variable_that_an_arm_can_set():
     assert "port" not in entry.keys.model_fields_set
 
 
+def test_keys_are_found_among_flags_that_a_variable_gathers():
+    entry, _ = work_out('. /srv/a.env\nFLAGS="-c $CTX -np $N"\nexec "$BIN" -m "$GGUF" $FLAGS')
+    assert (entry.keys.context, entry.keys.slots) == ("CTX", "N")
+
+
+@pytest.mark.parametrize(
+    ("launch", "key"),
+    [
+        ('exec taskset -c "$THREADS" "$BIN" -m "$GGUF" --ctx-size "$CTX"', "CTX"),
+        ('exec taskset -c "$THREADS" "$BIN" -m "$GGUF" --ctx-size 4096', None),
+        ('"$BIN" -m "$GGUF" -c "$CTX" &\nping -c $N localhost; wait', "CTX"),
+        ('head -c $N /x >/dev/null; exec "$BIN" -m "$GGUF"', None),
+        ('exec "$BIN" -m "$GGUF" -c "${CTX}0"', None),
+        ('exec "$BIN" -m "$GGUF" -c $N --ctx-size="$CTX"', "CTX"),
+        ('exec "$BIN" -m "$GGUF" ${CTX:+-c $CTX}', "CTX"),
+        ('a=(-m "$GGUF"); [ -z "$SIZE" ] || a+=(-c "$SIZE"); exec "$BIN" "${a[@]}"', "SIZE"),
+        ('SIZE=${TOKENS:-}; exec "$BIN" -m "$GGUF" -c "$SIZE"', "TOKENS"),
+        ('exec "$BIN" -m "$GGUF" ${UNSET:+-c $UNSET}', "UNSET"),
+        ('if [ -n "$CTX" ]; then F="-c $CTX"; else F=""; fi; exec "$BIN" $F', "CTX"),
+        ('a=(-c "$CTX"); echo "${a[@]}"; exec "$BIN" "${a[@]}"', "CTX"),
+        ('CMD="$BIN -m $GGUF -c $CTX"; eval "$CMD"', "CTX"),
+        ('CMD="$BIN -m $GGUF --ctx-size 4096"; exec bash -c "$CMD"', None),
+        ('exec su llm -c "$BIN -m $GGUF -c $CTX"', "CTX"),
+        ('exec /srv/inner.sh -c "$CTX"', "CTX"),
+        ('taskset -c $THREADS /opt/my-build -m "$GGUF" | grep -c $N', None),
+        ('/opt/my-build -m "$GGUF" -c $CTX 2>&1 | tee /x.log', "CTX"),
+        ('exec /opt/my-build -m "$GGUF" -c "$CTX"', "CTX"),
+        ('exec python3 /srv/launch.py --ctx-size "$CTX"', "CTX"),
+        ('exec docker run -c "$N" --rm llama.cpp:server -m "$GGUF"', None),
+    ],
+)
+def test_a_key_is_what_the_server_itself_gets_after_its_flag(launch, key):
+    files = {"/srv/inner.sh": '#!/bin/sh\nexec /b/llama-server "$@"'}
+    entry, _ = work_out(f". /srv/a.env\n{launch}", files=files)
+    assert entry.keys.model_dump(exclude_unset=True).get("context") == key
+
+
+@pytest.mark.parametrize(
+    ("start", "key"),
+    [
+        ("/b/llama-server -c $CTX", "CTX"),
+        ("taskset -c ${CPUS} /b/llama-server -c ${CTX}", "CTX"),
+        ("taskset -c ${CPUS} /b/llama-server -c 4096", None),
+        ("/bin/sh -c 'exec taskset -c $CPUS /b/llama-server -c 4096'", None),
+    ],
+)
+def test_the_same_holds_in_a_units_own_command(start, key):
+    entry, _ = work_out("", start=start)
+    assert entry.keys.model_dump(exclude_unset=True).get("context") == key
+
+
 def test_an_env_file_that_needs_a_command_to_find_is_named_as_unknown():
     entry, unknown = work_out(f'. "$(pick-env)"\n{LAUNCH}')
     assert entry.env_file is None

@@ -9,6 +9,8 @@ import pytest
 from fleet.inventory import load
 from fleet.inventory.codes import CODES
 from fleet.jobs.adopt.job import adopt_host
+from fleet.jobs.adopt.options import AdoptOptions
+from fleet.progress import SILENT
 from fleet.service.findings import addressed, found
 from fleet.service.runtimes import runtime_of
 from tests.support.cli import inv
@@ -18,9 +20,9 @@ from tests.support.cli import inv
 @pytest.mark.optin
 def test_no_fix_is_bad_input_with_two_services_and_no_arms(whole_host, private_state, name):
     (private_state / "inventory.yaml").write_text(
-        json.dumps({"ssh_config": str(whole_host.ssh_config)})
+        json.dumps({"ssh_config": str(whole_host.ssh_config), "audit": {"min_disk": 0}})
     )
-    adopt_host("admin@whole", name="whole")
+    adopt_host(AdoptOptions(host="admin@whole", name="whole"), SILENT)
     services = load().host("whole").services
     assert [service.arms for service in services.values()] == [{}, {}]
     fixes = [
@@ -32,5 +34,5 @@ def test_no_fix_is_bad_input_with_two_services_and_no_arms(whole_host, private_s
     for words in map(shlex.split, commands):
         # A dry run goes through all that can be bad input, and spares the outage.
         done = inv(*["--dry"] * (words[0] in ("census", "restart")), *words, code=None)
-        nothing_to_follow = words[0] == "attach" and "has had no window" in done.stderr
-        assert done.returncode == 0 or nothing_to_follow, (words, done.stdout, done.stderr)
+        nothing_to_do = re.search("has had no window|has no promotion to undo", done.stderr)
+        assert done.returncode == 0 or nothing_to_do, (words, done.stdout, done.stderr)

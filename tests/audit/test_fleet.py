@@ -27,7 +27,8 @@ from fleet.service.findings import addressed, found
 from fleet.service.runtimes import runtime_of
 from tests.audit.support import Scripted, codes, completion, said
 from tests.support.cli import inv, inv_json
-from tests.support.sshd import Sshd, free_port
+from tests.support.ports import free_port
+from tests.support.sshd import Sshd
 
 ODD = 'a "b" \\ [red]|$(x)'
 SAMPLES = Path(__file__).parents[1] / "samples"

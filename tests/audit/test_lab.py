@@ -12,7 +12,8 @@ from fleet.lab.assets import llama_build
 from tests.audit.support import codes, said
 from tests.support.cli import inv, inv_json
 from tests.support.lab import own_lab, post
-from tests.support.sshd import free_port, wait_until
+from tests.support.ports import free_port
+from tests.support.sshd import wait_until
 
 NOISE = {"slow", "disk-low"}
 """These depend on the machine that runs the tests."""

@@ -183,9 +183,11 @@ def test_requests_in_flight_are_a_hang_where_the_counters_stand_still(
 
 
 def test_a_users_prompt_is_spared_while_it_is_recent_and_nothing_is_in_doubt(audit):
-    def spared(sections, minutes):
+    def skipped(sections, minutes):
         state, at = seen(sections), NOW + timedelta(minutes=minutes)
-        return Expected("a", HostEntry(), AuditPolicy(), audit.memory, {}, at).spares("chat", state)
+        return Expected("a", HostEntry(), AuditPolicy(), audit.memory, {}, at).skips_completion(
+            "chat", state
+        )
 
     def used(task, *, ours=False, cache="0"):
         slot = {"id_task": task, "params": {"ignore_eos": ours}, "next_token": {"n_decoded": 9}}
@@ -193,10 +195,10 @@ def test_a_users_prompt_is_spared_while_it_is_recent_and_nothing_is_in_doubt(aud
         return {"reply health": reply(200), "reply slots": reply(200, [slot]), "process 7": process}
 
     audit(used(1))
-    assert [spared(used(1), 29), spared(used(1), 30), spared(used(2), 30)] == [True, False, True]
-    assert not spared(used(2, ours=True), 0) and not spared(used(2, cache="512"), 0)
+    assert [skipped(used(1), 29), skipped(used(1), 30), skipped(used(2), 30)] == [True, False, True]
+    assert not skipped(used(2, ours=True), 0) and not skipped(used(2, cache="512"), 0)
     audit.memory = updated(audit.memory, seen=(Mark(code="slow", service="chat"),))
-    assert not spared(used(2), 0)
+    assert not skipped(used(2), 0)
 
 
 def test_a_second_change_in_a_row_is_new(audit):

@@ -16,7 +16,8 @@ from fleet.progress import SILENT
 from fleet.records import store
 from fleet.records.audit import Audit
 from tests.support.cli import INV, inv
-from tests.support.sshd import agent, free_port, wait_until
+from tests.support.ports import free_port
+from tests.support.sshd import agent, wait_until
 
 ODD = "a b%h $HOME 'q' \"\\% $(x);"
 

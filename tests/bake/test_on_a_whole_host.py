@@ -33,6 +33,9 @@ def nothing_is_left(host):
 
 def test_a_crash_is_undone_with_no_controller_and_nothing_else_is_taken_for_one(whole_host):
     host = whole_host
+    # Otherwise the unit's own restart may empty the log before the bake sees the crash.
+    script = host.service["script"]
+    host.write(script, host.path(script).read_text().replace('>"$LOG_FILE"', '>>"$LOG_FILE"'))
     inventory = host.inventory(probes=[], context_per_slot=512, bake="10m")
     place, before = ("--host", "whole", "--inventory", inventory), host.path(ENV).read_bytes()
     controller = cli.start("set", *place, "--change", "CTX_SIZE=1024")
@@ -49,6 +52,8 @@ def test_a_crash_is_undone_with_no_controller_and_nothing_else_is_taken_for_one(
     await_watching(host)
     host.run("systemctl restart chat")
     await_watching(host)
+    host.run("systemctl daemon-reload; systemctl kill --signal KILL 'fleet-bake-*'")
+    await_watching(host)
     [was] = inv_json("status", *place)["bakes"]
     host.reboot(power_cut=True)
     await_watching(host)
@@ -62,6 +67,8 @@ def test_a_crash_is_undone_with_no_controller_and_nothing_else_is_taken_for_one(
     assert host.path(ENV).read_bytes() == before and host.generates()
     nothing_is_left(host)
     assert "the server died" in " ".join(inv("attach", *place, code=4).stdout.split())
+    [bake] = inv_json("status", *place)["bakes"]
+    assert bake["log"] and host.run(f"stat -c '%U %a' {STATE}/bakes/*/log") == "admin 600"
     assert load(inventory).host("whole").services["chat"].context_per_slot == 512
     revert, _, made = fleet.read_history(host="whole", inventory=inventory).events
     assert (made.action, revert.action, revert.outcome) == ("set", "revert", "applied")

@@ -42,6 +42,16 @@ def test_a_coarser_cache_may_still_reach_a_longer_context():
     assert not is_decided(so_far(*arms, goal={"slots": 2}), 1, PROBES)
 
 
+def test_a_later_arm_of_an_encoder_may_read_faster():
+    first = arm("a", probes={"rate": {**rate((1, 1)), "decode_tps": None}})
+    assert not is_decided(so_far(first, waiting("f16", generated=False)), 1, ("rate",))
+
+
+def test_a_written_arm_with_a_coarser_cache_may_have_the_prompt_cache_that_the_leader_lacks():
+    first = arm("f16", probes={**GOOD, "cache": {"status": "skipped", "cached_share": 0}})
+    assert not is_decided(so_far(first, waiting("q8_0", generated=False)), 1, PROBES)
+
+
 def test_under_an_slo_every_arm_runs():
     record = so_far(arm("f16", probes=GOOD), waiting("q8_0"))
     assert not is_decided(record.model_copy(update={"slo": parse_slo("ttft.p95<2s")}), 1, PROBES)

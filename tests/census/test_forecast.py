@@ -4,11 +4,15 @@ from types import SimpleNamespace
 
 import pytest
 
+from fleet.inventory.workload import Load
 from fleet.measure.forecast import PlannedArm, forecast
 from fleet.measure.last_boot import read_boot_s, read_speed
 from fleet.measure.probes import PROBES
 from fleet.measure.speed import Speed, Work, doubling_depth
 from fleet.models.description import Layer, Tensor
+from fleet.records.files import FileIdentity
+from fleet.records.load import LoadPlan
+from fleet.values import updated
 from tests.support.censuses import arm, census, rate
 
 TIMED = {"started_s": 3, "boot_s": 20, "ended_s": 34, "probes_s": {"rate": 10}}
@@ -79,6 +83,34 @@ def test_a_speed_is_read_from_requests_that_are_long_enough_to_show_one():
 def test_an_arm_far_beyond_the_memory_costs_only_its_boot():
     [time] = forecast([], None, [planned(context=2**23, will_boot=False)], ["fill"]).arms
     assert time.total_s == time.boot_s
+
+
+def with_model(server, path):
+    file = FileIdentity(path=path, size_bytes=10**9, modified=0, digest="")
+    return updated(server, identity=updated(server.identity, model=file))
+
+
+def test_the_boots_of_another_model_are_not_taken_for_this_ones():
+    old, new = (with_model(arm("a", **TIMED), path) for path in ("/old.gguf", "/new.gguf"))
+    today = PlannedArm(new, Work(4096))
+    for then, known in ((old, False), (new, True)):
+        expected = forecast([census(baseline=then, arms=[then])], today, [today], [])
+        assert (expected.runs, expected.arms[0].timed) == (known, known)
+
+
+@pytest.mark.parametrize("generates", [True, False])
+@pytest.mark.parametrize(
+    ("load", "counts", "seconds"),
+    [
+        (Load(rate=(1, 2), duration_s=300), (300, 600), 600),
+        (Load(rate=(0.5,), requests=100), (100,), 200),
+        (Load(concurrency=(1, 4), duration_s=60), (6000, 24000), 120),
+    ],
+)
+def test_a_load_is_forecast_to_last_as_long_as_it_sends(load, counts, seconds, generates):
+    work = Work(4096, load=LoadPlan(load=load, counts=counts, seed=0), generates=generates)
+    [time] = forecast([], None, [PlannedArm(arm("a"), work)], ["load"]).arms
+    assert time.probes_s["load"] == seconds
 
 
 def test_a_deep_fill_slows_as_it_did_on_an_h200():

@@ -51,7 +51,9 @@ def judged(
     ending=("finished",),
     asked=ASKED,
     limit=None,
+    live=None,
 ):
+    """With production's `live` files, the `files` are those of the control arm, number 2."""
     census = Census(
         run_id="r",
         host="h",
@@ -64,11 +66,16 @@ def judged(
         max_downtime_s=900,
         restore=Restore(state="unknown"),
         arms=(asked,),
+        baseline=Arm(name="production") if live else None,
     )
     setup = ProbeSetup(names=names, settings=settings or Settings())
     subject = Subject(setup=setup, gpus=gpus, on_gpu=bool(gpus), memory_limit_mib=limit)
     manifest = CensusManifest(
-        census=census, subjects=(subject,) * 2, boot_timeout_s=60, probe_timeout_s=90
+        census=census,
+        subjects=(subject,) * 2,
+        control=subject if live else None,
+        boot_timeout_s=60,
+        probe_timeout_s=90,
     )
     story = [
         "opened",
@@ -92,7 +99,8 @@ def judged(
     )
     timed = tuple(Event(100.0 + n, *line.partition(" ")[::2]) for n, line in enumerate(story))
     window = Window(summary, "/w", "restored", False, False, 200, timed)
-    evidence = {f"evidence/1/{name}": text for name, text in files.items()}
+    servers = {0: live, 2: files} if live else {1: files}
+    evidence = {f"evidence/{n}/{name}": servers[n][name] for n in servers for name in servers[n]}
     return judge(manifest, Ended(window, restore_of(window, "h"), evidence))
 
 
@@ -116,6 +124,13 @@ def test_memory_is_that_of_productions_card_at_settle_and_at_its_peak():
 def test_an_arm_is_tight_by_its_peak_and_not_by_its_settle():
     found = arm(healthy(samples="0 23700 300\n"))
     assert (found.verdict, found.memory.free_mib) == ("tight", 4000)
+
+
+def test_production_keeps_its_own_memory_and_the_verdict_of_its_control_arm():
+    events = [line.replace("1", number) for number in "02" for line in SERVED]
+    found = judged(healthy(samples="0 23700 300\n"), events, live=healthy()).baseline
+    assert (found.verdict, found.control_verdict) == (None, "tight")
+    assert found.memory.free_at_peak_mib == 3000
 
 
 def test_one_full_card_makes_an_arm_tight_however_empty_the_others():

@@ -1,14 +1,16 @@
 """Windows that end early or never open, on the lab."""
 
 import os
+import re
 import shutil
 from pathlib import Path
 
 import pytest
 
 import fleet
+from fleet.jobs.census.deciding import Decider
 from fleet.lab.assets import model_gguf
-from fleet.measure.probes import message
+from fleet.measure.probes import chat, message
 from fleet.records.store import run_dir
 from tests.support.cli import inv, inv_json
 
@@ -23,6 +25,35 @@ def test_first_fit_skips_the_coarser_caches_once_the_first_fits(lab, declare):
     assert [arm["verdict"] for arm in census["arms"]] == ["fits", "skipped", "skipped"]
     assert "--first-fit" in census["arms"][1]["reason"]
     assert (census["recommendation"]["arm"], census["cut_short"]) == ("f16-2x256", None)
+
+
+@pytest.mark.parametrize(
+    ("question", "booted"),
+    [("France", ["1"]), ("Peru", ["1", "4"])],
+    ids=["it passes", "it fails a probe"],
+)
+def test_first_fit_boots_the_control_arm_only_where_it_can_change_the_answer(
+    lab, declare, monkeypatch, question, booted
+):
+    declare()
+    ask = chat.ask
+    monkeypatch.setattr(
+        chat, "ask", lambda name, setup, text: ask(name, setup, text.replace("France", question))
+    )
+    census = fleet.run_census(host="lab", want="2x256", probes="chat", first_fit=True)
+    assert re.findall(r"arm (\d) boot", events(census)) == booted
+    assert census.control_arm == (booted != ["1"])
+    assert census.recommendation.arm == "f16-2x256"
+
+
+@pytest.mark.optin
+def test_a_controller_that_is_silent_gets_the_control_arm_next(lab, declare, monkeypatch):
+    declare()
+    monkeypatch.setattr(Decider, "answer", lambda *_: None)
+    monkeypatch.setattr("fleet.jobs.census.window._ANSWER_S", 1)
+    census = fleet.run_census(host="lab", want="2x256", probes="chat", first_fit=True)
+    assert re.findall(r"arm (\d) boot", events(census)) == ["1", "4", "2", "3"]
+    assert census.baseline.probes["chat"].status == "pass"
 
 
 def test_production_is_not_stopped_for_probes_that_it_turns_away(lab, declare, monkeypatch):

@@ -59,20 +59,27 @@ def test_a_restart_loop_with_relative_paths_a_fixed_log_and_a_plain_word_for_a_k
     assert kept.read_text().splitlines()[0] in before
 
 
-def test_an_arm_ends_nothing_by_name_even_on_a_path_of_its_own(lab, declare):
+@pytest.mark.parametrize(
+    ("name", "line"),
+    [
+        ("pkill", "pkill llama-server"),
+        ("fuser", 'F=$HOME/bin/fuser; "$F" -k /dev/nvidia0 || :'),
+        ("fuser", '. "$HOME/free.sh"'),
+    ],
+)
+def test_an_arm_ends_nothing_by_name_even_on_a_path_of_its_own(lab, declare, name, line):
     (lab.home / "bin").mkdir()
     # An arm's own writes would not be seen here, so a call ends its script instead.
     called = '[ -z "$FLEET_RUN" ] || kill $PPID\necho "$PORT" >>~/killed'
-    (lab.home / "bin" / "pkill").write_text(f"#!/bin/sh\n{called}\n")
-    (lab.home / "bin" / "pkill").chmod(0o755)
-    edit(
-        lab, "serve-chat.sh", "flags=(", "export PORT PATH=~/bin:$PATH\npkill llama-server\nflags=("
-    )
+    (lab.home / "bin" / name).write_text(f"#!/bin/sh\n{called}\n")
+    (lab.home / "bin" / name).chmod(0o755)
+    (lab.home / "free.sh").write_text("fuser -k /dev/nvidia0 || :\n")
+    edit(lab, "serve-chat.sh", "flags=(", f"export PORT PATH=~/bin:$PATH\n{line}\nflags=(")
     declare()
     done = census("a")
     assert (lab.home / "killed").read_text().split() == [str(lab.port)]
     assert verdicts(done) == ["fits"]
-    assert any("calls pkill" in warning for warning in done.warnings)
+    assert any(f"calls {name}" in warning for warning in done.warnings)
 
 
 @pytest.mark.parametrize("finder", ["pgrep", "ps"])

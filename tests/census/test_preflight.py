@@ -15,13 +15,13 @@ from fleet.inventory import load
 from fleet.jobs.census.group import check_host
 from fleet.jobs.census.options import CensusOptions
 from fleet.lab.assets import llama_build, model_gguf
-from fleet.lab.home import free_port
 from fleet.progress import SILENT
 from fleet.service.capture import SANDBOX_FOLDER, follow
 from fleet.service.launch import Changes
 from fleet.service.overrides import beside
 from fleet.service.target import Target
 from tests.support.cli import inv, inv_json
+from tests.support.ports import free_port
 
 LAUNCH = 'exec "$LLAMA_BIN" "${flags[@]}"'
 

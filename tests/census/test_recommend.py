@@ -1,10 +1,11 @@
 import pytest
 
 from fleet.inventory.workload import parse_slo
+from fleet.jobs.census.deciding import needs_control
 from fleet.measure.qualify import DECIDED
 from fleet.measure.recommend import recommend
 from fleet.records.census import Goal
-from tests.support.censuses import arm, drift, failure, load, on_a_gpu, rate
+from tests.support.censuses import arm, census, drift, failure, load, on_a_gpu, rate
 
 GOAL = Goal(slots=2, context_per_slot=131072)
 PRODUCTION = arm("production", context=32768, verdict=None)
@@ -59,7 +60,8 @@ def test_quality_comes_before_speed():
 def test_drift_within_the_noise_leaves_the_choice_to_speed():
     f16 = arm("f16", probes={"drift": drift(0.0), "rate": rate((30, 31))})
     q8 = arm("q8", "q8_0", probes={"drift": drift(0.001), "rate": rate((50, 51))})
-    assert best(f16, q8).arm == "q8" and "f16 had a slower decode than q8" in best(f16, q8).reason
+    assert best(f16, q8).arm == "q8"
+    assert "f16 lost to q8, which decodes faster" in best(f16, q8).reason
 
 
 def test_likeness_to_a_coarse_production_is_not_quality():
@@ -88,7 +90,7 @@ def test_a_doubtful_rate_never_makes_a_winner(prefill):
     probes = {"drift": drift(0.0), "rate": rate((40, 41), prefill)}
     found = best(arm("busy", probes=probes, rate_flags=["CPU contention: 2 of 2"]), quiet)
     assert (found.arm, found.tied_with) == ("quiet", ())
-    assert "cannot rank busy, whose rates were taken under CPU contention" in found.reason
+    assert "busy cannot be ranked, as its rates were taken under CPU contention" in found.reason
 
 
 def test_with_only_doubtful_rates_the_run_cannot_decide():
@@ -151,8 +153,82 @@ def test_the_reason_accounts_for_a_faster_arm_that_lost():
     fast = arm("fast", probes={"rate": rate((90, 91)), "tools": failure("no_call")})
     a, b = (arm(name, probes={"rate": rate((n, n + 1))}) for name, n in (("a", 50), ("b", 30)))
     assert best(fast, a, b).reason.endswith(
-        "b had a slower decode than a. fast failed the tools probe."
+        "b lost to a, which decodes faster. fast failed the tools probe."
     )
+
+
+PASSED, NO_CALL = {"status": "pass"}, failure("no_call")
+
+
+@pytest.mark.parametrize(
+    ("probe", "mended", "as_production"),
+    [
+        ("tools", PASSED, NO_CALL),
+        ("cache", {**PASSED, "cached_share": 0.9}, {"status": "skipped", "cached_share": 0}),
+    ],
+)
+def test_mending_what_production_lacks_comes_before_speed(probe, mended, as_production):
+    production = arm("production", context=32768, verdict=None, probes={probe: as_production})
+    a = arm("a", probes={probe: mended, "rate": rate((40, 41))})
+    b = arm("b", probes={probe: as_production, "rate": rate((50, 51))})
+    assert best(b, a, baseline=production).arm == "a"
+
+
+def test_arms_that_mend_different_probes_tie_ahead_of_one_that_mends_none():
+    broken = {"tools": NO_CALL, "chat": NO_CALL}
+    production = arm("production", context=32768, verdict=None, probes=broken)
+    a, b = (arm(name, probes={**broken, name: PASSED}) for name in broken)
+    found = best(arm("none", probes=broken), a, b, baseline=production)
+    assert (found.arm, found.tied_with) == ("tools", ("chat",))
+
+
+def test_decode_speeds_within_five_percent_leave_the_choice_to_prefill():
+    a = arm("a", probes={"rate": rate((100, 100.2), (2000, 2010))})
+    b = arm("b", probes={"rate": rate((100.5, 100.7), (1000, 1010))})
+    assert (best(b, a).arm, best(b, a).others) == ("a", {"b": "lost to a, which prefills faster"})
+
+
+def test_a_loser_is_told_of_an_arm_that_did_not_lose_itself():
+    arms = [
+        arm(name, probes={"rate": rate((n, n))}) for name, n in (("a", 90), ("b", 60), ("c", 30))
+    ]
+    assert best(*arms).others == dict.fromkeys("bc", "lost to a, which decodes faster")
+
+
+def test_without_a_goal_more_context_and_then_more_slots_break_a_tie():
+    arms = arm("slots", slots=8, context=65536), arm("context"), arm("both", slots=4)
+    assert (best(*arms, goal=None).arm, best(*arms, goal=None).tied_with) == ("both", ())
+    assert best(*arms[1:]).tied_with == ("both",)
+
+
+def with_room(name, free_mib, decode, **more):
+    """Its cache is predicted to take another 400 MiB as it fills."""
+    memory = {"kind": "gpu", "devices": [{"device": "GPU 0", "free_at_peak_mib": free_mib}]}
+    figures = {"memory": memory, "predicted": {"growth_mib": 400}, "probes": {"rate": rate(decode)}}
+    return arm(name, "q8_0", **figures, **more)
+
+
+@pytest.mark.parametrize(
+    ("free_mib", "control", "verdict", "decode", "wins"),
+    [
+        (700, "tight", "tight", (60, 61), True),
+        (700, "tight", "fits", (40, 41), True),
+        # Production's cache has grown already.
+        (700, "fits", "tight", (60, 61), False),
+        (700, "fits", "fits", (40, 41), False),
+        # Nothing shows whether it has, so the margin decides neither way.
+        (700, None, "tight", (60, 61), True),
+        (700, None, "fits", (40, 41), False),
+        (1000, None, "tight", (60, 61), False),
+    ],
+)
+def test_a_cache_that_will_grow_counts_in_productions_margin_as_in_an_arms(
+    free_mib, control, verdict, decode, wins
+):
+    production = with_room("production", free_mib, (40, 41), verdict=None, control_verdict=control)
+    candidate = with_room("a", 700 if verdict == "tight" else 1100, decode, verdict=verdict)
+    found = best(candidate, baseline=production, margin_mib=512)
+    assert (found.arm == "a", found.keep_production) == (wins, not wins)
 
 
 def live(decode=(40, 41), **more):
@@ -245,8 +321,37 @@ def test_with_an_slo_the_most_goodput_among_levels_that_meet_it_wins():
     assert found.arm == "wide"
     assert "meets the SLO with 4 at once" in found.reason
     assert found.gains[0] == "has a goodput of 3.00 requests/s, against 1.00 (+200%)"
-    assert found.reason.endswith("some showed less goodput than wide. late misses the SLO.")
+    assert found.reason.endswith(
+        "some lost to wide, which serves more requests within the SLO. late misses the SLO."
+    )
     assert best(late, goal=None, baseline=production, slo=SLO).keep_production
+
+
+def test_a_request_that_failed_beyond_the_slo_does_not_outrank_goodput():
+    def overloaded(name, rps, **more):
+        result = load((1, 300, rps), (16, 9000, rps)) | failure("requests")
+        return arm(name, probes={"load": result}, **more)
+
+    production = overloaded("production", 1.0, verdict=None)
+    arms = (loaded("steady", (1, 300, 1.5)), overloaded("fast", 4.5))
+    assert best(*arms, goal=None, baseline=production, slo=SLO).arm == "fast"
+
+
+@pytest.mark.parametrize(
+    ("served", "needed"),
+    [
+        ({"slots": 1, "context": 4096}, False),
+        ({"slots": 2, "context": 2048}, False),
+        ({"slots": 2, "context": 4096}, True),
+        ({"slots": None, "context": 4096}, True),
+        ({"slots": 4, "context": 4096, "pool": True}, True),
+        ({"slots": 2, "context": None}, True),
+    ],
+)
+def test_the_control_arm_is_needed_unless_production_is_known_to_be_too_small(served, needed):
+    goal, passed = Goal(slots=2, context_per_slot=4096), {"chat": {"status": "pass"}}
+    run = census(baseline=arm("production", **served), arms=[arm("a", probes=passed)], goal=goal)
+    assert needs_control(run) == needed
 
 
 def test_where_nothing_meets_the_slo_the_nearest_miss_is_named():

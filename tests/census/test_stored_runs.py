@@ -161,3 +161,12 @@ def test_a_comparison_pairs_load_levels_and_takes_in_the_operators_metrics():
         "| 8 at once: ttft.p95, ms | 9,000 | 1,100 |" in shown
         and "| accuracy | – | 0.815 |" in shown
     )
+
+
+def test_the_audit_finds_a_services_last_census_behind_any_number_of_others(stored):
+    text = (records.run_dir(KIND, ELSEWHERE) / records.RECORD).read_text()
+    for run_id in (f"20261204-080000-{number:03}abcd" for number in range(201)):
+        (folder := records.run_dir(KIND, run_id)).mkdir()
+        (folder / records.RECORD).write_text(text.replace(ELSEWHERE, run_id))
+    assert [each.run_id for each in last_censuses({"gpu1"}).values()] == [NEW]
+    assert [each.run_id for each in last_censuses({"gpu1", "gpu2"}).values()] == [run_id, NEW]

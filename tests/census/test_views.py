@@ -14,8 +14,7 @@ from fleet.cli.views.census import census_page
 from fleet.cli.views.page import Page, Verbatim, one_line
 from fleet.cli.views.page_html import html_page
 from fleet.cli.views.page_markdown import escaped, markdown_page
-from fleet.cli.views.page_text import TextPage
-from fleet.cli.views.pages import show_page
+from fleet.cli.views.page_text import TextPage, print_page
 from tests.support.censuses import arm, census, failure, load, load_census, on_a_gpu, rate
 
 GITHUB = MarkdownIt().enable(["table", "strikethrough"])
@@ -219,7 +218,7 @@ def test_each_arm_is_a_curve_and_the_slo_a_line_on_the_same_scale():
 
 def test_a_line_to_be_copied_is_neither_wrapped_nor_cut(capsys):
     line = "fleet promote " + "--arm long " * 20 + "end"
-    show_page(None, "text", lambda _: Page("Title", (), (Verbatim("To apply it", [line]),)))
+    print_page(Page("Title", (), (Verbatim("To apply it", [line]),)))
     assert f"  {line}\n" in capsys.readouterr().out
 
 

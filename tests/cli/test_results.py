@@ -183,7 +183,7 @@ def test_each_arm_that_lost_has_one_line_that_says_why():
     ]
     lines = text(summary_page(judged(arms))).partition("Reasons\n")[2].partition("\n\n")[0]
     assert [re.sub("long sentence.*…$", "…", " ".join(x.split())) for x in lines.splitlines()] == [
-        "slow had a slower decode than fast",
+        "slow lost to fast, which decodes faster",
         "narrow has only 1 of 2 slots",
         "full an allocation failed: a …",
         "f16-1x512k not run: needs 37.1 GiB of 23.6",

@@ -26,6 +26,9 @@ def test_a_restart_is_no_crash_a_crash_is_undone_and_a_stop_ends_the_bake(contai
         name = f"$({running.client} ps --quiet --filter name=chat)"
         unit = running.entry.get("unit")
         command = f"systemctl {verb} {unit}" if unit else f"cd /; {running.client} {verb} {name}"
+        if shape is shapes.rootless_podman and verb == "restart":
+            # Podman does not wait for the old pasta to free the port (its issue 23737).
+            command = f"id={name}; cd /; podman restart $id || {{ sleep 1; podman start $id; }}"
         host.shell(running.owner, command)
 
     state = bake()

@@ -6,9 +6,9 @@ import pytest
 
 from fleet.errors import Refused
 from fleet.jobs.serve.job import serve_model
-from fleet.jobs.serve.stop import stop_model
 from fleet.service.containers.gpus import require_safe_reload
 from fleet.window.survey import survey
+from tests.serve.support import stop_model
 from tests.support.sshd import wait_until
 from tests.support.wholehost import MODEL
 from tests.support.wholehost.containers import IMAGE

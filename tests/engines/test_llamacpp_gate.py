@@ -107,5 +107,5 @@ def test_gpus_are_read_from_the_device_list():
     listed = "Available devices:\n  Vulkan0: Radeon (RADV GFX1151) (87722 MiB, 8000 MiB free)\n"
     said = LLAMA.gate(command, {**outcomes_of(command), "devices": Outcome(0, listed)})
     assert [tuple(vars(device).values()) for device in said.devices] == [
-        ("Vulkan0", "Radeon (RADV GFX1151)", 87722)
+        ("Radeon (RADV GFX1151)", 87722)
     ]

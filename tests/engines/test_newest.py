@@ -104,8 +104,8 @@ def test_one_device_under_tensor_split_is_a_gpu():
 
 def test_weights_far_from_the_real_files_size_are_unknown():
     read = boot("", ("file size", "bytes"), ("CUDA0 model buffer size =", "model on CUDA0:"))
-    assert read.held_against(600) == read
-    doubted = read.held_against(8192)
+    assert read.checked_against(600) == read
+    doubted = read.checked_against(8192)
     assert (doubted.ledger, "a file of 8192.00" in doubted.warnings[0]) == (Ledger(), True)
 
 

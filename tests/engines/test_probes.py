@@ -226,7 +226,6 @@ def test_apr_is_asked_only_what_it_can_answer():
         (0, "pass", "score 0.9"),
         (3, "fail exit", "exit 3: score 0.9"),
         (124, "inconclusive timeout", "it did not end in time"),
-        (None, "skipped", "not reached"),
     ],
 )
 def test_the_operators_command_is_judged_by_its_exit_status(status, expected, detail):

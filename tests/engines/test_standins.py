@@ -11,6 +11,7 @@ from fleet.host.exchange import Request
 from fleet.lab.assets import MODEL_REPOSITORY
 from tests.standins.engines import install_venv
 from tests.standins.gpus import StandinGpus
+from tests.support.ports import free_port
 from tests.support.real_engines.recorded import (
     FOLDER,
     KEY,
@@ -20,7 +21,7 @@ from tests.support.real_engines.recorded import (
     recorded_replies,
     send,
 )
-from tests.support.sshd import free_port, wait_until
+from tests.support.sshd import wait_until
 from tests.support.weights import write_checkpoint
 
 STARTS = {

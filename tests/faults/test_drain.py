@@ -2,8 +2,6 @@
 
 import json
 
-import pytest
-
 import fleet
 from tests.support import cli, wholehost
 from tests.support.balancer import haproxy
@@ -39,7 +37,6 @@ def noted(host):
     return host.run("cat /tmp/noted", check=False).split()
 
 
-@pytest.mark.optin
 def test_a_census_a_killed_runner_and_a_rollout_both_ways_fail_no_request(whole_host, tmp_path):
     one, up = whole_host, {"one": "UP", "two": "UP"}
     with (
@@ -71,7 +68,6 @@ def test_a_census_a_killed_runner_and_a_rollout_both_ways_fail_no_request(whole_
         assert b"PARALLEL=1" in two.path("/home/llm/chat.env").read_bytes()
 
 
-@pytest.mark.optin
 def test_without_a_drain_the_same_client_loses_requests(whole_host, tmp_path):
     servers = {"one": whole_host.port, "two": whole_host.neighbour_port}
     with haproxy(tmp_path, servers) as balancer, balancer.traffic() as outcomes:

@@ -19,6 +19,16 @@ def test_production_returns_after_the_runner_is_killed(outage):
     outage.all_is_well()
 
 
+@under("system", "user", also=())
+def test_the_guard_alone_restores_after_a_reload_of_systemd(outage):
+    """A reload reads a transient unit back from a file, in which systemd has escaped each `$`."""
+    outage.held().kill()
+    outage.host.run("systemctl daemon-reload; systemctl --user --machine limited@ daemon-reload")
+    outage.host.run(f"kill -KILL {outage.pid('runner')}")
+    outage.await_state("restored")
+    outage.all_is_well()
+
+
 @under("process")
 def test_production_returns_after_the_runner_is_frozen(outage):
     controller = outage.held()
@@ -58,7 +68,7 @@ def test_production_returns_after_the_runner_is_killed_while_it_restores(outage)
     outage.all_is_well()
 
 
-@under("system")
+@under("system", "commands")
 def test_all_the_operators_processes_are_killed(outage):
     """Only the system guard survives this. Otherwise the account's next manager repairs it."""
     outage.held().kill()
@@ -76,6 +86,8 @@ def test_all_the_operators_processes_are_killed(outage):
         assert outage.inv("status")["unrestored"] == []
     else:
         assert outage.inv("restore")["unrestored"] == []
+        # Its manager ends at logout, with all that it started.
+        assert "user@" not in outage.host.run(f"cat /proc/{outage.production_pid()}/cgroup")
     outage.all_is_well()
 
 

@@ -7,9 +7,9 @@ import pytest
 from fleet.errors import Refused
 from fleet.inventory import load
 from fleet.jobs.serve.job import serve_model
-from fleet.jobs.serve.stop import stop_model
-from fleet.lab.home import free_port
+from tests.serve.support import stop_model
 from tests.support.lab import generates
+from tests.support.ports import free_port
 from tests.support.sshd import wait_until
 from tests.support.wholehost import BINARY, MODEL
 

@@ -98,7 +98,6 @@ def test_a_server_that_outlived_its_stop_is_no_proof_of_a_restore(host):
     assert f"process {pid}" in census["restore"]["proof"]
 
 
-@pytest.mark.optin
 def test_a_promotion_opens_nothing_unasked_and_names_what_it_touches(host):
     host.run(f"""sed -i 's/"${{flags\\[@\\]}}"/& $EXTRA_ARGS/' {SCRIPT}""")
     host.run(f"echo 'EXTRA_ARGS=\"--api-key s3cret-key --alias chat\"' >>{ENV}")
@@ -137,7 +136,6 @@ def test_a_new_server_that_lets_strangers_in_is_reverted_and_a_hand_edit_is_kept
     assert kept in "".join(done.stderr.split())
 
 
-@pytest.mark.optin
 def test_arms_run_from_one_snapshot_keep_secrets_and_name_what_stops_too(host, private_state):
     secrets = {
         "hf_token": "hf_lowerCase1",

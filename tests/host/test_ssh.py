@@ -20,7 +20,8 @@ from fleet.host.openssh.login import LoginRefused
 from fleet.host.ssh import SshHost
 from tests.support.bash import bash
 from tests.support.cli import ROOT
-from tests.support.sshd import Sshd, agent, free_port, keygen, public, wait_until
+from tests.support.ports import free_port
+from tests.support.sshd import Sshd, agent, keygen, public, wait_until
 
 WHERE = bash('section port echo "${SSH_CONNECTION##* }"')
 

@@ -18,7 +18,8 @@ from fleet.service.guard import missing_for_guard
 from fleet.service.inspect import inspect_as_login
 from fleet.service.run_checks import run_checks
 from fleet.window.survey import find_target, survey
-from tests.support.sshd import free_port, wait_until
+from tests.support.ports import free_port
+from tests.support.sshd import wait_until
 from tests.support.wholehost import BINARY, MODEL
 
 STANDINS = Path(__file__).parents[1] / "standins"

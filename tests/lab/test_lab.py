@@ -13,9 +13,11 @@ import pytest
 
 from fleet.host.access import open_site
 from fleet.inventory import load
-from fleet.lab import Lab, keeper, machine, running
+from fleet.inventory.editor import put_service
+from fleet.lab import Lab, home, keeper, machine, running
 from fleet.lab.assets import cache_dir
 from fleet.progress import SILENT
+from fleet.values import updated
 from tests.support import wholehost
 from tests.support.cli import INV, ROOT, inv, inv_json
 from tests.support.lab import LabHandle, generates, own_lab
@@ -89,6 +91,30 @@ def test_up_keeps_it_until_down_and_its_files_until_reset(folder):
     assert "# mine" not in lab.run("cat chat.env")
     assert not inv_json("lab", "--down")["up"]
     assert_nothing_is_left(folder)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("cpus", "managed"), [(1, True), (8, False)])
+def test_its_files_outlast_a_start_with_fewer_cpus_or_no_manager(
+    tmp_path, monkeypatch, cpus, managed
+):
+    def start(cpus, managed):
+        monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(cpus))
+        home.furnish(tmp_path, SILENT, managed=managed)
+        chat = Lab(tmp_path).entry.services["chat"]
+        assert (bool(chat.unit), bool(chat.start)) == (managed, not managed)
+        return chat
+
+    promoted = updated(start(8, True), context_per_slot=256)
+    put_service(Lab(tmp_path).inventory_path, "lab", "chat", promoted)
+    (env_file := tmp_path / "home/chat.env").write_text("# promoted")
+    assert start(cpus, managed).context_per_slot == 256
+    assert (start(8, True), env_file.read_text()) == (promoted, "# promoted")
+
+
+def test_a_tilde_in_the_caches_folder_is_the_home(monkeypatch):
+    monkeypatch.setenv("FLEET_CACHE_DIR", "~/cache")
+    assert cache_dir() == Path.home() / "cache"
 
 
 def test_a_port_that_was_taken_meanwhile_is_given_up(folder):

@@ -14,7 +14,7 @@ from fleet.models.reader import read_model
 from tests.standins.hub import standin_hub
 from tests.support.architectures import Size, blueprint, sparse_model
 from tests.support.cli import inv, inv_json
-from tests.support.sshd import free_port
+from tests.support.ports import free_port
 from tests.support.weights import write_checkpoint, write_projector, write_shards
 
 SMALL = Size(layers=2, heads=4, wide=768, vocabulary=1024)

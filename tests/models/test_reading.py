@@ -2,12 +2,14 @@
 
 import json
 import tracemalloc
+from types import SimpleNamespace
 
 import gguf
 import pytest
 
 from fleet.lab.assets import model_gguf
 from fleet.models.ggml import FILE_TYPES, TYPES_BY_ID
+from fleet.models.gguf import choose_gguf
 from fleet.models.reader import read_model
 from tests.support.architectures import Size, blueprint, sparse_model
 from tests.support.boots import config_model
@@ -165,3 +167,12 @@ def test_a_config_gives_each_layer_its_kind(name, full, sliding, recurrent):
     assert sum(bool(layer.kv_heads and not layer.window) for layer in layers) == full
     assert sum(bool(layer.window) for layer in layers) == sliding
     assert sum(bool(layer.ssm_state) for layer in layers) == recurrent
+
+
+@pytest.mark.parametrize("name", ["M-Q4_K_M-imatrix.gguf", "imatrix/M.IQ4_XS.gguf", "M-Q8_0.gguf"])
+def test_a_model_made_with_an_importance_matrix_is_chosen_and_the_matrix_is_not(name):
+    others = ("imatrix.gguf", "M-BF16.imatrix.gguf", "Q4_K_M/imatrix.gguf", "mmproj-Q8_0.gguf")
+    if name == "M-Q8_0.gguf":
+        others += ("M-Q8_0.imatrix.gguf", "imatrix-M-Q8_0.gguf")
+    folder = SimpleNamespace(root="repo", sizes=dict.fromkeys((name, *others), 1))
+    assert choose_gguf(folder, None) == name

@@ -17,7 +17,7 @@ from fleet.jobs.serve.installed import InstalledEngine
 from fleet.jobs.serve.job import serve_model
 from fleet.jobs.serve.nodes import alike
 from fleet.jobs.serve.nodes.network import choose_links, exposure, read_links
-from fleet.jobs.serve.nodes.planning import spanning_engine
+from fleet.jobs.serve.nodes.ranks import spanning_engine
 from fleet.jobs.serve.options import ServeOptions
 from fleet.jobs.serve.selection import Resources
 from fleet.jobs.serve.sizing import ShapeSearch

@@ -1,16 +1,14 @@
 """One model on two hosts, over real SSH and systemd. The engine and the cards are stand-ins."""
 
-import json
 import subprocess
 import sys
 
 import pytest
-import yaml
 
-from fleet.errors import Refused
+from fleet.errors import BadInput, Refused
 from fleet.inventory import load
-from fleet.jobs.serve.stop import stop_model
-from tests.serve.support import amend_model, flag
+from fleet.progress import Progress
+from tests.serve.support import add_to_entry, amend_model, flag, stop_model
 from tests.standins.engines import install_on_host
 from tests.support.cli import ROOT, inv, inv_json
 from tests.support.sshd import wait_until
@@ -83,6 +81,32 @@ def test_what_differs_between_the_hosts_is_refused_by_name_with_nothing_started(
     assert pair.traces() == []
 
 
+def test_a_missing_card_and_another_kind_of_build_name_their_host(pair, serve):
+    pair.b.gpus("H100", 1)
+    with pytest.raises(BadInput, match=r"^b: --gpus: the host has no GPU 1"):
+        serve(gpus="1")
+
+    for host, build in ((pair.a, "cpu"), (pair.b, "cu130")):
+        host.write(
+            "/srv/site/torch-2.dist-info/METADATA", f"Name: torch\nVersion: 2.13.0+{build}\n"
+        )
+        host.run("sed -i 's|PYTHONPATH=|&/srv/site:|' /opt/vllm/bin/python3")
+    with pytest.raises(Refused, match="built for: a has cpu, b has nvidia"):
+        serve()
+
+
+def test_the_ranks_port_is_chosen_again_after_a_download(pair, serve, monkeypatch):
+    def download(sources, progress):
+        listener = "systemd-socket-activate --listen 29501 true"
+        pair.b.run(f"systemd-run --unit fleet-test-user {listener}")
+        wait_until(lambda: pair.b.run("ss -Hltn sport = 29501"), "the port to be taken")
+        return True
+
+    monkeypatch.setattr("fleet.jobs.serve.procedure.bring_to_hosts", download)
+    result = serve()
+    assert (result.outcome, result.master_port, pair.ask()) == ("started", 29502, " Paris.")
+
+
 @pytest.mark.parametrize(
     ("mode", "blamed"),
     [
@@ -104,13 +128,8 @@ def test_a_rank_that_dies_while_booting_is_quoted_and_nothing_is_left(pair, serv
 def test_what_was_replaced_comes_back_and_is_put_back_in_its_balancer(pair, serve, private_state):
     serve(host="a", context_length=128)
     pair.a.run("rm -f /tmp/lb")
-    inventory = yaml.safe_load((path := private_state / "inventory.yaml").read_text())
-    inventory["hosts"]["a"]["services"]["m"] |= {
-        "drain": "echo out >>/tmp/lb",
-        "undrain": "echo in >>/tmp/lb",
-        "drain_timeout": "1s",
-    }
-    path.write_text(json.dumps(inventory))
+    balancer = {"drain": "echo out >>/tmp/lb", "undrain": "echo in >>/tmp/lb"}
+    add_to_entry(private_state / "inventory.yaml", "a", **balancer, drain_timeout="1s")
     unit = pair.a.path(f"/etc/systemd/system/{UNIT}.service")
     single = unit.read_text()
 
@@ -136,6 +155,54 @@ def test_what_was_replaced_comes_back_and_is_put_back_in_its_balancer(pair, serv
     assert pair.a.run("cat /tmp/lb").split() == ["out", "in"] * 4
     assert not [trace for trace in pair.traces() if "/run/" in trace or ".next" in trace]
     assert stop_model(host="a", name="m").workers == ("b",)
+
+
+USER_AND_GATEWAY = f"""
+systemd-run --unit fleet-test-user bash -c \\
+    'exec 3<>/dev/tcp/127.0.0.1/8000; while printf x >&3; do sleep 0.05; done'
+printf '%s\\n' [Unit] Requires={UNIT}.service [Service] Type=oneshot RemainAfterExit=yes \\
+    'ExecStart=/usr/bin/mkdir /srv/only-once' >/etc/systemd/system/fleet-test-gateway.service
+systemctl start fleet-test-gateway
+"""
+"""A request that never ends, and a dependent unit that starts only once."""
+
+
+def test_a_workers_cut_request_and_its_failed_dependent_are_reported(pair, serve, private_state):
+    serve(host="b")
+    add_to_entry(private_state / "inventory.yaml", "b", drain_timeout="1s")
+    pair.b.run(USER_AND_GATEWAY)
+
+    result = serve()
+    assert (result.outcome, result.requests.cut, result.exit_code) == ("replaced", 1, 5)
+    assert any(each.startswith("b: 1 request in flight was cut") for each in result.warnings)
+    assert result.restore.proof.startswith("on b, production is back, but fleet-test-gateway")
+    assert (result.restore.repair, pair.ask()) == ("fleet restore --host b", " Paris.")
+
+
+def test_a_group_holds_its_locks_reverts_a_lost_key_and_reports_a_failed_undrain(
+    pair, serve, private_state
+):
+    class Rival(Progress):
+        locked = None
+
+        def step(self, text):
+            if text == "Starting the new configuration":
+                take = "flock --nonblock /run/lock/fleet-window true || echo locked"
+                self.locked = [host.run(take) for host in pair.hosts.values()]
+
+    pair.a.write("/srv/key", "sk-only-on-the-first\n")
+    rival, closed = Rival(), {"bind": "0.0.0.0", "api_key_file": "/srv/key"}
+    assert serve(**closed, progress=rival).outcome == "started"
+    assert rival.locked == ["locked", "locked"]
+
+    add_to_entry(private_state / "inventory.yaml", "a", drain="true", undrain="false")
+    result = serve(**closed, env=["STANDIN_MODE=keyless"])
+    assert (result.outcome, pair.ask()) == ("reverted", None)
+    assert "it answered a request with no key" in result.failure
+    assert (result.restore.state, result.restore.drained, result.exit_code) == ("restored", True, 5)
+    assert "generated a token. It is still drained: `undrain` failed" in result.restore.proof
+    for host, pid in zip(pair.hosts.values(), pair.pids(), strict=True):
+        assert "keyless" not in host.run(f"cat /proc/{pid}/environ; systemctl cat {UNIT}")
 
 
 DYING_CONTROLLER = """
@@ -169,7 +236,6 @@ def test_a_controller_killed_before_the_verdict_leaves_no_rank(pair):
     wait_until(lambda: not pair.traces(), "both hosts to undo the launch")
 
 
-@pytest.mark.optin
 def test_a_controller_killed_after_the_first_ranks_verdict_leaves_them_all(pair, serve):
     killed_before_telling("b")
     before = pair.pids()

@@ -4,8 +4,8 @@ import pytest
 
 from fleet.jobs.audit.job import run_audit
 from fleet.jobs.serve.job import serve_model
-from fleet.jobs.serve.stop import stop_model
 from tests.audit.support import codes, said
+from tests.serve.support import stop_model
 from tests.support.real_engines import checkpoint, torch
 from tests.support.sshd import wait_until
 from tests.support.wholehost.pair import host_pair

@@ -4,12 +4,14 @@ import os
 import signal
 import socket
 import subprocess
+import time
 from contextlib import suppress
 
 import pytest
 
 from fleet.rendering import program
-from fleet.service.served import restart_reason
+from fleet.service.served import joined_ranks, restart_reason
+from tests.support.sshd import wait_until
 
 
 @pytest.fixture
@@ -24,9 +26,10 @@ class Watch:
         self.log, self.port = log, port
         self.rank = subprocess.Popen(["sleep", "600"], process_group=0)
 
-    def start(self, boot_s):
+    def start(self, boot_s, in_container=False):
         settings = {"RANK": 1, "ADDRESSES": ["127.0.0.1"] * 2, "HOSTS": ["a", "b"]}
         settings |= {"MASTER_PORT": self.port, "BOOT_S": boot_s, "KNOCK_S": 1}
+        settings |= {"IN_CONTAINER": in_container}
         script = self.log.with_suffix(".sh")
         script.write_text(program("serve/watch.sh", settings))
         with self.log.open("w") as log:
@@ -61,3 +64,15 @@ def test_a_worker_that_has_joined_stays_until_the_first_knock_that_is_refused(wa
         assert watch.rank.poll() is None
         head.close()
         assert watch.reason_for_ending_it() == "rank 0 on a no longer listens"
+
+
+@pytest.mark.parametrize(("ends", "reason"), [(True, None), (False, "rank 0 on a is gone")])
+def test_a_container_that_drops_its_link_as_it_ends_blames_no_other(watch, head, ends, reason):
+    """Its client, which is the unit's process, ends a moment after the server."""
+    with socket.create_connection(head.getsockname()), head.accept()[0]:
+        watch.start(boot_s=30, in_container=True)
+        wait_until(lambda: list(joined_ranks(watch.log.read_text().splitlines())), "the link")
+    if ends:
+        time.sleep(0.8)
+        watch.rank.terminate()
+    assert watch.reason_for_ending_it() == reason

@@ -9,9 +9,10 @@ from fleet.capacity.planner import plan
 from fleet.engines import engine_named
 from fleet.measure.evidence import Ending
 from fleet.measure.memory import unexercised_mib
-from fleet.measure.verdict import ArmOutcome, Limits, verdict_of
+from fleet.measure.verdict import ArmOutcome, verdict_of
 from fleet.models.description import ModelFile
 from fleet.records import store
+from fleet.records.manifest import CensusManifest
 from tests.support import censuses
 from tests.support.h200 import CARD, FILLED, LARGE, SHALLOW
 
@@ -44,7 +45,7 @@ def planned_after(arms, run, stamp=STAMP, **changes):
 
 def verdict(arm):
     served = ArmOutcome(Ending("done"), LLAMA.bootlog.read(""), True, None, None, may_spill=False)
-    return verdict_of(arm, served, Limits(512, 60, 60))
+    return verdict_of(arm, served, CensusManifest.model_construct(census=censuses.census()))
 
 
 def test_growth_that_the_probes_did_not_reach_counts_in_the_verdict():

@@ -20,7 +20,8 @@ from fleet.models.recipes import requantized
 from fleet.quantities import MIB
 from tests.support.architectures import ARCHITECTURES, Size, sparse_model
 from tests.support.engines import NEWEST, ledger_env, llama_binary
-from tests.support.sshd import free_port, wait_until
+from tests.support.ports import free_port
+from tests.support.sshd import wait_until
 
 LLAMA = engine_named("llamacpp")
 RAM = [main_memory(2**20, 2**20)]

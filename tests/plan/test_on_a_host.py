@@ -23,7 +23,8 @@ from tests.standins.gpus import StandinGpus
 from tests.support import censuses
 from tests.support.architectures import Size, sparse_model
 from tests.support.cli import inv_json
-from tests.support.sshd import Sshd, free_port
+from tests.support.ports import free_port
+from tests.support.sshd import Sshd
 from tests.support.weights import write_checkpoint
 
 H100 = Gpu(index=0, vendor="nvidia", name="H100", used_mib=70_000, free_mib=11_080)

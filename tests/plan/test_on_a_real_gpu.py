@@ -22,7 +22,7 @@ from fleet.engines.memory import PlannedShape
 from fleet.jobs.plan.machine import own_gpus
 from fleet.models.reader import read_model
 from tests.support.architectures import Size, blueprint
-from tests.support.sshd import free_port
+from tests.support.ports import free_port
 from tests.support.weights import made_up_tokenizer, write_gguf
 
 pytestmark = [pytest.mark.optin, pytest.mark.slow]

@@ -2,18 +2,20 @@ import json
 import shutil
 from base64 import b64decode
 
+import yaml
 from huggingface_hub import constants
 
 from fleet.inventory import load
+from fleet.jobs.operate.options import StopOptions
 from fleet.jobs.serve.amend import amend
 from fleet.jobs.serve.job import serve_model
 from fleet.jobs.serve.options import ServeOptions
-from fleet.jobs.serve.stop import stop_model
-from fleet.lab.home import free_port
+from fleet.jobs.serve.stop import remove_model
 from fleet.progress import SILENT
 from tests.standins.engines import install_docker, install_venv
 from tests.standins.gpus import StandinGpus
 from tests.support.cli import inv
+from tests.support.ports import free_port
 from tests.support.recordings import recording
 from tests.support.weights import write_checkpoint
 
@@ -31,6 +33,17 @@ def large_model(repository):
 
 def amend_model(**given):
     return amend(ServeOptions(**given), SILENT)
+
+
+def stop_model(progress=SILENT, **given):
+    return remove_model(StopOptions(**given), progress)
+
+
+def add_to_entry(path, host, **keys):
+    """As an operator edits the inventory's entry of the served model `m`."""
+    inventory = yaml.safe_load(path.read_text())
+    inventory["hosts"][host]["services"]["m"] |= keys
+    path.write_text(json.dumps(inventory))
 
 
 def flag(argv, name):
@@ -97,6 +110,9 @@ class Bench:
 
     def entry(self, name="m"):
         return load(self.inventory).host("box").services.get(name)
+
+    def add_to_entry(self, **keys):
+        add_to_entry(self.inventory, "box", **keys)
 
     def show(self, property, name="m"):
         return self.lab.run(f"systemctl --user show --value -p {property} fleet-serve-{name}")

@@ -5,7 +5,7 @@ import pytest
 from fleet.inventory.editor import put_service
 from fleet.lab.assets import llama_build, model_gguf
 from tests.serve.support import amend_model
-from tests.support.baking import await_end, one_user
+from tests.support.baking import await_end, newest_bake, one_user
 from tests.support.cli import inv, inv_json
 from tests.support.lab import post
 
@@ -23,6 +23,8 @@ def test_a_replacement_is_undone_with_its_key_and_a_first_launch_is_stopped(benc
         return bench.serve(model_gguf(), context_length=context, bake="9m", **options)
 
     def crash():
+        lines = "'Error: the diary of a user' 'CUDA error: lost with sk-new-secret'"
+        bench.lab.run(f"printf '%s\\n' {lines} >>/proc/{bench.show('MainPID')}/fd/2")
         bench.lab.run("systemctl --user kill --signal KILL fleet-serve-m")
         return await_end(bench.lab.host_dir)
 
@@ -38,7 +40,11 @@ def test_a_replacement_is_undone_with_its_key_and_a_first_launch_is_stopped(benc
     before, entry = files(), bench.entry()
     assert serve(1024, keys[1]).outcome == "replaced" and files() != before
     assert "reverted" in crash()
-    inv("attach", *PLACE, code=4)
+    shown = inv("attach", *PLACE, code=4).stdout
+    assert "CUDA error: lost with <secret>" in shown and "diary" not in shown
+    [bake] = inv_json("status", *PLACE)["bakes"]
+    assert bake["log"][-1] == "CUDA error: lost with <secret>" and len(bake["log"]) <= 10
+    assert (newest_bake(bench.lab.host_dir) / "log").stat().st_mode & 0o077 == 0
     assert (files(), bench.entry()) == (before, entry)
     assert "LLAMA_API_KEY=sk-old-secret" in bench.process("environ")
 

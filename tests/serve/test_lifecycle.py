@@ -8,12 +8,13 @@ import socket
 
 import pytest
 
+import fleet
 from fleet.errors import BadInput, Refused
-from fleet.jobs.serve.stop import stop_model
 from fleet.lab.assets import model_gguf
-from fleet.lab.home import free_port
 from fleet.progress import Progress
-from tests.serve.support import flag
+from tests.serve.support import flag, stop_model
+from tests.support.cli import inv_json
+from tests.support.ports import free_port
 from tests.support.sshd import wait_until
 
 
@@ -27,9 +28,10 @@ def mode(name):
     return [f"STANDIN_MODE={name}"]
 
 
-def test_garbage_exits_4_shows_the_text_and_leaves_nothing(bench, model):
+def test_garbage_exits_4_shows_the_text_and_the_log_and_leaves_nothing(bench, model):
     done = bench.command(model, "--env", "STANDIN_MODE=garbage", code=4)
     assert "'The capital of France is' -> '!!!!!!!!" in done.stdout
+    assert "Application startup complete." in done.stdout
     assert (bench.traces(), bench.entry()) == ([], None)
 
 
@@ -49,6 +51,20 @@ def test_a_launch_that_fails_gives_its_cause_and_leaves_nothing(
     assert (result.outcome, result.exit_code, result.curl) == ("withdrawn", 4, None)
     assert cause in result.failure
     assert (bench.traces(), bench.entry()) == ([], None)
+
+
+def test_a_fatal_line_from_a_server_that_lives_on_ends_an_arm_and_a_change(bench, model):
+    bench.serve(model, boot_timeout="30s")
+    fault = "ATOM_STANDIN_MODE=worker-dies"
+    census = fleet.run_census(host="box", arms=[f"bad {fault}"], probes="none")
+    (arm,) = census.arms
+    assert (arm.verdict, census.restore.state) == ("failed", "restored")
+    assert "died" in arm.reason and "Memory access fault" in arm.reason
+
+    result = inv_json("set", "--host", "box", "--change", fault, code=4)
+    assert (result["state"], result["restore"]["state"]) == ("reverted", "restored")
+    assert result["reason"].startswith("it logged a fatal error")
+    assert "Memory access fault" in result["reason"]
 
 
 def test_a_dry_run_shows_everything_whole_and_changes_nothing(bench, model):
@@ -79,6 +95,7 @@ def test_a_failed_replacement_brings_the_old_service_back(bench, model):
         result = bench.serve(model, **other)
         assert (result.outcome, result.exit_code) == ("reverted", 4)
         assert cause in result.failure
+        assert any("GPU KV cache size" in line for line in result.log_tail)
         assert result.restore.state == "restored"
         assert (bench.units / first.unit).read_text() == first.unit_text
         assert {path: path.read_bytes() for path in bench.services.glob("m/*.*")} == files

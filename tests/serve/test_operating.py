@@ -4,6 +4,11 @@ import signal
 
 import pytest
 
+from fleet.host.access import open_site
+from fleet.inventory import load
+from fleet.jobs.operate.options import OperationOptions
+from fleet.jobs.operate.restart import operate
+from fleet.progress import SILENT
 from tests.support.cli import finish, inv, inv_json, start
 
 
@@ -11,9 +16,9 @@ def where(host, account="admin", **service):
     return ("--host", "whole", "--inventory", host.inventory(account, **service))
 
 
-def neighbour(host):
+def neighbour(host, **service):
     plain = dict.fromkeys(["script", "env_file", "env_file_var"])
-    return where(host, unit="neighbour", port=host.neighbour_port, **plain)
+    return where(host, unit="neighbour", port=host.neighbour_port, **plain, **service)
 
 
 def test_a_restart_checks_first_and_takes_up_an_edit(whole_host):
@@ -74,14 +79,21 @@ def test_commands_stop_start_and_restart_and_a_file_is_followed(whole_host):
     assert host.generates()
 
 
-@pytest.mark.optin
-def test_a_wedged_server_is_restarted_and_a_failed_start_holds_nothing(whole_host):
-    host, place = whole_host, neighbour(whole_host)
+def test_a_wedged_server_is_restarted(whole_host, monkeypatch):
+    host, inventory = whole_host, neighbour(whole_host, drain_timeout="1s")[-1]
     host.write("/etc/systemd/system/neighbour.service.d/a.conf", "[Service]\nKillSignal=SIGKILL\n")
     pid = host.main_pid("neighbour")
     host.run(f"kill -STOP {pid}")
-    inv("restart", *place)
+    # Its silence is waited out for a share of this.
+    monkeypatch.setattr("fleet.service.inspect._SECONDS", 40)
+    with open_site(load(inventory), "whole", SILENT) as site:
+        assert operate(site, None, "restart", OperationOptions(), SILENT).outcome == "restarted"
     assert host.main_pid("neighbour") not in (0, pid)
+
+
+@pytest.mark.optin
+def test_a_failed_start_holds_nothing(whole_host):
+    host, place = whole_host, neighbour(whole_host)
     inv("stop", "--keep", *place)
     host.run("echo junk >/opt/junk.gguf; echo MODEL=/opt/junk.gguf >>/etc/default/neighbour")
     assert "FAILED" in inv("start", *place, code=4).stdout

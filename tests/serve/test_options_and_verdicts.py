@@ -173,7 +173,7 @@ def test_a_version_1_manifest_still_opens_and_the_same_command_still_matches_it(
     manifest = ServedModel.model_validate_json(SAMPLE.read_text())
     assert (manifest.plan.engine, manifest.ports, manifest.secrets) == ("llamacpp", (8000,), None)
     options = ServeOptions(model="/models/small.gguf", name="small", context_length=2048)
-    assert options.digest({}) == manifest.order
+    assert options.digest({}) == manifest.options_digest
 
 
 def test_a_real_vllm_death_is_quoted_by_its_cause_and_not_its_last_line():

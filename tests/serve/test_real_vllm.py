@@ -8,9 +8,9 @@ import pytest
 
 from fleet.engines.flags import flags_in_help
 from fleet.lab.assets import MODEL_REPOSITORY
-from fleet.lab.home import free_port
 from tests.support.cli import inv, inv_json
 from tests.support.lab import own_lab
+from tests.support.ports import free_port
 from tests.support.real_engines.recorded import KEY, converse, record
 
 

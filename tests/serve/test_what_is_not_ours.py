@@ -10,14 +10,15 @@ from fleet.host.access import open_site
 from fleet.inventory import load
 from fleet.inventory.editor import put_service
 from fleet.jobs.adopt.job import adopt_host
-from fleet.jobs.serve.stop import stop_model
+from fleet.jobs.adopt.options import AdoptOptions
 from fleet.lab.assets import model_gguf
-from fleet.lab.home import free_port
-from fleet.progress import Progress
+from fleet.progress import SILENT, Progress
 from fleet.service.inspect import Depth, inspect
 from fleet.service.questions import open_paths
 from fleet.window.survey import find_target
+from tests.serve.support import stop_model
 from tests.support.cli import inv, inv_json
+from tests.support.ports import free_port
 
 
 @pytest.fixture
@@ -119,7 +120,8 @@ def test_an_adopted_model_can_be_replaced_and_stopped_under_either_name(bench, m
     bench.serve(model, env=["MY_TOKEN=first-secret"])
     venv = {"venv": str(bench.venv)}
     bench.declare(vllm=venv)
-    (adopted,) = (s for s in adopt_host("box").services if "fleet-serve" in s.entry.unit)
+    found = adopt_host(AdoptOptions(host="box"), SILENT)
+    (adopted,) = (s for s in found.services if "fleet-serve" in s.entry.unit)
     assert adopted.name == "m"
 
     bench.declare(vllm=venv)

@@ -6,7 +6,8 @@ import shlex
 from fleet.lab.assets import llama_build
 from tests.support.cli import inv, inv_json
 from tests.support.lab import post
-from tests.support.sshd import free_port, wait_until
+from tests.support.ports import free_port
+from tests.support.sshd import wait_until
 
 KEY = "sk-for-the-test"
 

@@ -12,7 +12,7 @@ from fleet.lab.assets import model_gguf
 from tests.servers.support import KEY, llama_server
 from tests.support.cli import inv_json
 from tests.support.encoders import EMBEDDER, encoder_gguf
-from tests.support.sshd import free_port
+from tests.support.ports import free_port
 
 STANDIN = Path(__file__).parents[1] / "standins" / "llama_swap"
 CONFIG = """\

@@ -12,6 +12,7 @@ from fleet.host.command import Command
 from fleet.service.definition import Definition
 from fleet.service.editing.copies import private_copy
 from fleet.service.editing.envfile import set_keys
+from fleet.service.editing.killers import without_killers
 from fleet.service.editing.rewriting import rewrite
 from fleet.service.editing.survey import names_read, programs_called, wanted_files
 from fleet.service.editing.text import CannotEdit
@@ -300,6 +301,32 @@ def test_names_are_read_from_words_scripts_sums_and_a_sourced_file():
 )
 def test_programs_that_reach_outside_a_script_are_named(text, programs):
     assert programs_called(script(text)) == set(programs.split())
+
+
+@pytest.mark.parametrize(
+    ("text", "in_an_arm"),
+    [
+        ("sudo /usr/bin/pkill -f x; killall\tx", "sudo /bin/true -f x; true\tx"),
+        ('K=/usr/bin/pkill\n"$K" x', 'K=/bin/true\n"$K" x'),
+        ('"${K:-/bin/killall}" x', '"${K:-/bin/true}" x'),
+        ('"$B/pkill" x; ${B}/pkill; "$B"/pkill', '"/bin/true" x; /bin/true; /bin/true'),
+        ("[ -x /usr/bin/pkill ] || exit", "[ -x /bin/true ] || exit"),
+        ("killall() { pkill x; }\nkillall", "killall() { true x; }\nkillall"),
+        ("# Stop it with /usr/bin/pkill", None),
+        ("if fuser 80/tcp; then exit; fi", "if false 80/tcp; then exit; fi"),
+        ("kill $(/bin/fuser /dev/nvidia0)", "kill $(/bin/false /dev/nvidia0)"),
+        ("cd /home/fuser; x --no-pkill pkill.log /pkill/x", None),
+        ("pkill=1; echo $pkill ${killall}", None),
+    ],
+)
+def test_an_arm_runs_nothing_that_ends_other_servers(text, in_an_arm):
+    copy = without_killers(script(text))
+    assert copy.files[RUN] == script(in_an_arm or text).files[RUN]
+
+
+def test_a_units_variable_that_names_such_a_program_is_changed_too():
+    original = replace(script("$F -k /dev/nvidia0"), environment={"F": "/usr/bin/fuser"})
+    assert without_killers(original).environment == {"F": "/bin/false"}
 
 
 @pytest.mark.parametrize(

@@ -29,13 +29,35 @@ def launch(flags, **env):
         (launch("--api-key k"), launch(""), ["its API key"]),
         (launch("--api-key k"), launch("", LLAMA_API_KEY="k"), []),
         (launch("--ssl-key-file k --ssl-cert-file c"), launch(""), ["TLS"]),
-        (launch("", LLAMA_ARG_SSL_KEY_FILE="k"), launch("", LLAMA_ARG_SSL_KEY_FILE=""), ["TLS"]),
+        (launch("--ssl-key-file k --ssl-cert-file c"), launch("--ssl-key-file k"), ["TLS"]),
+        (
+            launch("--ssl-cert-file c", LLAMA_ARG_SSL_KEY_FILE="k"),
+            launch("--ssl-cert-file c", LLAMA_ARG_SSL_KEY_FILE=""),
+            ["TLS"],
+        ),
+        (launch("--ssl-key-file k"), launch(""), []),
         (launch(""), launch("--host 0.0.0.0"), ["its loopback address"]),
         (launch("--host 0.0.0.0"), launch("--host 10.0.0.1"), []),
     ],
 )
 def test_a_key_tls_and_a_loopback_address_are_protections(old, new, lost):
     assert list(lost_protections(old, new)) == lost
+
+
+@pytest.mark.parametrize(
+    ("engine", "command", "tls"),
+    [
+        ("llamaswap", "llama-swap -listen :80", "-tls-cert-file c -tls-key-file k"),
+        ("vllm", "vllm serve m", "--ssl-certfile c --ssl-keyfile k"),
+        ("sglang", "sglang serve --model-path m", "--ssl-certfile c --ssl-keyfile k"),
+    ],
+)
+def test_each_engines_own_tls_flags_are_a_protection(engine, command, tls):
+    old, new = (
+        parse_launch(engine_named(engine), Command(tuple(words.split())))
+        for words in (f"{command} {tls}", command)
+    )
+    assert list(lost_protections(old, new)) == ["TLS"]
 
 
 def test_a_flag_is_lost_unless_it_is_respelt_or_replaced_by_name():

@@ -12,8 +12,8 @@ from contextlib import contextmanager, suppress
 import pytest
 import yaml
 
-from fleet.lab.home import free_port
 from tests.support.cli import ROOT
+from tests.support.ports import free_port
 from tests.support.sshd import wait_until
 
 TOKENS = 24

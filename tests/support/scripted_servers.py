@@ -15,7 +15,7 @@ from fleet.engines import engine_named
 from fleet.engines.knobs import Server
 from fleet.host.command import Command
 from fleet.measure.gain import judge_turns
-from fleet.measure.search import Search, Trial, losing_time_s
+from fleet.measure.search import LOSING_RATIO, Search, Trial
 from fleet.models.description import Layer, Model, Quantization
 
 NOISE = 0.02
@@ -89,9 +89,9 @@ def searched(server, chance):
     trials, windows = [server.boot({}, chance)], 0
     while checked := Search(server.knobs, trials, server.allows).candidates():
         windows += 1
-        while (point := Search(server.knobs, trials, server.allows).next(checked)) is not None:
+        while (point := Search(server.knobs, trials, server.allows).next()) in checked:
             trial, best = server.boot(point, chance), max(one.score or 0 for one in trials)
-            ended_early = trial.score and 1 / trial.score > losing_time_s(1 / best)
+            ended_early = trial.score and 1 / trial.score > LOSING_RATIO / best
             trials.append(replace(trial, score=None) if ended_early else trial)
     return Search(server.knobs, trials, server.allows), windows
 

@@ -3,7 +3,6 @@
 import getpass
 import os
 import shlex
-import socket
 import subprocess
 import time
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.ports import free_port
 from tests.support.programs import host_path, programs
 
 # Debian's sshd wants /run/sshd, and conda-forge's /var/empty.
@@ -20,12 +20,6 @@ mkdir -p /run/sshd /run/var/empty
 [ -d /var/empty ] || mount -n -t overlay -o lowerdir=/run/var:/var overlay /var
 mount -n --bind "$0" /etc/passwd
 """
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 def keygen(path, kind="ed25519", passphrase=""):

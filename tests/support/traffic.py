@@ -10,7 +10,7 @@ from fleet.engines import engine_named
 from fleet.host.scripts import Script
 from fleet.inventory.workload import parse_slo
 from fleet.measure.traffic.conclusions import with_conclusions
-from fleet.measure.traffic.log import log_settings, read_summary
+from fleet.measure.traffic.log import read_summary, reader_settings
 from fleet.records.traffic import Traffic
 from fleet.rendering import assemble
 from tests.support.bash import MARK
@@ -81,7 +81,14 @@ def written(path, data, at=NOW):
 
 
 def file_script(path, engine="llamacpp", since=NOW - 24 * HOUR, sample=4000, **settings):
-    settings = {**log_settings(engine_named(engine).traffic, since, sample), **settings}
+    settings = {
+        **reader_settings(engine_named(engine).traffic, since),
+        "SAMPLE": sample,
+        "STARTED": 0,
+        "OUTAGES": (),
+        **dict.fromkeys(("MODEL_NAMES", "ONLY_MODEL", "OWN_SPANS")),
+        **settings,
+    }
     parts = ("lib/base.sh", "lib/sections.sh", "traffic/summary.sh")
     return Script(
         assemble({**settings, "MARK": MARK, "LOG": str(path)}, *parts) + "report_file\n", MARK

@@ -7,6 +7,9 @@ from concurrent.futures import Future
 from contextlib import closing, contextmanager
 from threading import Event, Thread
 
+from tests.support import cli
+from tests.support.sshd import wait_until
+
 
 def stream(port, tokens, key=None):
     """The number of tokens that arrived before the stream ended or broke."""
@@ -58,6 +61,26 @@ class SlowUser:
 
     def close(self):
         self._connection.close()
+
+
+def beside_a_user(port, windows, *job, key=None):
+    """Runs a job while a request is in flight, which goes on only once the window waits for it.
+
+    `windows` is the host's folder of windows. Returns the job's JSON.
+    """
+    earlier = set(windows.glob("2*/events"))
+    with closing(SlowUser(port, 40, key)) as user:
+        controller = cli.start(*job, "--format", "json")
+
+        def waits():
+            assert controller.poll() is None, controller.communicate()
+            user.stay()
+            new = set(windows.glob("2*/events")) - earlier
+            return any("waiting" in events.read_text().split() for events in new)
+
+        wait_until(waits, "the window to wait", 120)
+        assert user.finish() == 40
+    return json.loads(cli.finish(controller).stdout)
 
 
 @contextmanager

@@ -4,14 +4,16 @@ import json
 import shlex
 import subprocess
 from datetime import datetime
+from pathlib import Path
 
 import pytest
 
 from fleet.errors import BadInput
-from fleet.jobs.schedule import outage_job
+from fleet.jobs.audit.options import AuditOptions
+from fleet.jobs.schedule import outage_job, timer
 from fleet.jobs.schedule.alerts import require_programs
-from fleet.jobs.schedule.command import cron_line
-from fleet.jobs.schedule.job import schedule
+from fleet.jobs.schedule.command import cron_line, timer_argv
+from fleet.jobs.schedule.job import _setup, schedule
 from fleet.jobs.schedule.options import ScheduleOptions, TimeOfDay
 from fleet.jobs.schedule.timer import name_of
 from fleet.lab.assets import cache_dir
@@ -95,6 +97,38 @@ def test_a_test_alert_reads_as_an_audit_and_a_failed_one_exits_4(tmp_path):
     assert (change.code, json.loads(told.read_text())["test"]) == ("test-alert", True)
     failed = schedule(ScheduleOptions(test_notify=True, notify="echo no; exit 7"), SILENT)
     assert (failed.exit_code, failed.test_alert.problem) == (4, "exit 7: no")
+
+
+def test_a_timer_whose_folder_is_gone_says_so(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    monkeypatch.setattr(timer, "_systemctl", lambda *_, **__: "")
+    (folder := tmp_path / "scripts").mkdir()
+    setup = timer.TimerSetup(every_s=900, notify="true", folder=str(folder))
+    timer.install(timer.AUDIT, timer.unit_files(timer.AUDIT, setup, ["true"], None))
+    assert str(folder) not in "".join(schedule(ScheduleOptions(), SILENT).warnings)
+    folder.rmdir()
+    with pytest.raises(BadInput, match="scripts, which is gone"):
+        schedule(ScheduleOptions(test_notify=True), SILENT)
+    assert "scripts, which is gone" in schedule(ScheduleOptions(), SILENT).warnings[0]
+
+
+@pytest.mark.parametrize(("job_args", "bound"), [("--want 2x8k", True), (None, False)])
+def test_a_timer_is_bound_to_a_folder_only_by_the_operators_own_words(job_args, bound):
+    options = ScheduleOptions(job="census", host="h", at="03:00", job_args=job_args)
+    assert _setup(options).folder == (str(Path.cwd()) if bound else ".")
+
+
+def test_an_audits_timer_has_each_option_that_was_given_with_whole_paths(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "i.yaml").write_text("hosts: {}")
+    given = {"host": ["a", "b"], "group": "g", "service": "s", "quick": True, "timeout": "2m"}
+    given |= {"parallel": "3", "prometheus": "m.prom", "notify": "cat", "inventory": "i.yaml"}
+    assert given.keys() == AuditOptions.declared.keys() & ScheduleOptions.declared.keys()
+    argv = timer_argv(ScheduleOptions(every="1h", force=True, **given))
+    assert " ".join(argv[argv.index("audit") :]) == (
+        "audit --host a --host b --group g --service s --quick --timeout 2m --parallel 3 "
+        f"--prometheus {tmp_path}/m.prom --notify cat --inventory {tmp_path}/i.yaml"
+    )
 
 
 @pytest.mark.parametrize(

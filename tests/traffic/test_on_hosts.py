@@ -15,7 +15,8 @@ from tests.servers.support import llama_server
 from tests.support.cli import ROOT, inv, inv_json
 from tests.support.encoders import EMBEDDER, encoder_gguf
 from tests.support.lab import post
-from tests.support.sshd import free_port, wait_until
+from tests.support.ports import free_port
+from tests.support.sshd import wait_until
 from tests.support.wholehost import BINARY, MODEL
 
 PROMPT = "SECRET words open this conversation between two friends"

@@ -11,7 +11,8 @@ import pytest
 
 from fleet.lab.assets import conda_packages, llama_build, model_gguf
 from tests.support.lab import post
-from tests.support.sshd import free_port, wait_until
+from tests.support.ports import free_port
+from tests.support.sshd import wait_until
 from tests.support.traffic import host_output, traffic_from, traffic_in
 
 pytestmark = pytest.mark.slow
@@ -52,7 +53,8 @@ def test_llama_server(tmp_path, build, flags):
 
     def ask(prompt, tokens):
         body = {"model": "small", "prompt": prompt, "n_predict": tokens, "ignore_eos": True}
-        reply = post(port, "/completion", body)
+        # A sampled token may end the answer early, whatever ignore_eos says.
+        reply = post(port, "/completion", body | {"temperature": 0})
         read = reply["timings"]["prompt_n"]
         return reply["tokens_evaluated"], reply["tokens_evaluated"] - read, tokens
 

@@ -5,9 +5,9 @@ import json
 import pytest
 
 from fleet.lab.assets import MODEL_REPOSITORY
-from fleet.lab.home import free_port
 from tests.support.cli import inv, inv_json
 from tests.support.lab import own_lab
+from tests.support.ports import free_port
 
 LOAD = "concurrency=8 input=16 output=16 requests=8"
 

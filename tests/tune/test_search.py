@@ -7,8 +7,10 @@ import pytest
 
 from fleet.engines.knobs import Knob, Setting
 from fleet.inventory.workload import parse_slo
-from fleet.measure.search import MOST_TRIALS, Search, Trial, scored
+from fleet.jobs.tune.figures import measurement_of
+from fleet.measure.search import MOST_TRIALS, Search, Trial
 from fleet.records.load import LoadLevel, Percentiles
+from tests.support.censuses import arm
 from tests.support.scripted_servers import KINDS, scripted, searched
 
 
@@ -61,7 +63,7 @@ def test_advice_that_does_harm_is_taken_apart():
     search = run((SLOTS, THREADS), score)
     assert search.best == {"slots": "8"}
     effects = search.effects()
-    assert {one.knobs for one in effects if one.better} == {("slots",)}
+    assert {tuple(one.changes) for one in effects if one.better} == {("slots",)}
     assert ({"threads": "16"}, -0.6) in [(one.changes, round(one.gain, 2)) for one in effects]
 
 
@@ -122,12 +124,11 @@ def test_a_winner_that_fails_later_or_whose_setting_is_gone_gives_way_to_the_nex
     assert Search((knob("slots", "1 2", "1"),), trials, anything).best == {"slots": "2"}
 
 
-def test_a_window_gets_the_next_trial_first_and_closes_for_one_that_it_has_not_checked():
+def test_a_window_gets_the_next_trial_first_and_no_candidate_twice():
     search = Search((SLOTS, THREADS, FLASH), [PRODUCTION], anything)
     first, *others = search.candidates(5)
-    assert first == search.next() == search.next([first])
+    assert first == search.next()
     assert len({frozenset(point.items()) for point in (first, *others)}) == 5
-    assert search.next(others) is None
 
 
 def level(mean_ms, **more):
@@ -135,13 +136,25 @@ def level(mean_ms, **more):
     return LoadLevel(concurrency=1, requests=8, latency_ms=times, **more)
 
 
+def figures(levels, slo=(), **more):
+    loaded = arm("a", probes={"load": {"status": "pass", "levels": levels, **more}})
+    found = measurement_of(loaded, slo, "a")
+    return found.model_dump(include={"request_s", "goodput_rps", "slo_share"}, exclude_none=True)
+
+
 def test_the_score_is_goodput_or_nearness_to_the_slo_or_the_speed_of_a_request():
     slo = parse_slo("latency.p95<1s")
     met, late = level(400, meets_slo=True, goodput_rps=2.5), level(2000, goodput_rps=9)
-    assert scored({}, [met, late], slo) == Trial({}, 2.5)
-    assert scored({}, [late], slo) == Trial({}, 0.25, meets=False)
-    assert scored({}, [level(100), level(400)], ()).score == pytest.approx(5)
-    assert scored({}, [level(100), level(400, failed=1)], ()).score is None
+    assert figures([met, late], slo) == {"goodput_rps": 2.5, "slo_share": 0.8}
+    assert figures([late, level(100, failed=1)], slo) == {"slo_share": 4}
+    assert figures([level(100), level(400)]) == {"request_s": 0.2}
+
+
+def test_a_load_with_failures_or_without_its_end_or_the_slos_figure_has_no_score():
+    assert figures([level(100), level(400, failed=1)]) == {}
+    assert figures([level(100)], code="cut_short") == {}
+    assert figures([level(100, failed=1)], parse_slo("latency.p95<1s")) == {}
+    assert figures([level(100)], parse_slo("ttft.p95<1s")) == {}
 
 
 @pytest.mark.slow

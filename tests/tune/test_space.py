@@ -5,7 +5,7 @@ import pytest
 from fleet.capacity.predict import Predictor
 from fleet.checks.gate import CheckedLaunch
 from fleet.engines import engine_named
-from fleet.engines.commandline import Gate
+from fleet.engines.flags import Gate
 from fleet.errors import Refused
 from fleet.host.command import Command
 from fleet.host.gpus import Gpu, GpuSurvey
@@ -115,11 +115,6 @@ def test_a_refused_flag_is_ruled_out_in_every_combination(space):
     assert space.allows({"slots": "2"})
 
 
-def test_a_stored_setting_that_is_no_longer_offered_is_refused_rather_than_left_out(space):
-    with pytest.raises(Refused, match="prompt cache MiB 8192"):
-        space().overrides({"slots": "2", "prompt cache MiB": "8192"})
-
-
 def test_a_goal_that_production_misses_is_the_start_with_the_finest_cache_that_fits(space):
     assert space(goal=Goal(slots=1, context_per_slot=8192)).overrides({}) == {}
     assert space(goal=Goal(slots=2, context_per_slot=32768)).name({}) == "f16-2x32k"
@@ -136,3 +131,18 @@ def test_an_engine_with_no_knobs_is_refused_unless_the_operator_has_some(space):
         space("ollama serve", engine="ollama")
     varied = space("ollama serve", engine="ollama", vary={"OLLAMA_NUM_PARALLEL": ["2", "4"]})
     assert varied.overrides(first(varied)) == {"OLLAMA_NUM_PARALLEL": "2"}
+
+
+@pytest.mark.parametrize(
+    ("vary", "names"),
+    [
+        ({"FLASH": ["1"], "STREAMS": ["1", "4"]}, ["FLASH-1", "STREAMS-1", "4"]),
+        ({"MODE": ["production", "debug"]}, ["MODE-production", "debug"]),
+        ({"PRESET": ["slots-2"]}, ["PRESET-slots-2"]),
+    ],
+)
+def test_a_value_that_would_share_its_name_is_named_with_its_key(space, vary, names):
+    space = space(vary=vary)
+    points = [{key: value} for key, values in vary.items() for value in values]
+    assert [space.name(point) for point in points] == names
+    assert space.name({"slots": "2"}) == "slots-2"

@@ -9,11 +9,11 @@ import pytest
 
 import fleet
 from fleet.jobs.census import deciding, window
-from tests.support import cli
+from tests.support import cli, users
 from tests.support.cli import inv, inv_json
 from tests.support.lab import post
 from tests.support.sshd import wait_until
-from tests.support.users import SlowUser, begin_stream, stream
+from tests.support.users import begin_stream, stream
 from tests.support.wholehost import BINARY
 
 NOTED = {"drain": "echo drain >>/tmp/noted", "undrain": "echo undrain >>/tmp/noted"}
@@ -40,29 +40,8 @@ def events(window):
     return [line.split()[1] for line in (window / "events").read_text().splitlines()]
 
 
-def reconfigure(host, *lines):
-    host.run(f"printf '%s\\n' {' '.join(lines)} >>{ENV_FILE}; systemctl restart chat")
-    wait_until(host.generates, "production")
-
-
-def finished(controller, code=0):
-    return json.loads(cli.finish(controller, code=code).stdout)
-
-
 def beside_a_user(host, *job, key=None):
-    """Runs a job while a request is in flight, which goes on only once the window waits for it."""
-    earlier = set(windows(host))
-    with closing(SlowUser(host.port, 40, key)) as user:
-        controller = cli.start(*job, "--format", "json")
-
-        def waits():
-            assert controller.poll() is None, controller.communicate()
-            user.stay()
-            return any("waiting" in events(new) for new in set(windows(host)) - earlier)
-
-        wait_until(waits, "the window to wait", 120)
-        assert user.finish() == 40
-    return finished(controller)
+    return users.beside_a_user(host.port, host.path("/var/lib/fleet/windows"), *job, key=key)
 
 
 def test_every_job_lets_a_request_in_flight_end(whole_host):
@@ -80,7 +59,7 @@ def test_every_job_lets_a_request_in_flight_end(whole_host):
 
 def test_a_busy_server_is_drained_and_awaited_and_what_is_cut_is_counted(whole_host):
     host = whole_host
-    reconfigure(host, "CTX_SIZE=8192")
+    inv("set", *place(host), "--change", "CTX_SIZE=8192")
     pid, answers = host.main_pid("chat"), [begin_stream(host.port, LONG) for _ in range(2)]
     wait_until(lambda: post(host.port, "/slots")[0]["is_processing"], "the only slot to be busy")
 
@@ -90,10 +69,26 @@ def test_a_busy_server_is_drained_and_awaited_and_what_is_cut_is_counted(whole_h
     assert host.run("cat /tmp/noted").split() == ["drain", "undrain"]
     assert (host.main_pid("chat"), [answer.done() for answer in answers]) == (pid, [False, False])
 
-    done = inv("restart", *place(host, drain_timeout="1s"), "--format", "json")
+    done = inv("rollback", *where, "--format", "json")
     assert json.loads(done.stdout)["requests"]["cut"] == 2
     assert "2 requests in flight were cut" in done.stderr
+    assert host.run("cat /tmp/noted").split() == ["drain", "undrain"] * 2
     assert all(answer.result() < LONG for answer in answers)
+
+
+def test_a_restart_waits_behind_the_drain_for_a_user_who_fills_every_slot(whole_host):
+    host, pid = whole_host, whole_host.main_pid("chat")
+    body = {"prompt": "Once", "n_predict": LONG, "ignore_eos": True, "stream": True}
+    with closing(http.client.HTTPConnection("127.0.0.1", host.port, timeout=60)) as user:
+        user.request("POST", "/completion", json.dumps(body))
+        with user.getresponse() as answer:
+            job = cli.start("restart", *place(host, **NOTED), "--format", "json")
+            wait_until(host.path("/tmp/noted").exists, "the drain")
+            assert all(answer.readline() for _ in range(200))
+            assert (host.main_pid("chat"), job.poll()) == (pid, None)
+    result = json.loads(cli.finish(job).stdout)
+    assert (result["outcome"], result["requests"]["cut"]) == ("restarted", 0)
+    assert host.run("cat /tmp/noted").split() == ["drain", "undrain"]
 
 
 def test_a_server_whose_key_was_rotated_is_not_taken_for_idle(whole_host):

@@ -12,7 +12,7 @@ def audit(options: AuditOptions, terminal: Terminal) -> int:
     from fleet.cli.streams import write_document
     from fleet.cli.views.audit import audit_page, dry_run_page, history_page
     from fleet.jobs.audit.dry_run import dry_run
-    from fleet.jobs.audit.job import audit_fleet, last_audit
+    from fleet.jobs.audit.job import last_audit, run_audit
     from fleet.jobs.audit.sightings import findings_since
 
     hosts, groups = options.hosts, options.groups
@@ -37,7 +37,7 @@ def audit(options: AuditOptions, terminal: Terminal) -> int:
         terminal.show(dry_run(options), dry_run_page)
         return 0
     else:
-        result = audit_fleet(options, terminal.progress)
+        result = run_audit.with_options(options, progress=terminal.progress)
     if as_metrics:
         from fleet.jobs.audit.metrics import prometheus_text
 

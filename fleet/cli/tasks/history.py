@@ -11,7 +11,7 @@ from fleet.jobs.options import HistoryOptions
 def history(options: HistoryOptions, terminal: Terminal) -> None:
     """Say who did what on a host and when, from the host's own log."""
     from fleet.cli.views.history import history_page
-    from fleet.jobs import history as job
+    from fleet.jobs.history import read_history
 
-    found = job.history(options, terminal.progress)
+    found = read_history.with_options(options, progress=terminal.progress)
     terminal.show(found, partial(history_page, whole=terminal.shows_all))

@@ -4,7 +4,8 @@ from fleet.cli.command import DATA_FORMATS, Topic, command
 from fleet.cli.terminal import Terminal
 from fleet.errors import BadInput, ExitCode
 from fleet.jobs import options as shared
-from fleet.jobs.options import JobOptions, switch, text
+from fleet.jobs.adopt.options import AdoptOptions
+from fleet.jobs.options import JobOptions, switch
 
 
 class InventoryOptions(JobOptions):
@@ -26,25 +27,13 @@ def inventory(options: InventoryOptions, terminal: Terminal) -> None:
         terminal.show(overview(load(options.inventory)), inventory_page)
 
 
-class AdoptOptions(JobOptions):
-    host = shared.ANY_HOST
-    name = text("What to call a new host in the inventory. Default: its destination.")
-    inventory = shared.INVENTORY
-
-
 @command(DATA_FORMATS, topic=Topic.SET_UP)
 def adopt(options: AdoptOptions, terminal: Terminal) -> int:
     """Add a host's servers to the inventory. The host is only read."""
     from fleet.cli.views.inventory import adoption_page
     from fleet.jobs.adopt.job import adopt_host
 
-    adoption = adopt_host(
-        options.host,
-        name=options.name,
-        inventory=options.inventory,
-        dry=options.dry,
-        progress=terminal.progress,
-    )
+    adoption = adopt_host(options, terminal.progress)
     terminal.show(adoption, adoption_page)
     return ExitCode.DONE if adoption.services else ExitCode.NO
 

@@ -62,18 +62,12 @@ def start(options: StartOptions, terminal: Terminal) -> int:
 def stop(options: StopOptions, terminal: Terminal) -> int:
     """Stop a served model, and remove its unit and its inventory entry."""
     from fleet.cli.views.serve import stopped_page
-    from fleet.jobs.serve.stop import stop_model
+    from fleet.jobs.serve.stop import remove_model
 
     if options.keep:
         return _operate("stop", options, terminal)
-    result = stop_model(
-        host=options.host,
-        name=required("--name", options.service_name),
-        dry=options.dry,
-        inventory=options.inventory,
-        progress=terminal.progress,
-    )
-    terminal.show(result, stopped_page)
+    required("--name", options.service_name)
+    terminal.show(remove_model(options, terminal.progress), stopped_page)
     return 0
 
 

@@ -37,10 +37,10 @@ def promote(options: PromoteOptions, terminal: Terminal) -> int:
 def set(options: SetOptions, terminal: Terminal) -> int:
     """Change settings with no census. If they fail, the old return."""
     from fleet.cli.views.promotion import promotion_page, rollout_page
-    from fleet.jobs.promote.set import set_on_hosts
+    from fleet.jobs.promote.set import change_service
     from fleet.records.promotion import Rollout
 
-    result = set_on_hosts(options, terminal.progress)
+    result = change_service.with_options(options, progress=terminal.progress)
     if isinstance(result, Rollout):
         terminal.show(result, rollout_page)
     else:

@@ -11,7 +11,8 @@ from fleet.jobs.traffic.options import TrafficOptions
 def traffic(options: TrafficOptions, terminal: Terminal) -> None:
     """Say what users have asked of a service, and how it answered."""
     from fleet.cli.views.traffic import traffic_page
-    from fleet.jobs.traffic import job
+    from fleet.jobs.traffic.job import read_traffic
 
     whole = terminal.verbose or terminal.format != "text"
-    terminal.show(job.traffic(options, terminal.progress), partial(traffic_page, whole=whole))
+    found = read_traffic.with_options(options, progress=terminal.progress)
+    terminal.show(found, partial(traffic_page, whole=whole))

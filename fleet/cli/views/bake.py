@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from fleet.cli.views.page import Cell, Note, Tone, counted
+from fleet.cli.views.page import Block, Cell, Note, Notes, Tone, Verbatim, counted
 from fleet.quantities import format_duration
 from fleet.records.bake import Bake, BakeState
 
@@ -29,6 +29,11 @@ _HEADLINES: dict[BakeState, str] = {
 def bake_headline(bake: Bake, host: str) -> tuple[str, Tone]:
     tone = _STATES[bake.state].tone
     return _HEADLINES[bake.state].format(f"{bake.service} on {host}"), "" if tone == "dim" else tone
+
+
+def bake_blocks(bake: Bake) -> Iterator[Block]:
+    yield Notes(f"Bake of {bake.service}", list(bake_notes(bake)))
+    yield Verbatim("The service's last log lines", bake.log)
 
 
 def bake_notes(bake: Bake | None) -> Iterator[Note]:

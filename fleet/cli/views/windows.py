@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from fleet.cli.terminal import Terminal
-from fleet.cli.views.bake import bake_headline, bake_notes
+from fleet.cli.views.bake import bake_blocks, bake_headline
 from fleet.cli.views.census import show_census
 from fleet.cli.views.page import Block, Cell, Grid, Note, Notes, Page, Tone, fleet_command, moment
 from fleet.cli.views.restore import OUTCOMES, restore_blocks, restore_state
@@ -40,7 +40,7 @@ def status_page(status: Status) -> Page:
 
     title, tone = _headline(status)
     blocks = [
-        *(Notes(f"Bake of {bake.service}", list(bake_notes(bake))) for bake in _news(status)),
+        *(block for bake in _news(status) for block in bake_blocks(bake)),
         *(block for window in status.windows for block in _details(status, window)),
         Notes("Promoted", [_live(status.host, each) for each in status.promoted]),
         table("The last jobs", status.windows[:_LISTED] if status.windows[1:] else ()),

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from fleet.engines import flags
-from fleet.engines.commandline import CommandLine, FlagEdit, Gate, Option, Role
-from fleet.engines.flags import Arguments
+from fleet.engines.commandline import CommandLine, Role
+from fleet.engines.flags import Arguments, FlagEdit, Gate, Option
 from fleet.engines.interpreter import after_program
 from fleet.host.command import Command, Outcome
 from fleet.records.shape import Settings, Shape

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from fleet.engines import flags
-from fleet.engines.commandline import CommandLine, FlagEdit, Gate, Option
-from fleet.engines.flags import Arguments
+from fleet.engines.commandline import CommandLine
+from fleet.engines.flags import Arguments, FlagEdit, Gate, Option
 from fleet.engines.interpreter import after_module
 from fleet.engines.paged_flags import BIND, CONTEXT, MODEL, RANKS, ROLES, SERVED_NAME, SLOTS
 from fleet.host.command import Command, Outcome

@@ -1,8 +1,7 @@
 """What ATOM allocates for a model."""
 
 from fleet.engines.atom.commandline import MOST_RANKS
-from fleet.engines.commandline import Option
-from fleet.engines.flags import Arguments
+from fleet.engines.flags import Arguments, Option
 from fleet.engines.memory import Device, PlannedShape, unknown_choice
 from fleet.engines.paged import PagedMemory
 from fleet.host.command import Command

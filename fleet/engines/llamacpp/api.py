@@ -71,7 +71,7 @@ class LlamaApi(Api):
 
     def one_token(self, name: str) -> Request:
         body = {"model": self.named(), "prompt": "Hello", "n_predict": 1, "ignore_eos": True}
-        return post(name, "/completion", **body)
+        return self._routed(post(name, "/completion", **body))
 
     def liveness(self) -> Liveness:
         return replace(
@@ -135,7 +135,7 @@ class LlamaApi(Api):
 
     def timed(self, name: str, prompt: str, *, max_tokens: int, model: str | None) -> Request:
         model = self.named(model)
-        return _greedy(name, prompt, max_tokens, model, ignore_eos=True, cache_prompt=False)
+        return self._greedy(name, prompt, max_tokens, model, ignore_eos=True, cache_prompt=False)
 
     def read_completion(self, reply: Reply | None) -> Completion | None:
         body = payload(reply)
@@ -159,12 +159,12 @@ class LlamaApi(Api):
         return super().cached_tokens(reply) if whole is None or read is None else whole - read
 
     def tokenize(self, name: str, text: str, model: str | None) -> Request:
-        return post(name, "/tokenize", model=model, content=text)
+        return self._routed(post(name, "/tokenize", model=model, content=text))
 
     def next_token(self, name: str, prompt: str, model: str | None) -> Request:
         wanted = ["completion_probabilities", "tokens_evaluated"]
         top = {"n_probs": _TOP_TOKENS, "post_sampling_probs": False, "response_fields": wanted}
-        return _greedy(name, prompt, 1, model, cache_prompt=True, **top)
+        return self._greedy(name, prompt, 1, model, cache_prompt=True, **top)
 
     def read_next_token(self, reply: Reply | None) -> NextToken | None:
         body = payload(reply)
@@ -172,6 +172,16 @@ class LlamaApi(Api):
         by_id = {count_at(entry, "id"): number_at(entry, "logprob") for entry in entries}
         top = {str(token): logprob for token, logprob in by_id.items() if token is not None}
         return NextToken.of(top, count_at(body, "tokens_evaluated"))
+
+    def _greedy(
+        self, name: str, prompt: str, tokens: int, model: str | None, **more: Any
+    ) -> Request:
+        body = {"model": model, "prompt": prompt, "n_predict": tokens, "temperature": 0}
+        return self._routed(post(name, "/completion", **body, **more))
+
+    def _routed(self, request: Request) -> Request:
+        """A request to one of llama-server's own paths, which a proxy may have to redirect."""
+        return request
 
 
 def _slots(replies: Replies) -> list[Any]:
@@ -181,11 +191,6 @@ def _slots(replies: Replies) -> list[Any]:
 def _decoded(slot: Any) -> int | None:
     """Newer builds list `next_token`."""
     return count_at(slot, "next_token", 0, "n_decoded") or count_at(slot, "next_token", "n_decoded")
-
-
-def _greedy(name: str, prompt: str, tokens: int, model: str | None, **more: object) -> Request:
-    body = {"model": model, "prompt": prompt, "n_predict": tokens, "temperature": 0}
-    return post(name, "/completion", **body, **more)
 
 
 class RouterApi(LlamaApi):

@@ -9,6 +9,7 @@ from fleet.engines.llamacpp.ledger import read_ledger, split, without_trials
 from fleet.engines.logtext import (
     CANNOT_START,
     first_line,
+    first_of_each,
     last_boot,
     last_integer,
     last_match,
@@ -80,7 +81,7 @@ def read(text: str) -> BootLog:
         out_of_memory=out_of_memory,
         error=None if ready_at is None and _recovered(lines, error) else error,
         spill=next(_spills(main, ledger), None),
-        warnings=(*doubts, *filter(None, (first_line(lines, [sign]) for sign in _WARNINGS))),
+        warnings=(*doubts, *first_of_each(lines, _WARNINGS)),
     )
 
 

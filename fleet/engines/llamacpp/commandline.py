@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 
-from fleet.engines.commandline import CommandLine, FlagEdit, Gate, Option, Role
-from fleet.engines.flags import Arguments, replacement
+from fleet.engines.commandline import CommandLine, Role
+from fleet.engines.flags import Arguments, FlagEdit, Gate, Option, replacement
 from fleet.engines.llamacpp import config, gate, options
 from fleet.engines.llamacpp.downloads import LlamaDownloads
 from fleet.engines.llamacpp.presets import LlamaPresets

@@ -10,7 +10,7 @@ from posixpath import basename
 from urllib.parse import urlsplit
 
 from fleet.engines import flags
-from fleet.engines.commandline import Option
+from fleet.engines.flags import Option
 from fleet.engines.llamacpp import options
 from fleet.engines.logtext import first_line, lines_of
 from fleet.engines.replies import excerpt
@@ -22,8 +22,7 @@ _REMOTE = (
     options.option("--docker-repo -dr", "DOCKER_REPO"),
 )
 _DETAILS = (
-    *(options.MODEL, options.PROJECTOR, options.DRAFT, options.SPECULATION),
-    options.option("--hf-file -hff", "HF_FILE"),
+    *(options.MODEL, options.PROJECTOR, options.DRAFT, options.SPECULATION, options.HUB_FILE),
     Option(("--hf-token", "-hft"), "HF_TOKEN"),
     options.option("--no-mmproj --no-mmproj-auto", "NO_MMPROJ"),
     options.option("--offline", "OFFLINE"),

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
 
 from fleet.engines import flags
-from fleet.engines.commandline import Gate, ListedDevice
+from fleet.engines.flags import Gate, ListedDevice
 from fleet.engines.llamacpp import config, options
 from fleet.engines.logtext import lines_of
 from fleet.engines.replies import excerpt
@@ -191,7 +191,7 @@ def _devices(outcome: Outcome | None) -> tuple[ListedDevice, ...] | None:
         return None
     listed = lines_of(outcome.output.partition("Available devices:")[2])
     return tuple(
-        ListedDevice(match[1], match[2], int(match[3]))
+        ListedDevice(match[2], int(match[3]))
         for match in filter(None, map(_DEVICE.fullmatch, listed))
         if match[1] not in ("BLAS", "CPU")
     )

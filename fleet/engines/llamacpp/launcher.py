@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from fleet.engines import flags
-from fleet.engines.commandline import Option
+from fleet.engines.flags import Option
 from fleet.engines.launcher import Build, EngineCommand, Launcher, ServerSpec, Words, valued
 from fleet.engines.llamacpp import options
 from fleet.engines.llamacpp.builds import build_of

@@ -97,7 +97,7 @@ def buffers(lines: Iterable[str]) -> list[Buffer]:
 def read_ledger(own_lines: Sequence[str], extra_lines: Sequence[str]) -> tuple[Ledger, list[str]]:
     """With what in it is unknown, and why."""
     main = buffers(own_lines)
-    ledger = _added_up(main, buffers(extra_lines))
+    ledger = added_up(main, buffers(extra_lines))
     weights, size = total(b.mib for b in main if b.kind == "model") or 0, _file_mib(own_lines)
     # A boot that failed earlier has listed only some of its weights.
     loaded = any(b.kind != "model" for b in main) or any(map(_NEW_CONTEXT.search, own_lines))
@@ -115,11 +115,11 @@ def read_ledger(own_lines: Sequence[str], extra_lines: Sequence[str]) -> tuple[L
     if listed < 0.9 * stated - 1:
         without = [b for b in main if b.kind != "kv"]
         why = f"its buffers hold {listed:.2f} MiB, and the log gives its size as {stated:.2f}"
-        return _added_up(without, buffers(extra_lines)), [f"the KV cache is unknown: {why}", *notes]
+        return added_up(without, buffers(extra_lines)), [f"the KV cache is unknown: {why}", *notes]
     return ledger, notes
 
 
-def _added_up(main: Sequence[Buffer], extra: Sequence[Buffer]) -> Ledger:
+def added_up(main: Sequence[Buffer], extra: Sequence[Buffer] = ()) -> Ledger:
     uses_gpu = any(not on_host(buffer.device) and buffer.mib for buffer in main)
     devices = tuple(_device(name, main) for name in dict.fromkeys(b.device for b in main))
     counted = [device for device in devices if device.on_host != uses_gpu]

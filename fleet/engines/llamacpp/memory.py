@@ -48,6 +48,7 @@ class LlamaMemory(MemoryModel):
     smaller_quantizations = ("Q8_0", "Q6_K", "Q5_K_M", "Q4_K_M", "Q3_K_M")
     sizing_tool: SizingTool | None = FitParams()
     eras = ERAS
+    build_of = staticmethod(build_of)
 
     def prepare(self, model: Model, quantization: str | None) -> Model:
         converted = model if model.format == "gguf" else _converted(model)
@@ -104,9 +105,7 @@ class LlamaMemory(MemoryModel):
     def attends_slowly(self, shape: PlannedShape) -> bool:
         return any(kind.block > 1 for kind in cache_types(shape))
 
-    def build_of(self, version: str | None, help_text: str) -> int | None:
-        return build_of(version, help_text)
-
+    # A plan that is given no command starts faster without the readers of a command line.
     def companions(self, command: Command) -> Companions:
         from fleet.engines.llamacpp import tuning
 

@@ -1,6 +1,6 @@
 """The llama-server options that fleet reads or replaces."""
 
-from fleet.engines.commandline import Option
+from fleet.engines.flags import Option
 
 
 def option(spellings: str, *variables: str) -> Option:
@@ -60,6 +60,17 @@ RERANKING = option("--rerank --reranking", "RERANKING")
 POOLING = option("--pooling", "POOLING")
 MODELS_DIR = option("--models-dir", "MODELS_DIR")
 PRESETS = option("--models-preset", "MODELS_PRESET")
+HUB_FILE = option("--hf-file -hff", "HF_FILE")
+SPLIT_MODE = option("--split-mode -sm", "SPLIT_MODE")
+TENSOR_SPLIT = option("--tensor-split -ts", "TENSOR_SPLIT")
+MAIN_GPU = option("--main-gpu -mg", "MAIN_GPU")
+FIT = option("--fit -fit", "FIT")
+FIT_TARGET = option("--fit-target -fitt", "FIT_TARGET")
+PREDICT = option("--predict --n-predict -n", "N_PREDICT")
+DRAFT_LAYERS = option(
+    "--n-gpu-layers-draft --gpu-layers-draft -ngld --spec-draft-ngl", "N_GPU_LAYERS_DRAFT"
+)
+FULL_WINDOW = option("--swa-full", "SWA_FULL")
 
 UNIFIED = option("--kv-unified -kvu", "KV_UNIFIED")
 NOT_UNIFIED = option("--no-kv-unified -no-kvu", "NO_KV_UNIFIED")
@@ -82,19 +93,16 @@ WHOLE_NUMBERS = (
 
 SWITCHES = (
     *(UNIFIED, KV_OFFLOAD, CPU_MOE, FLASH_ATTENTION, option("--jinja", "JINJA")),
-    *(option("--mlock", "MLOCK"), option("--mmap", "MMAP"), option("--swa-full", "SWA_FULL")),
+    *(option("--mlock", "MLOCK"), option("--mmap", "MMAP"), FULL_WINDOW),
     *(option("--context-shift", "CONTEXT_SHIFT"), option("--metrics", "ENDPOINT_METRICS")),
 )
 WITH_VARIABLES = (
     *WHOLE_NUMBERS,
     *(MODEL, HUB_MODEL, MODEL_URL, ALIAS, PROJECTOR, DRAFT, TEMPLATE_FILE, BIND, POOLING),
     *(K_TYPE, V_TYPE, FLASH_ATTENTION, DEVICE, TENSOR_OVERRIDE, LOAD_MODE),
-    *(option("--split-mode", "SPLIT_MODE"), option("--tensor-split", "TENSOR_SPLIT")),
-    *(option("--main-gpu", "MAIN_GPU"), option("--numa", "NUMA"), option("--fit", "FIT")),
-    *(option("--fit-target", "FIT_TARGET"), option("--n-predict", "N_PREDICT")),
+    *(SPLIT_MODE, TENSOR_SPLIT, MAIN_GPU, FIT, FIT_TARGET, PREDICT, DRAFT_LAYERS, HUB_FILE),
     *(CACHE_REUSE, CHECKPOINTS, SPECULATION, option("--threads-http", "THREADS_HTTP")),
-    *(option("--hf-file", "HF_FILE"), option("--chat-template", "CHAT_TEMPLATE")),
-    option("--gpu-layers-draft", "N_GPU_LAYERS_DRAFT"),
+    *(option("--numa", "NUMA"), option("--chat-template", "CHAT_TEMPLATE")),
 )
 """Settings that an owner may give by variable, in which case a change is made there."""
 
@@ -116,20 +124,10 @@ LISTS = (
 )
 
 SYNONYMS = (
-    *(one.spellings for one in (MODEL, HUB_MODEL, MODEL_URL, UNIFIED, NOT_UNIFIED)),
-    *(one.spellings for one in (KV_OFFLOAD, NO_KV_OFFLOAD, BATCHING, NO_BATCHING)),
-    *(one.spellings for one in WHOLE_NUMBERS),
-    *(one.spellings for one in (ALIAS, PROJECTOR, DRAFT, K_TYPE, V_TYPE, FLASH_ATTENTION)),
-    *(one.spellings for one in (DEVICE, TENSOR_OVERRIDE, CPU_MOE, SHARDS, LOAD_MODE)),
+    *(one.spellings for one in WITH_VARIABLES),
+    *(one.spellings for one in (UNIFIED, NOT_UNIFIED, KV_OFFLOAD, NO_KV_OFFLOAD, CPU_MOE)),
+    *(one.spellings for one in (BATCHING, NO_BATCHING, SHARDS, BATCH_THREADS, DRAFT_TOKENS)),
     ("--lazy-mode", "-lzm"),
-    ("--fit", "-fit"),
-    ("--fit-target", "-fitt"),
-    ("--tensor-split", "-ts"),
-    ("--split-mode", "-sm"),
-    ("--main-gpu", "-mg"),
-    *(one.spellings for one in (BATCH_THREADS, CHECKPOINTS, DRAFT_TOKENS)),
-    ("--predict", "--n-predict", "-n"),
     ("--verbosity", "--log-verbosity", "-lv"),
-    ("--n-gpu-layers-draft", "--gpu-layers-draft", "-ngld", "--spec-draft-ngl"),
     ("--draft-min", "--draft-n-min", "--spec-draft-n-min"),
 )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from fleet.engines import flags
-from fleet.engines.commandline import FlagEdit, Option
+from fleet.engines.flags import FlagEdit, Option
 from fleet.engines.llamacpp import options
 from fleet.errors import BadInput
 from fleet.host.command import Command

@@ -3,8 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from fleet.engines.commandline import Option
-from fleet.engines.flags import Arguments, dashed, uses
+from fleet.engines.flags import Arguments, Option, dashed, uses
 from fleet.engines.llamacpp import options
 from fleet.engines.llamacpp.options import option
 from fleet.engines.llamacpp.overrides import DENSE, EXPERTS, to_host
@@ -15,14 +14,7 @@ from fleet.models.fields import MOST_LAYERS
 _DEFAULT_SLOTS = 4
 _USUAL_DRAFT = 3
 
-
-_FULL_WINDOW = option("--swa-full", "SWA_FULL")
-_SPLIT_MODE = option("--split-mode -sm", "SPLIT_MODE")
-_SPLIT = option("--tensor-split -ts", "TENSOR_SPLIT")
 _EMBEDDINGS = option("--embedding --embeddings --rerank --reranking", "EMBEDDINGS")
-_DRAFT_LAYERS = option(
-    "--spec-draft-ngl --gpu-layers-draft --n-gpu-layers-draft -ngld", "N_GPU_LAYERS_DRAFT"
-)
 _DRAFT_DEVICE = Option(("--spec-draft-device", "--device-draft", "-devd"))
 _DRAFT_K = option("--spec-draft-type-k --cache-type-k-draft -ctkd", "SPEC_DRAFT_CACHE_TYPE_K")
 _DRAFT_V = option("--spec-draft-type-v --cache-type-v-draft -ctvd", "SPEC_DRAFT_CACHE_TYPE_V")
@@ -39,11 +31,11 @@ def tuned(shape: PlannedShape, command: Command) -> PlannedShape:
         gpu_layers=_layers(given, options.GPU_LAYERS, options.DEVICE),
         micro_batch=min(sizes),
         flash_attention=given.text(options.FLASH_ATTENTION) not in options.OFF,
-        swa_full=_on(given, _FULL_WINDOW),
+        swa_full=_on(given, options.FULL_WINDOW),
         kv_offload=not kept_off,
         moe_cache_mib=given.positive(options.EXPERT_CACHE) or 0,
-        split_mode=given.text(_SPLIT_MODE),
-        tensor_split=_proportions(given.text(_SPLIT) or ""),
+        split_mode=given.text(options.SPLIT_MODE),
+        tensor_split=_proportions(given.text(options.TENSOR_SPLIT) or ""),
         embeddings=_on(given, _EMBEDDINGS),
     )
     return _speculating(_offloading(shape, given, command), given)
@@ -98,7 +90,7 @@ def _speculating(shape: PlannedShape, given: Arguments) -> PlannedShape:
         mtp=bool(kinds & {"draft-mtp", "mtp"}),
         draft_tokens=(_USUAL_DRAFT if tokens is None else max(tokens, 0)) if rewinds else None,
         draft_kv_type=f"{given.text(_DRAFT_K) or 'f16'}/{given.text(_DRAFT_V) or 'f16'}",
-        draft_gpu_layers=_layers(given, _DRAFT_LAYERS, _DRAFT_DEVICE),
+        draft_gpu_layers=_layers(given, options.DRAFT_LAYERS, _DRAFT_DEVICE),
     )
 
 

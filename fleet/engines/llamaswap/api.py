@@ -31,7 +31,7 @@ class SwapApi(LlamaApi):
     def describe(self) -> tuple[Request, ...]:
         if self.model is None:
             return _LISTING
-        own = self._own(Request("props", "/props")), self._own(Request("slots", "/slots"))
+        own = self._routed(Request("props", "/props")), self._routed(Request("slots", "/slots"))
         return own if self.model.url else (*own, *_LISTING)
 
     def served(self, replies: Replies) -> Served:
@@ -64,10 +64,10 @@ class SwapApi(LlamaApi):
             return None
         name, proxied = self.model.name, SwapApi(self.task, replace(self.model, url=None))
         loaded = f'"model": ?{json_pattern(name)}[^{{}}]*"state": ?"ready"'
-        load = proxied._own(Request("load", "/health"))
+        load = proxied._routed(Request("load", "/health"))
         if self.model.fragile or not self.model.arguments:
             return Loadable(name, loaded, load, _LISTING[0], loaded, None)
-        busy = proxied._own(Request("slots", "/slots"))
+        busy = proxied._routed(Request("slots", "/slots"))
         return Loadable(name, loaded, load, *proxied.proof(), busy.path)
 
     def own_log(self, text: str) -> str:
@@ -78,20 +78,8 @@ class SwapApi(LlamaApi):
         start = boots[place - 1].end() if place else 0
         return text[start : boots[place].end() if place + 1 < len(boots) else None]
 
-    def one_token(self, name: str) -> Request:
-        return self._own(super().one_token(name))
-
-    def timed(self, name: str, prompt: str, *, max_tokens: int, model: str | None) -> Request:
-        return self._own(super().timed(name, prompt, max_tokens=max_tokens, model=model))
-
-    def tokenize(self, name: str, text: str, model: str | None) -> Request:
-        return self._own(super().tokenize(name, text, model))
-
-    def next_token(self, name: str, prompt: str, model: str | None) -> Request:
-        return self._own(super().next_token(name, prompt, model))
-
-    def _own(self, request: Request) -> Request:
-        """For one of llama-server's own paths, which llama-swap does not route by their body."""
+    def _routed(self, request: Request) -> Request:
+        """llama-swap does not route these paths by their body."""
         if self.model is None or self.model.url:
             return request
         return replace(request, path=f"/upstream/{quote(self.model.name)}{request.path}")

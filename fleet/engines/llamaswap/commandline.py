@@ -7,7 +7,8 @@ from posixpath import basename
 
 from fleet.engines import flags
 from fleet.engines.api import ListedModel
-from fleet.engines.commandline import FlagEdit, Gate, Option, Role
+from fleet.engines.commandline import Role
+from fleet.engines.flags import FlagEdit, Gate, Option
 from fleet.engines.llamacpp import options
 from fleet.engines.llamacpp.commandline import COMMANDLINE as LLAMA_SERVER
 from fleet.engines.llamacpp.commandline import LlamaCommandLine

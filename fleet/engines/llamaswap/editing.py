@@ -11,7 +11,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.nodes import MappingNode, ScalarNode, SequenceNode
 
 from fleet.engines import flags
-from fleet.engines.commandline import FlagEdit
+from fleet.engines.flags import FlagEdit
 from fleet.engines.llamaswap import config
 from fleet.engines.llamaswap.config import ENV_MACRO, MACRO, SwapModel
 from fleet.engines.model_commands import ModelsFile

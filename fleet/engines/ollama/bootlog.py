@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 from fleet.engines.bootlog import BootLog
 from fleet.engines.llamacpp import bootlog as llamacpp
-from fleet.engines.logtext import CANNOT_START, first_line, last_match, lines_of, total
-from fleet.records.ledger import DeviceLedger, Ledger
+from fleet.engines.llamacpp.ledger import Buffer, added_up
+from fleet.engines.logtext import CANNOT_START, first_line, first_of_each, last_match, lines_of
+from fleet.records.ledger import Ledger
 from fleet.records.shape import Shape
 
 _STARTED = r'msg="server config"'
@@ -18,6 +19,7 @@ _SIZE = re.compile(r" -c (\d{1,18}) -np (\d{1,9})")
 _BUFFER = re.compile(
     r'msg="(model weights|kv cache|compute graph)" device=(\S+) size="(\d+(?:\.\d+)?) (\w+)"'
 )
+_KINDS = {"model weights": "model", "kv cache": "kv", "compute graph": "compute"}
 _MIB = {"B": 2**-20, "KiB": 2**-10, "MiB": 1, "GiB": 2**10}
 _OUT_OF_MEMORY = (r"requires more (system|gpu) memory|cudaMalloc failed|out of memory",)
 _ERRORS = (r"^Error: ", r'msg="(Load failed|error loading)', r"level=ERROR", CANNOT_START)
@@ -32,7 +34,6 @@ def read(text: str) -> BootLog:
     out_of_memory = inner.out_of_memory or first_line(lines, _OUT_OF_MEMORY)
     error = None if ready else out_of_memory or inner.error or first_line(lines, _ERRORS)
     warned = [line for line in _from_last(lines_of(text), _STARTED) if "level=WARN" in line]
-    warnings = filter(None, (first_line(warned, [sign]) for sign in _WARNINGS))
     return BootLog(
         ledger=inner.ledger if inner.ledger.model_mib else _ledger(lines),
         shape=_shape_in_command(lines[0]) if _runs_llama_server(lines) else _shape(lines),
@@ -40,7 +41,7 @@ def read(text: str) -> BootLog:
         out_of_memory=out_of_memory and _message(out_of_memory),
         error=error and _message(error),
         spill=inner.spill or _spill(lines),
-        warnings=tuple(map(_message, warnings)),
+        warnings=tuple(map(_message, first_of_each(warned, _WARNINGS))),
     )
 
 
@@ -77,24 +78,8 @@ def _shape(lines: Sequence[str]) -> Shape:
 
 def _ledger(lines: Sequence[str]) -> Ledger:
     found = (match.groups() for match in map(_BUFFER.search, lines) if match)
-    sizes = {(d, kind): float(n) * _MIB[unit] for kind, d, n, unit in found if unit in _MIB}
-    devices = tuple(
-        DeviceLedger(
-            device=name,
-            on_host=name == "CPU",
-            model_mib=sizes.get((name, "model weights")),
-            kv_mib=sizes.get((name, "kv cache")),
-            compute_mib=sizes.get((name, "compute graph")),
-        )
-        for name in dict.fromkeys(name for name, _ in sizes)
-    )
-    counted = [device for device in devices if not device.on_host] or devices
-    return Ledger(
-        model_mib=total(device.model_mib for device in counted),
-        kv_mib=total(device.kv_mib for device in counted),
-        compute_mib=total(device.compute_mib for device in counted),
-        devices=devices,
-    )
+    sizes = {(d, _KINDS[kind]): float(n) * _MIB[unit] for kind, d, n, unit in found if unit in _MIB}
+    return added_up([Buffer(device, kind, mib) for (device, kind), mib in sizes.items()])
 
 
 def _spill(lines: Sequence[str]) -> str | None:

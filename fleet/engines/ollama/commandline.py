@@ -6,7 +6,8 @@ from dataclasses import replace
 from posixpath import basename
 
 from fleet.engines import flags
-from fleet.engines.commandline import CommandLine, FlagEdit, Gate, Option, Role
+from fleet.engines.commandline import CommandLine, Role
+from fleet.engines.flags import FlagEdit, Gate, Option
 from fleet.host.command import Command, Outcome
 from fleet.records.shape import Settings, Shape
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from fleet.engines.bootlog import BootLog
-from fleet.engines.logtext import first_line, last_integer, lines_of, total
+from fleet.engines.logtext import first_line, first_of_each, last_integer, lines_of, total
 from fleet.engines.pythonlog import TORCH_OUT_OF_MEMORY, after_ready, last_python_boot, root_cause
 from fleet.engines.sglang.api import UNLIMITED_SLOTS
 from fleet.records.ledger import DeviceLedger, Ledger
@@ -64,7 +64,7 @@ def read(text: str) -> BootLog:
 
 
 def _warnings(lines: Sequence[str], tokens: int | None, context: int | None) -> Iterator[str]:
-    yield from filter(None, (first_line(lines, [sign]) for sign in _WARNINGS))
+    yield from first_of_each(lines, _WARNINGS)
     if tokens and context and tokens < context:
         yield f"its cache holds {tokens:,} tokens, so no request can use the context of {context:,}"
 

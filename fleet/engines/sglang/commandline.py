@@ -6,8 +6,8 @@ from dataclasses import replace
 from posixpath import basename
 
 from fleet.engines import flags
-from fleet.engines.commandline import CommandLine, FlagEdit, Gate, Role
-from fleet.engines.flags import Arguments
+from fleet.engines.commandline import CommandLine, Role
+from fleet.engines.flags import Arguments, FlagEdit, Gate
 from fleet.engines.python_parser import PythonParser, ServerWords, parsed_gate
 from fleet.engines.replies import excerpt
 from fleet.engines.sglang import options

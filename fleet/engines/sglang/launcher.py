@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from fleet.engines import pytorch
-from fleet.engines.commandline import Option
+from fleet.engines.flags import Option
 from fleet.engines.interpreter import python_beside
 from fleet.engines.launcher import Build, EngineCommand, Launcher, ServerSpec, Words, valued
 from fleet.engines.memory import Device

@@ -41,13 +41,9 @@ _STATES_PER_REQUEST = 5
 
 class SglangMemory(PagedMemory):
     title = "SGLang"
+    loads_f32_as = "F16"
     smaller_kv_types = ("fp8_e4m3",)
     smaller_quantizations = ("FP8", "AWQ")
-
-    def prepare(self, model: Model, quantization: str | None) -> Model:
-        """SGLang loads 32-bit weights in 16 bits unless it is told not to."""
-        halved = quantization is None and model.quantization.name == "F32"
-        return super().prepare(model, "F16" if halved else quantization)
 
     def kv_type(self, model: Model, name: str | None) -> str:
         kind = (name or "auto").lower()

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from fleet.engines.commandline import Option
+from fleet.engines.flags import Option
 from fleet.engines.interpreter import after_module, after_program
 from fleet.engines.python_parser import ServerWords
 

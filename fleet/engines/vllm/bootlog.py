@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from fleet.engines.bootlog import BootLog
-from fleet.engines.logtext import first_line, last_gib_as_mib, last_integer, lines_of
+from fleet.engines.logtext import first_line, first_of_each, last_gib_as_mib, last_integer, lines_of
 from fleet.engines.pythonlog import TORCH_OUT_OF_MEMORY, after_ready, last_python_boot, root_cause
 from fleet.records.ledger import Ledger
 from fleet.records.shape import Shape
@@ -64,7 +64,7 @@ def read(text: str) -> BootLog:
         ready=serving is not None,
         out_of_memory=first_line(serious, _OUT_OF_MEMORY),
         error=first_line(since, _OUT_OF_MEMORY) or root_cause(since),
-        warnings=tuple(filter(None, (first_line(lines, [sign]) for sign in _WARNINGS))),
+        warnings=first_of_each(lines, _WARNINGS),
     )
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from fleet.engines import flags
-from fleet.engines.commandline import CommandLine, FlagEdit, Gate, Option, Role
-from fleet.engines.flags import Arguments
+from fleet.engines.commandline import CommandLine, Role
+from fleet.engines.flags import Arguments, FlagEdit, Gate, Option
 from fleet.engines.interpreter import after_module, after_program
 from fleet.engines.paged_flags import (
     BATCHED_TOKENS,

@@ -4,8 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 
-from fleet.engines.commandline import Option
-from fleet.engines.flags import Arguments
+from fleet.engines.flags import Arguments, Option
 from fleet.engines.memory import Companions, Device, Footprint, PlannedShape, Usage, unknown_choice
 from fleet.engines.paged import GIB, UTILIZATION, PagedMemory
 from fleet.engines.ranks import batched_tokens, sampler_bytes
@@ -31,13 +30,9 @@ _CUDA_CONTEXT_MIB = 520
 
 class VllmMemory(PagedMemory):
     title = "vLLM"
+    loads_f32_as = "BF16"
     smaller_quantizations = ("FP8", "AWQ")
     options = (*PagedMemory.options, "build", "mtp", "draft_tokens", "pipeline_parallel", "nodes")
-
-    def prepare(self, model: Model, quantization: str | None) -> Model:
-        """vLLM loads 32-bit weights in 16 bits unless it is told not to."""
-        halved = quantization is None and model.quantization.name == "F32"
-        return super().prepare(model, "BF16" if halved else quantization)
 
     def kv_type(self, model: Model, name: str | None) -> str:
         kind = (name or "auto").lower()

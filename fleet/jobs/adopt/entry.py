@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from fleet.engines.commandline import CommandLine, Role
@@ -10,8 +10,8 @@ from fleet.host.command import PLACEHOLDER, Command, parse_variables
 from fleet.inventory.schema import ComposeService, Keys, Service
 from fleet.records.shape import Settings
 from fleet.service.container import USUAL_PORT
-from fleet.service.editing.programs import command_string, is_shell
-from fleet.service.editing.survey import code_of, starts
+from fleet.service.editing.programs import INERT, command_string, is_shell, program_at
+from fleet.service.editing.survey import Start, code_of, starts
 from fleet.service.editing.text import UNKNOWN, Argument
 from fleet.service.editing.tracing import Call, Trace
 from fleet.service.launch import Launch, parse_launch
@@ -42,13 +42,34 @@ class Reading:
         definition, start = state.definition, start_of(state)
         environment = {**definition.environment, **state.values}
         self.trace = Trace(replace(definition, environment=environment, env_file=env_file))
-        servers = [server.call for server in starts(self.trace, [state.engine])]
-        self.shell = (servers or self.trace.calls)[-1].shell
+        servers = starts(self.trace, [state.engine])
+        self.shell = (servers[-1].call if servers else self.trace.calls[-1]).shell
         """As it is when the server starts."""
         variables = self.shell.variables.items()
         self.values = {name: v.value for name, v in variables if UNKNOWN not in v.value}
         text = start.inline or definition.files.get(start.script or "")
-        self.code = code_of(text) if text else " ".join(definition.words)
+        others = _flags_of_other_programs(self.trace, servers)
+        code = _blanked(text or "\0".join(definition.words), others)
+        self.code = code_of(code) if text else code.replace("\0", " ")
+        """Of every branch, and so with flags that the server gets only once a variable is set."""
+
+
+def _flags_of_other_programs(trace: Trace, servers: Sequence[Start]) -> set[Argument]:
+    """Such as the `-c` of `taskset`. Where no server is known, any unknown program may be it."""
+    own = {word for server in servers for word in server.arguments}
+    words = set()
+    for call in trace.calls:
+        known = servers or INERT.fullmatch(call.program)
+        words |= set(call.arguments if known else call.arguments[: program_at(call.values)])
+    return {word for word in words - own if re.fullmatch(r"-[\w-]+", word.value)}
+
+
+def _blanked(text: str, words: set[Argument]) -> str:
+    chars = list(text)
+    for word in words:
+        if word.holder.value == text and word.written.strip("\"'") == word.value:
+            chars[word.start : word.end] = "_" * len(word.written)
+    return "".join(chars)
 
 
 def _path(call: Call, word: Argument) -> str | None:

@@ -1,7 +1,6 @@
 """Find a host's servers, work out their entries, and add them to the inventory."""
 
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 
 from fleet.errors import BadInput
 from fleet.host.access import Site, open_site
@@ -15,6 +14,7 @@ from fleet.inventory.schema import Service
 from fleet.jobs.adopt.document import Adopted, Adoption, LeftOut
 from fleet.jobs.adopt.entry import Reading, container_entry, entry_for
 from fleet.jobs.adopt.merge import merged
+from fleet.jobs.adopt.options import AdoptOptions
 from fleet.jobs.adopt.servers import (
     FoundServer,
     Supervised,
@@ -23,7 +23,7 @@ from fleet.jobs.adopt.servers import (
     read_units,
 )
 from fleet.jobs.adopt.supervisor import program_of
-from fleet.progress import SILENT, Progress
+from fleet.progress import Progress
 from fleet.records.shape import Settings
 from fleet.service.capture import with_files
 from fleet.service.container import is_client
@@ -38,26 +38,19 @@ _ANY_PORT = 1
 """Stands in until the port is known."""
 
 
-def adopt_host(
-    host: str,
-    *,
-    name: str | None = None,
-    inventory: str | Path | None = None,
-    dry: bool = False,
-    progress: Progress = SILENT,
-) -> Adoption:
+def adopt_host(options: AdoptOptions, progress: Progress) -> Adoption:
     """Changes nothing on the host, and runs none of its scripts."""
-    loaded = load(inventory)
+    loaded, name = load(options.inventory), options.name
     if name and (problem := label_problem(name)):
         raise BadInput(f"--name: {problem}")
-    with open_site(loaded, host, progress, any_destination=True) as site:
+    with open_site(loaded, options.host, progress, any_destination=True) as site:
         known = site.name in loaded.inventory.hosts
         if name and name != site.name and (known or name in loaded.inventory.hosts):
             taken = site.name if known else name
             raise BadInput(f"{loaded.path} already has the host {taken!r}.", "Leave out --name.")
         adopted, left_out = _examine(site, progress)
     title, ssh = name or site.name, site.entry.ssh or site.name
-    changed = [service for service in adopted if service.change != "unchanged" and not dry]
+    changed = [] if options.dry else [each for each in adopted if each.change != "unchanged"]
     for service in changed:
         put_service(site.inventory_path, title, service.name, service.entry, ssh=ssh)
     return Adoption(

@@ -3,7 +3,9 @@
 from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime
 
-from fleet.records.audit import LOADED, RANK, FindingChange, HostAudit, Mark, ServiceAudit
+from fleet.checks.restart import UNSEEN, UNTRIED
+from fleet.jobs.audit.rank_rules import UNREACHED
+from fleet.records.audit import LOADED, RANK, Finding, FindingChange, HostAudit, Mark, ServiceAudit
 from fleet.values import updated
 
 _NOT_REACHED = ("unreachable", "ssh-refused", "audit-failed")
@@ -11,6 +13,14 @@ _IN_WINDOW = ("window-open", "window-overdue")
 _NEED_GPUS = ("gpu-", "driver-mismatch", "cpu-fallback")
 _NEED_MODEL = ("context-drift", "model-drift", "cpu-fallback", "open-port")
 _NEED_TEXT = ("server-wedged", "server-garbled", "server-error")
+_NEED_NEXT_START = (
+    "config-unreadable",
+    "script-fails",
+    "flags-rejected",
+    "binary-missing",
+    "model-missing",
+    "argv-drift",
+)
 
 
 def standing(host: HostAudit, before: Iterable[Mark]) -> tuple[Mark, ...]:
@@ -48,14 +58,40 @@ def looked_for(host: HostAudit, mark: Mark) -> bool:
         return True
     if found & {(service.name, "incomplete"), *((None, code) for code in _IN_WINDOW)}:
         return False
-    return _answered_enough(service, mark.code)
+    own = (each for each in (*host.findings, *host.silenced) if each.service == service.name)
+    return not any(_hides(each, mark) for each in own) and _answered_enough(service, mark.code)
+
+
+def _hides(finding: Finding, mark: Mark) -> bool:
+    """A worker's subjects begin with its host."""
+    if finding.code == "script-fails":
+        worker, check = finding.subject or "", UNTRIED
+    elif finding.code == "unchecked":
+        worker, _, check = (finding.subject or "").rpartition(" ")
+    else:
+        return False
+    subject = mark.subject or ""
+    if worker:
+        host, _, subject = subject.partition(" ")
+        if host != worker:
+            return False
+    if check == UNREACHED:
+        return True
+    if mark.code not in _NEED_NEXT_START and (mark.code, subject) != ("cannot-start", "libraries"):
+        return False
+    # Compose's files are compared by another check than the rest of the next start.
+    if subject == "compose":
+        return check == "compose"
+    # The unit's own files are read without its script. A file of models is named by it.
+    is_read_anyway = mark.code == "config-unreadable" and not subject
+    return check == UNSEEN or (check == UNTRIED and not is_read_anyway)
 
 
 def _answered_enough(service: ServiceAudit, code: str) -> bool:
     if code == "crash-loop":
         return service.answer not in (None, "loading")
-    if code == "slow":
+    if code == "slow" and service.task == "generate":
         return service.decode_tps is not None
-    if code in _NEED_TEXT:
+    if code in (*_NEED_TEXT, "slow"):
         return service.answer == "ok"
     return code not in _NEED_MODEL or service.answer in LOADED

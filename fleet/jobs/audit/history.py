@@ -14,7 +14,6 @@ from fleet.records.audit_history import AuditHistory, HostHistory
 from fleet.values import Document, Value
 
 FORGOTTEN_AFTER = timedelta(days=90)
-_CENSUSES_SEARCHED = 200
 
 
 class Measured(Value):
@@ -42,14 +41,10 @@ def memory_path() -> Path:
 
 
 def recall(progress: Progress) -> AuditHistory:
-    path = memory_path()
-    if not path.exists():
-        return AuditHistory()
-    found = store.read_document(path, AuditHistory)
-    if isinstance(found, store.Damaged):
-        progress.warn(f"{found}. This audit is compared with no earlier one.")
-        return AuditHistory()
-    return found
+    def warn(damaged: store.Damaged) -> None:
+        progress.warn(f"{damaged}. This audit is compared with no earlier one.")
+
+    return store.read_or_empty(memory_path(), AuditHistory, warn)
 
 
 def remember(memory: AuditHistory, hosts: Mapping[str, HostHistory], now: datetime) -> None:
@@ -64,8 +59,5 @@ def remember(memory: AuditHistory, hosts: Mapping[str, HostHistory], now: dateti
 
 def last_censuses(hosts: Collection[str]) -> dict[tuple[str, str], LastCensus]:
     """By host and service."""
-    found: dict[tuple[str, str], LastCensus] = {}
-    for census in store.readable_runs("census", LastCensus, _CENSUSES_SEARCHED):
-        if census.host in hosts:
-            found.setdefault((census.host, census.service), census)
-    return found
+    newest = store.readable_runs("census", LastCensus, hosts=hosts, newest_only=True)
+    return {(census.host, census.service): census for census in newest}

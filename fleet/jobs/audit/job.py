@@ -1,9 +1,7 @@
 """The audit: look at every host, compare with what was, keep the result, and tell of changes."""
 
-import fcntl
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import chain
@@ -39,17 +37,11 @@ def run_audit(options: AuditOptions, *, progress: Progress = SILENT) -> Audit:
 
     A host that cannot be reached is a finding. `Audit.exit_code` applies `fail_on`.
     """
-    return audit_fleet(options, progress)
-
-
-def last_audit(fail_on: Threshold) -> Audit:
-    return updated(store.load_run(KIND, None, Audit), fail_on=fail_on)
-
-
-def audit_fleet(options: AuditOptions, progress: Progress) -> Audit:
     count = len(options.names)
     progress.step(f"Auditing {options.names[0] if count == 1 else f'{count:,} hosts'}")
-    with _alone():
+    # Two audits would slow each other's completions, and tell of the same change twice.
+    busy = Refused("Another audit is running.", "Try again when it has ended.")
+    with store.alone(store.state_dir() / KIND / "lock", busy):
         run_id, at, began = store.new_run_id(), datetime.now(UTC), time.monotonic()
         memory = recall(progress)
         results = _visit(options, memory, at, progress)
@@ -64,6 +56,10 @@ def audit_fleet(options: AuditOptions, progress: Progress) -> Audit:
         audit, memories = _tell(audit, results, options, progress)
         _keep(audit, memory, memories, options, progress)
     return audit
+
+
+def last_audit(fail_on: Threshold) -> Audit:
+    return updated(store.load_run(KIND, None, Audit), fail_on=fail_on)
 
 
 def _visit(
@@ -146,23 +142,3 @@ def _keep(
             write_atomically(options.prometheus, prometheus_text(audit))
         except OSError as error:
             progress.warn(f"Cannot write {options.prometheus}: {error.strerror}.")
-
-
-@contextmanager
-def _alone() -> Iterator[None]:
-    """Two audits would slow each other's completions, and tell of the same change twice."""
-    folder = store.state_dir() / KIND
-    try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        lock = (folder / "lock").open("a")
-    except OSError as error:
-        raise Refused(
-            f"Cannot keep audits in {folder}: {error.strerror}.",
-            "Set FLEET_STATE_DIR to a folder that you can write.",
-        ) from error
-    with lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise Refused("Another audit is running.", "Try again when it has ended.") from None
-        yield

@@ -70,7 +70,7 @@ class Expected:
         census = self.censuses.get((self.name, name))
         return updated(usual, decode_tps=None, accepted_over=census and census.run_id)
 
-    def spares(self, name: str, state: ServiceState) -> bool:
+    def skips_completion(self, name: str, state: ServiceState) -> bool:
         """Whether to send no completion. Only a completion can clear a finding about one."""
         doubted = any(m.service == name and m.code in _OF_A_COMPLETION for m in self.memory.seen)
         return not (doubted or self.accept) and is_proven_by_users(state, self.usual(name), self.at)
@@ -160,13 +160,17 @@ def _judge_service(
         return audit, [found("incomplete", "Nothing was learnt about it in time.")], usual
     response, in_window = response_of(state), observed.windows.locked
     stopped = is_stopped_by_window(observed.windows, name, state)
-    spared = not observed.quick and "token" not in state.replies and expected.spares(name, state)
+    skipped = (
+        not observed.quick
+        and "token" not in state.replies
+        and expected.skips_completion(name, state)
+    )
     response = unless_stalled(state, response, usual, expected.at)
     response, usual = with_patience(response, usual, state.boot, expected.at)
     usual = with_counters(state, usual, expected.at)
     findings = [
         *service_findings(state, in_window=stopped),
-        *_answer_findings(state, response, quick=observed.quick, spared=spared),
+        *_answer_findings(state, response, quick=observed.quick, skipped=skipped),
         *observed.restart.get(name, ()),
     ]
     if not stopped:
@@ -187,16 +191,16 @@ def _judge_service(
 
 
 def _answer_findings(
-    state: ServiceState, response: Response, *, quick: bool, spared: bool
+    state: ServiceState, response: Response, *, quick: bool, skipped: bool
 ) -> Iterable[Finding]:
     if response.answer not in (None, "ok", "ready"):
         fix = "Wake it, unless it sleeps on purpose." if response.stays_asleep else None
         yield found(f"server-{response.answer}", response.message, fix=fix)
-    if spared:
+    if skipped:
         yield found("not-sampled", "It has answered users recently, so it was sent no completion.")
     if response.too_slow:
         yield found("slow", response.too_slow)
-    if (response.cut_short and not (quick or spared)) or not state.complete:
+    if (response.cut_short and not (quick or skipped)) or not state.complete:
         yield found("incomplete", "The time ran out before it had been asked everything.")
 
 

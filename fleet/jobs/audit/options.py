@@ -91,10 +91,7 @@ class AuditOptions(JobOptions):
 
     @cached_property
     def names(self) -> tuple[str, ...]:
-        return self.select_hosts()
-
-    def select_hosts(self) -> tuple[str, ...]:
-        """Return the hosts to audit. Raises BadInput for an unknown host, or if there is none."""
+        """The hosts to audit. Raises BadInput for an unknown host, or if there is none."""
         from fleet.inventory.names import suggestion
 
         selected = self.loaded.select(self.hosts, self.groups)

@@ -40,8 +40,8 @@ def with_patience(
     response: Response, usual: Usual, boot: str | None, at: datetime
 ) -> tuple[Response, Usual]:
     """For a silent server that seems busy, and has no counters to prove it."""
-    since = (usual.unheard_since if usual.boot == boot else None) or at
-    usual = updated(usual, unheard_since=since if response.busy_unproven else None)
+    since = (usual.unanswered_since if usual.boot == boot else None) or at
+    usual = updated(usual, unanswered_since=since if response.busy_unproven else None)
     if response.busy_unproven and at - since >= LONGEST_PREFILL:
         lasted = format_duration((at - since).total_seconds())
         response = Response(

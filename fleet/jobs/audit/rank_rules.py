@@ -7,6 +7,9 @@ from fleet.records.audit import Finding, ServiceAudit
 from fleet.service.findings import found
 from fleet.values import updated
 
+UNREACHED = "host"
+"""The subject of `unchecked` where a worker could not be audited."""
+
 
 @dataclass(frozen=True)
 class RankReport:
@@ -27,6 +30,11 @@ class RankReport:
 
     def __str__(self) -> str:
         return f"Rank {self.rank} on {self.host}"
+
+
+def unreached(rank: int, host: str, why: str) -> RankReport:
+    unchecked = found("unchecked", "Its next start was not checked.", UNREACHED)
+    return RankReport(rank, host, f"cannot be audited ({why.rstrip('.')})", (unchecked,))
 
 
 def rank_findings(audit: ServiceAudit, ranks: Sequence[RankReport]) -> Iterator[Finding]:

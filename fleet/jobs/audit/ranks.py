@@ -9,7 +9,7 @@ from fleet.host.access import Site
 from fleet.host.together import on_each
 from fleet.inventory.schema import Service
 from fleet.jobs.audit.judge import Expected, conclude
-from fleet.jobs.audit.rank_rules import RankReport, rank_findings
+from fleet.jobs.audit.rank_rules import RankReport, rank_findings, unreached
 from fleet.jobs.audit.visit import TimedRunner, next_start
 from fleet.records.audit import Finding, HostAudit, ServiceAudit
 from fleet.service.findings import BLOCKERS, addressed
@@ -43,9 +43,7 @@ def _findings(site: Site, service: Service, audit: ServiceAudit, timeout: float)
         sites = [site, *workers]
         said = on_each(sites, lambda s: _report(s, sites.index(s), service, timeout))
     ranks = [
-        RankReport(rank, sites[rank].name, f"cannot be audited ({each.message.rstrip('.')})")
-        if isinstance(each, FleetError)
-        else each
+        unreached(rank, sites[rank].name, each.message) if isinstance(each, FleetError) else each
         for rank, each in enumerate(said)
     ]
     return list(rank_findings(audit, ranks))

@@ -92,9 +92,4 @@ def _archive_path() -> Path:
 
 
 def _archive() -> FindingHistory:
-    path = _archive_path()
-    found = store.read_document(path, FindingHistory) if path.exists() else FindingHistory()
-    if isinstance(found, store.Damaged):
-        found.warn()
-        return FindingHistory()
-    return found
+    return store.read_or_empty(_archive_path(), FindingHistory)

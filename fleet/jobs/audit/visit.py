@@ -126,8 +126,10 @@ def _observe(
         if name in expected.others:
             continue
         if state and state.complete:
-            spare = partial(expected.spares, name)
-            services[name] = state = _asked_further(host, state, deadline, spare, quick=quick)
+            skip_completion = partial(expected.skips_completion, name)
+            services[name] = state = _asked_further(
+                host, state, deadline, skip_completion, quick=quick
+            )
         if state and state.complete and not (state.status.missing or windows.locked):
             restart[name] = next_start(TimedRunner(host, state, deadline), state)
     return Observed(services, restart, facts, windows, float(sections["clock"].text), quick)
@@ -137,14 +139,18 @@ def _asked_further(
     host: Host,
     state: ServiceState,
     deadline: float,
-    spare: Callable[[ServiceState], bool],
+    skip_completion: Callable[[ServiceState], bool],
     *,
     quick: bool,
 ) -> ServiceState:
     runner = TimedRunner(host, state, deadline)
     until = deadline - min(runner.left / 4, 4)
     questioner = Questioner(
-        runner, "describe" if quick else "completion", until, without_key=True, spare=spare
+        runner,
+        "describe" if quick else "completion",
+        until,
+        without_key=True,
+        skip_completion=skip_completion,
     )
     with suppress(Refused):
         state = questioner.follow_up(state)

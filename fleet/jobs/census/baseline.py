@@ -6,7 +6,7 @@ from fleet.engines.api import Api
 from fleet.host.exchange import Request, Step
 from fleet.inventory.schema import Service
 from fleet.jobs.census.arms import BASELINE, Candidate
-from fleet.measure.probes import probes_for
+from fleet.measure.probes import chosen
 from fleet.measure.probes.message import ask
 from fleet.records.audit import Finding
 from fleet.records.probes import ProbeSetup
@@ -19,9 +19,14 @@ CONTROL = Candidate(BASELINE, {}, generated=True)
 
 def needs_baseline(service: Service, state: ServiceState) -> bool:
     """Whether any chosen probe is judged against production's result."""
-    names = {*service.probes, "prompts"} if service.prompts else {*service.probes}
-    chosen = (probe for name, probe in probes_for(state.task).items() if name in names)
-    return state.serves_its_model and any(probe.on_production for probe in chosen)
+    probes = chosen(service.probes, service.prompts, state.task).values()
+    return state.serves_its_model and any(probe.on_production for probe in probes)
+
+
+def control_can_wait(service: Service, state: ServiceState) -> bool:
+    """Whether an arm can be judged without a baseline, as long as it passes every probe."""
+    probes = chosen(service.probes, service.prompts, state.task).values()
+    return not service.drain and all(one.stands_alone or not one.on_production for one in probes)
 
 
 def control_findings(problems: Sequence[Finding]) -> Iterator[Finding]:

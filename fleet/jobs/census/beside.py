@@ -16,6 +16,7 @@ from fleet.records.audit import Finding
 from fleet.service.capture import SANDBOX_FOLDER
 from fleet.service.definition import Definition
 from fleet.service.editing.effects import side_effects
+from fleet.service.editing.killers import KILLERS
 from fleet.service.editing.survey import programs_called
 from fleet.service.findings import refusal
 from fleet.service.launch import Changes
@@ -31,7 +32,7 @@ def beside_findings(target: Target, state: ServiceState) -> Iterator[Finding]:
     if not state.active:
         yield refusal("unit-down", "Production is not running.", "Leave out --no-outage.")
     yield from arm_runner(state).beside_findings()
-    for word in sorted(programs_called(state.definition) & {"pkill", "killall", "pgrep", "pidof"}):
+    for word in sorted(programs_called(state.definition) & {*KILLERS, "pgrep", "pidof"}):
         yield refusal("disturbs", f"The script calls {word}, which could find production.", _FIX)
 
 

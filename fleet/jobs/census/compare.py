@@ -6,6 +6,7 @@ from typing import Literal
 
 from fleet.errors import BadInput
 from fleet.jobs.census.stored import ChosenRun, arm_named, choose, every_arm, run_before
+from fleet.measure.probes import PROBES
 from fleet.measure.qualify import load_levels
 from fleet.records.census import Arm, Census, Verdict
 from fleet.records.files import FileIdentity
@@ -62,11 +63,6 @@ _FIGURES = {
     "ledger": ("model_mib", "kv_mib", "state_mib", "compute_mib"),
     "memory": ("used_mib", "free_mib", "peak_mib"),
 }
-_PROBE_FIGURES = {
-    "rate": ("depth_tokens", "prefill_tps", "decode_tps"),
-    "fill": ("decode_tps", "depth_tokens"),
-    "drift": ("top1_agreement", "kl_divergence"),
-}
 Figure = float | Spread | None
 
 
@@ -101,13 +97,7 @@ def compare(before: ChosenRun, after: ChosenRun) -> Comparison:
 
 
 def _side(census: Census, unmatched: list[str]) -> Side:
-    return Side(
-        run_id=census.run_id,
-        host=census.host,
-        service=census.service,
-        started_at=census.started_at,
-        unmatched=tuple(unmatched),
-    )
+    return Side(**dict(census), unmatched=tuple(unmatched))
 
 
 def _pair(old: Arm, new: Arm, *, one_run: bool) -> Pair:
@@ -144,9 +134,9 @@ def _figures(arm: Arm) -> Iterator[tuple[str, Figure]]:
     for part, keys in _FIGURES.items():
         yield from ((f"{part}.{key}", getattr(getattr(arm, part), key)) for key in keys)
     yield "boot_s", arm.boot_s
-    for name, keys in _PROBE_FIGURES.items():
+    for name, probe in PROBES.items():
         result = arm.probes.get(name)
-        yield from ((f"probes.{name}.{key}", getattr(result, key, None)) for key in keys)
+        yield from ((f"probes.{name}.{key}", getattr(result, key, None)) for key in probe.compared)
     for level in load_levels(arm):
         at = f"probes.load.levels[{level.label}]"
         for key in ("failed", "output_tps", "requests_per_s", "goodput_rps"):

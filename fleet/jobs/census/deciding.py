@@ -3,55 +3,55 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from fleet.errors import FleetError
-from fleet.host.access import Site
 from fleet.measure.judge import judge
+from fleet.measure.probes import PROBES
 from fleet.measure.qualify import Requirements, cache_bits, objection
 from fleet.measure.recommend import recommend
 from fleet.records.census import Arm, Census, Goal
 from fleet.records.manifest import read_manifest
 from fleet.records.probes import ProbeResult, Spread
-from fleet.records.window import Restore
 from fleet.values import updated
-from fleet.window.actions import collect
 from fleet.window.handle import Event, Window
-from fleet.window.watch import Controller, Ended
+from fleet.window.timeline import arms_in
+from fleet.window.watch import ArmWatcher
 
 _UNBEATEN = Spread(median=1e12, low=1e12, high=1e12)
-_PASSED = ProbeResult(status="pass")
+_PASSED = ProbeResult(status="pass", cached_share=1)
 
 
-class Decider(Controller):
-    """Answers the questions in templates/census/sparing.sh."""
-
-    def __init__(self, site: Site) -> None:
-        self._site = site
-        self._evidence: dict[str, str] = {}
-        self._whole = 0
-        """The arms before this one are collected for good."""
+class Decider(ArmWatcher):
+    """Answers the questions in templates/census/choosing.sh."""
 
     def answer(self, window: Window, question: str) -> str | None:
         topic, *about = question.split("-", 2)
-        if topic not in ("spare", "next"):
+        if topic not in ("spare", "next") or not (seen := self.so_far(window, int(about[0]))):
             return None
-        number = int(about[0])
-        control = [] if self._whole else [len(window.summary.arms) + 1]
-        arms = [*range(self._whole, number + 1), *control]
-        try:
-            self._evidence |= collect(self._site.host, window, arms=arms)
-        except FleetError:
-            # Another account may follow a window without being able to read or answer it.
-            return None
-        self._whole = number
-        manifest = read_manifest(self._evidence["manifest.json"])
+        number, manifest = int(about[0]), read_manifest(seen.evidence["manifest.json"])
         if topic == "spare":
             as_if = Event(window.now, "arm", f"{number} end served")
-            window = replace(window, events=(*window.events, as_if))
-        census = judge(manifest, Ended(window, Restore(state="unknown"), self._evidence))
-        if topic == "spare":
-            return "yes" if is_out(census, number - 1, about[1]) else "no"
-        decided = is_decided(census, number, manifest.subjects[number].setup.names)
-        return "stop" if decided else str(number + 1)
+            seen = replace(seen, window=replace(window, events=(*window.events, as_if)))
+            return "yes" if is_out(judge(manifest, seen), number - 1, about[1]) else "no"
+        census, ended = judge(manifest, seen), {0, *arms_in(window, "end")}
+        control = len(census.arms) + 1
+        if manifest.control_waits and control not in ended and needs_control(census):
+            return str(control)
+        done = max(ended - {control}) if number == control else number
+        decided = is_decided(census, done, manifest.subjects[done].setup.names)
+        return "stop" if decided else str(done + 1)
+
+
+def needs_control(census: Census) -> bool:
+    """Whether production's results could excuse an arm's failure, or keep production in place."""
+    shared = {name for name, probe in PROBES.items() if probe.on_production}
+    results = (arm.probes[name] for arm in census.arms for name in shared & set(arm.probes))
+    if any(result.status in ("fail", "inconclusive") for result in results):
+        return True
+    if not (census.baseline and census.goal):
+        return True
+    # What production did not report, such as the size of its pool, the control arm may show.
+    has, goal = census.baseline.served, census.goal
+    sizes = (has.slots, goal.slots), (has.context_per_slot, goal.context_per_slot)
+    return not any(own and wanted and own < wanted for own, wanted in sizes)
 
 
 def is_out(census: Census, place: int, probe: str) -> bool:
@@ -92,7 +92,9 @@ def _could_win(census: Census, measured: Sequence[Arm], arm: Arm, probes: Sequen
     if "drift" in probes and not coarser:
         results["drift"] = updated(_PASSED, kl_divergence=0.0)
     if "rate" in probes:
-        results["rate"] = updated(_PASSED, decode_tps=_UNBEATEN, prefill_tps=_UNBEATEN)
+        # Prefill is compared only at the same depth, so the leader's is kept.
+        rate = leader.probes.get("rate", _PASSED)
+        results["rate"] = updated(rate, status="pass", decode_tps=_UNBEATEN, prefill_tps=_UNBEATEN)
     served = updated(arm.requested, slots=arm.requested.slots or leader.served.slots)
     hopeful = arm.model_copy(update={"verdict": "fits", "served": served, "probes": results})
     return _is_named(census, measured, hopeful, ties=False)

@@ -4,14 +4,11 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from fleet.errors import Refused
 from fleet.jobs.census.arms import Candidate
 from fleet.jobs.census.sizing import Sizer
 from fleet.quantities import format_mib, format_tokens
 from fleet.records.census import Dropped, Goal
 from fleet.service.state import ServiceState
-
-_STEP = 1024
 
 
 @dataclass(frozen=True)
@@ -88,18 +85,11 @@ def _too_big(sizer: Sizer, slots: int, context: int, kv_type: str) -> str | None
 
 
 def _longest(sizer: Sizer, slots: int, types: Sequence[str]) -> Iterator[Layout]:
-    ceiling, best = sizer.ceiling_mib, 0
-    room = None if ceiling is None else ceiling - sizer.margin_mib * sizer.devices
+    best = 0
     for kind in types:
-        context = sizer.largest_context(slots, kind, room)
-        if context is None:
-            raise Refused(
-                f"The longest context cannot be worked out: {sizer.problem}.",
-                "Give --want a size, as 2x128k.",
-            )
-        context -= context % _STEP if context > _STEP else 0
+        context = sizer.longest(slots, kind)
         if context == 0:
-            yield Layout(slots, 0, kind, f"no context fits in {format_mib(ceiling)}")
+            yield Layout(slots, 0, kind, f"no context fits in {format_mib(sizer.ceiling_mib)}")
         elif context <= best:
             yield Layout(slots, context, kind, "a better KV type reaches the same context")
         else:

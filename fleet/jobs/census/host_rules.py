@@ -8,6 +8,7 @@ from fleet.measure.sharing import is_contention
 from fleet.records.audit import Finding
 from fleet.service.capture import SANDBOX_FOLDER
 from fleet.service.editing.effects import side_effects
+from fleet.service.editing.killers import KILLERS
 from fleet.service.editing.survey import programs_called
 from fleet.service.findings import caution, refusal
 from fleet.service.runtimes import arm_runner
@@ -44,11 +45,6 @@ def refuse_ranks(name: str, hosts: int) -> None:
 
 def _scripts(state: ServiceState) -> Iterator[Finding]:
     effects = side_effects(state.definition, SANDBOX_FOLDER)
-    if f"{_ENDS} fuser" in effects:
-        message = "The script calls fuser, with which an arm could end other servers."
-        yield refusal(
-            "script", message, "Move that to the unit's ExecStartPre=, where arms skip it."
-        )
     code = "\n".join((*state.definition.files.values(), *state.definition.words))
     if f"{_ENDS} kill" in effects and (finder := _FINDER.search(code)):
         yield refusal(
@@ -57,7 +53,7 @@ def _scripts(state: ServiceState) -> Iterator[Finding]:
             "Use pkill, which does nothing in an arm, or leave stopping to the service.",
         )
     for word in sorted(programs_called(state.definition) - {"pgrep", "pidof"}):
-        if word in ("pkill", "killall"):
+        if word in KILLERS:
             message = f"The script calls {word}. An arm's call does nothing, but production's runs."
             yield caution("script", message)
         elif not (word in ("docker", "podman") and _runs_its_container(state)):

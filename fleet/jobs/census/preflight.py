@@ -188,7 +188,7 @@ def check_candidates(
     launched = [(each.arm, each.checked) for each in (production, *passed)]
     if expected is None:
         expected = forecast_for(target, sizer, request, launched, load, control=bool(own_launch))
-        expected = expected.sparing(optional)
+        expected = expected.without_skipped(optional)
     else:
         expected = replace(expected, baseline=ArmTime(0), arms=(ArmTime(0),) * len(passed))
     findings = [

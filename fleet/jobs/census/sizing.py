@@ -7,6 +7,7 @@ from fleet.capacity.fit import Fit
 from fleet.capacity.hardware import held_mib
 from fleet.capacity.predict import Predictor, largest_context_under, predicted
 from fleet.checks.gate import CheckedLaunch
+from fleet.errors import Refused
 from fleet.host.gpus import Gpu
 from fleet.jobs.census.arm_rules import gpus_of
 from fleet.records.plan import Predicted
@@ -16,6 +17,8 @@ from fleet.service.runtimes import arm_runner
 from fleet.service.state import ServiceState
 from fleet.service.target import Target
 from fleet.values import updated
+
+_CONTEXT_STEP = 1024
 
 
 class Sizer:
@@ -68,6 +71,16 @@ class Sizer:
         self._predictor.problem = fit.quantization_problem
         return 0 if fit.quantization_problem else largest_context_under(fit, ceiling_mib)
 
+    def longest(self, slots: int, kv_type: str) -> int:
+        """The longest round context that keeps the margin. Refused where that is unknown."""
+        context = self.largest_context(slots, kv_type, self.room_mib)
+        if context is None:
+            raise Refused(
+                f"The longest context cannot be worked out: {self.problem}.",
+                "Give --want a size, as 2x128k.",
+            )
+        return context - (context % _CONTEXT_STEP if context > _CONTEXT_STEP else 0)
+
     def production_mib(self, gpu: Gpu) -> float:
         """If production's processes cannot be identified, counts all used memory as theirs."""
         state = self.state
@@ -89,8 +102,10 @@ class Sizer:
         return min(room, limit.mib) if (limit := memory_limit(self.state)) else room
 
     @property
-    def devices(self) -> int:
-        return max(1, len(self.gpus))
+    def room_mib(self) -> float | None:
+        """The ceiling, less each device's margin."""
+        ceiling = self.ceiling_mib
+        return None if ceiling is None else ceiling - self.margin_mib * max(1, len(self.gpus))
 
     def _on_host(self, launch: CheckedLaunch) -> Settings:
         """A sandbox may give the model another path than the host does."""

@@ -191,13 +191,9 @@ def arm_named(census: Census, name: str) -> Arm:
 
 
 def _summary(census: Census) -> RunSummary:
-    return RunSummary(
-        run_id=census.run_id,
-        host=census.host,
-        service=census.service,
-        started_at=census.started_at,
-        downtime_s=census.downtime_s,
-        restore=census.restore.state,
-        verdicts={arm.name: arm.verdict for arm in census.arms},
-        recommended=census.recommendation.arm if census.recommendation else None,
-    )
+    outcome = {
+        "restore": census.restore.state,
+        "verdicts": {arm.name: arm.verdict for arm in census.arms},
+        "recommended": census.recommendation.arm if census.recommendation else None,
+    }
+    return RunSummary.model_validate({**dict(census), **outcome})

@@ -17,7 +17,7 @@ from fleet.measure.forecast import (
     sample_speed,
 )
 from fleet.measure.last_boot import LastBoot, last_boot
-from fleet.measure.probes import PROBES
+from fleet.measure.probes import PROBES, chosen
 from fleet.measure.speed import Speed, Work, doubling_depth, is_quantized
 from fleet.quantities import format_duration
 from fleet.records.audit import Finding
@@ -72,7 +72,7 @@ def forecast_for(
         earlier_runs(target.host.name, target.name),
         production if state.active else None,
         arms,
-        (*service.probes, "prompts") if service.prompts else service.probes,
+        tuple(chosen(service.probes, service.prompts, state.task)),
         sample=partial(_speed, target, state, production.arm, logged, request),
         last_boot_s=lambda: logged().boot_s,
         control=control and not service.drain,

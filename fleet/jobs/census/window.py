@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from fleet.host.exchange import Step
-from fleet.jobs.census.baseline import needs_baseline, route_checks
+from fleet.jobs.census.baseline import control_can_wait, needs_baseline, route_checks
 from fleet.jobs.census.beside import shares_a_device
 from fleet.jobs.census.preflight import PreparedArm, Ready
 from fleet.jobs.census.timing import clock_settings, drift_depth
@@ -31,6 +31,7 @@ from fleet.service.overrides import beside
 from fleet.service.runtimes import arm_runner
 from fleet.service.state import ServiceState
 from fleet.service.target import Target
+from fleet.values import updated
 from fleet.window.opening import Budget, Bundle, bundle, restore_budget, summarise
 
 MAX_LOG_BYTES = 128 * 1024**2
@@ -47,7 +48,11 @@ def census_bundle(ready: Ready, *, watched: bool = True) -> Bundle:
     names = [each.arm.name for each in ready.arms]
     summary = summarise(ready.target, new_run_id(), "census", budget, names)
     more = {} if watched else {"LONG_PROBES": [""] * len(ready.long_probes)}
-    return arms_bundle(ready, summary, budget, manifest_for(ready, summary), more)
+    manifest = manifest_for(ready, summary)
+    if watched and ready.control and ready.request.first_fit:
+        waits = control_can_wait(ready.target.service, ready.state)
+        manifest = updated(manifest, control_waits=waits)
+    return arms_bundle(ready, summary, budget, manifest, more)
 
 
 def arms_bundle(
@@ -80,6 +85,7 @@ def arms_bundle(
         **process_settings(_log_limit(ready)),
         "STEPS_AFTER": table.add(described if state.serves_its_model else ()),
         "CONTROL": len(ready.launched) if ready.control else None,
+        "LAST_ARM": len(ready.launched) if manifest.control_waits else len(names),
         "PROBE_WHEN_DRAINED": needs_baseline(target.service, state),
         "NEXT_ARM": "in-order-unless-told" if ready.request.first_fit else "in-order",
         "LONG_PROBES": ready.long_probes,

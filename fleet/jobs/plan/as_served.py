@@ -10,7 +10,7 @@ from fleet.jobs.plan.options import PlanOptions
 from fleet.jobs.serve.host_state import look
 from fleet.jobs.serve.node import look_at_node
 from fleet.jobs.serve.options import ServeOptions
-from fleet.jobs.serve.source import find_model
+from fleet.jobs.serve.planning import choose, find_sources
 from fleet.models.description import Model
 from fleet.progress import SILENT
 
@@ -32,8 +32,7 @@ def served_engine(
         return None
     given = {_IN_SERVE[name]: raw for name, raw in options.given.items() if name in _IN_SERVE}
     try:
-        node = look_at_node(site, ServeOptions(dry=True, **given), 0, SILENT)
-        source = find_model(site, node.options, node.state, SILENT)
-        return node.planner(source).choose(node.state).engine
+        nodes = [look_at_node(site, ServeOptions(dry=True, **given), 0, SILENT)]
+        return choose(nodes, find_sources(nodes))[0].engine
     except FleetError:
         return None

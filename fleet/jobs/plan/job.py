@@ -7,9 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fleet.capacity.choice import check_options, choose_engine
-from fleet.capacity.fit import MOST_CONTEXT, MOST_SLOTS
 from fleet.capacity.hardware import (
-    MOST_DEVICES,
     beside,
     main_memory,
     on_nodes,
@@ -25,7 +23,6 @@ from fleet.jobs.options import python_api
 from fleet.jobs.plan.machine import Machine, on_site, own_gpus
 from fleet.jobs.plan.options import PlanOptions
 from fleet.models.description import Model
-from fleet.models.fields import MOST_LAYERS
 from fleet.models.gguf import is_tagged
 from fleet.models.reader import read_model
 from fleet.progress import SILENT, Progress
@@ -35,18 +32,12 @@ from fleet.values import updated
 if TYPE_CHECKING:
     from fleet.host.access import Site
 
-_MOST_DRAFTED = 1024
-
 
 @python_api(PlanOptions, required="model")
 def make_plan(options: PlanOptions, *, progress: Progress = SILENT) -> Plan:
     """What fits, and how fast it runs, from a model's headers. It changes nothing anywhere."""
-    return plan_model(options, progress)
-
-
-def plan_model(options: PlanOptions, progress: Progress) -> Plan:
     shape, quant, nodes = _shape(options), options.quant, options.nodes
-    _check(shape, options)
+    _check(options)
     named = engine_named(options.engine) if options.engine else None
     if named:
         check_options(named, shape)
@@ -152,30 +143,15 @@ def _check_companions(model: Model, engine: Engine, shape: PlannedShape) -> None
         raise BadInput(f"--lora: fleet has no rules for adapters on {engine.title}.")
 
 
-def _check(shape: PlannedShape, options: PlanOptions) -> None:
+def _check(options: PlanOptions) -> None:
     if sum(map(bool, (options.host, options.gpu, options.hardware))) > 1:
         raise BadInput("Give only one of --host, --gpu and --hardware.")
     if options.ram is not None and not options.hardware:
         raise BadInput("--ram needs --hardware.", "A real machine's main memory is measured.")
     if options.service and not options.host:
         raise BadInput("--service needs --host.")
-    for option, value, least, most in (
-        ("--seq-len", shape.context_per_slot, 1, MOST_CONTEXT),
-        ("--batch-size", shape.slots, 1, MOST_SLOTS),
-        ("--tensor-parallel", shape.tensor_parallel, 1, MOST_DEVICES),
-        ("--gpu-memory-utilization", shape.gpu_memory_utilization, 0.01, 1),
-        ("--gpu-layers", shape.gpu_layers, 0, MOST_LAYERS),
-        ("--cpu-moe", shape.cpu_moe, 0, MOST_LAYERS),
-        ("--cpu-ffn", shape.cpu_ffn, 0, MOST_LAYERS),
-        ("--draft-tokens", shape.draft_tokens, 0, _MOST_DRAFTED),
-        ("--moe-cache-mib", shape.moe_cache_mib, 0, MOST_CONTEXT),
-        ("--max-sequences", shape.max_sequences, shape.slots, MOST_SLOTS),
-        ("--nodes", shape.nodes, 1, MOST_DEVICES),
-        ("--pipeline-parallel", shape.pipeline_parallel, 1, MOST_DEVICES),
-        ("--micro-batch", shape.micro_batch, 1, MOST_CONTEXT),
-    ):
-        if value is not None and not least <= value <= most:
-            raise BadInput(f"{option} must be from {least} to {most:,}, not {value}.")
+    if (most := options.max_sequences) and most < options.batch_size:
+        raise BadInput(f"--max-sequences must be at least --batch-size, not {most}.")
 
 
 @contextmanager

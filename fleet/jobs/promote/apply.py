@@ -152,7 +152,9 @@ def _bake_plan(
         manifest=RevertManifest(
             inventory=state.service.model_dump(include={"model", "context_per_slot"})
         ),
-        spares_cache=bool(running and state.api.would_evict_prompt(running.command, state.replies)),
+        keeps_prompt_cache=bool(
+            running and state.api.would_evict_prompt(running.command, state.replies)
+        ),
     )
 
 

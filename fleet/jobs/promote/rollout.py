@@ -83,7 +83,7 @@ def change_in_turn(
         bake = follow_bake(site, bake, progress)
         proven = bake.state == "passed"
         if bake.state == "reverted":
-            return updated(result, state="reverted", reason=bake.reason, bake=bake)
+            return updated(result, state="reverted", reason=bake.reason, log=bake.log, bake=bake)
         unfinished = None if bake.is_over else "the end of its bake was not seen"
         return updated(result, bake=bake, reason=unfinished or result.reason)
 

@@ -16,7 +16,7 @@ from fleet.service.launch import portable
 from fleet.values import updated
 
 AGAIN = "Nothing was changed. Run a census again, and promote from that."
-_FELT_BY_USERS = ("shape", "speed", "goodput", "throughput", "latency")
+_FELT_BY_USERS = ("context", "slots", "decode", "prefill", "goodput", "throughput", "latency")
 
 
 def require_qualified(census: Census, arm: Arm, *, force: bool) -> None:

@@ -30,10 +30,6 @@ def change_service(options: SetOptions, *, progress: Progress = SILENT) -> Promo
     The arguments are the options of `fleet set`. A change that failed and was undone is a result,
     whose `state` is `reverted`. A FleetError means that none was tried.
     """
-    return set_on_hosts(options, progress)
-
-
-def set_on_hosts(options: SetOptions, progress: Progress) -> Promotion | Rollout:
     if options.change is None:
         raise BadInput("--change is required.")
     loaded = load(options.inventory)

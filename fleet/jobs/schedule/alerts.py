@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
-from fleet.errors import BadInput
+from fleet.errors import BadInput, ExitCode, FleetError
 from fleet.jobs.audit.notify import send
 from fleet.jobs.schedule.command import timer_environment
 from fleet.records.audit import Audit, FindingChange, Notification
@@ -17,6 +17,10 @@ from fleet.service.editing.shell import NAME, statements
 _MESSAGE = "This is a test alert from `fleet schedule`. Nothing is wrong."
 _CHANGE_THE_SEARCH = ("cd", ".", "source", "export", "eval", "alias")
 _IS_THERE = 'p=$(command -v -- "$1") && case $p in */*) test -f "$p" && test -x "$p" ;; esac'
+
+
+class _TestAlert(FleetError):
+    exit_code = ExitCode.DONE
 
 
 def require_programs(command: str, folder: Path | None) -> None:
@@ -48,7 +52,7 @@ def send_test(command: str, folder: Path | None, job: str, host: str | None) -> 
     if job == "audit":
         document = _test_audit().model_dump(mode="json")
     else:
-        document = {"schema": 1, "error": {"exit_code": 0, "message": _MESSAGE, "fix": None}}
+        document = _TestAlert(_MESSAGE).document
     environment = timer_environment() | (about(job, host, 0) if host else {})
     return send(command, json.dumps(document | {"test": True}, indent=2), folder, environment)
 

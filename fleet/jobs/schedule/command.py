@@ -10,6 +10,7 @@ from pathlib import Path
 
 import fleet
 from fleet.errors import BadInput
+from fleet.jobs.audit.options import AuditOptions
 from fleet.jobs.schedule.options import DAYS, ScheduleOptions, TimeOfDay
 from fleet.paths import expanded
 from fleet.quantities import format_duration
@@ -21,8 +22,7 @@ _OF_ANY_LOGIN = ("HOME", "USER", "LOGNAME", "LANG", "XDG_RUNTIME_DIR", "DBUS_SES
 
 def timer_argv(options: ScheduleOptions) -> list[str]:
     is_audit = options.job == "audit"
-    # The operator's commands and options may name files from where they stood.
-    folder = ("-C", str(Path.cwd())) if options.own_notify or options.job_args else ()
+    folder = ("-C", str(options.folder)) if options.folder else ()
     return [
         shutil.which("env", path=os.defpath) or "env",
         *folder,
@@ -53,24 +53,22 @@ def _variables() -> dict[str, str]:
     return variables
 
 
+def _inventory(options: ScheduleOptions) -> Path | None:
+    return options.loaded.path if options.loaded.path.exists() else None
+
+
 def _place(options: ScheduleOptions) -> list[tuple[str, object]]:
     return [
-        ("--inventory", options.loaded.path if options.loaded.path.exists() else None),
-        *(("--host", name) for name in options.hosts),
+        ("--inventory", _inventory(options)),
+        ("--host", options.hosts[0]),
         ("--service", options.service),
     ]
 
 
 def _audit_words(options: ScheduleOptions) -> list[str]:
-    pairs = [
-        *_place(options),
-        *(("--group", name) for name in options.groups),
-        ("--timeout", f"{options.timeout:.9g}"),
-        ("--parallel", options.parallel),
-        ("--prometheus", options.prometheus),
-        ("--notify", options.own_notify or None),
-    ]
-    return ["audit", *_flags(pairs), *(["--quick"] if options.quick else [])]
+    given = {key: raw for key, raw in options.given.items() if key in AuditOptions.declared}
+    given |= {"inventory": _inventory(options), "prometheus": options.prometheus}
+    return ["audit", *options.having(given=given).as_words()]
 
 
 def _runner_words(options: ScheduleOptions) -> list[str]:

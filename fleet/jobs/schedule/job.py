@@ -49,9 +49,8 @@ def schedule(options: ScheduleOptions, progress: Progress) -> Schedule:
 def show(options: ScheduleOptions) -> Schedule:
     timers = timer.look()
     own = next((each for each in timers if each.name == _name(options)), None)
-    return Schedule(
-        action="show", timer=own, timers=timers, warnings=timer.concerns() if timers else ()
-    )
+    warnings = (*filter(None, map(_lost_folder, timers)), *(timer.concerns() if timers else ()))
+    return Schedule(action="show", timer=own, timers=timers, warnings=warnings)
 
 
 def install(options: ScheduleOptions, progress: Progress) -> Schedule:
@@ -84,7 +83,7 @@ def remove(options: ScheduleOptions) -> Schedule:
 
 
 def for_cron(options: ScheduleOptions, progress: Progress) -> Schedule:
-    options.select_hosts()
+    _ = options.names  # A dry run refuses an unknown host too.
     log = _name(options).removeprefix("fleet-")
     line = cron_line(timer_argv(options), options.at or options.every_s, log)
     warnings, alert = (_check_notify(options), None) if options.dry else _check(options, progress)
@@ -94,6 +93,8 @@ def for_cron(options: ScheduleOptions, progress: Progress) -> Schedule:
 def test(options: ScheduleOptions) -> Schedule:
     """Through the command that is given, else the installed timer's, else the inventory's."""
     setup = None if options.own_notify else timer.setup_of(_name(options))
+    if setup and (problem := _lost_folder(setup)):
+        raise BadInput(problem)
     command = setup.notify if setup and setup.notify else options.notify
     folder = Path(setup.folder) if setup and setup.notify else options.notify_folder
     if not command:
@@ -102,6 +103,13 @@ def test(options: ScheduleOptions) -> Schedule:
     host = options.hosts[0] if options.hosts else None
     alert = None if options.dry else alerts.send_test(command, folder, options.job, host)
     return Schedule(action="test", dry=options.dry, test_alert=alert)
+
+
+def _lost_folder(setup: TimerSetup) -> str | None:
+    if Path(setup.folder).is_dir():
+        return None
+    job = " of ".join(filter(None, (setup.job, setup.host)))
+    return f"The timer for the {job} runs in {setup.folder}, which is gone. Install it again."
 
 
 def _check(
@@ -149,5 +157,5 @@ def _setup(options: ScheduleOptions) -> TimerSetup:
         at=str(options.at) if options.at else None,
         every_s=None if options.at else options.every_s,
         notify=options.own_notify or None,
-        folder=str(Path.cwd()),
+        folder=str(options.folder or "."),
     )

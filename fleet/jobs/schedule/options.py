@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from fleet.errors import BadInput
@@ -11,7 +12,8 @@ from fleet.jobs.options import JobOption, duration, one_of, switch, text, value
 DAYS = ("Sun", "Mon", "Tue", "Wed", "Thu", "Fri", "Sat")
 """In cron's order."""
 _LONG_DAYS = ("sunday", "monday", "tuesday", "wednesday", "thursday", "friday", "saturday")
-_AUDIT_ONLY = ("group", "quick", "timeout", "parallel", "prometheus")
+_OF_EVERY_JOB = ("host", "service", "notify", "inventory")
+_AUDIT_ONLY = [key for key in AuditOptions.declared if key not in _OF_EVERY_JOB]
 _WHAT_IT_RUNS = (*_AUDIT_ONLY, "job_args", "notify")
 
 
@@ -121,3 +123,8 @@ class ScheduleOptions(AuditOptions, without=("accept", "fail_on", "last", "since
     def notify(self) -> str | None:
         """The inventory's command expects an audit's JSON, and gets no other."""
         return super().notify if self.job == "audit" else self.own_notify or None
+
+    @property
+    def folder(self) -> Path | None:
+        """The operator's commands and options may name files from where they stood."""
+        return Path.cwd() if self.own_notify or self.job_args else None

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
-from fleet.errors import BadInput, ExitCode, Refused
+from fleet.errors import BadInput, ExitCode, FleetError, NotRestored, Refused
 from fleet.jobs.audit.notify import send
 from fleet.jobs.schedule.alerts import about
 from fleet.jobs.schedule.command import FLEET, job_words, timer_environment
@@ -41,8 +41,8 @@ def run_and_notify(options: ScheduleOptions, progress: Progress) -> tuple[str, i
     """Returns the job's JSON and its exit code, which is 1 if all else was well but the alert."""
     # systemd makes up for a time that passed while the machine slept. Users may be back by then.
     if options.at and "TRIGGER_UNIT" in os.environ and is_late(options.at, datetime.now()):
-        code = int(ExitCode.REFUSED)
-        text = _error(code, f"The {options.job} was due at {options.at}, and is over an hour late.")
+        late = f"The {options.job} was due at {options.at}, and is over an hour late."
+        text, code = _failed(Refused(late))
     else:
         text, code = _run([*FLEET, *job_words(options), "--format", "json"])
     if not options.notify:
@@ -66,9 +66,8 @@ def _run(argv: Sequence[str]) -> tuple[str, int]:
     text = done.stdout.decode(errors="replace")
     if _parsed(text) is not None:
         return text, done.returncode
-    code = int(ExitCode.NOT_RESTORED)
     ending = f"fleet ended with status {done.returncode} and no result."
-    return _error(code, ending, "The host restores by itself. Look with `fleet status`."), code
+    return _failed(NotRestored(ending, "The host restores by itself. Look with `fleet status`."))
 
 
 def _parsed(text: str) -> dict[str, Any] | None:
@@ -78,6 +77,5 @@ def _parsed(text: str) -> dict[str, Any] | None:
         return None
 
 
-def _error(code: int, message: str, fix: str | None = None) -> str:
-    error = {"exit_code": code, "message": message, "fix": fix}
-    return json.dumps({"schema": 1, "error": error}, indent=2) + "\n"
+def _failed(error: FleetError) -> tuple[str, int]:
+    return json.dumps(error.document, indent=2) + "\n", int(error.exit_code)

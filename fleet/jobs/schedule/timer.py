@@ -36,7 +36,7 @@ class TimerSetup(Value):
     every_s: float | None = None
     notify: str | None = None
     folder: str = "."
-    """In which `notify` runs."""
+    """In which it runs."""
 
 
 class Timer(TimerSetup):

@@ -15,10 +15,9 @@ from fleet.jobs.serve.gate import EngineChecker
 from fleet.jobs.serve.host_state import HostState
 from fleet.jobs.serve.nodes.watch import watch_file
 from fleet.jobs.serve.options import ServeOptions
-from fleet.jobs.serve.selection import Resources, Selection, select
+from fleet.jobs.serve.selection import Resources, Selection
 from fleet.jobs.serve.source import ModelSource
 from fleet.jobs.serve.unit import MANIFEST, ServiceLayout, trim_units, unit_text
-from fleet.jobs.serve.vacancies import Ports
 from fleet.progress import Progress
 from fleet.records.serving import Rank, ServedModel, Serving, TakenGpu
 from fleet.service.http import is_loopback, local_url
@@ -50,25 +49,14 @@ class DeploymentPlanner:
     """The name of the file that will hold them."""
     progress: Progress
 
-    def plan(self, state: HostState, before_download: Deployment | None = None) -> Deployment:
-        """A command that the engine checked `before_download` is not put to it again."""
-        selection = self.choose(state, downloaded=before_download is not None)
-        ports = self.vacancies(state)[1].choose(self.options.port)
-        return self.deploy(state, selection, ports, None, before_download)
-
-    def choose(self, state: HostState, *, downloaded: bool = False) -> Selection:
-        resources, checker = self.vacancies(state)[0], self.checker(state, downloaded=downloaded)
-        self.progress.step("Choosing")
-        return select(self.options, self.source.model, resources, checker.read_build)
-
-    def vacancies(self, state: HostState) -> tuple[Resources, Ports]:
-        cards, ports = state.vacancies(self.site, self.options.gpus)
+    def resources(self, state: HostState) -> Resources:
+        cards = state.vacancies(self.site, self.options.gpus)[0]
         freed_mib = state.existing.resident_mib if state.existing else 0
-        return Resources(state.engines, state.gpus, cards, freed_mib), ports
+        return Resources(state.engines, state.gpus, cards, freed_mib)
 
     def checker(self, state: HostState, *, downloaded: bool = False) -> EngineChecker:
         folder = self.source.folder if self.source.on_host or downloaded else None
-        operator, free = self.control.operator(), self.vacancies(state)[0].cards.free
+        operator, free = self.control.operator(), self.resources(state).cards.free
         return EngineChecker(operator, self.options, state.gpus, free, folder)
 
     def deploy(
@@ -79,6 +67,7 @@ class DeploymentPlanner:
         node: NodeSpec | None,
         before_download: Deployment | None,
     ) -> Deployment:
+        """A command that the engine checked `before_download` is not put to it again."""
         options, layout, launcher = self.options, self.control.layout, selection.engine.launcher
         launcher.check_arguments(options.args, options.env, on_nodes=node is not None)
         spec = replace(self._spec(selection, *ports), node=node)
@@ -86,7 +75,7 @@ class DeploymentPlanner:
         env = {**self._path(selection), **own.env, **options.env}
         inner = Command((*own.words, *options.args), env | mask_for(selection.gpus, state.gpus))
         timeout_s = options.boot_timeout_s or launcher.boot_timeout_s
-        watch = watch_file(selection.engine, spec, options, timeout_s)
+        watch = watch_file(selection.installed, spec, options, timeout_s)
         plan = self._serving(selection, spec, own, inner, next(iter(watch), None))
 
         if before_download and before_download.inner == inner:
@@ -95,7 +84,7 @@ class DeploymentPlanner:
             self.progress.step(f"Having {selection.engine.title} check the command")
             version = self.checker(state).gate(selection, inner).version
         manifest = ServedModel(
-            order=options.digest(self.site.entry.engines),
+            options_digest=options.digest(self.site.entry.engines),
             plan=updated(plan, engine_version=version, replaces=bool(state.live)),
             ports=_claimed(spec, spare=launcher.uses_spare_port),
             secrets=self.secrets,

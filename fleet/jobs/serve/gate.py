@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from fleet.engines.commandline import Gate
+from fleet.engines.flags import Gate
 from fleet.engines.launcher import Build
 from fleet.errors import Refused
 from fleet.host.command import Command, Outcome

@@ -21,10 +21,6 @@ def serve_model(options: ServeOptions, *, progress: Progress = SILENT) -> Servin
 
     A launch that fails is a result, with `failure` set. A FleetError means that none was tried.
     """
-    return serve(options, progress)
-
-
-def serve(options: ServeOptions, progress: Progress) -> Serving:
     loaded = load(options.inventory)
     names = host_names(loaded, options)
     # Checked before any host is opened, since the lab takes time to start.

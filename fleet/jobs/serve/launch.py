@@ -15,12 +15,12 @@ from fleet.jobs.serve.control import secret_settings
 from fleet.jobs.serve.deployment import Deployment, inventory_entry
 from fleet.jobs.serve.node import Node, on_nodes
 from fleet.jobs.serve.unit import unit_diff
-from fleet.jobs.serve.verdict import after_boot, after_death, boot_failure
+from fleet.jobs.serve.verdict import after_boot, after_death, boot_failure, log_tail
 from fleet.progress import Progress
 from fleet.quantities import MIB
 from fleet.records.history import HistoryNote
 from fleet.records.serving import ServedModel, Serving
-from fleet.records.window import Restore
+from fleet.records.window import Requests, Restore
 from fleet.rendering import Setting, assignments
 from fleet.service.containers.gpus import require_safe_reload
 from fleet.service.http import NO_ENDPOINT, is_loopback
@@ -28,14 +28,15 @@ from fleet.service.served import restart_reason, worker_service
 from fleet.service.target import Target
 from fleet.values import updated
 from fleet.window.change import Change, Changed, NewBoot
-from fleet.window.group import Member, apply_changes
+from fleet.window.group import Member, apply_changes, group_warnings
 from fleet.window.opening import confirm_outage
 from fleet.window.timeline import between
 
 _LOAD_MIB_PER_S = 500
 _USUAL_SHARE_OF_TIMEOUT = 0.05
-_BEARABLE = ("script-fails", "argv-drift")
-"""It has no script to doubt, and the diff shows its edits."""
+_BEARABLE = ("script-fails", "argv-drift", "no-token")
+"""It has no script to doubt, and the diff shows its edits. One that is not broken and gives no
+token only rejects fleet's key."""
 _WORTH_KNOWING = ("argv-drift", "dependents", "logout")
 
 
@@ -43,7 +44,8 @@ _WORTH_KNOWING = ("argv-drift", "dependents", "logout")
 class _OldService:
     target: Target
     broken: bool = False
-    serves: bool = False
+    key_unknown: bool = False
+    can_be_timed: bool = False
 
 
 def launch(nodes: Sequence[Node], deployments: Sequence[Deployment], progress: Progress) -> Serving:
@@ -79,8 +81,9 @@ def _will_bake(head: Node, old: _OldService, progress: Progress) -> bool:
         if head.options.hosts and bake_seconds(head.options.bake_s, head.listed.entry):
             progress.warn(f"It will not be baked. {baking.ONE_HOST}")
         return False
-    if head.state.passed and not old.serves:
-        progress.warn("It will not be baked: what it replaces is down, or on several hosts.")
+    if head.state.passed and not old.can_be_timed:
+        why = "what it replaces is down, rejects fleet's key, or is on several hosts"
+        progress.warn(f"It will not be baked: {why}.")
         return False
     announce_bake(seconds, progress)
     return True
@@ -102,7 +105,7 @@ def _check_old(node: Node, deployment: Deployment) -> _OldService:
     if old.is_worker:
         checks.refuse(checks.worker_findings(target, state) if state.active else ())
         return _OldService(target, broken=existing.running and not state.active)
-    if not (state.active and response_of(state).serves):
+    if not state.active or checks.is_broken(state):
         # One that dies over and over may be between two starts.
         return _OldService(target, broken=existing.running or state.activity != "inactive")
     checked = checks.check_production(target, state)
@@ -117,7 +120,8 @@ def _check_old(node: Node, deployment: Deployment) -> _OldService:
     for each in findings:
         if each.code in _WORTH_KNOWING:
             node.progress.warn(each.message)
-    return _OldService(target, serves=not old.hosts)
+    key_unknown = response_of(state).answer == "unauthorized"
+    return _OldService(target, key_unknown=key_unknown, can_be_timed=not (old.hosts or key_unknown))
 
 
 def _confirm(head: Node, member: Member, deployment: Deployment, progress: Progress) -> None:
@@ -166,6 +170,7 @@ def _member(node: Node, was: _OldService, deployments: Sequence[Deployment]) -> 
         boot_timeout_s=deployment.manifest.boot_timeout_s,
         reload=True,
         broken=was.broken,
+        key_unknown=was.key_unknown,
         keep_closed=plan.has_api_key and not is_loopback(plan.bind),
         new_log=plan.log,
         requests=() if node.rank else (*smoke.requests(api), *api.describe()),
@@ -234,27 +239,49 @@ def _outcome(result: Serving, nodes: Sequence[Node], changes: Sequence[Changed])
         outcome = "replaced" if replaces else "started"
     else:
         outcome = "reverted" if any(node.state.passed for node in nodes) else "withdrawn"
-        result = updated(result, failure=result.failure or f"Not kept: {head.reason}")
+        result = updated(
+            result,
+            failure=result.failure or f"Not kept: {head.reason}",
+            log_tail=result.log_tail or log_tail(head.boot.log),
+        )
     restore = _restore(nodes, changes)
+    warnings = group_warnings([node.site for node in nodes], changes)
     return updated(
         result,
         outcome=outcome,
         curl=result.curl if head.kept and restore.state == "restored" else None,
         boot_s=between(head.window.first("applied"), head.window.first("serving")),
         downtime_s=head.downtime_s if replaces else None,
-        requests=head.requests,
+        requests=_requests(nodes, changes),
         restore=restore if outcome == "reverted" or not restore.complete else None,
-        warnings=(*result.warnings, *head.warnings, *_unconfirmed(nodes, changes)),
+        warnings=(*result.warnings, *warnings, *_unconfirmed(nodes, changes)),
     )
 
 
+def _served_alone(node: Node) -> bool:
+    return node.state.live is not None and not node.state.live.is_worker
+
+
+def _requests(nodes: Sequence[Node], changes: Sequence[Changed]) -> Requests:
+    """The total of every host that had users. A figure that one of them lacks is unknown."""
+    costs = [changes[n.rank].requests for n in nodes if n.rank == 0 or _served_alone(n)]
+    total = {}
+    for name in Requests.model_fields:
+        figures = [getattr(cost, name) for cost in costs]
+        if None not in figures:
+            total[name] = max(figures) if name == "longest_wait_s" else sum(figures)
+    return Requests(**total)
+
+
 def _restore(nodes: Sequence[Node], changes: Sequence[Changed]) -> Restore:
-    """The first rank's token shows that all of them run, unless a host served alone before."""
-    for node, changed in zip(nodes[1:], changes[1:], strict=True):
-        served_alone = node.state.live and not node.state.live.is_worker
-        if served_alone and not (changes[0].kept or changed.restore.complete):
-            return changed.restore
-    return changes[0].restore
+    """The first rank's token shows that all ranks run, so a worker's silence is only a warning."""
+    head = changes[0]
+    for node in nodes[1:] if head.restore.complete else ():
+        own = changes[node.rank].restore
+        needs_own_proof = _served_alone(node) and not head.kept
+        if own.state == "failed" or (needs_own_proof and not own.complete):
+            return updated(own, proof=f"on {node.name}, {own.proof}")
+    return head.restore
 
 
 def _unconfirmed(nodes: Sequence[Node], changes: Sequence[Changed]) -> Iterator[str]:

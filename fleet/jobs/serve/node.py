@@ -53,7 +53,8 @@ class Node:
 
     def started_by_same_command(self) -> ServedModel | None:
         live, digest = self.state.intact, self.options.digest(self.site.entry.engines)
-        return live if live and (live.order, live.secrets) == (digest, self.secrets) else None
+        is_same = live and (live.options_digest, live.secrets) == (digest, self.secrets)
+        return live if is_same else None
 
     def runs_same_unit(self, deployment: Deployment) -> ServedModel | None:
         """Another command can come to the same service."""
@@ -126,7 +127,7 @@ def dismiss(site: Site, windows: list[Window], progress: Progress) -> None:
 def _look(
     site: Site, options: ServeOptions, listed: Listed, progress: Progress
 ) -> tuple[ServiceControl, HostState, Windows]:
-    progress.step(f"Looking at {site.name}")
+    progress.step(f"Looking at {', '.join(options.hosts) or site.name}")
     account, windows = survey(site.host)
     if not options.dry and _repair_launches(site, windows, progress):
         account, windows = survey(site.host)

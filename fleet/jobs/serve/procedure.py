@@ -7,10 +7,11 @@ from fleet.host.access import Site
 from fleet.inventory.editor import put_service, remove_service
 from fleet.jobs.serve.deployment import Deployment, bookkeeping, inventory_entry, with_options
 from fleet.jobs.serve.launch import launch
-from fleet.jobs.serve.node import Node, dismiss, look_at_node, on_nodes, unrestored_windows
-from fleet.jobs.serve.nodes.planning import RankPlanner, look_at_ranks
+from fleet.jobs.serve.node import Node, dismiss, on_nodes, unrestored_windows
+from fleet.jobs.serve.nodes.ranks import look_at_nodes
 from fleet.jobs.serve.options import ServeOptions
-from fleet.jobs.serve.source import bring_to_hosts, find_model
+from fleet.jobs.serve.planning import find_sources, plan
+from fleet.jobs.serve.source import bring_to_hosts
 from fleet.jobs.serve.verdict import after_boot, after_death, with_open_paths
 from fleet.progress import Progress
 from fleet.records.serving import ServedModel, Serving
@@ -20,16 +21,12 @@ from fleet.values import updated
 
 def serve_on(sites: Sequence[Site], options: Sequence[ServeOptions], progress: Progress) -> Serving:
     """`options` are by rank, and differ only in the secrets that each host keeps."""
-    several = len(sites) > 1
-    if several:
-        nodes = look_at_ranks(sites, options, progress)
-    else:
-        nodes = [look_at_node(sites[0], options[0], 0, progress)]
+    nodes = look_at_nodes(sites, options, progress)
     if live := _one_launch([node.started_by_same_command() for node in nodes]):
         return _verify_unchanged(nodes, live, progress)
 
-    planner = RankPlanner(nodes, progress) if several else _OneHostPlanner(nodes[0], progress)
-    deployments = planner.plan(nodes)
+    sources = find_sources(nodes)
+    deployments = plan(nodes, sources)
     if live := _one_launch([node.runs_same_unit(deployments[node.rank]) for node in nodes]):
         return _verify_unchanged(nodes, live, progress)
     _refuse_to_open(nodes[0], deployments[0].plan, progress)
@@ -39,28 +36,16 @@ def serve_on(sites: Sequence[Site], options: Sequence[ServeOptions], progress: P
         undone = (warning for node in nodes for warning in node.undone())
         result = updated(result, warnings=(*result.warnings, *undone))
     else:
-        if bring_to_hosts(planner.sources, progress):
+        if bring_to_hosts(sources, progress):
             # A download can take hours, in which cards and ports change hands.
             nodes = on_nodes(nodes, Node.looked_at_again)
-            deployments = planner.plan(nodes, deployments)
+            deployments = plan(nodes, sources, deployments)
         for line in _diff(nodes, deployments):
             progress.note(line)
         result = launch(nodes, deployments, progress)
     manifests = [deployment.manifest for deployment in deployments]
-    warnings = (*result.warnings, *planner.warnings)
-    result = updated(_of_all(result, manifests), diff=_diff(nodes, deployments), warnings=warnings)
+    result = updated(_of_all(result, manifests), diff=_diff(nodes, deployments))
     return result if options[0].dry else _conclude(nodes, manifests[0], result, progress)
-
-
-class _OneHostPlanner:
-    warnings = ()
-
-    def __init__(self, node: Node, progress: Progress) -> None:
-        self.sources = [find_model(node.site, node.options, node.state, progress)]
-
-    def plan(self, nodes: Sequence[Node], earlier: Sequence[Deployment] = ()) -> list[Deployment]:
-        """`earlier` are those from before a download."""
-        return [nodes[0].planner(self.sources[0]).plan(nodes[0].state, *earlier)]
 
 
 def _one_launch(found: Sequence[ServedModel | None]) -> list[ServedModel]:
@@ -105,7 +90,8 @@ def _test(head: Node, live: ServedModel, progress: Progress) -> Serving:
 
 def _record_options(node: Node, live: ServedModel) -> None:
     if (recorded := with_options(live, node.options)) != live:
-        recorded = updated(recorded, order=node.options.digest(node.site.entry.engines))
+        digest = node.options.digest(node.site.entry.engines)
+        recorded = updated(recorded, options_digest=digest)
         node.control.update_files(bookkeeping(node.control.layout, recorded))
 
 
@@ -115,11 +101,11 @@ def _diff(nodes: Sequence[Node], deployments: Sequence[Deployment]) -> tuple[str
 
 def _of_all(result: Serving, manifests: Sequence[ServedModel]) -> Serving:
     plans = [manifest.plan for manifest in manifests]
-    sizes = [plan.download_mib for plan in plans if plan.download_mib is not None]
+    sizes = [each.download_mib for each in plans if each.download_mib is not None]
     return updated(
         result,
-        ranks=tuple(rank for plan in plans for rank in plan.ranks),
-        replaces=any(plan.replaces for plan in plans),
+        ranks=tuple(rank for each in plans for rank in each.ranks),
+        replaces=any(each.replaces for each in plans),
         download_mib=round(sum(sizes), 2) if sizes else None,
     )
 

@@ -31,10 +31,9 @@ _WRONG = "it lacks the expected answer"
 
 def requests(api: Api) -> tuple[Request, ...]:
     """The timed one comes last, when the server is warm."""
-    if api.task == "embed":
-        return tuple(api.embed(name, (QUERY, *DOCUMENTS)) for name in _SEARCHES)
-    if api.task == "rerank":
-        return tuple(api.rerank(name, QUERY, DOCUMENTS) for name in _SEARCHES)
+    if api.task != "generate":
+        texts = (QUERY, *DOCUMENTS) if api.task == "embed" else DOCUMENTS
+        return tuple(api.encode(name, texts) for name in _SEARCHES)
     known = (
         api.completion(f"known-{number}", prompt, max_tokens=_KNOWN_TOKENS)
         for number, (prompt, _) in enumerate(KNOWN)
@@ -67,7 +66,7 @@ def judge(api: Api, replies: Replies, max_latency_s: float) -> Smoke:
 
 def _search(api: Api, reply: Reply | None, max_latency_s: float) -> Sample:
     embeds = api.task == "embed"
-    found = api.read_vectors(reply) if embeds else api.read_scores(reply)
+    found = api.read_encoded(reply)
     sample = Sample(
         prompt=QUERY,
         expected="sound vectors and the right document" if embeds else "the right document first",

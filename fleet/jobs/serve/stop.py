@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from fleet.errors import BadInput, FleetError, Refused
 from fleet.host.access import Site, open_site
@@ -10,6 +9,7 @@ from fleet.host.together import on_all, on_each
 from fleet.inventory import load
 from fleet.inventory.editor import remove_service
 from fleet.inventory.names import suggestion
+from fleet.jobs.operate.options import StopOptions
 from fleet.jobs.serve.control import ServiceControl
 from fleet.jobs.serve.deployment import inventory_entry
 from fleet.jobs.serve.host_state import HostState, look
@@ -61,17 +61,10 @@ class _Part:
         return self.control.layout.unit_path, *old.promotions, self.control.layout.folder
 
 
-def stop_model(
-    *,
-    host: str,
-    name: str,
-    dry: bool = False,
-    inventory: str | Path | None = None,
-    progress: Progress = SILENT,
-) -> Stopped:
+def remove_model(options: StopOptions, progress: Progress) -> Stopped:
     """Removes the unit, its folder and its inventory entry. The model's files stay."""
-    service_name(name)
-    with open_site(load(inventory), host, progress, any_destination=True) as site:
+    name, dry = service_name(options.service_name), options.dry
+    with open_site(load(options.inventory), options.host, progress, any_destination=True) as site:
         own = _find(site, name)
         name = own.listed.name
         if not (own.state.existing or own.listed.entry or own.windows):

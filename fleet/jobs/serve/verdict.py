@@ -39,6 +39,10 @@ def boot_failure(rejected_as: str | None, reason: str | None, *, tested: bool = 
     return str(reason).removeprefix("it ")
 
 
+def log_tail(log: str) -> tuple[str, ...]:
+    return tuple(excerpt(line, 300) for line in lines_of(log)[-_TAIL_LINES:])
+
+
 def after_death(plan: Serving, what: str, log: str, ending: str | None = None) -> Serving:
     """`what` completes a sentence about the engine: "died while it booted"."""
     engine, lines = engine_named(plan.engine), lines_of(log)
@@ -48,7 +52,7 @@ def after_death(plan: Serving, what: str, log: str, ending: str | None = None) -
     return updated(
         plan,
         failure=f"{engine.title} {what}{how}: {excerpt(cause, 500)}",
-        log_tail=tuple(excerpt(line, 300) for line in lines[-_TAIL_LINES:]),
+        log_tail=log_tail(log),
         context_length=None,
     )
 
@@ -105,4 +109,5 @@ def _curl(plan: Serving, name: str) -> str:
     path, body = _EXAMPLES[plan.task]
     words = ["curl", "-s", f"{plan.url}{path}", "-d", json.dumps({"model": name, **body})]
     words += ["-H", "Content-Type: application/json"]
-    return shlex.join(words) + ' -H "Authorization: Bearer $API_KEY"' * plan.has_api_key
+    key = ' -H "Authorization: Bearer $API_KEY"' if plan.has_api_key else ""
+    return shlex.join(words) + key

@@ -23,10 +23,6 @@ def read_traffic(options: TrafficOptions, *, progress: Progress = SILENT) -> Tra
 
     The arguments are the options of `fleet traffic`.
     """
-    return traffic(options, progress)
-
-
-def traffic(options: TrafficOptions, progress: Progress) -> Traffic:
     loaded = load(options.inventory)
     host, name = head_of(loaded, options.host, options.service)
     with open_site(loaded, host, progress, any_destination=True) as site:

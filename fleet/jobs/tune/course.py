@@ -7,8 +7,8 @@ from fleet.jobs.census.arms import BASELINE
 from fleet.jobs.tune.figures import is_settled, misses_slo, production_trial, score_of
 from fleet.jobs.tune.space import Space
 from fleet.measure.gain import LOOKS
-from fleet.measure.search import Point, Search, Trial, losing_time_s
-from fleet.records.tuning import KnobEffect, TrialResult, Tuning
+from fleet.measure.search import LOSING_RATIO, Point, Search, Trial
+from fleet.records.tuning import TrialResult, Tuning
 
 _SLOW_BOOT_S = 10
 """Where production takes longer to return, checking more candidates costs less than a window."""
@@ -101,7 +101,7 @@ class Course:
             return None
         # Under an SLO only one level counts, and a slower server may be the one that meets it.
         unsure = misses_slo(leader) or (leader.goodput_rps and len(tuning.search_load.counts) > 1)
-        return losing_time_s(leader.load_s) * (2 if unsure else 1)
+        return leader.load_s * LOSING_RATIO * (2 if unsure else 1)
 
     def has_time(self, tuning: Tuning, *, checked: bool = True) -> bool:
         """For the next trial or turn, production's return, and any pre-flight before them."""
@@ -118,18 +118,6 @@ class Course:
         if tuning.winner:
             return is_settled(tuning)
         return bool(tuning.trials) and not (self.candidates(tuning) or self.challenger(tuning))
-
-    def effects(self, tuning: Tuning) -> tuple[KnobEffect, ...]:
-        return tuple(
-            KnobEffect(
-                changes=dict(one.changes),
-                gain=None if one.gain is None else round(one.gain, 4),
-                better=one.better,
-                mattered=one.mattered,
-                kept=one.kept,
-            )
-            for one in self.search(tuning).effects()
-        )
 
     def _lacks_start(self, tuning: Tuning) -> bool:
         """Whether the layout that --want asks for has yet to be measured."""

@@ -1,13 +1,13 @@
 """What a tune's measurements say: each one's score, and the winner's gain over production."""
 
+import math
 from collections.abc import Sequence
 from statistics import geometric_mean
 
 from fleet.inventory.workload import Objective
 from fleet.jobs.census.arms import BASELINE
 from fleet.measure.gain import LOOKS, Advantage, judge_turns
-from fleet.measure.qualify import load_levels, nearest_level
-from fleet.measure.search import scored
+from fleet.measure.qualify import goodput, load_levels, nearest_level
 from fleet.quantities import format_ms, format_rate
 from fleet.records.census import Arm
 from fleet.records.tuning import Figure, Gain, Measurement, TrialResult, Tuning
@@ -21,21 +21,31 @@ _UNITS = {
 
 def measurement_of(arm: Arm, slo: Sequence[Objective], name: str) -> Measurement:
     """A load that did not run to its end gives no figures."""
-    load, whole = arm.probes.get("load"), None
-    if load and load.code != "cut_short":
-        whole = scored({}, load_levels(arm), slo)
-    score = whole.score if whole else None
-    nearest = nearest_level(arm, slo) if slo and score else None
-    load_s = arm.probes_s.get("load")
+    load, load_s = arm.probes.get("load"), arm.probes_s.get("load")
+    whole = load is not None and load.code != "cut_short"
     return Measurement(
         arm=name,
-        request_s=round(1 / score, 5) if score and not slo else None,
-        goodput_rps=score if slo and whole and whole.meets else None,
-        slo_share=round(nearest[0][1], 5) if nearest else None,
+        request_s=_request_s(arm) if whole and not slo else None,
+        goodput_rps=(goodput(arm) or None) if whole and slo else None,
+        slo_share=_slo_share(arm, slo) if whole and slo else None,
         seconds=round(arm.boot_s + load_s, 2) if arm.boot_s and load_s else None,
         load_s=load_s,
         disturbed=bool(arm.rate_flags),
     )
+
+
+def _request_s(arm: Arm) -> float | None:
+    """None unless every level was answered in full."""
+    means = [0 if level.failed else level.latency_ms.mean or 0 for level in load_levels(arm)]
+    return round(geometric_mean(means) / 1000, 5) if means and all(means) else None
+
+
+def _slo_share(arm: Arm, slo: Sequence[Objective]) -> float | None:
+    """At the nearest level that was answered in full."""
+    if not (nearest := nearest_level(arm, slo)):
+        return None
+    failed, share = nearest[0]
+    return None if failed or share == math.inf else round(share, 5)
 
 
 def score_of(measured: Measurement, figure: Figure | None = None) -> float | None:

@@ -8,7 +8,7 @@ from fleet.inventory import load as load_inventory
 from fleet.jobs.census.preflight import service_to_measure
 from fleet.jobs.census.stored import arm_named
 from fleet.jobs.options import python_api
-from fleet.jobs.tune.merging import arms_in, tuning_of, with_tuning
+from fleet.jobs.tune.merging import tuning_of, with_tuning
 from fleet.jobs.tune.options import TuneOptions
 from fleet.jobs.tune.promoting import Unasked, promote_winner
 from fleet.jobs.tune.report import TunePlan
@@ -22,8 +22,8 @@ from fleet.records.tuning import Tuning
 from fleet.values import updated
 from fleet.window.actions import look_again
 from fleet.window.interrupts import held_back
-from fleet.window.opening import open_window
-from fleet.window.watch import Ended, follow_window, raise_if_refused
+from fleet.window.timeline import arms_in
+from fleet.window.watch import Ended, run_window
 
 _OUT_OF_TIME = "the budget ran out"
 _INTERRUPTED = "an operator aborted it"
@@ -106,7 +106,7 @@ class _TuneRun:
             record,
             finished=cut is None,
             leader=leader.arm if leader else None,
-            effects=self._course.effects(self._tuning),
+            effects=self._course.search(self._tuning).effects(),
             spent_s=round(self._course.spent_s, 1),
         )
 
@@ -144,10 +144,8 @@ class _TuneRun:
         contents, manifest = tune_bundle(batch, self._tuning, self._record, course)
         steering = Steering(site, manifest, course, self._commentary.report)
         with held_back() as interrupts:
-            ended = follow_window(site, open_window(contents), progress, steering)
+            ended = run_window(site, contents, progress, steering, may_be_busy=True)
             steering.on_news(ended.window)
-            if _cut_kind(ended) != "busy":
-                raise_if_refused(site, ended)
             record = record_window(site, ended, progress, contents.files["manifest.json"])
             # No record keeps the requests of the operator's file.
             loads = {n: getattr(self._tuning, n) for n in ("search_load", "held_out_load")}
@@ -159,7 +157,7 @@ class _TuneRun:
         return _INTERRUPTED if interrupts.count else self._after(ended, record)
 
     def _after(self, ended: Ended, record: Census) -> str | None:
-        kind, course = _cut_kind(ended), self._course
+        kind, course = ended.cut_kind, self._course
         if kind != "aborted" and course.is_over(self._tuning):
             return None
         # A user's long request, or one late answer of ours, is no reason to give up.
@@ -169,8 +167,3 @@ class _TuneRun:
         if kind in ("busy", "no-lull"):
             return f"{_OUT_OF_TIME} while production was busy"
         return _OUT_OF_TIME if kind == "budget" else record.cut_short
-
-
-def _cut_kind(ended: Ended) -> str | None:
-    cut = ended.window.first("cut")
-    return cut.detail if cut else None

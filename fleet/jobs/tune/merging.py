@@ -26,7 +26,7 @@ from fleet.records.manifest import CensusManifest
 from fleet.records.tuning import Measurement, TrialResult, Tuning
 from fleet.records.window import Requests
 from fleet.values import updated
-from fleet.window.handle import Window
+from fleet.window.timeline import arms_in
 from fleet.window.watch import Ended
 
 
@@ -40,12 +40,6 @@ def with_tuning(record: Census, **changes: object) -> Census:
     tuning = updated(tuning_of(record), **changes)
     record = updated(record, tuning=updated(tuning, gain=gain_of(tuning)))
     return updated(record, recommendation=recommendation(record))
-
-
-def arms_in(window: Window, phase: str) -> list[int]:
-    """The numbers of the arms that reached this phase, in the order in which they did."""
-    said = (event.detail.split() for event in window.events if event.kind == "arm")
-    return [int(number) for number, what, *_ in said if what == phase and number != "0"]
 
 
 def merged(manifest: CensusManifest, ended: Ended) -> Census:

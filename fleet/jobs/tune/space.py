@@ -1,5 +1,6 @@
 """A service's knobs, and the arms that their settings make. The planner prunes them here."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import get_args
@@ -7,12 +8,13 @@ from typing import get_args
 from fleet.capacity.fit import Fit
 from fleet.capacity.predict import predicted
 from fleet.checks.gate import CheckedLaunch
-from fleet.engines.commandline import FlagEdit, Role
-from fleet.engines.flags import flags_in_help, uses
+from fleet.engines.commandline import Role
+from fleet.engines.flags import FlagEdit, flags_in_help, uses
 from fleet.engines.knobs import Knob, Server, Setting
 from fleet.errors import Refused
 from fleet.inventory.names import MAX_NAME, is_flag
 from fleet.jobs.census.arms import BASELINE, crossed
+from fleet.jobs.census.goal import Layout
 from fleet.jobs.census.sizing import Sizer
 from fleet.measure.search import Point
 from fleet.quantities import format_mib, format_tokens
@@ -25,7 +27,6 @@ from fleet.values import updated
 
 Overrides = Mapping[str, str]
 
-_CONTEXT_STEP = 1024
 _OPEN_LOOP_REQUEST_S = 8
 """A guess, from which a rate gives the requests in flight."""
 _NEEDS = {
@@ -46,6 +47,10 @@ class Space:
         self._planner = planner
         self._start = start
         self._start_name = start_name
+        self._parts = Counter(
+            _part_of_name(k, label) for k in knobs for label in k.labels if label != k.current
+        )
+        self._parts.update((BASELINE, start_name))
         self._rejected: list[tuple[Point, str]] = []
         self._problems: dict[frozenset[tuple[str, str]], str | None] = {}
 
@@ -58,8 +63,9 @@ class Space:
     def name(self, point: Point) -> str:
         parts = [] if point and not self._start else [self._start_name]
         for knob, setting in self._settings(point):
-            words = setting.label if knob.kind == "asked" else f"{knob.name} {setting.label}"
-            parts.append("-".join(words.replace(",", "").split()))
+            part = _part_of_name(knob, setting.label)
+            ambiguous = knob.kind == "asked" and self._parts[part] > 1
+            parts.append(f"{knob.name.lstrip('-')}-{part}" if ambiguous else part)
         name = "+".join(parts)
         if len(name) <= MAX_NAME:
             return name
@@ -91,12 +97,6 @@ class Space:
             self._rejected.append((part, why))
 
     def _settings(self, point: Point) -> Iterator[tuple[Knob, Setting]]:
-        offered = {(knob.name, label) for knob in self.knobs for label in knob.labels}
-        for name, label in point.items() - offered:
-            raise Refused(
-                f"The earlier trials used {name} {label}, which the host no longer allows.",
-                "Begin anew with --fresh.",
-            )
         return ((knob, knob.setting(point[knob.name])) for knob in self.knobs if knob.name in point)
 
 
@@ -144,6 +144,11 @@ def _asked(planner: "_Planner", key: str, values: Sequence[str]) -> Knob:
     others = (Setting(arm.name, arm.overrides) for arm in arms if arm is not own)
     current = own.name if own else "as it is"
     return Knob(key, (Setting(current), *others), current, weight=10, kind="asked")
+
+
+def _part_of_name(knob: Knob, label: str) -> str:
+    words = label if knob.kind == "asked" else f"{knob.name} {label}"
+    return "-".join(words.replace(",", "").split())
 
 
 def _offered_by(plan: LoadPlan) -> set[str]:
@@ -214,8 +219,7 @@ class _Planner:
             return None
         # Production shows that its own need fits, with or without the margin.
         own_need = (predicted(self._own).total_mib or 0) if self._own else 0
-        room = ceiling - self._sizer.margin_mib * self._sizer.devices
-        room = max(room, own_need if own_need <= ceiling else 0)
+        room = max(self._sizer.room_mib or 0, own_need if own_need <= ceiling else 0)
         if need > room:
             return f"it needs about {format_mib(need)}, and there is {format_mib(room)}"
         if fit.devices[0].is_gpu and not fit.fits:
@@ -255,7 +259,11 @@ class _Planner:
             return BASELINE, {}
         own, sizer = self._shape(self._sizer.production), self._sizer
         slots, kind = goal.slots or sizer.slots, own.kv_type or self._line.full_kv_type
-        context = goal.context_per_slot or self._longest(slots, kind)
+        if not (context := goal.context_per_slot or sizer.longest(slots, kind)):
+            raise Refused(
+                f"No context fits in {format_mib(sizer.ceiling_mib)}.",
+                "Give --want a size, as 2x128k.",
+            )
         pool = self._state.served.capacity_tokens or own.context_per_slot or 0
         has = min(own.context_per_slot or 0, pool // slots if own.shared_pool else pool)
         if has >= context and (own.slots or slots) >= slots:
@@ -270,7 +278,7 @@ class _Planner:
                 Setting("", roles=roles | ({"kv_type": each} if each != kind else {}))
             )
             if not (why := self.problem(layout, sized=True)):
-                return f"{each}-{slots}x{format_tokens(context).replace(',', '')}", layout
+                return Layout(slots, context, each).name, layout
         raise Refused(
             f"{slots}×{format_tokens(context)} fits with no cache type: {why}.",
             "Lower the slots or context in --want.",
@@ -282,17 +290,6 @@ class _Planner:
             return None
         busy = sum(one.cores for one in host.busy if one.pid not in self._state.pids)
         return max(1, min(host.usable_cpus, round(host.cpus - busy)))
-
-    def _longest(self, slots: int, kv_type: str) -> int:
-        sizer, ceiling = self._sizer, self._sizer.ceiling_mib
-        room = None if ceiling is None else ceiling - sizer.margin_mib * sizer.devices
-        if not (context := sizer.largest_context(slots, kv_type, room)):
-            why = sizer.problem if context is None else f"none fits in {format_mib(ceiling)}"
-            raise Refused(
-                f"The longest context cannot be worked out: {why}.",
-                "Give --want a size, as 2x128k.",
-            )
-        return context - (context % _CONTEXT_STEP if context > _CONTEXT_STEP else 0)
 
     def _fit(self, overrides: Overrides) -> Fit | None:
         launch = self._launch(overrides)

@@ -1,10 +1,8 @@
 """Storing a tune's windows, and finding an unfinished tune to go on with."""
 
-import fcntl
 import hashlib
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from itertools import islice
@@ -49,20 +47,13 @@ def store_again(site: Site, record: Census, last: Ended | None, progress: Progre
         store.save_run(KIND, record.run_id, record, {})
 
 
-@contextmanager
-def only_tune(host: str, service: str) -> Iterator[None]:
+def only_tune(host: str, service: str) -> AbstractContextManager[None]:
     """The host is free between a tune's windows, so a second one here could take its record."""
-    path = store.state_dir() / f"tune-{digest(host, service)}.lock"
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with path.open("w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise Refused(
-                f"{service} on {host} is already being tuned from this machine.",
-                f"Nothing was changed. Watch it with `fleet status --host {host}`.",
-            ) from None
-        yield
+    busy = Refused(
+        f"{service} on {host} is already being tuned from this machine.",
+        f"Nothing was changed. Watch it with `fleet status --host {host}`.",
+    )
+    return store.alone(store.state_dir() / f"tune-{digest(host, service)}.lock", busy)
 
 
 def collect_left_windows(site: Site, service: str, progress: Progress) -> None:

@@ -85,7 +85,7 @@ class Study:
         for knob in (knob for knob in space.knobs if knob.kind == "asked"):
             for label in knob.labels:
                 if label != knob.current and (why := space.problem({knob.name: label})):
-                    self._drop(label, why)
+                    self._drop(space.name({knob.name: label}), why)
         self._expected = self._forecast(tuning.search_load)
         self._beside = self._may_run_beside()
         self.course = Course(space, _in_seconds(self._expected), options.budget_s, 0, began)

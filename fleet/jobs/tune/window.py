@@ -4,27 +4,24 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from fleet.errors import FleetError
 from fleet.host.access import Site
 from fleet.jobs.census.preflight import Ready
 from fleet.jobs.census.window import arms_bundle, budget_for, manifest_for
 from fleet.jobs.tune.course import Course
 from fleet.jobs.tune.figures import is_settled
-from fleet.jobs.tune.merging import arms_in, merged, tuning_of
+from fleet.jobs.tune.merging import merged, tuning_of
 from fleet.measure.search import Point
 from fleet.measure.speed import is_quantized
 from fleet.records.census import Census
 from fleet.records.manifest import CensusManifest, Subject
 from fleet.records.store import new_run_id
 from fleet.records.tuning import Tuning
-from fleet.records.window import Restore
 from fleet.rendering import Setting
 from fleet.values import updated
-from fleet.window.actions import collect
 from fleet.window.handle import Window
 from fleet.window.opening import Budget, Bundle, summarise
-from fleet.window.timeline import time_down
-from fleet.window.watch import Controller, Ended
+from fleet.window.timeline import arms_in, time_down
+from fleet.window.watch import ArmWatcher
 
 STOP = "stop"
 
@@ -89,34 +86,26 @@ def _budget(ready: Ready, course: Course) -> Budget:
     )
 
 
-class Steering(Controller):
-    """Names each next arm, from the results so far. See templates/census/sparing.sh."""
+class Steering(ArmWatcher):
+    """Names each next arm, from the results so far. See templates/census/choosing.sh."""
 
     def __init__(
         self, site: Site, manifest: CensusManifest, course: Course, report: Callable[[Tuning], None]
     ) -> None:
-        self._site = site
+        super().__init__(site)
         self._manifest = manifest
         self._course = course
         self._report = report
         self._confirming = tuning_of(manifest.census).winner is not None
         self._down_before = course.down_s
-        self._evidence: dict[str, str] = {}
-        self._collected: set[int] = set()
 
     def on_news(self, window: Window) -> None:
         self._course.down_s = self._down_before + time_down(window)
 
     def answer(self, window: Window, question: str) -> str | None:
-        done = arms_in(window, "end")
-        if new := {0, *done} - self._collected:
-            try:
-                self._evidence |= collect(self._site.host, window, arms=sorted(new))
-            except FleetError:
-                return None
-            self._collected |= new
-        so_far = Ended(window, Restore(state="unknown"), self._evidence)
-        record = merged(self._manifest, so_far)
+        if not (seen := self.so_far(window)):
+            return None
+        record, done = merged(self._manifest, seen), arms_in(window, "end")
         tuning = tuning_of(record)
         self._report(tuning)
         if record.cut_short or not self._course.has_time(tuning):

@@ -50,12 +50,18 @@ class Probe:
     """How long the steps take, for the forecast."""
     past_work: Callable[[ProbeResult, Work], Work] = lambda _, work: work
     """The work that an earlier result shows was done, so that its time can be scaled."""
+    least_seconds: Callable[[Work], float] = lambda _: 0
+    """How long the steps take on any server, however fast."""
     columns: tuple[Column, ...] = ()
+    compared: tuple[str, ...] = ()
+    """The fields of its result that `fleet compare` sets side by side."""
     long: bool = False
     """An arm that can no longer win skips it, unless the operator named the probe."""
     timed: bool = False
     """Other work on the server or the host distorts its figures."""
     on_production: bool = True
+    stands_alone: bool = False
+    """It only passes or fails, and has no figure to compare with production's."""
     one_step: bool = False
     """It is a single step, so `probe_timeout` limits the whole probe."""
 

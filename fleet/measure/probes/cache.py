@@ -3,9 +3,9 @@
 It holds a conversation of about 350 tokens, and goes on with it three times: as it was, with the
 last answer rewritten (as when a client drops the thinking), and after another user's request. An
 arm fails with `lost` where it reads most of the conversation again and production did not. A turn
-that production reads again too is held against no arm. It is skipped where neither caches anything,
-or the server does not say what it cached. A loss that only shows deeper than a model's sliding
-window needs `--load production`.
+that production reads again too does not fail an arm. The probe is skipped where neither caches
+anything, or the server does not say what it cached. A loss that only shows deeper than a model's
+sliding window needs `--load production`.
 """
 
 from collections.abc import Iterator

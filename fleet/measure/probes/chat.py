@@ -33,4 +33,6 @@ def judge(api: Api, setup: ProbeSetup, seen: ProbeEvidence) -> ProbeResult:
     return passed("with reasoning_content" if message.reasoning else None)
 
 
-PROBE = Probe(steps, judge, seconds=lambda work, speed: work.request_s(speed, 45, 10))
+PROBE = Probe(
+    steps, judge, seconds=lambda work, speed: work.request_s(speed, 45, 10), stands_alone=True
+)

@@ -8,7 +8,7 @@ from itertools import islice
 
 from fleet.engines.logtext import lines_of
 from fleet.engines.replies import excerpt
-from fleet.measure.probes.base import failed, inconclusive, passed, skipped
+from fleet.measure.probes.base import failed, inconclusive, passed
 from fleet.records.probes import ProbeResult
 from fleet.values import updated
 
@@ -16,7 +16,7 @@ MAX_METRICS = 64
 _TAIL = 65536
 
 
-def judge_command(status: int | None, output: str) -> ProbeResult:
+def judge_command(status: int, output: str) -> ProbeResult:
     """The detail is the output's last line, unless that line ends the JSON metrics."""
     metrics, rest = _last_object(output[-_TAIL:])
     last = excerpt("".join(lines_of(rest if metrics and not status else output)[-1:]), 200)
@@ -41,9 +41,7 @@ def _numbers(found: dict[str, object], within: str) -> Iterator[tuple[str, float
             yield excerpt(name), value
 
 
-def _outcome(status: int | None, last: str) -> ProbeResult:
-    if status is None:
-        return skipped("not reached")
+def _outcome(status: int, last: str) -> ProbeResult:
     if status == 0:
         return passed(last or None)
     if status in (124, 137):

@@ -197,6 +197,7 @@ PROBE = Probe(
     seconds,
     past_work,
     long=True,
+    compared=("top1_agreement", "kl_divergence"),
     columns=(
         Column(_TABLE, "same top token", lambda result: result.top1_agreement, ".0%"),
         Column(_TABLE, "KL", lambda result: result.kl_divergence, ".4f"),

@@ -21,7 +21,6 @@ from fleet.measure.probes.base import (
     skipped,
     unanswered,
 )
-from fleet.measure.probes.encoder_rate import read
 from fleet.records.probes import ProbeResult, ProbeSetup
 from fleet.values import updated
 
@@ -53,7 +52,7 @@ def judge(api: Api, setup: ProbeSetup, seen: ProbeEvidence) -> ProbeResult:
         return skipped("production is the reference")
     pairs: list[tuple[Vector, Vector]] = []
     for step in steps(api, setup):
-        ours, theirs = (read(api, one.get(step.name)) for one in (replies, reference))
+        ours, theirs = (api.read_encoded(one.get(step.name)) for one in (replies, reference))
         if theirs is None or not _is_whole(theirs):
             return skipped("production gave nothing to compare with")
         if ours is None:

@@ -3,8 +3,7 @@
 from dataclasses import replace
 
 from fleet.engines.api import Api
-from fleet.engines.encoding import QUERY, Encoded
-from fleet.host.exchange import Reply, Step
+from fleet.host.exchange import Step
 from fleet.measure.probes import rate
 from fleet.measure.probes.base import (
     ProbeEvidence,
@@ -27,11 +26,7 @@ def steps(api: Api, setup: ProbeSetup) -> tuple[Step, ...]:
     for repeat in range(_REPEATS):
         # Each begins differently, or a decoder would read it from its prompt cache.
         texts = [f"{repeat}{n} {setup.nonce} {filler(_TOKENS)}" for n in range(_TEXTS)]
-        name, model = f"rate-{repeat}", setup.model_name
-        embeds = api.task == "embed"
-        requests.append(
-            api.embed(name, texts, model) if embeds else api.rerank(name, QUERY, texts, model)
-        )
+        requests.append(api.encode(f"rate-{repeat}", texts, setup.model_name))
     return tuple(requests)
 
 
@@ -39,7 +34,7 @@ def judge(api: Api, setup: ProbeSetup, seen: ProbeEvidence) -> ProbeResult:
     rates, tokens = [], 0
     for repeat in range(_REPEATS):
         reply = seen.replies.get(f"rate-{repeat}")
-        found = read(api, reply)
+        found = api.read_encoded(reply)
         if reply is None or found is None:
             return unanswered(reply)
         if not found.finite or len(found.rows) != _TEXTS:
@@ -54,10 +49,6 @@ def judge(api: Api, setup: ProbeSetup, seen: ProbeEvidence) -> ProbeResult:
         prefill_tps=spread_of(rates),
         depth_tokens=tokens // _TEXTS,
     )
-
-
-def read(api: Api, reply: Reply | None) -> Encoded | None:
-    return api.read_vectors(reply) if api.task == "embed" else api.read_scores(reply)
 
 
 PROBE = replace(rate.PROBE, steps=steps, judge=judge)

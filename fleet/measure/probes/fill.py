@@ -129,6 +129,7 @@ PROBE = Probe(
     seconds,
     past_work,
     columns=(Column(SPEED, "deep decode", _deep_decode),),
+    compared=("decode_tps", "depth_tokens"),
     long=True,
     on_production=False,
     one_step=True,

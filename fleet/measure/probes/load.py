@@ -10,7 +10,6 @@ from statistics import fmean
 from typing import Any
 
 from fleet.engines.api import Api
-from fleet.engines.encoding import QUERY
 from fleet.host.exchange import FILL, Request, Step, Streams
 from fleet.inventory.workload import MAX_STREAMS
 from fleet.measure.probes.base import (
@@ -131,9 +130,9 @@ def _requests(api: Api, plan: LoadPlan, model: str | None) -> Iterator[Request]:
     outputs = [one.output for one in plan.replay.requests] if plan.replay else [plan.load.output]
     if api.task != "generate":
         if not plan.lines:
-            yield from [_encoded(api, "load", FILL, model)] * len(outputs)
+            yield from [api.encode("load", [FILL], model)] * len(outputs)
         for line in plan.lines:
-            yield api.with_fields(_encoded(api, "load", FILL + _text(line), model), _others(line))
+            yield api.with_fields(api.encode("load", [FILL + _text(line)], model), _others(line))
         return
     if not plan.lines:
         yield from (api.streamed(FILL, output, model, exact=True) for output in outputs)
@@ -165,15 +164,9 @@ def _text(line: Mapping[str, Any]) -> str:
     return line.get("prompt") or "\n".join(str(one.get("content")) for one in line["messages"])
 
 
-def _encoded(api: Api, name: str, text: str, model: str | None) -> Request:
-    if api.task == "rerank":
-        return api.rerank(name, QUERY, [text], model)
-    return api.embed(name, [text], model)
-
-
 def _count(api: Api, text: str, model: str | None) -> Request:
     if api.task != "generate":
-        return _encoded(api, "load-count", text, model)
+        return api.encode("load-count", [text], model)
     if api.counts_template:
         return api.completion("load-count", text, max_tokens=1, model=model)
     return api.tokenize("load-count", text, model)
@@ -229,4 +222,13 @@ def seconds(work: Work, speed: Speed) -> float:
     return total
 
 
-PROBE = Probe(steps, judge, seconds, long=True, timed=True)
+def least_seconds(work: Work) -> float:
+    if work.load is None:
+        return 0
+    load = work.load.load
+    unpaced_s = 0 if load.requests or load.is_replay else load.duration_s or 0
+    levels = zip(load.levels, work.load.counts, strict=True)
+    return sum(count / rate if rate else unpaced_s for (_, rate), count in levels)
+
+
+PROBE = Probe(steps, judge, seconds, least_seconds=least_seconds, long=True, timed=True)

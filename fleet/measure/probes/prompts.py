@@ -41,4 +41,4 @@ def seconds(work: Work, speed: Speed) -> float:
     return work.prompts * work.request_s(speed, 60, 40)
 
 
-PROBE = Probe(steps, judge, seconds)
+PROBE = Probe(steps, judge, seconds, stands_alone=True)

@@ -91,6 +91,7 @@ PROBE = Probe(
     judge,
     seconds,
     timed=True,
+    compared=("depth_tokens", "prefill_tps", "decode_tps"),
     columns=(
         Column(SPEED, "depth", lambda result: result.depth_tokens),
         Column(SPEED, "prefill", lambda result: result.prefill_tps),

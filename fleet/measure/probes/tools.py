@@ -88,4 +88,6 @@ def _parse(text: str | None) -> Any:
         return None
 
 
-PROBE = Probe(steps, judge, seconds=lambda work, speed: work.request_s(speed, 100, 70))
+PROBE = Probe(
+    steps, judge, seconds=lambda work, speed: work.request_s(speed, 100, 70), stands_alone=True
+)

@@ -77,4 +77,4 @@ def seconds(work: Work, speed: Speed) -> float:
     return len(_COLOURS) * work.request_s(speed, 300, 4) if work.sees_images else 0
 
 
-PROBE = Probe(steps, judge, seconds)
+PROBE = Probe(steps, judge, seconds, stands_alone=True)

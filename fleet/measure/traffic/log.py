@@ -26,6 +26,7 @@ from fleet.values import updated
 from fleet.window.handle import Window
 
 READ_TIMEOUT_S = 600
+_SAMPLE_SIZE = 4000
 _CHECKED_JOBS = ("promote", "set", "rollback")
 """Each asks the new server for one short completion."""
 _MOST_SPANS = 3000
@@ -45,7 +46,6 @@ def from_log(
     since: float,
     windows: Sequence[Window],
     audits: Sequence[AuditSample],
-    sample_size: int,
 ) -> Traffic:
     # Only a router marks the lines of each model.
     names = [model.name for model in state.models] if state.many_models else []
@@ -53,7 +53,7 @@ def from_log(
     names += [model] if model and model not in names else []
     spans = sorted((*own_spans(windows), *_audit_spans(audits, state)))
     settings: dict[str, Setting] = {
-        **log_settings(source, since, sample_size),
+        **reader_settings(source, since),
         "STARTED": 0 if state.uptime is None else int(state.clock[0] - state.uptime),
         "MODEL_NAMES": "\n".join(names),
         "ONLY_MODEL": names.index(model) + 1 if model else 0,
@@ -76,19 +76,16 @@ def from_log(
     return read_summary(traffic, source, said, since, names)
 
 
-def log_settings(source: LogSource, since: float, sample_size: int) -> dict[str, Setting]:
-    """For templates/traffic/read.sh, where nothing is known of the server's past."""
+def reader_settings(source: LogSource, since: float) -> dict[str, Setting]:
+    """How templates/traffic/read.sh reads this kind of log."""
     return {
         "FORMATS": source.formats,
         "FILE_FORMATS": source.formats_in_a_file or source.formats,
         "LEGIBLE": source.legible,
         "ELAPSED_STAMPS": source.elapsed_stamps,
         "SINCE": max(1, int(since)),
-        "SAMPLE": sample_size,
+        "SAMPLE": _SAMPLE_SIZE,
         "READ_S": READ_TIMEOUT_S,
-        "STARTED": 0,
-        "OUTAGES": (),
-        **dict.fromkeys(("MODEL_NAMES", "ONLY_MODEL", "OWN_SPANS")),
     }
 
 

@@ -16,16 +16,9 @@ from fleet.service.target import Target
 from fleet.values import updated
 from fleet.window.history import past_windows
 
-SAMPLE_SIZE = 4000
-
 
 def service_traffic(
-    target: Target,
-    state: ServiceState,
-    since_s: float,
-    *,
-    slo: Sequence[Objective] = (),
-    sample_size: int = SAMPLE_SIZE,
+    target: Target, state: ServiceState, since_s: float, *, slo: Sequence[Objective] = ()
 ) -> Traffic:
     """Reads the last `since_s` seconds. It sends the server no request.
 
@@ -55,7 +48,7 @@ def service_traffic(
     )
     if isinstance(source, LogSource):
         windows = [window for window, _ in past]
-        traffic = from_log(traffic, source, target, state, since, windows, audits, sample_size)
+        traffic = from_log(traffic, source, target, state, since, windows, audits)
     else:
         traffic = from_counters(traffic, source, since, [*audits, sample_of(state)])
     began = traffic.since.timestamp() if traffic.since else since

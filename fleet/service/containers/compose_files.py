@@ -22,7 +22,7 @@ from fleet.host.command import PLACEHOLDER
 from fleet.service.containers import words as spelling
 from fleet.service.containers.difference import ContainerChange
 from fleet.service.containers.interpolation import REFERENCE, env_values, interpolated, names_in
-from fleet.service.containers.words import Edit, Spelt, line_end, newline_of
+from fleet.service.containers.words import Edit, FileToken, line_end, newline_of
 from fleet.service.editing.envfile import set_keys
 
 _PROPERTIES = re.compile(r"(?:[&!]\S*\s+)*")
@@ -141,15 +141,17 @@ class ComposeFiles:
             tokens = spelling.in_a_line(text, *inner, self._split, _shell_word)
         if not tokens:
             return self
-        return self._respelt(path, tokens, shlex.split(wanted[-1].replace("\\\n", " ")))
+        return self._with_words(path, tokens, shlex.split(wanted[-1].replace("\\\n", " ")))
 
     def _in_place(self, path: str, node: Node, wanted: Sequence[str]) -> "ComposeFiles":
-        return self._respelt(path, list(self._tokens(self.texts[path], node)), wanted)
+        return self._with_words(path, list(self._tokens(self.texts[path], node)), wanted)
 
-    def _respelt(self, path: str, tokens: list[Spelt], wanted: Sequence[str]) -> "ComposeFiles":
+    def _with_words(
+        self, path: str, tokens: list[FileToken], wanted: Sequence[str]
+    ) -> "ComposeFiles":
         text, result = self.texts[path], self
         edits: list[Edit] = []
-        for token, words in zip(tokens, spelling.shares(tokens, wanted), strict=True):
+        for token, words in zip(tokens, spelling.words_by_token(tokens, wanted), strict=True):
             written, count = text[token.start : token.end], len(token.words)
             if count > 1 and words[:count] != list(token.words):
                 value, rest = shlex.join(words), list(token.words)
@@ -160,7 +162,7 @@ class ComposeFiles:
                 result, written = through
                 edits.append((token.start, token.end, written))
                 words = rest
-            edits += spelling.respelt(token, words)
+            edits += spelling.token_edits(token, words)
         return result._edited(path, edits)
 
     def _whole(self, path: str, node: Node, wanted: Sequence[str]) -> "ComposeFiles":
@@ -340,7 +342,7 @@ class ComposeFiles:
     def _split(self, text: str) -> list[str]:
         return shlex.split(interpolated(text, self.values).replace("\\\n", " "))
 
-    def _tokens(self, text: str, node: Node) -> Iterator[Spelt]:
+    def _tokens(self, text: str, node: Node) -> Iterator[FileToken]:
         start, end = _span(text, node)
         if isinstance(node, ScalarNode):
             if node.style in ("|", ">"):
@@ -384,7 +386,9 @@ def _without_secrets(key: str, spelt: str) -> str:
     return spelt
 
 
-def _item(text: str, spans: list[tuple[int, int]], number: int, word: str, *, flow: bool) -> Spelt:
+def _item(
+    text: str, spans: list[tuple[int, int]], number: int, word: str, *, flow: bool
+) -> FileToken:
     start, end = spans[number]
     like = text[start:end]
     if flow:
@@ -395,7 +399,9 @@ def _item(text: str, spans: list[tuple[int, int]], number: int, word: str, *, fl
         begin = text.rfind("\n", 0, start) + 1
         after, gap = line_end(text, end), newline_of(text) + text[begin:start]
         cut = begin - len(newline_of(text)), after
-    return Spelt(start, end, (word,), cut, after, lambda new: _yaml_word(new, like), lambda _: gap)
+    return FileToken(
+        start, end, (word,), cut, after, lambda new: _yaml_word(new, like), lambda _: gap
+    )
 
 
 def _members(node: Node | None) -> dict[str, Node]:

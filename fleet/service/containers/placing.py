@@ -10,7 +10,7 @@ from dataclasses import replace
 from itertools import islice, takewhile
 
 from fleet.engines import Engine, flags
-from fleet.engines.commandline import FlagEdit
+from fleet.engines.flags import FlagEdit
 from fleet.host.command import Command
 from fleet.service.container import ContainerStart
 from fleet.service.definition import Definition

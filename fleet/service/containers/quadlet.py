@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from fleet.errors import Refused
 from fleet.service.containers.difference import ContainerChange
-from fleet.service.containers.words import Spelt, edited, in_a_line, newline_of, with_words
+from fleet.service.containers.words import FileToken, edited, in_a_line, newline_of, with_words
 from fleet.service.editing.text import is_plain
 from fleet.service.unit_words import quoted
 
@@ -61,7 +61,7 @@ def _values(text: str, key: str) -> Iterator[tuple[int, int]]:
     return (match.span(1) for match in setting.finditer(text, *_section(text)))
 
 
-def _tokens(text: str, span: tuple[int, int]) -> list[Spelt]:
+def _tokens(text: str, span: tuple[int, int]) -> list[FileToken]:
     return in_a_line(text, *span, shlex.split, _spelt)
 
 

@@ -19,7 +19,7 @@ class ServerCommand:
     whole: tuple[str, ...]
     place: int
     """Of the server's first word, or of the script that ends with it."""
-    tokens: tuple[spelling.Spelt, ...] = ()
+    tokens: tuple[spelling.FileToken, ...] = ()
     """The server's words in that script."""
 
     @property

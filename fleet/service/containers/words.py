@@ -15,7 +15,7 @@ _TOKEN = re.compile(r"""(?:\$\{[^}]*\}|"(?:[^"\\]|\\.)*"|'[^']*'|\\\S|[^\s"'\\])
 
 
 @dataclass(frozen=True)
-class Spelt:
+class FileToken:
     """A stretch of a file, and the words that it stands for."""
 
     start: int
@@ -36,7 +36,7 @@ def in_a_line(
     end: int,
     read: Callable[[str], Sequence[str]],
     spell: Callable[[str], str],
-) -> list[Spelt]:
+) -> list[FileToken]:
     """A command line, perhaps folded. A new flag is set off as the last one was."""
     matches = list(_TOKEN.finditer(text, start, end))
     pairs = list(pairwise(matches))
@@ -49,7 +49,7 @@ def in_a_line(
         else:
             cut = match.start(), matches[1].start() if pairs else match.end()
         found.append(
-            Spelt(
+            FileToken(
                 *(match.start(), match.end(), tuple(read(match[0])), cut, match.end(), spell),
                 gap=lambda word: before_a_flag if is_flag(word) else " ",
             )
@@ -57,7 +57,7 @@ def in_a_line(
     return found
 
 
-def shares(tokens: Sequence[Spelt], wanted: Sequence[str]) -> list[list[str]]:
+def words_by_token(tokens: Sequence[FileToken], wanted: Sequence[str]) -> list[list[str]]:
     """For each token, the words that it should stand for."""
     owners = [number for number, token in enumerate(tokens) for _ in token.words]
     old = [word for token in tokens for word in token.words]
@@ -71,7 +71,7 @@ def shares(tokens: Sequence[Spelt], wanted: Sequence[str]) -> list[list[str]]:
     return found
 
 
-def respelt(token: Spelt, words: Sequence[str]) -> Iterator[Edit]:
+def token_edits(token: FileToken, words: Sequence[str]) -> Iterator[Edit]:
     kept = len(token.words)
     if tuple(words[:kept]) != token.words:
         if not words:
@@ -83,9 +83,9 @@ def respelt(token: Spelt, words: Sequence[str]) -> Iterator[Edit]:
         yield token.after, token.after, "".join(token.gap(w) + token.spell(w) for w in more)
 
 
-def with_words(text: str, tokens: Sequence[Spelt], wanted: Sequence[str]) -> str:
-    pairs = zip(tokens, shares(tokens, wanted), strict=True)
-    return edited(text, [edit for token, words in pairs for edit in respelt(token, words)])
+def with_words(text: str, tokens: Sequence[FileToken], wanted: Sequence[str]) -> str:
+    pairs = zip(tokens, words_by_token(tokens, wanted), strict=True)
+    return edited(text, [edit for token, words in pairs for edit in token_edits(token, words)])
 
 
 def edited(text: str, edits: Iterable[Edit]) -> str:

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 
 from fleet.inventory.names import MAX_VALUE
 from fleet.service.editing.shell import NAME, Word, skip
@@ -56,10 +56,12 @@ def _chars(holder: Text, place: int, end: int, variables: Variables, depth: int)
         place = stop
 
 
-def _through(inner: Text | None, use: Char) -> Iterator[Char]:
-    if inner is None or len(inner.value) > MAX_VALUE:
-        yield use
-        return
+def _through(inner: Text | None, use: Char) -> Iterable[Char]:
+    """A script can double a value line after line, so one that is too long counts as unknown."""
+    return [use] if inner is None or len(inner.value) > MAX_VALUE else _traced(inner, use)
+
+
+def _traced(inner: Text, use: Char) -> Iterator[Char]:
     for place, value in enumerate(inner.value):
         unsure = bool(inner.chars) and inner.chars[place].unsure
         yield Char(value, use.holder, use.start, use.end, use.quoting, inner, place, unsure)
@@ -112,7 +114,7 @@ def arguments(holder: Text, word: Word, variables: Variables) -> list[Argument]:
 
 
 def unit_arguments(words: Text, variables: Mapping[str, Text]) -> Iterator[Argument]:
-    """As `Definition.command`."""
+    """As systemd expands the words of ExecStart=, which are joined by NUL here."""
     start = 0
     for word in words.value.split("\0"):
         end = start + len(word)
@@ -124,7 +126,7 @@ def unit_arguments(words: Text, variables: Mapping[str, Text]) -> Iterator[Argum
             chars: list[Char] = []
             for part in _IN_WORDS.finditer(words.value, start, end):
                 use = Char(part[0][0], words, *part.span(), "words")
-                chars += _through(variables.get(part[1], Text("")), use) if part[1] else [use]
+                chars += _traced(variables.get(part[1], Text("")), use) if part[1] else [use]
             yield Argument(Text.of(chars), words, start, end, "words")
         start = end + 1
 

@@ -7,8 +7,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 from fleet.engines import Engine
-from fleet.engines.commandline import FlagEdit
-from fleet.engines.flags import is_flag, uses
+from fleet.engines.flags import FlagEdit, is_flag, uses
 from fleet.service.definition import Definition
 from fleet.service.editing.envfile import set_keys, systemd_value
 from fleet.service.editing.programs import INERT, passes_flags_on, program_at
@@ -282,7 +281,7 @@ class _Editor:
         seen = dict(uses(self._server.argv)) if self._server else {}
         found: list[list[Argument]] = []
         owed = 0
-        for word in start.call.arguments[(start.image or start.program) + 1 :]:
+        for word in start.arguments:
             if word.value.partition("=")[0] in edit.spellings:
                 found.append([word])
                 owed = 0 if "=" in word.value else edit.values

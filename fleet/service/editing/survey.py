@@ -11,13 +11,13 @@ from fleet.service.container import is_client
 from fleet.service.definition import Definition
 from fleet.service.editing.programs import INERT, is_shell, program_at, shebang
 from fleet.service.editing.shell import NAME, statements, tokens
-from fleet.service.editing.text import UNKNOWN
+from fleet.service.editing.text import UNKNOWN, Argument
 from fleet.service.editing.tracing import Call, Trace
 from fleet.service.launch import Launch, parse_launch
 
 _NOT_SERVING = {"--version", "--help", "-h", "--list-devices"}
 _CALLED = re.compile(
-    r"(?:\S*/)?(?:(pkill|killall|pgrep|pidof)(?!\S)"
+    r"(?:\S*/)?(?:(pkill|killall|fuser|pgrep|pidof)(?!\S)"
     r"|(docker|podman)(?:-compose|(?: \S+){0,3}? (?:run|start|compose))(?!\S)"
     r"|(tmux)(?: \S+){0,4}? (?:new|send))"
 )
@@ -39,6 +39,11 @@ class Start(NamedTuple):
     def image(self) -> int | None:
         container = self.launch and self.launch.container
         return self.program + len(container.words) - 1 if container else None
+
+    @property
+    def arguments(self) -> list[Argument]:
+        """The server's own, without those of its wrappers or of a container's client."""
+        return self.call.arguments[(self.image or self.program) + 1 :]
 
 
 def wanted_files(definition: Definition) -> list[str]:

@@ -124,7 +124,7 @@ class Compose(PlainContainer):
         yield from rules.at_boot(state, "Give it `restart: unless-stopped` in its Compose file.")
         if files == "unreadable":
             message = f"Compose cannot read its files: {state.details['complaint']}"
-            yield found("config-unreadable", message)
+            yield found("config-unreadable", message, "compose")
         elif files == "differs" and not state.container.tag_moved:
             message = "Its Compose files no longer match its container, so `up` would make it anew."
             if (said := state.details["complaint"]).startswith(("its ", "Network ", "Volume ")):

@@ -162,7 +162,7 @@ within_container() { # PID COMMAND FILE: runs that on a file in the process's fo
 
 # Only where something may have run before it, and have set variables or changed its folder.
 may_differ_from_container() { # with ARGV, a process's
-    [[ $RUNTIME == @(container|compose) && ${ARGV[0]##*/} != @(sh|bash|dash|ash|sleep|*-init|tini|tail|tee) ]] &&
+    [[ $RUNTIME == @(container|compose) && ! ${ARGV[0]##*/} =~ ^($SHELL_NAME|sleep|.*-init|tini|tail|tee)$ ]] &&
         ! printf '%s\0' "${FACTS[@]}" | grep -z '^argv=' | cmp -s - <(printf 'argv=%s\0' "${ARGV[@]}")
 }
 

@@ -159,6 +159,5 @@ commands_prepare_arm() { :; } # N: before production stops
 commands_run_arm() {          # N: lasts as long as the arm's first process, and has its status
     run_as_process "$1"
 }
-commands_arm_pids() { :; }    # those that are not the window's descendants
 commands_end_arms() { :; }    # once their processes are gone
 commands_clear_arms() { :; }  # once production is starting again

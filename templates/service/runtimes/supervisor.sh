@@ -230,15 +230,15 @@ why_no_update() {
 
 # A change to a script alone needs no update, which would also load edits that are not fleet's.
 supervisor_prepare_change() {
-    local i TARGET DRAFT BACKUP why
-    for ((i = 0; i < FILES; i++)); do
-        locate "$i"
-        [[ $TARGET -ef ${PROPERTY[file]:-} ]] || continue
-        why=$(why_no_update)
-        [[ -z $why ]] || { echo "supervisord cannot update $PROGRAM alone: $why" >&2 && return 1; }
-        : >"$DIR/updates" || return
-    done
-    return 0
+    each_file prepare_update
+}
+
+prepare_update() {
+    local why
+    [[ $TARGET -ef ${PROPERTY[file]:-} ]] || return 0
+    why=$(why_no_update)
+    [[ -z $why ]] || { echo "supervisord cannot update $PROGRAM alone: $why" >&2 && return 1; }
+    : >"$DIR/updates"
 }
 
 # With a group's name, `update` leaves every other group as it runs, edited or not.

@@ -175,10 +175,6 @@ systemd_run_arm() {
     return $((BASH_REMATCH[2] + (BASH_REMATCH[1] == 1 ? 0 : 128)))
 }
 
-systemd_arm_pids() {
-    pids_where cgroup -F "/fleet-arm-${DIR##*/}-"
-}
-
 # It waits until an arm's runtime folder is gone, which production's start would otherwise race with.
 systemd_end_arms() {
     # A copy that served, and whose stop would do nothing more, is left for systemd_clear_arms.

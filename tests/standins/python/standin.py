@@ -1,7 +1,7 @@
 """What the stand-in engines share. All that they print and answer is synthetic.
 
 They know nothing of fleet: their rules are the real engines'. STANDIN_MODE picks a fault:
-garbage, loop, wrong, short, slow, dead, stuck, and each engine's own.
+garbage, loop, wrong, short, slow, dead, stuck, keyless, and each engine's own.
 """
 
 import json
@@ -160,7 +160,7 @@ def listen(
             self.send(*(answer(body) if self.path in (path, *also) else (404, {})))
 
         def send(self, status, body):
-            guarded = key and self.path.startswith("/v1")
+            guarded = key and MODE != "keyless" and self.path.startswith("/v1")
             if guarded and self.headers["Authorization"] != f"Bearer {key}":
                 status, body = 401, {"error": "Unauthorized"}
             if not warm.is_set() and self.path != warm_up:

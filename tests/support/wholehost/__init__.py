@@ -21,11 +21,11 @@ from pathlib import Path
 from fleet.host.ssh import SshHost
 from fleet.lab import keeper
 from fleet.lab.assets import llama_build, locked, model_gguf
-from fleet.lab.home import free_port
 from fleet.lab.machine import NAMESPACES, own_cgroup
 from fleet.rendering import assignments, render
 from tests.standins.gpus import StandinGpus
 from tests.support.lab import generates
+from tests.support.ports import free_port
 from tests.support.sshd import keygen, public, wait_until
 from tests.support.wholehost import image
 

@@ -15,6 +15,11 @@ INTERFACES = {"a": "rank0", "b": "eth9"}
 
 _CLEAR = """
 systemctl stop 'fleet-*'; nft flush ruleset
+for account in dock plain; do
+    rm -rf /home/$account/.config/systemd/user/{,*.wants/}fleet-*
+    for order in 'stop fleet-*' daemon-reload; do systemctl --user --machine $account@ $order; done
+    rm -rf /home/$account/.local/state/fleet-host
+done
 rm -rf /{etc,run}/systemd/system*/{,*.wants/}fleet-* /var/lib/fleet /srv/*
 systemctl daemon-reload; systemctl reset-failed
 """

@@ -4,15 +4,19 @@ import posixpath
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from fleet.engines import Engine
+from fleet.engines.launcher import Build
 from fleet.errors import Refused
 from fleet.host.gpus import Gpu
 from fleet.host.scripts import script
 from fleet.host.together import on_all
+from fleet.jobs.serve.installed import InstalledEngine
 from fleet.jobs.serve.node import Node
 from fleet.jobs.serve.selection import Resources
 from fleet.jobs.serve.source import ModelSource
 from fleet.values import updated
 
+INSTALL_SAME = "Install the same on all."
 _BESIDE_WEIGHTS = ("config.json", "tokenizer.json")
 
 
@@ -22,8 +26,24 @@ def require_same(what: str, by_host: Mapping[str, object], fix: str) -> None:
         raise Refused(f"The hosts differ in {what}: {each}.", f"Nothing was changed. {fix}")
 
 
+def installed_on(node: Node, engine: Engine) -> InstalledEngine:
+    installed = node.state.engines.get(engine.name, "it was not found")
+    if isinstance(installed, str):
+        raise Refused(
+            f"{engine.title} is missing: {installed}.",
+            "Install it, and say under `engines` in the inventory where it lives.",
+        )
+    return installed
+
+
+def require_same_target(builds: Mapping[str, Build]) -> None:
+    if all(build.runs_on for build in builds.values()):
+        targets = {host: min(build.runs_on or ()) for host, build in builds.items()}
+        require_same("what the engine was built for", targets, INSTALL_SAME)
+
+
 def require_same_model(nodes: Sequence[Node], sources: Sequence[ModelSource]) -> None:
-    if all(source.download for source in sources):
+    if not nodes[1:] or all(source.download for source in sources):
         commits = {
             n.name: s.download and s.download.commit for n, s in zip(nodes, sources, strict=True)
         }
@@ -34,7 +54,7 @@ def require_same_model(nodes: Sequence[Node], sources: Sequence[ModelSource]) ->
         if odd := sorted(
             name for name in own | samples[0] if own.get(name) != samples[0].get(name)
         ):
-            more = f" and {len(odd) - 1} more" * (len(odd) > 1)
+            more = f" and {len(odd) - 1} more" if len(odd) > 1 else ""
             raise Refused(
                 f"The model's files on {node.name} are not those on {nodes[0].name}: "
                 f"they differ in {odd[0]}{more}.",
@@ -50,7 +70,12 @@ def _sample(node: Node, source: ModelSource) -> dict[str, str]:
 
 
 def common_cards(hosts: Mapping[str, Resources]) -> list[list[Gpu]]:
-    """For each host, as many free cards as all have of one kind, the emptiest first."""
+    """For each host, as many free cards as all have of one kind, the emptiest first.
+
+    A host that is alone keeps its cards of every kind.
+    """
+    if len(hosts) == 1:
+        return [list(each.cards.free) for each in hosts.values()]
 
     def of_kind(name: str) -> list[list[Gpu]]:
         own = ([g for g in each.cards.free if g.name == name] for each in hosts.values())
@@ -77,13 +102,21 @@ def least(hosts: Mapping[str, Resources], cards: Sequence[Sequence[Gpu]]) -> Res
         updated(min(gpus, key=lambda gpu: gpu.free_mib or 0), index=gpus[0].index)
         for gpus in zip(*cards, strict=True)
     )
-    ram = min(each.ram.free_mib for each in hosts.values())
+    measured = (each for each in hosts.values() if each.survey.ram_available_mib is not None)
+    ram = min((each.ram.free_mib for each in measured), default=None)
     return replace(
         first,
         cards=replace(first.cards, free=free),
         survey=updated(first.survey, ram_available_mib=ram),
         freed_ram_mib=0,
     )
+
+
+def like(chosen: Sequence[Gpu], first: Sequence[Gpu], own: Sequence[Gpu]) -> tuple[Gpu, ...]:
+    """A host's cards in the places that the chosen ones have among the first host's."""
+    indices = {gpu.index for gpu in chosen}
+    taken = (mine for theirs, mine in zip(first, own, strict=True) if theirs.index in indices)
+    return tuple(sorted(taken, key=lambda gpu: gpu.index))
 
 
 def describe_cards(hosts: Mapping[str, Resources]) -> str:

@@ -30,6 +30,14 @@ class Link:
         return f"{self.interface} {self.address}"
 
 
+@dataclass(frozen=True)
+class Network:
+    specs: Sequence[NodeSpec | None]
+    """Each host's place, by rank. A host that is alone has none."""
+    warnings: tuple[str, ...] = ()
+    """What it exposes."""
+
+
 def read_links(text: str) -> list[Link]:
     rows = ([*line.split(), "0"] for line in text.splitlines())
     return [Link(name, IPv4Interface(at), max(int(speed), 0)) for name, at, speed, *_ in rows]
@@ -63,20 +71,23 @@ def choose_links(links: Mapping[str, Sequence[Link]], asked: str | None) -> list
     return max(found, key=lambda each: min(link.mbit_per_s for link in each))
 
 
-def connect(nodes: Sequence[Node]) -> tuple[list[NodeSpec], str]:
-    """Each host's place, and what that exposes. Refused unless every one reaches every other."""
+def connect(nodes: Sequence[Node]) -> Network:
+    """Refused unless every host reaches every other."""
+    if not nodes[1:]:
+        return Network([None])
     links = dict(zip((node.name for node in nodes), on_all(nodes, _links), strict=True))
     chosen, port = choose_links(links, nodes[0].options.interface), _master_port(nodes)
     addresses = tuple(str(link.address.ip) for link in chosen)
     specs = [NodeSpec(rank, addresses, link.interface, port) for rank, link in enumerate(chosen)]
     token = token_hex(8)
     on_all(nodes, lambda node: _reach(node, specs, token))
-    return specs, exposure(nodes[0].name, links[nodes[0].name], chosen, port)
+    return Network(specs, (exposure(nodes[0].name, links[nodes[0].name], chosen, port),))
 
 
 def exposure(head: str, own: Sequence[Link], chosen: Sequence[Link], port: int) -> str:
     def named(link: Link) -> str:
-        return f"{link.address.ip}{' (PUBLIC)' * link.address.ip.is_global}"
+        address = link.address.ip
+        return f"{address} (PUBLIC)" if address.is_global else str(address)
 
     return (
         f"The ranks trust whoever reaches them, with no key: on {', '.join(map(named, chosen))}, "

@@ -3,9 +3,9 @@
 import hashlib
 import math
 
-from fleet.engines import Engine
 from fleet.engines.launcher import NodeSpec, ServerSpec
 from fleet.jobs.serve import smoke
+from fleet.jobs.serve.installed import InstalledEngine
 from fleet.jobs.serve.options import ServeOptions
 from fleet.records.shape import Settings
 from fleet.rendering import Setting, program
@@ -15,16 +15,18 @@ _MOST_KNOCK_S = 5
 
 
 def watch_file(
-    engine: Engine, spec: ServerSpec, options: ServeOptions, boot_timeout_s: float
+    installed: InstalledEngine, spec: ServerSpec, options: ServeOptions, boot_timeout_s: float
 ) -> dict[str, str]:
     """Its text by its name, which changes with it, so that an old unit keeps its own."""
     if spec.node is None:
         return {}
+    engine = installed.engine
     patience_s = math.ceil(options.patience_s(on_gpus=spec.on_gpu))
     api = engine.api.about(Settings(task=spec.model.task))
     settings: dict[str, Setting] = {
         **link_settings(spec.node),
         "HOSTS": options.hosts,
+        "IN_CONTAINER": bool(installed.container_client),
         "ENDPOINT_0": endpoint(local_url(spec.bind, spec.port), api.liveness(), engine.fatal),
         "KEY_VARIABLE": engine.launcher.key_variable,
         "PROGRESS": engine.launcher.progress_pattern,

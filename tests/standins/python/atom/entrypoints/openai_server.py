@@ -88,7 +88,8 @@ def main():
         die(f"KeyError: '{model.architecture}'")
     if online == "mxfp4" and cards[0].architecture != "gfx950":
         die("RuntimeError: A4W4 GEMM is not supported on gfx942")
-    if MODE == "worker-dies":
+    # An arm may only set a variable that the real engine could read.
+    if "worker-dies" in (MODE, os.environ.get("ATOM_STANDIN_MODE")):
         say("Memory access fault by GPU node-2 on address 0x7f00. Reason: Unknown.")
         say("[atom 00:00:02] AsyncIOProcManager(ModelRunner): [ModelRunner0/1] proc died")
         signal.pause()

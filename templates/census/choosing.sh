@@ -1,7 +1,7 @@
 # Spending no downtime on what cannot finish, or can no longer matter.
 
 # BASELINE_CS is what production's probes take: a low forecast, until they have been timed.
-PROBE='' SPARED='' UNANSWERED='' LOAD_LIMIT_CS=0
+PROBE='' LOSING_ARM='' UNANSWERED='' LOAD_LIMIT_CS=0
 
 # Only a controller can judge an arm. Once it has left a question unanswered, the next ones are not
 # waited on, until it answers one after all.
@@ -26,6 +26,8 @@ choose_arm() { # LAST WAITING...: sets arm, to nothing where the window is to en
         [[ -n $arm ]] || event decided
     elif [[ $NEXT_ARM == only-when-told ]]; then
         cut_short no-answer
+    elif [[ " ${*:2} " == *" $CONTROL "* ]]; then
+        arm=$CONTROL
     fi
 }
 
@@ -67,9 +69,9 @@ should_skip_step() { # STEP ARM: also notes where each probe begins
     local was=$PROBE
     begin_probe "$2" "${fields[probe]}"
     [[ ${LONG_PROBES[$2]} == *" $PROBE "* ]] || return 1
-    [[ $PROBE != "$was" ]] || { [[ $SPARED == "$2" ]]; return; }
-    [[ $SPARED == "$2" ]] || { ask_about_arms "spare-$2-$PROBE" && [[ $ANSWER == yes ]]; } || return 1
-    SPARED=$2
+    [[ $PROBE != "$was" ]] || { [[ $LOSING_ARM == "$2" ]]; return; }
+    [[ $LOSING_ARM == "$2" ]] || { ask_about_arms "spare-$2-$PROBE" && [[ $ANSWER == yes ]]; } || return 1
+    LOSING_ARM=$2
     event arm "$2" "spared-$PROBE"
 }
 
