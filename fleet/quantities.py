@@ -9,6 +9,12 @@ from fleet.errors import BadInput
 MIB = 1024**2
 UNKNOWN = "unknown"
 
+# The planner's limits. They are here because its options need them, and `--help` must stay light.
+MOST_CONTEXT = 2**24
+MOST_SLOTS = 2**16
+MOST_DEVICES = 64
+MOST_LAYERS = 1024
+
 # A comma is taken only between groups of three digits: 1,5 may mean one and a half.
 _NUMBER = r"(?:[1-9]\d{0,2}(?:[, ]\d{3}){1,4}|\d(?:_?\d){0,14})(?:\.\d{1,9})?|\.\d{1,9}"
 _TERM = re.compile(rf"\s*({_NUMBER})\s*([a-z]*)\s*", re.ASCII)

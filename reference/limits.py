@@ -1,6 +1,5 @@
 """Every stated limit, from the constant that enforces it."""
 
-from fleet.capacity.hardware import MOST_DEVICES
 from fleet.host.pool import MAX_PARALLEL
 from fleet.inventory import names, reader, schema, tree, workload
 from fleet.jobs.census import window
@@ -13,8 +12,8 @@ from fleet.measure import load, load_file
 from fleet.measure.probes.command import MAX_METRICS
 from fleet.measure.traffic import log as traffic_log
 from fleet.measure.traffic import samples
-from fleet.models import cursor, fields, folder, gguf_header
-from fleet.quantities import MIB
+from fleet.models import cursor, folder, gguf_header
+from fleet.quantities import MIB, MOST_DEVICES, MOST_LAYERS
 from fleet.service.capture import MAX_FILES
 from fleet.window import actions, history
 
@@ -46,7 +45,7 @@ LIMITS = {
     "Requests of a replay": load.MAX_REPLAYED,
     "A replay's `speed`": workload.MAX_SPEED,
     "A load's `file` or `trace`, MiB": load_file.MAX_BYTES // MIB,
-    "Layers of a model": fields.MOST_LAYERS,
+    "Layers of a model": MOST_LAYERS,
     "Tensors of a GGUF or apr file": gguf_header.MOST_TENSORS,
     "Its header, MiB": cursor.HEADER_LIMIT // MIB,
     "Keys of a GGUF": gguf_header.MOST_KEYS,

@@ -8,9 +8,8 @@ from functools import cached_property
 from fleet.engines.memory import Device, Footprint, MemoryModel, PlannedShape
 from fleet.engines.stages import stages_of
 from fleet.models.description import Model
+from fleet.quantities import MOST_CONTEXT, MOST_SLOTS
 
-MOST_CONTEXT = 2**24
-MOST_SLOTS = 2**16
 _USUAL_SEQUENCES = 256
 
 

@@ -14,12 +14,11 @@ from typing import TYPE_CHECKING
 from fleet.capacity.cards import CARDS, card_named
 from fleet.engines.memory import Device, PlannedShape
 from fleet.errors import BadInput
-from fleet.quantities import MIB, format_mib, parse_mib
+from fleet.quantities import MIB, MOST_DEVICES, format_mib, parse_mib
 
 if TYPE_CHECKING:
     from fleet.host.gpus import Gpu
 
-MOST_DEVICES = 64
 _COUNTED = re.compile(r"(\d{1,6})\s*[x×*]\s*(.+)", re.IGNORECASE | re.ASCII)
 _SIZE = re.compile(r"[\d.,_ ]+[kmgt]i?b?", re.IGNORECASE)
 

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from fleet.models.description import Layer, SideCache, compressing
 from fleet.models.diagnosis import over_limit
-from fleet.models.fields import MOST_LAYERS, MOST_TOKENS, Fields
+from fleet.models.fields import MOST_TOKENS, Fields
+from fleet.quantities import MOST_LAYERS
 
 HIDDEN = ("hidden_size", "n_embd", "d_model", "hidden_dim")
 LAYERS = ("num_hidden_layers", "num_layers", "n_layer", "n_layers")

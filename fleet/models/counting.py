@@ -7,8 +7,8 @@ from typing import NamedTuple
 from fleet.models import config_layers
 from fleet.models.config_layers import ENCODERS, HIDDEN, head_length, mixer_shape
 from fleet.models.description import Layer, Role, Tensor
-from fleet.models.fields import MOST_LAYERS, Fields
-from fleet.quantities import round_up
+from fleet.models.fields import Fields
+from fleet.quantities import MOST_LAYERS, round_up
 
 EXPERTS = ("n_routed_experts", "num_local_experts", "num_experts", "moe_num_experts")
 _UNGATED = {"gpt2", "gpt_bigcode", "gpt_neox", "opt", "phi", "starcoder2", "bloom", "falcon"}

@@ -7,7 +7,6 @@ from typing import Any
 from fleet.errors import BadInput
 from fleet.models.diagnosis import over_limit
 
-MOST_LAYERS = 1024
 MOST_TOKENS = 2**31
 _MOST = 2**24
 

@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 from fleet.errors import BadInput
 from fleet.models.cursor import HEADER_LIMIT, Cursor
 from fleet.models.diagnosis import corrupt, reject_non_model, truncated
-from fleet.models.fields import MOST_LAYERS, Fields
+from fleet.models.fields import Fields
 from fleet.models.folder import Folder
 from fleet.models.ggml import TYPES_BY_ID
+from fleet.quantities import MOST_LAYERS
 
 MAGIC = b"GGUF"
 MOST_TENSORS = 65_536

@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 
 from fleet.errors import BadInput
 from fleet.models.description import Layer
-from fleet.models.fields import MOST_LAYERS, MOST_TOKENS, Fields
+from fleet.models.fields import MOST_TOKENS, Fields
 from fleet.models.gguf_side_caches import COMPRESSED, WITH_SIDE_CACHES, with_side_caches
+from fleet.quantities import MOST_LAYERS
 
 
 @dataclass(frozen=True)

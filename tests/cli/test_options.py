@@ -5,8 +5,6 @@ from typing import get_args
 
 import pytest
 
-from fleet.capacity.fit import MOST_CONTEXT, MOST_SLOTS
-from fleet.capacity.hardware import MOST_DEVICES
 from fleet.cli import collection
 from fleet.cli.command import command
 from fleet.errors import BadInput
@@ -14,8 +12,6 @@ from fleet.host.pool import PARALLEL
 from fleet.jobs.audit.options import AuditOptions
 from fleet.jobs.census.options import CensusOptions, PreflightOptions
 from fleet.jobs.options import HostOptions, duration, python_api, repeated, switch, value
-from fleet.jobs.plan import options as plan
-from fleet.models.fields import MOST_LAYERS
 from fleet.records.audit import Threshold
 from fleet.records.window import Guard
 from tests.support.cli import inv
@@ -76,8 +72,6 @@ def test_values_that_declarations_repeat_to_stay_light_match_their_sources():
         Threshold
     )
     assert AuditOptions().logins_at_once == PARALLEL
-    assert (plan.MOST_CONTEXT, plan.MOST_SLOTS) == (MOST_CONTEXT, MOST_SLOTS)
-    assert (plan.MOST_DEVICES, plan.MOST_LAYERS) == (MOST_DEVICES, MOST_LAYERS)
 
 
 @pytest.mark.parametrize("keep", [(), ("--keep",)])

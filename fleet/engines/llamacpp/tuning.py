@@ -9,7 +9,7 @@ from fleet.engines.llamacpp.options import option
 from fleet.engines.llamacpp.overrides import DENSE, EXPERTS, to_host
 from fleet.engines.memory import Companions, PlannedShape
 from fleet.host.command import Command
-from fleet.models.fields import MOST_LAYERS
+from fleet.quantities import MOST_LAYERS
 
 _DEFAULT_SLOTS = 4
 _USUAL_DRAFT = 3

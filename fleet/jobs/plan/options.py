@@ -18,13 +18,12 @@ from fleet.jobs.options import (
     tokens,
     value,
 )
-from fleet.quantities import parse_mib
+from fleet.quantities import MOST_CONTEXT, MOST_DEVICES, MOST_LAYERS, MOST_SLOTS, parse_mib
 
 N = TypeVar("N", int, float)
 
-# The planner's limits, repeated so that `fleet --help` does not import it.
-MOST_CONTEXT, MOST_SLOTS, MOST_DEVICES, MOST_LAYERS = 2**24, 2**16, 64, 1024
 _MOST_DRAFTED = 1024
+_MOST_CACHE_MIB = 2**24
 
 
 def _number(parse: Parser[N], least: float = 0, most: float = math.inf) -> Parser[N]:
@@ -110,7 +109,7 @@ class PlanOptions(JobOptions):
     no_kv_offload = switch("llama.cpp: the cache stays in main memory, as -nkvo.")
     moe_cache_mib = value(
         "llama.cpp: its GPU cache for experts that stay in main memory.",
-        _number(count, 0, MOST_CONTEXT),
+        _number(count, 0, _MOST_CACHE_MIB),
         default=0,
     )
     split_mode = value(
