@@ -12,6 +12,7 @@ from fleet.errors import BadInput, Refused
 from fleet.measure.forecast import earlier_runs
 from fleet.paths import write_atomically
 from fleet.records import store
+from fleet.records.window import Requests, total_requests
 from fleet.values import Document
 from tests.support.censuses import census
 
@@ -143,3 +144,9 @@ def test_a_lock_refuses_a_second_holder_and_a_folder_that_cannot_be_made(tmp_pat
         pass
     with store.alone(path, busy), pytest.raises(Refused, match="Set FLEET_STATE_DIR"):
         store.alone(path / "lock", busy).__enter__()
+
+
+def test_requests_add_up_with_the_longest_wait_and_what_one_window_lacks_is_unknown():
+    parts = Requests(held=2, longest_wait_s=7, cut=0), Requests(held=3, longest_wait_s=4, cut=1)
+    assert total_requests(parts) == Requests(held=5, longest_wait_s=7, cut=1)
+    assert total_requests((*parts, Requests(cut=2))) == Requests(cut=3)

@@ -1,5 +1,6 @@
 """How a window ended, as every job that opens one reports it."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Literal
 
@@ -39,6 +40,16 @@ class Requests(Value):
     """Requests that were still in flight when the server stopped."""
     turned_away: int | None = None
     """Requests that arrived while it was down, and failed."""
+
+
+def total_requests(parts: Sequence[Requests]) -> Requests:
+    """Of several windows. A figure that one of them lacks is unknown."""
+    total = {}
+    for name in Requests.model_fields:
+        figures = [getattr(part, name) for part in parts]
+        if None not in figures:
+            total[name] = max(figures) if name == "longest_wait_s" else sum(figures)
+    return Requests(**total)
 
 
 Job = Literal[

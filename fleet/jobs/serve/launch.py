@@ -20,7 +20,7 @@ from fleet.progress import Progress
 from fleet.quantities import MIB
 from fleet.records.history import HistoryNote
 from fleet.records.serving import ServedModel, Serving
-from fleet.records.window import Requests, Restore
+from fleet.records.window import Requests, Restore, total_requests
 from fleet.rendering import Setting, assignments
 from fleet.service.containers.gpus import require_safe_reload
 from fleet.service.http import NO_ENDPOINT, is_loopback
@@ -263,14 +263,9 @@ def _served_alone(node: Node) -> bool:
 
 
 def _requests(nodes: Sequence[Node], changes: Sequence[Changed]) -> Requests:
-    """The total of every host that had users. A figure that one of them lacks is unknown."""
-    costs = [changes[n.rank].requests for n in nodes if n.rank == 0 or _served_alone(n)]
-    total = {}
-    for name in Requests.model_fields:
-        figures = [getattr(cost, name) for cost in costs]
-        if None not in figures:
-            total[name] = max(figures) if name == "longest_wait_s" else sum(figures)
-    return Requests(**total)
+    """The total of every host that had users."""
+    had_users = (node for node in nodes if node.rank == 0 or _served_alone(node))
+    return total_requests([changes[node.rank].requests for node in had_users])
 
 
 def _restore(nodes: Sequence[Node], changes: Sequence[Changed]) -> Restore:

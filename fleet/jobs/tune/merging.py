@@ -24,7 +24,7 @@ from fleet.quantities import format_tokens
 from fleet.records.census import Arm, Census
 from fleet.records.manifest import CensusManifest
 from fleet.records.tuning import Measurement, TrialResult, Tuning
-from fleet.records.window import Requests
+from fleet.records.window import total_requests
 from fleet.values import updated
 from fleet.window.timeline import arms_in
 from fleet.window.watch import Ended
@@ -90,7 +90,7 @@ def _with_costs(earlier: Census | None, judged: Census) -> Census:
         max_downtime_s=judged.max_downtime_s,
         downtime_s=_total((earlier.downtime_s, judged.downtime_s)),
         gave_way=earlier.gave_way + judged.gave_way,
-        requests=_all_requests(earlier.requests, judged.requests),
+        requests=total_requests((earlier.requests, judged.requests)),
         dropped=tuple({one.name: one for one in (*earlier.dropped, *judged.dropped)}.values()),
         warnings=tuple(dict.fromkeys((*earlier.warnings, *judged.warnings))),
     )
@@ -98,14 +98,6 @@ def _with_costs(earlier: Census | None, judged: Census) -> Census:
 
 def _total(parts: Sequence[float | None]) -> float | None:
     return None if None in parts else round(sum(filter(None, parts)), 2)
-
-
-def _all_requests(*each: Requests) -> Requests:
-    counts = ("held", "cut", "turned_away")
-    waits = [one.longest_wait_s for one in each]
-    longest = None if None in waits else max(filter(None, waits), default=0)
-    totals = {name: _total([getattr(one, name) for one in each]) for name in counts}
-    return Requests.model_validate({**totals, "longest_wait_s": longest})
 
 
 def _with_production(record: Census, control: Arm, *, in_space: bool) -> Census:
