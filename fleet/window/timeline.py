@@ -87,6 +87,11 @@ def arms_in(window: Window, phase: str) -> list[int]:
     return [int(number) for number, what, *_ in said if what == phase and number != "0"]
 
 
+def cut_kind(window: Window) -> str | None:
+    cut = window.first("cut")
+    return cut.detail.partition(" ")[0] if cut else None
+
+
 def cut_reason(window: Window) -> str | None:
     """Why it ended before its job did."""
     cut = window.first("cut")
@@ -102,10 +107,8 @@ def cut_reason(window: Window) -> str | None:
 
 def was_refused(window: Window) -> bool:
     """It found that it could not safely begin, and stopped nothing."""
-    cut = window.first("cut")
-    kind = cut.detail.partition(" ")[0] if cut else ""
     began = window.state != "untouched" or window.first("beside")
-    return not began and kind in (*_REFUSALS, "disk-full")
+    return not began and cut_kind(window) in (*_REFUSALS, "disk-full")
 
 
 def outage(window: Window) -> float | None:

@@ -14,7 +14,15 @@ from fleet.window.handle import Window
 from fleet.window.interrupts import Interrupts, held_back
 from fleet.window.opening import Bundle, open_window
 from fleet.window.survey import survey
-from fleet.window.timeline import arms_in, cut_reason, narrate, outage, restore_of, was_refused
+from fleet.window.timeline import (
+    arms_in,
+    cut_kind,
+    cut_reason,
+    narrate,
+    outage,
+    restore_of,
+    was_refused,
+)
 
 _RETRY_S = 1
 _PATIENCE_S = 60
@@ -29,11 +37,6 @@ class Ended:
     evidence: dict[str, str] = field(default_factory=dict)
     lost: str | None = None
     """Why the evidence could not be collected."""
-
-    @property
-    def cut_kind(self) -> str | None:
-        cut = self.window.first("cut")
-        return cut.detail if cut else None
 
 
 class Controller:
@@ -88,7 +91,7 @@ def run_window(
     """
     with held_back():
         ended = follow_window(site, open_window(contents), progress, controller)
-        if not (may_be_busy and ended.cut_kind == "busy"):
+        if not (may_be_busy and cut_kind(ended.window) == "busy"):
             raise_if_refused(site, ended)
         return ended
 

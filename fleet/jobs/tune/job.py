@@ -22,7 +22,7 @@ from fleet.records.tuning import Tuning
 from fleet.values import updated
 from fleet.window.actions import look_again
 from fleet.window.interrupts import held_back
-from fleet.window.timeline import arms_in
+from fleet.window.timeline import arms_in, cut_kind
 from fleet.window.watch import Ended, run_window
 
 _OUT_OF_TIME = "the budget ran out"
@@ -157,7 +157,7 @@ class _TuneRun:
         return _INTERRUPTED if interrupts.count else self._after(ended, record)
 
     def _after(self, ended: Ended, record: Census) -> str | None:
-        kind, course = ended.cut_kind, self._course
+        kind, course = cut_kind(ended.window), self._course
         if kind != "aborted" and course.is_over(self._tuning):
             return None
         # A user's long request, or one late answer of ours, is no reason to give up.
