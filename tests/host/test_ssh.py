@@ -487,7 +487,7 @@ class TestNetwork:
             ThreadPoolExecutor() as pool,
         ):
             call = pool.submit(host.run, script, timeout=60)
-            wait_until(runs.exists, "the script to start")
+            wait_until(lambda: runs.exists() and runs.read_text(), "the script to start")
             relay.cut()
             with pytest.raises(Unreachable, match="was lost"):
                 call.result()

@@ -3,6 +3,7 @@
 import getpass
 import os
 import shlex
+import socket
 import subprocess
 import time
 from contextlib import contextmanager
@@ -44,12 +45,18 @@ def wait_until(condition, what="the condition", seconds=60):
     return found
 
 
+def _listens(address):
+    """A socket's file appears before its server listens."""
+    with socket.socket(socket.AF_UNIX) as connection:
+        return connection.connect_ex(str(address)) == 0
+
+
 @contextmanager
 def agent(folder, *keys):
     address = folder / "agent"
     process = subprocess.Popen(["ssh-agent", "-D", "-a", address], stdout=subprocess.DEVNULL)
     try:
-        wait_until(address.exists, "the agent")
+        wait_until(lambda: _listens(address), "the agent")
         env = {**os.environ, "SSH_AUTH_SOCK": str(address)}
         subprocess.run(["ssh-add", "-q", *keys], env=env, check=True)
         yield address
