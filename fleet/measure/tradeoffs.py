@@ -214,13 +214,24 @@ def _latency(arm: Arm, other: Arm) -> Iterator[Tradeoff]:
 
 def _memory(arm: Arm, other: Arm) -> Iterator[Tradeoff]:
     ours, theirs = arm.memory.used_mib, other.memory.used_mib
-    peak, their_peak = arm.memory.peak_mib, other.memory.peak_mib
-    # RAM becomes resident as it is used, so a server that has just booted may only seem smaller.
-    if ours and theirs and ours < theirs and peak and their_peak and peak >= their_peak:
+    if not (ours and theirs) or arm.memory.kind != other.memory.kind:
         return
-    if ours and theirs and arm.memory.kind == other.memory.kind and _apart(ours, theirs):
-        text = f"uses {format_mib(abs(ours - theirs))} {'less' if ours < theirs else 'more'} memory"
-        yield Tradeoff(ours < theirs, text, decides=False)
+    peak, their_peak = arm.memory.peak_mib, other.memory.peak_mib
+    if ours > theirs and _apart(ours, theirs):
+        yield Tradeoff(False, f"uses {format_mib(ours - theirs)} more memory", decides=False)
+    # RAM becomes resident as it is used, so a server that has just booted may only seem smaller.
+    elif peak and their_peak and peak >= their_peak:
+        if _apart(peak, their_peak):
+            text = f"peaks {format_mib(peak - their_peak)} higher"
+            if _probes_run(arm) - _probes_run(other):
+                text += ", under probes that production did not run"
+            yield Tradeoff(False, text, decides=False)
+    elif _apart(ours, theirs):
+        yield Tradeoff(True, f"uses {format_mib(theirs - ours)} less memory", decides=False)
+
+
+def _probes_run(arm: Arm) -> set[str]:
+    return {name for name, result in arm.probes.items() if result.status != "skipped"}
 
 
 def _apart(one: float, other: float) -> bool:

@@ -216,14 +216,38 @@ def test_no_memory_is_negative_and_no_table_lacks_figures():
     assert not re.search("MiB|tokens/s", text(census_page(failed)))
 
 
+def ram(used, peak):
+    return {"kind": "ram", "used_mib": used, "peak_mib": peak}
+
+
 @pytest.mark.parametrize(("peak", "is_gain"), [(205, True), (222, False)])
 def test_no_arm_is_said_to_use_less_memory_beside_a_higher_peak(peak, is_gain):
-    def ram(used, peak):
-        return {"kind": "ram", "used_mib": used, "peak_mib": peak}
-
     production = arm("production", context=512, verdict=None, memory=ram(216, 216))
     record = judged([arm("a", memory=ram(200, peak))], baseline=production)
     assert ("less memory" in " ".join(text(summary_page(record)).split())) == is_gain
+
+
+UNDER_OTHER_PROBES = "peaks 20 MiB higher, under probes that production did not run"
+
+
+@pytest.mark.parametrize(
+    ("memory", "productions_fill", "costs"),
+    [
+        (ram(216, 236), "pass", ("peaks 20 MiB higher",)),
+        (ram(190, 236), "pass", ("peaks 20 MiB higher",)),
+        (ram(216, 236), None, (UNDER_OTHER_PROBES,)),
+        (ram(216, 236), "skipped", (UNDER_OTHER_PROBES,)),
+        (ram(276, 296), "pass", ("uses 60 MiB more memory",)),
+        (ram(216, 222), "pass", ()),
+        (ram(216, None), "pass", ()),
+        ({**ram(216, 236), "kind": "gpu"}, "pass", ()),
+    ],
+)
+def test_a_peak_that_is_measurably_higher_is_a_cost(memory, productions_fill, costs):
+    probes = {"fill": {"status": productions_fill}} if productions_fill else {}
+    production = arm("production", context=512, verdict=None, memory=ram(216, 216), probes=probes)
+    candidate = arm("a", memory=memory, probes={"fill": {"status": "pass"}})
+    assert judged([candidate], baseline=production).recommendation.costs == costs
 
 
 def test_each_part_of_a_divided_table_has_all_its_keys():
