@@ -22,6 +22,7 @@ _SAMPLE_S = 30
 _GUESSED_BOOT_S = 3
 _GUESSED_READ_BYTES_PER_S = 1e9
 _GUESSED_PROBE_S = 8
+_GUESSED_REST_S = 0.3
 _USUAL_PROPORTION = Speed(prefill_tps=3000, decode_tps=100)
 """Enough to scale a probe that was timed to another depth."""
 
@@ -155,9 +156,7 @@ class _History:
 
     def control_time(self, production: PlannedArm, probes: Sequence[str]) -> ArmTime:
         boot_s, timed = self.boot(production.arm)
-        rests = [_rest(old) for old in self._timed if old.boot_s and old.probes_s]
-        rest_s = median(rests or [0.3]) + self._gap_s
-        return ArmTime(boot_s, self.probes(production, probes), rest_s, timed)
+        return ArmTime(boot_s, self.probes(production, probes), self._rest_s(None), timed)
 
     def time_of(self, planned: PlannedArm, probes: Sequence[str]) -> ArmTime:
         same_model = (old for old in self._timed if _model(old) == _model(planned.arm))
@@ -170,12 +169,14 @@ class _History:
         if same_arm and same_arm.verdict == "reshaped" and same_arm.served.context_per_slot:
             work = replace(planned.work, context=same_arm.served.context_per_slot)
             planned = replace(planned, work=work)
-        served = [old for old in self._timed if old.boot_s and (old.probes_s or not old.probes)]
-        rests = [_rest(old) for old in ([same_arm] if same_arm in served and same_arm else served)]
-        rest_s = median(rests or [0.3]) + self._gap_s
         results = same_arm.probes if same_arm else {}
         skipped = tuple(name for name, result in results.items() if result.code == "spared")
-        return ArmTime(boot_s, self.probes(planned, probes), rest_s, timed, skipped)
+        return ArmTime(boot_s, self.probes(planned, probes), self._rest_s(same_arm), timed, skipped)
+
+    def _rest_s(self, same_arm: Arm | None) -> float:
+        served = [old for old in self._timed if old.boot_s and (old.probes_s or not old.probes)]
+        rests = [_rest(old) for old in ([same_arm] if same_arm and same_arm in served else served)]
+        return median(rests or [_GUESSED_REST_S]) + self._gap_s
 
     def boot(self, arm: Arm) -> tuple[float, bool]:
         """Seconds, and whether this model's boot was ever timed."""

@@ -66,6 +66,12 @@ def test_a_control_arm_costs_a_boot_and_productions_probes_but_no_fill():
     assert more == pytest.approx(one.total_s - one.probes_s["fill"], abs=0.1)
 
 
+def test_a_control_arm_is_timed_like_any_other_after_a_run_without_probes():
+    runs = earlier(updated(arm("a", started_s=3, boot_s=20, ended_s=28), probes={}))
+    expected = forecast(runs, planned("production"), [planned("b")], [], control=True)
+    assert expected.baseline.rest_s == expected.arms[0].rest_s >= 5
+
+
 def test_the_first_forecast_has_the_boot_that_productions_log_shows():
     first = forecast([], planned("production"), [planned()], [], last_boot_s=lambda: 36.0)
     assert (first.restart_s, first.arms[0].boot_s) == (36, 36)
