@@ -4,7 +4,8 @@ import fleet
 from benchmarks.figure import Figure
 from benchmarks.overhead import fresh_lab
 
-ROUNDS = 3
+ROUNDS = 9
+"""Each forecast rests on one short completion, whose speed varies widely on a shared machine."""
 
 
 def _middle(rounds, ratio):
